@@ -1,0 +1,1 @@
+"""Record LLM calls once, replay them offline, and fail on token drift."""

@@ -1,0 +1,1 @@
+"""Bytes to meaning: frames, events, usage and prompts. No I/O."""

@@ -1,0 +1,105 @@
+"""What a reply means, in the same terms for every protocol."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pytest_cassette_llm.wire.values import count
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts as the provider reported them.
+
+    `input_tokens` includes the cached ones, and `output_tokens` the reasoning ones.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+def usage_from(
+    inputs: list[Any],
+    outputs: list[Any],
+    cache_read: Any = None,
+    cache_write: Any = None,
+    reasoning: Any = None,
+) -> Usage | None:
+    """Add up a provider's fields. Without the first input field, nothing was reported."""
+    if count(inputs[0]) is None:
+        return None
+    fields = inputs, outputs, [cache_read], [cache_write], [reasoning]
+    return Usage(*(sum(count(value) or 0 for value in values) for values in fields))
+
+
+def total(usages: Iterable[Usage | None]) -> Usage | None:
+    known = [usage for usage in usages if usage is not None]
+    sums = (sum(getattr(usage, name) for usage in known) for name in Usage.__match_args__)
+    return Usage(*sums) if known else None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str | None
+    name: str
+    arguments: Any
+    """The parsed JSON; the text itself if the model wrote none that parses."""
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    type: ClassVar[str] = "start"
+    id: str | None
+    model: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    type: ClassVar[str] = "text"
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta:
+    type: ClassVar[str] = "reasoning"
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta:
+    type: ClassVar[str] = "tool_call"
+    index: int
+    id: str | None
+    name: str | None
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    type: ClassVar[str] = "end"
+    finish_reason: str | None
+    usage: Usage | None
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    type: ClassVar[str] = "error"
+    message: str
+
+
+Event = Start | TextDelta | ReasoningDelta | ToolCallDelta | End | Error
+
+
+@dataclass(frozen=True)
+class Reply:
+    events: list[Event] = field(default_factory=list)
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    model: str | None = None
+    error: str | None = None

@@ -1,0 +1,147 @@
+"""Cut a stream into frames that keep their bytes: server-sent events, JSON lines, AWS messages."""
+
+import base64
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_cassette_llm import _limits
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire.values import at, encode, parse
+
+Framing = Literal["sse", "lines", "aws"]
+
+_FRAMINGS: dict[str, Framing] = {
+    "text/event-stream": "sse",
+    "application/x-ndjson": "lines",
+    "application/stream+json": "lines",
+    "application/vnd.amazon.eventstream": "aws",
+}
+_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
+_LINE_END = re.compile(r"\r\n|\n|\r")
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One piece of a stream. `data` is `None` for a comment or a frame that was cut short."""
+
+    raw: bytes
+    data: str | None = None
+    event: str | None = None
+    id: str | None = None
+
+
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def framing_of(content_type: str) -> Framing | None:
+    return _FRAMINGS.get(media_type(content_type))
+
+
+class Splitter:
+    """Takes bytes in any chunks and gives each frame's bytes. With no framing, one piece."""
+
+    def __init__(self, framing: Framing | None) -> None:
+        self._framing = framing
+        self._buffer = bytearray()
+        self._searched = 0
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._buffer += chunk
+        if self._framing is None:
+            return []
+        frames, start = [], 0
+        with memoryview(self._buffer) as view:
+            for end in self._ends():
+                frames.append(bytes(view[start:end]))
+                start = end
+        del self._buffer[:start]
+        # A blank line is at most four bytes, so only the last three can begin an unfinished one.
+        self._searched = max(len(self._buffer) - 3, 0)
+        if max(map(len, [self._buffer, *frames])) > _limits.FRAME_BYTES:
+            raise CassetteError(
+                f"a frame is larger than the limit of {_limits.FRAME_BYTES // _limits.MB} MB"
+            )
+        return frames
+
+    def close(self) -> list[bytes]:
+        rest, self._buffer = bytes(self._buffer), bytearray()
+        return [rest] if rest else []
+
+    def _ends(self) -> Iterator[int]:
+        buffer, end = self._buffer, 0
+        if self._framing == "aws":
+            while eventstream.SMALLEST <= (size := int.from_bytes(buffer[end : end + 4])):
+                if (end := end + size) > len(buffer):
+                    return
+                yield end
+        elif self._framing == "lines":
+            while end := buffer.find(b"\n", end or self._searched) + 1:
+                yield end
+        else:
+            for found in _BLANK_LINE.finditer(buffer, self._searched):
+                # A last CR may be half of a CRLF, which the next byte will show.
+                if found.end() < len(buffer) or buffer[-1] != ord("\r"):
+                    yield found.end()
+
+
+def split(framing: Framing | None, content: bytes) -> list[bytes]:
+    splitter = Splitter(framing)
+    return splitter.feed(content) + splitter.close()
+
+
+def parse_frames(framing: Framing, raws: Iterable[bytes]) -> Iterator[Frame]:
+    if framing == "sse":
+        return _server_sent(raws)
+    if framing == "aws":
+        return map(_aws, raws)
+    return (Frame(raw, raw.decode(errors="replace").strip() or None) for raw in raws)
+
+
+def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
+    """The WHATWG rules for interpreting an event stream."""
+    last_id, encoding = None, "utf-8-sig"
+    for raw in raws:
+        lines = _LINE_END.split(raw.decode(encoding, errors="replace"))
+        data, event, encoding = [], None, "utf-8"
+        for line in lines[:-1]:
+            name, _, value = line.partition(":")
+            value = value.removeprefix(" ")
+            if name == "data":
+                data.append(value)
+            elif name == "event":
+                event = value or None
+            elif name == "id" and "\0" not in value:
+                last_id = value
+        dispatched = data and lines[-2:] == ["", ""]
+        yield Frame(raw, "\n".join(data) if dispatched else None, event, last_id)
+
+
+def _aws(raw: bytes) -> Frame:
+    if (message := eventstream.decode(raw)) is None:
+        return Frame(raw)
+    headers, payload = message
+    event = headers.get(":event-type") or headers.get(":exception-type")
+    if event == "chunk":  # InvokeModel wraps the model's own event in base64
+        with contextlib.suppress(TypeError, ValueError):
+            payload = base64.b64decode(at(parse(payload), "bytes"))
+    return Frame(raw, payload.decode(errors="replace"), event)
+
+
+def with_data(framing: Framing, frame: Frame, data: str) -> bytes:
+    """The bytes of `frame` with other data, which must be one line."""
+    if framing == "lines":
+        return data.encode() + b"\n"
+    if framing == "aws":
+        headers, _ = eventstream.decode(frame.raw) or ({}, b"")
+        wrapped = frame.event == "chunk"
+        return eventstream.encode(
+            headers, encode({"bytes": data.encode()}) if wrapped else data.encode()
+        )
+    lines = frame.raw.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+    kept = b"".join(line for line in lines[:-1] if not line.startswith(b"data"))
+    return kept + b"data: " + data.encode() + lines[-1] * 2

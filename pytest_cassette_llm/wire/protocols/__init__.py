@@ -1,0 +1,78 @@
+"""The table of protocols. A protocol is found from the path, so any host or gateway works.
+
+To add one, write a module with `parts` and `read`, and give it a row.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.prompt import Parts, Prompt
+from pytest_cassette_llm.wire.protocols import (
+    anthropic,
+    bedrock,
+    cohere,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_completions,
+    openai_embeddings,
+    openai_responses,
+)
+from pytest_cassette_llm.wire.values import Object, string
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    path: str
+    """A pattern for the end of the path."""
+    parts: Callable[[Object], Parts]
+    read: Callable[[Object, ReplyBuilder], None]
+    """Called with the whole JSON body, or with the JSON of each frame in turn."""
+
+
+_CLAUDE = (
+    r"/(v\d\w*|anthropic)/messages"
+    r"|/publishers/anthropic/models/[^/]+:(rawPredict|streamRawPredict)"
+    r"|/model/.*anthropic\.[^/]+/invoke(-with-response-stream)?"
+)
+_ROWS = (
+    ("openai-chat", r"/chat/completions", openai_chat),
+    ("openai-responses", r"/responses(/compact)?", openai_responses),
+    ("anthropic", _CLAUDE, anthropic),
+    ("gemini", r":(generateContent|streamGenerateContent)", gemini),
+    ("bedrock-converse", r"/model/.+/converse(-stream)?", bedrock),
+    ("cohere", r"/v2/chat", cohere),
+    ("ollama", r"/api/(chat|generate|embed|embeddings)", ollama),
+    ("openai-embeddings", r"/embeddings", openai_embeddings),
+    ("openai-completions", r"/completions", openai_completions),
+)
+PROTOCOLS = tuple(Protocol(name, path, module.parts, module.read) for name, path, module in _ROWS)
+
+_MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)|/model/(.+)/[\w-]+$")
+
+
+@functools.lru_cache(maxsize=256)
+def find_protocol(method: str, url: str) -> Protocol | None:
+    if method != "POST":
+        return None
+    path = unquote(urlsplit(url).path).rstrip("/")
+    return next((p for p in PROTOCOLS if re.search(f"(?:{p.path})$", path)), None)
+
+
+def requested_model(url: str, body: Any) -> str | None:
+    if isinstance(body, dict) and (model := string(body.get("model"))):
+        return model
+    found = _MODEL_IN_PATH.search(unquote(urlsplit(url).path))
+    return found and (found[1] or found[2])
+
+
+def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
+    if not isinstance(body, dict):
+        return None
+    return Prompt(body, requested_model(url, body), protocol.name, *protocol.parts(body))

@@ -1,0 +1,59 @@
+"""Anthropic's messages, from Anthropic, Vertex or Bedrock."""
+
+from typing import Any
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.prompt import Parts, system_text
+from pytest_cassette_llm.wire.values import Object, at, objects
+
+
+def parts(body: Object) -> Parts:
+    system = system_text(body.get("system"))
+    return Parts(system, objects(body.get("messages")), objects(body.get("tools")))
+
+
+def read(document: Object, reply: ReplyBuilder) -> None:
+    index, delta = document.get("index"), document.get("delta")
+    match document.get("type"):
+        case "content_block_start":
+            _block(index, document.get("content_block"), reply)
+        case "content_block_delta":
+            reply.text(at(delta, "text"))
+            reply.reasoning(at(delta, "thinking"))
+            reply.tool_arguments(index, at(delta, "partial_json"))
+        case "message_delta":
+            reply.finish(at(delta, "stop_reason"))
+            _usage(document.get("usage"), reply)
+        case kind:
+            message = document.get("message") if kind == "message_start" else document
+            reply.start(at(message, "id"), at(message, "model"))
+            reply.finish(at(message, "stop_reason"))
+            _usage(at(message, "usage"), reply)
+            for block in objects(at(message, "content")):
+                _block(None, block, reply)
+
+
+def _block(key: Any, block: Any, reply: ReplyBuilder) -> None:
+    reply.text(at(block, "text"))
+    reply.reasoning(at(block, "thinking"))
+    if at(block, "type") == "tool_use":
+        reply.tool_call(key, block.get("id"), block.get("name"), block.get("input") or None)
+
+
+def _usage(fields: Any, reply: ReplyBuilder) -> None:
+    """Each event's counts are running totals, and may leave fields out: the last value counts."""
+    if not isinstance(fields, dict):
+        return
+    latest = reply.notes
+    latest.update((name, value) for name, value in fields.items() if value is not None)
+    read, written = latest.get("cache_read_input_tokens"), latest.get("cache_creation_input_tokens")
+    reply.report(
+        usage_from(
+            [latest.get("input_tokens"), read, written],
+            [latest.get("output_tokens")],
+            cache_read=read,
+            cache_write=written,
+            reasoning=at(latest, "output_tokens_details", "thinking_tokens"),
+        )
+    )

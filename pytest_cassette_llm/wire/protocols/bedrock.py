@@ -1,0 +1,36 @@
+"""Bedrock's Converse. A stream's events arrive here as `{event name: payload}`."""
+
+from typing import Any
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.prompt import Parts, system_text
+from pytest_cassette_llm.wire.values import Object, at, objects
+
+
+def parts(body: Object) -> Parts:
+    tools = objects(at(body, "toolConfig", "tools"))
+    return Parts(system_text(body.get("system")), objects(body.get("messages")), tools)
+
+
+def read(document: Object, reply: ReplyBuilder) -> None:
+    for block in objects(at(document, "output", "message", "content")):
+        reply.text(block.get("text"))
+        reply.reasoning(at(block, "reasoningContent", "reasoningText", "text"))
+        _tool_use(None, block.get("toolUse"), reply)
+    if start := document.get("contentBlockStart"):
+        _tool_use(at(start, "contentBlockIndex"), at(start, "start", "toolUse"), reply)
+    if event := document.get("contentBlockDelta"):
+        reply.text(at(event, "delta", "text"))
+        reply.reasoning(at(event, "delta", "reasoningContent", "text"))
+        reply.tool_arguments(at(event, "contentBlockIndex"), at(event, "delta", "toolUse", "input"))
+    reply.finish(at(document.get("messageStop", document), "stopReason"))
+    usage = at(document.get("metadata", document), "usage")
+    read, written = at(usage, "cacheReadInputTokens"), at(usage, "cacheWriteInputTokens")
+    inputs = [at(usage, "inputTokens"), read, written]
+    reply.report(usage_from(inputs, [at(usage, "outputTokens")], read, written))
+
+
+def _tool_use(key: Any, use: Any, reply: ReplyBuilder) -> None:
+    if isinstance(use, dict) and use.get("type") != "server_tool_use":
+        reply.tool_call(key, use.get("toolUseId"), use.get("name"), use.get("input"))

@@ -1,0 +1,27 @@
+"""Cohere's v2 chat. Its usage is the billed units, which leave out Cohere's own template."""
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.prompt import Parts
+from pytest_cassette_llm.wire.values import Object, at, objects, one_or_many
+
+
+def parts(body: Object) -> Parts:
+    return Parts(None, objects(body.get("messages")), objects(body.get("tools")))
+
+
+def read(document: Object, reply: ReplyBuilder) -> None:
+    reply.start(document.get("id"), None)
+    whole = document.get("delta", document)
+    message = at(whole, "message")
+    reply.reasoning(at(message, "tool_plan"))
+    for block in one_or_many(at(message, "content")):
+        reply.text(block.get("text"))
+        reply.reasoning(block.get("thinking"))
+    for call in one_or_many(at(message, "tool_calls")):
+        name, arguments = at(call, "function", "name"), at(call, "function", "arguments")
+        reply.tool_call(document.get("index"), call.get("id"), name, arguments)
+    reply.finish(at(whole, "finish_reason"))
+    reply.fail(at(whole, "error"))
+    billed = at(whole, "usage", "billed_units")
+    reply.report(usage_from([at(billed, "input_tokens")], [at(billed, "output_tokens")]))

@@ -1,0 +1,38 @@
+"""Gemini's generateContent, from Google AI or Vertex."""
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.prompt import Parts, system_text
+from pytest_cassette_llm.wire.values import Object, at, objects, one_or_many, string
+
+
+def parts(body: Object) -> Parts:
+    system = at(body.get("systemInstruction") or body.get("system_instruction"), "parts")
+    return Parts(
+        system_text(one_or_many(system)),
+        one_or_many(body.get("contents")),
+        one_or_many(body.get("tools")),
+    )
+
+
+def read(document: Object, reply: ReplyBuilder) -> None:
+    reply.start(document.get("responseId"), document.get("modelVersion"))
+    reply.finish(at(document, "promptFeedback", "blockReason"))
+    for candidate in objects(document.get("candidates")):
+        if candidate.get("index"):
+            continue
+        reply.finish(candidate.get("finishReason"))
+        for part in objects(at(candidate, "content", "parts")):
+            (reply.reasoning if part.get("thought") else reply.text)(part.get("text"))
+            if string(at(call := part.get("functionCall"), "name")):
+                reply.tool_call(None, at(call, "id"), at(call, "name"), at(call, "args"))
+    usage = document.get("usageMetadata")
+    thoughts = at(usage, "thoughtsTokenCount")
+    reply.report(
+        usage_from(
+            [at(usage, "promptTokenCount"), at(usage, "toolUsePromptTokenCount")],
+            [at(usage, "candidatesTokenCount"), thoughts],
+            cache_read=at(usage, "cachedContentTokenCount"),
+            reasoning=thoughts,
+        )
+    )

@@ -1,0 +1,98 @@
+"""OpenAI's chat completions, which most gateways and local servers speak too."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.events import Usage, usage_from
+from pytest_cassette_llm.wire.prompt import Parts
+from pytest_cassette_llm.wire.values import Object, at, count, objects
+
+
+def chat_request(
+    model: str,
+    messages: Iterable[Mapping[str, Any]],
+    *,
+    system: str | None = None,
+    tools: Iterable[Mapping[str, Any]] = (),
+    max_tokens: int | None = None,
+) -> dict[str, Any]:
+    """A streamed OpenAI chat body that asks for usage, as the SDK would send it."""
+    opening = [{"role": "system", "content": system}] if system else []
+    body: Object = {
+        "model": model,
+        "messages": [*opening, *map(dict, messages)],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    if definitions := [dict(tool) for tool in tools]:
+        body["tools"] = definitions
+    if max_tokens is not None:
+        body["max_tokens"] = max_tokens
+    return body
+
+
+def parts(body: Object) -> Parts:
+    tools = objects(body.get("tools") or body.get("functions"))
+    return Parts(None, objects(body.get("messages")), tools)
+
+
+def read(document: Object, reply: ReplyBuilder) -> None:
+    for choice in first_choice(document, reply):
+        streamed = "message" not in choice
+        message = choice.get("delta" if streamed else "message")
+        if not isinstance(message, dict):
+            continue
+        reply.reasoning(message.get("reasoning_content") or message.get("reasoning"))
+        reply.text(message.get("content"))
+        for part in objects(message.get("content")):  # Mistral's reasoning models
+            reply.text(part.get("text"))
+            for thought in objects(part.get("thinking")):
+                reply.reasoning(thought.get("text"))
+        for call in objects(message.get("tool_calls")):
+            tool = call.get("function") or call.get("custom")
+            arguments = at(tool, "arguments") or at(tool, "input")
+            key = _stream_key(call, reply) if streamed else None
+            reply.tool_call(key, call.get("id"), at(tool, "name"), arguments)
+        if function := message.get("function_call"):
+            reply.tool_call("function", None, at(function, "name"), at(function, "arguments"))
+
+
+def _stream_key(call: Object, reply: ReplyBuilder) -> str:
+    """Some servers give every call index 0, or none, so a new id and name begin a new call."""
+    index = str(call.get("index"))
+    if call.get("id") and at(call, "function", "name"):
+        reply.notes[index] = call["id"]
+    return f"{index} {reply.notes.setdefault(index, None)}"
+
+
+def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
+    """Read what chat and legacy completions have in common, and give the choice of index 0."""
+    reply.start(document.get("id"), document.get("model"))
+    reply.report(read_usage(document.get("usage") or at(document, "x_groq", "usage")))
+    choices = [choice for choice in objects(document.get("choices")) if not choice.get("index")]
+    for choice in choices[:1]:
+        reply.finish(choice.get("finish_reason"))
+    return choices[:1]
+
+
+def read_usage(fields: Any) -> Usage | None:
+    if not isinstance(fields, dict):
+        return None
+    usage = usage_from(
+        [fields.get("prompt_tokens")],
+        [fields.get("completion_tokens")],
+        cache_read=at(fields, "prompt_tokens_details", "cached_tokens")
+        or fields.get("prompt_cache_hit_tokens")  # DeepSeek
+        or fields.get("num_cached_tokens")  # Mistral
+        or fields.get("cached_tokens"),  # Moonshot
+        cache_write=at(fields, "prompt_tokens_details", "cache_write_tokens"),
+        reasoning=at(fields, "completion_tokens_details", "reasoning_tokens"),
+    )
+    if usage and usage.reasoning_tokens:
+        # xAI leaves reasoning out of `completion_tokens`, which its total gives away.
+        output = usage.output_tokens + usage.reasoning_tokens
+        if count(fields.get("total_tokens")) == usage.input_tokens + output:
+            return dataclasses.replace(usage, output_tokens=output)
+    return usage

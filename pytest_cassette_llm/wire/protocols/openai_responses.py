@@ -1,0 +1,71 @@
+"""OpenAI's Responses API."""
+
+from typing import Any
+
+from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.prompt import Parts, as_messages, system_text
+from pytest_cassette_llm.wire.values import Object, at, objects
+
+_TOOL_CALLS = ("function_call", "custom_tool_call")
+
+
+def parts(body: Object) -> Parts:
+    system = system_text(body.get("instructions"))
+    return Parts(system, as_messages(body.get("input")), objects(body.get("tools")))
+
+
+def read(document: Object, reply: ReplyBuilder) -> None:
+    delta, item = document.get("delta"), document.get("item")
+    # llama.cpp sends no `output_index`.
+    key = document.get("output_index", document.get("item_id") or at(item, "id"))
+    match document.get("type"):
+        case None:
+            _response(document, reply)
+            for output in objects(document.get("output")):
+                _whole_item(None, output, reply)
+        case "response.output_text.delta":
+            reply.text(delta)
+        case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+            reply.reasoning(delta)
+        case "response.output_item.added" if at(item, "type") in _TOOL_CALLS:
+            reply.tool_call(key, at(item, "call_id"), at(item, "name"))
+        case "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta":
+            reply.tool_arguments(key, delta)
+            reply.notes[str(key)] = "streamed"
+        case "response.output_item.done" if at(item, "type") in _TOOL_CALLS:
+            if str(key) not in reply.notes:
+                _whole_item(key, item, reply)
+        case "error":
+            reply.fail(document)
+        case _:
+            _response(document.get("response"), reply)
+
+
+def _response(response: Any, reply: ReplyBuilder) -> None:
+    reply.start(at(response, "id"), at(response, "model"))
+    reply.fail(at(response, "error"))
+    if (status := at(response, "status")) not in ("queued", "in_progress"):
+        reply.finish(at(response, "incomplete_details", "reason") or status)
+    usage = at(response, "usage")
+    reply.report(
+        usage_from(
+            [at(usage, "input_tokens")],
+            [at(usage, "output_tokens")],
+            cache_read=at(usage, "input_tokens_details", "cached_tokens"),
+            cache_write=at(usage, "input_tokens_details", "cache_write_tokens"),
+            reasoning=at(usage, "output_tokens_details", "reasoning_tokens"),
+        )
+    )
+
+
+def _whole_item(key: Any, item: Any, reply: ReplyBuilder) -> None:
+    if item.get("type") in _TOOL_CALLS:
+        arguments = item.get("arguments") or item.get("input")
+        reply.tool_call(key, item.get("call_id"), item.get("name"), arguments)
+    elif item.get("type") == "message":
+        for part in objects(item.get("content")):
+            reply.text(part.get("text"))
+    elif item.get("type") == "reasoning":
+        for part in objects(item.get("summary")) + objects(item.get("content")):
+            reply.reasoning(part.get("text"))
