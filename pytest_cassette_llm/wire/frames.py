@@ -75,7 +75,7 @@ class Splitter:
     def _ends(self) -> Iterator[int]:
         buffer, end = self._buffer, 0
         if self._framing == "aws":
-            while eventstream.SMALLEST <= (size := int.from_bytes(buffer[end : end + 4])):
+            while (size := int.from_bytes(buffer[end : end + 4])) >= eventstream.SMALLEST:
                 if (end := end + size) > len(buffer):
                     return
                 yield end
