@@ -1,1 +1,39 @@
-"""Record LLM calls once, replay them offline, and fail on token drift."""
+"""Record LLM calls once, replay them offline through the real SDK, and fail on token drift."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+    from pytest_cassette_llm.cassette.call import Call, Cassette
+    from pytest_cassette_llm.intercept.scope import use_cassette
+    from pytest_cassette_llm.wire.events import Usage
+    from pytest_cassette_llm.wire.protocols.openai_chat import chat_request
+
+__all__ = [
+    "Call",
+    "Cassette",
+    "CassetteError",
+    "CassetteMiss",
+    "Usage",
+    "chat_request",
+    "use_cassette",
+]
+
+# pytest imports this package on every run, so each name is loaded when it is first asked for.
+_HOMES = {
+    "Call": "cassette.call",
+    "Cassette": "cassette.call",
+    "CassetteError": "_errors",
+    "CassetteMiss": "_errors",
+    "Usage": "wire.events",
+    "chat_request": "wire.protocols.openai_chat",
+    "use_cassette": "intercept.scope",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

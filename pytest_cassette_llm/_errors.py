@@ -19,12 +19,8 @@ class CassetteError(_Printable, Exception):
     """A file, a setting or an estimator can't be used. The message says why and what to do."""
 
 
-class Refusal(_Printable):
-    """A call was stopped inside the HTTP library.
+class CassetteMiss(_Printable):
+    """A request was not sent: the cassette has no answer for it, or a limit forbids it.
 
     It is no `Exception`, so that an SDK neither retries it nor reports it as a connection error.
     """
-
-
-class CassetteMiss(Refusal):
-    """The cassette has no answer for a request."""

@@ -7,5 +7,7 @@ BODY_BYTES = 128 * MB
 """One body, after decompression or after its references to earlier calls are filled in."""
 FRAME_BYTES = 32 * MB
 NESTING = 128
+ALIAS_GROWTH = 20
+"""How many times its own size a YAML file may expand to."""
 LIST_ITEMS = 20_000_000
 """All the list items of a cassette's requests, with references filled in."""

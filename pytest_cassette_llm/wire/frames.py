@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,6 +42,12 @@ def framing_of(content_type: str) -> Framing | None:
     return _FRAMINGS.get(media_type(content_type))
 
 
+def check_frames(frames: Iterable[Sized]) -> None:
+    if max(map(len, frames)) > _limits.FRAME_BYTES:
+        limit = _limits.FRAME_BYTES // _limits.MB
+        raise CassetteError(f"a frame is larger than the limit of {limit} MB")
+
+
 class Splitter:
     """Takes bytes in any chunks and gives each frame's bytes. With no framing, one piece."""
 
@@ -62,15 +68,12 @@ class Splitter:
         del self._buffer[:start]
         # A blank line is at most four bytes, so only the last three can begin an unfinished one.
         self._searched = max(len(self._buffer) - 3, 0)
-        if max(map(len, [self._buffer, *frames])) > _limits.FRAME_BYTES:
-            raise CassetteError(
-                f"a frame is larger than the limit of {_limits.FRAME_BYTES // _limits.MB} MB"
-            )
+        check_frames([self._buffer, *frames])
         return frames
 
-    def close(self) -> list[bytes]:
-        rest, self._buffer = bytes(self._buffer), bytearray()
-        return [rest] if rest else []
+    def rest(self) -> list[bytes]:
+        """What has come since the last whole frame."""
+        return [bytes(self._buffer)] if self._buffer else []
 
     def _ends(self) -> Iterator[int]:
         buffer, end = self._buffer, 0
@@ -91,7 +94,7 @@ class Splitter:
 
 def split(framing: Framing | None, content: bytes) -> list[bytes]:
     splitter = Splitter(framing)
-    return splitter.feed(content) + splitter.close()
+    return splitter.feed(content) + splitter.rest()
 
 
 def parse_frames(framing: Framing, raws: Iterable[bytes]) -> Iterator[Frame]:

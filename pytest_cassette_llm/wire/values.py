@@ -1,5 +1,6 @@
 """JSON: decoding within the limits, and reading values whose shape can't be trusted."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -26,10 +27,10 @@ class TooDeep(CassetteError):
         super().__init__(f"{what} is nested deeper than the limit of {_limits.NESTING} levels")
 
 
-def check_depth(value: Any) -> None:
+def check_depth(value: Any, above: int = 0) -> None:
     """Refuse a value that the recursive code elsewhere could not walk."""
     level = [value]
-    for _ in range(_limits.NESTING + 1):
+    for _ in range(above + _limits.NESTING + 1):
         parents = [node for node in level if isinstance(node, dict | list)]
         if not parents:
             return
@@ -37,6 +38,13 @@ def check_depth(value: Any) -> None:
             child for node in parents for child in (node.values() if type(node) is dict else node)
         ]
     raise TooDeep
+
+
+def decode_checked(data: bytes | msgspec.Raw, decoder: Callable[[Any], Any] = decode) -> Any:
+    value = decoder(data)
+    if len(data) > 2 * _limits.NESTING:
+        check_depth(value)
+    return value
 
 
 def parse(data: bytes | str) -> Any:

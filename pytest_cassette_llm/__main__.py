@@ -1,0 +1,5 @@
+import sys
+
+from pytest_cassette_llm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Calls and cassettes: what is stored, how it is matched and scrubbed, and the files."""

@@ -1,0 +1,71 @@
+"""A request's bytes as plain data, free of what changes from one sending to the next."""
+
+import codecs
+import contextlib
+import email.parser
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import parse_qsl
+
+from pytest_cassette_llm import _limits
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette import media
+from pytest_cassette_llm.cassette.exchange import BodyKind
+from pytest_cassette_llm.cassette.pieces import PieceDecoder
+from pytest_cassette_llm.wire.frames import media_type
+from pytest_cassette_llm.wire.values import NOT_JSON, Object, TooDeep
+
+_BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
+_LARGEST_FILE_AS_TEXT = 65_536
+
+
+def check_size(size: int, what: str) -> None:
+    if size > _limits.BODY_BYTES:
+        limit = _limits.BODY_BYTES // _limits.MB
+        raise CassetteError(f"{what} is larger than the limit of {limit} MB")
+
+
+def read_body(
+    content: bytes, content_type: str, decoder: PieceDecoder
+) -> tuple[BodyKind | None, Any]:
+    if not content:
+        return None, None
+    check_size(len(content), "the request body")
+    kind = media_type(content_type)
+    if kind.startswith("multipart/") and (boundary := _BOUNDARY.search(content_type)):
+        parts = (b"\r\n" + content).split(b"\r\n--" + boundary[1].encode())
+        if len(parts) > 2:
+            return "form", _form(_multipart_fields(parts[1:-1]))
+    try:
+        return "json", decoder.decode(content.removeprefix(codecs.BOM_UTF8))
+    except RecursionError:
+        raise TooDeep from None
+    except NOT_JSON:
+        pass
+    with contextlib.suppress(ValueError):
+        text = content.decode()
+        if kind == "application/x-www-form-urlencoded":
+            return "form", _form(parse_qsl(text, keep_blank_values=True, errors="strict"))
+        return "text", text
+    return "binary", media.describe(content, kind)
+
+
+def _form(fields: Iterable[tuple[str, Any]]) -> Object:
+    grouped: dict[str, list[Any]] = {}
+    for name, value in fields:
+        grouped.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
+
+
+def _multipart_fields(parts: list[bytes]) -> Iterator[tuple[str, Any]]:
+    for part in parts:
+        head, _, content = part.partition(b"\r\n\r\n")
+        headers = email.parser.HeaderParser().parsestr(head.lstrip().decode(errors="replace"))
+        value = media.describe(content, headers.get_content_type())
+        filename = headers.get_filename()
+        if filename is None or len(content) <= _LARGEST_FILE_AS_TEXT:
+            with contextlib.suppress(UnicodeError):
+                value = content.decode()
+        name = str(headers.get_param("name", "", header="content-disposition"))
+        yield name, value if filename is None else {"filename": filename, "content": value}

@@ -1,0 +1,149 @@
+"""What users hold: a `Call`, and a `Cassette` of them."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.bodies import read_body
+from pytest_cassette_llm.cassette.estimates import Estimates, drift
+from pytest_cassette_llm.cassette.exchange import Exchange, Request, Response
+from pytest_cassette_llm.cassette.files import read_file
+from pytest_cassette_llm.cassette.fingerprint import Matcher
+from pytest_cassette_llm.cassette.pieces import PieceDecoder
+from pytest_cassette_llm.cassette.rules import Rules
+from pytest_cassette_llm.cassette.scrub import Scrubber
+from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.tokens._estimators import load_estimator
+from pytest_cassette_llm.wire.events import Event, ToolCall, Usage, total
+from pytest_cassette_llm.wire.frames import Frame, parse_frames
+from pytest_cassette_llm.wire.values import encode
+
+
+class Call:
+    """One request to a provider, and its answer."""
+
+    def __init__(self, exchange: Exchange, estimates: Estimates) -> None:
+        self._exchange = exchange
+        self._estimates = estimates
+
+    def __repr__(self) -> str:
+        return f"<Call {self.request.method} {self.request.url} {self.response.status}>"
+
+    @property
+    def request(self) -> Request:
+        return self._exchange.request
+
+    @property
+    def response(self) -> Response:
+        return self._exchange.response
+
+    @property
+    def protocol(self) -> str | None:
+        protocol = self._exchange.protocol
+        return protocol.name if protocol else None
+
+    @property
+    def model(self) -> str | None:
+        """The model asked for, or else the one that answered."""
+        return self._exchange.model
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        """A stream's frames; none for a plain reply."""
+        framing = self.response.framing
+        return list(parse_frames(framing, self.response.chunks)) if framing else []
+
+    @property
+    def events(self) -> list[Event]:
+        return list(self._exchange.reply.events)
+
+    @property
+    def text(self) -> str:
+        return self._exchange.reply.text
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return list(self._exchange.reply.tool_calls)
+
+    @property
+    def finish_reason(self) -> str | None:
+        """In the provider's own words."""
+        return self._exchange.reply.finish_reason
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._exchange.usage
+
+    @property
+    def estimate(self) -> int | None:
+        """Input tokens, estimated from the request and the earlier calls of the cassette."""
+        estimate = self._estimates.of(self._exchange)
+        return estimate.tokens if estimate else None
+
+    @property
+    def drift(self) -> float | None:
+        """`(estimate - reported) / reported`, on input tokens."""
+        usage = self.usage
+        return drift(self.estimate, usage.input_tokens if usage else None)
+
+
+class BodyIndex:
+    """Finds the recording of a request body, wherever it was sent."""
+
+    def __init__(self, exchanges: Sequence[Exchange], key: Callable[[Any], str]) -> None:
+        self._key = key
+        self._found: dict[str, Exchange] = {}
+        # The first that has usage comes last and wins, so a 429 doesn't hide its retry.
+        for exchange in sorted(exchanges[::-1], key=lambda each: each.usage is not None):
+            self._found[key(exchange.request.body)] = exchange
+
+    def find(self, body: Any) -> Exchange | None:
+        try:
+            content = body.encode() if isinstance(body, str) else body
+            content = content if isinstance(content, bytes) else encode(content)
+        except TypeError as error:
+            raise CassetteError(f"Give the request body as JSON data or text: {error}") from None
+        return self._found.get(self._key(read_body(content, "", PieceDecoder())[1]))
+
+
+class Cassette:
+    """A recording, for reading. Get one from `Cassette.load`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        contents = read_file(path)
+        self._exchanges = exchanges = contents.exchanges
+        self._estimates = Estimates(
+            lambda: load_estimator("usage-history")(contents.edition),
+            lambda: [(exchange, [exchange]) for exchange in exchanges],
+        )
+        self._calls = {exchange: Call(exchange, self._estimates) for exchange in exchanges}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Cassette":
+        """Read a file in our format or vcrpy's."""
+        return cls(Path(path))
+
+    @property
+    def calls(self) -> list[Call]:
+        return list(self._calls.values())
+
+    @property
+    def usage(self) -> Usage | None:
+        return total(exchange.usage for exchange in self._exchanges)
+
+    def find(self, body: Any) -> Call | None:
+        """The call that sent this body, given as JSON data or text."""
+        exchange = self._index.find(body)
+        return self._calls[exchange] if exchange else None
+
+    def reported_usage(self, body: Any) -> Usage | None:
+        call = self.find(body)
+        return call.usage if call else None
+
+    @cached_property
+    def _index(self) -> BodyIndex:
+        return BodyIndex(self._exchanges, Matcher(Rules(), Scrubber(Secrets())).body_key)

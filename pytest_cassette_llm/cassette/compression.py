@@ -1,0 +1,53 @@
+"""Undo a Content-Encoding where no HTTP library does it for us, within the size limit."""
+
+import gzip
+import importlib
+import io
+import zlib
+from typing import Any
+
+from pytest_cassette_llm import _limits
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.bodies import check_size
+
+_MOST = _limits.BODY_BYTES + 1
+
+
+def decompress(content: bytes, encodings: str) -> bytes:
+    """Recorders keep the header on a body that they have decoded, so the bytes have the say."""
+    for encoding in reversed(encodings.lower().replace(",", " ").split()):
+        try:
+            content = _decompress(content, encoding)
+        except CassetteError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            raise CassetteError(f"a body is not valid {encoding} ({error})") from None
+        check_size(len(content), "a decompressed body")
+    return content
+
+
+def _decompress(content: bytes, encoding: str) -> bytes:
+    if encoding == "gzip" and content.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=io.BytesIO(content)).read(_MOST)
+    if encoding == "zstd" and content.startswith(b"\x28\xb5\x2f\xfd"):
+        reader = (
+            _codec("zstandard").ZstdDecompressor().stream_reader(content, read_across_frames=True)
+        )
+        return bytes(reader.read(_MOST))
+    if encoding not in ("deflate", "br") or _is_text(content):
+        return content
+    if encoding == "br":
+        return bytes(_codec("brotli").Decompressor().process(content, output_buffer_limit=_MOST))
+    wrapped = int.from_bytes(content[:2]) % 31 == 0 and content[0] & 0x0F == 8
+    return zlib.decompressobj(zlib.MAX_WBITS * (1 if wrapped else -1)).decompress(content, _MOST)
+
+
+def _is_text(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
+
+
+def _codec(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise CassetteError(f"a body needs a codec: run `pip install {module}`") from None

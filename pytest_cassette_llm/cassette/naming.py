@@ -1,0 +1,25 @@
+"""File names that every file system takes, and that no two tests share."""
+
+import hashlib
+import re
+
+SUFFIX = ".llm.json"
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+@\[\]-]|^[.-]|\.(?=\.|$)")
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_LONGEST = 100
+
+
+def file_name(name: str, classes: str = "") -> str:
+    """`classes` is `Outer.Inner.` for a test in a class.
+
+    A name that had to change gets a digest of the original. So does one with capitals, since
+    Windows and macOS would take it for its lower-case twin.
+    """
+    full = classes + name
+    safe = _UNSAFE.sub("_", full)[:_LONGEST]
+    if _RESERVED.match(safe):
+        safe = f"_{safe}"
+    if safe != full or name != name.lower():
+        safe += "~" + hashlib.sha256(full.encode(errors="surrogatepass")).hexdigest()[:8]
+    return safe + SUFFIX

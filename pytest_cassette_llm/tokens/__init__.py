@@ -1,0 +1,1 @@
+"""Token accounting from usage history: pure functions over plain data."""
