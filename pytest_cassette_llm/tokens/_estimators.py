@@ -1,41 +1,52 @@
 """The estimators that `llm_estimator` can name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.tokens._conversation import Conversation
+from pytest_cassette_llm.tokens._custom import Custom, Records, import_counter
+from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
+from pytest_cassette_llm.tokens._plain import Chars4
+from pytest_cassette_llm.tokens._rates import EDITION, read_rates, shipped
+from pytest_cassette_llm.tokens._usage_history import UsageHistory
 from pytest_cassette_llm.wire.prompt import Prompt
 
-EDITION = 1
-"""The edition of the shipped rates that a new cassette is recorded under."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    tokens: int
-    source: str
-    """For a message: `usage-history, extrapolated`, `chars4`, `my_app.tokens:count`."""
-    lower_bound: str | None = None
-    """Why the request doesn't show all that was billed: `media`, `server tools`, `stored state`."""
-    parts: tuple[tuple[str, int], ...] = ()
-    """The breakdown: measured prefix, system, tools, new messages."""
-    note: str | None = None
-
-
-class Estimator:
-    """Made anew for each cassette, and told its calls in recorded order."""
-
-    def estimate(self, prompt: Prompt) -> Estimate:
-        characters = (len(str(message.get("content") or "")) for message in prompt.messages)
-        return Estimate(sum((count + 3) // 4 for count in characters), "chars4")
-
-    def learn(self, prompt: Prompt, input_tokens: int) -> None:
-        """The provider counted `input_tokens` for `prompt`."""
+__all__ = ["EDITION", "Estimate", "Estimator", "conversation", "load_estimator"]
 
 
 def load_estimator(name: str, rates_path: Path | None = None) -> Callable[[int], Estimator]:
     """Gives what makes an estimator for an edition of the rates."""
-    if name not in ("usage-history", "chars4"):
-        raise CassetteError(f"{name!r} is not an estimator")
-    return lambda edition: Estimator()
+    rates = read_rates(rates_path) if rates_path else None
+    if ":" in name:
+        target = "".join(name.split())
+        function = import_counter(target)
+        return lambda edition: Custom(target, function)
+    match re.sub(r"[\s_-]", "", name).lower():
+        case "usagehistory":
+            return lambda edition: UsageHistory(rates or shipped(edition))
+        case "chars4":
+            return lambda edition: Chars4()
+    raise CassetteError(
+        f"{name!r} is not an estimator. Use usage-history, chars4, tiktoken or module:function."
+    )
+
+
+def conversation(
+    prompt: Prompt,
+    learned: Sequence[tuple[Prompt, int]],
+    edition: int = EDITION,
+    rates_path: Path | None = None,
+) -> Conversation:
+    """The caller's own copy of `prompt`, with the records of the calls that it continues."""
+    records = Records()
+    for earlier, input_tokens in learned:
+        records.learn(earlier, input_tokens)
+    history, tools = copy.deepcopy((prompt.messages, prompt.tools))
+    made = Conversation(
+        history, records.of(prompt), model=prompt.model, tools=tools, system=prompt.system
+    )
+    made._rates = read_rates(rates_path) if rates_path else shipped(edition)
+    return made

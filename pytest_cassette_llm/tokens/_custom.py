@@ -1,0 +1,95 @@
+"""The app's own counter, named as `module:function`."""
+
+import copy
+import numbers
+import pkgutil
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
+from pytest_cassette_llm.tokens._ledger import UsageRecord
+from pytest_cassette_llm.tokens._pieces import Outliner, Piece
+from pytest_cassette_llm.tokens._prefixes import Prefixes
+from pytest_cassette_llm.wire.prompt import Prompt
+
+
+@dataclass(frozen=True)
+class CounterPrompt(Prompt):
+    records: list[UsageRecord]
+    """What the provider counted for earlier calls that this one continues."""
+
+
+class Records:
+    """The usage records that hold for a prompt: same model, system prompt and tools."""
+
+    def __init__(self) -> None:
+        self._outline = Outliner(lambda tally: 0)
+        self._models: dict[tuple[str | None, str], Prefixes[UsageRecord]] = {}
+
+    def learn(self, prompt: Prompt, input_tokens: int) -> None:
+        record = UsageRecord(len(prompt.messages), input_tokens)
+        self._tree(prompt).store(self._path(prompt), record)
+
+    def of(self, prompt: Prompt) -> list[UsageRecord]:
+        return self._tree(prompt).find(self._path(prompt))
+
+    def _tree(self, prompt: Prompt) -> Prefixes[UsageRecord]:
+        return self._models.setdefault((prompt.model, prompt.protocol), Prefixes())
+
+    def _path(self, prompt: Prompt) -> tuple[Piece, ...]:
+        outline = self._outline(prompt)
+        return outline.system + outline.tools + outline.messages
+
+
+def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
+    try:
+        function = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise CassetteError(
+            f"Can't import the estimator {name}: {_describe(error)}. "
+            "Give module:function, with the module importable from the tests."
+        ) from None
+    if not callable(function):
+        raise CassetteError(f"The estimator {name} is not a function. Give `def count(prompt)`.")
+    return function  # type: ignore[no-any-return]
+
+
+class Custom(Estimator):
+    def __init__(self, name: str, function: Callable[[CounterPrompt], Any]) -> None:
+        self._name = name
+        self._function = function
+        self._records = Records()
+
+    def learn(self, prompt: Prompt, input_tokens: int) -> None:
+        self._records.learn(prompt, input_tokens)
+
+    def estimate(self, prompt: Prompt) -> Estimate:
+        given = CounterPrompt(**copy.deepcopy(vars(prompt)), records=self._records.of(prompt))
+        try:
+            tokens = self._function(given)
+        except Exception as error:
+            raise CassetteError(
+                f"The estimator {self._name} raised {_describe(error, self._function)}."
+            ) from error
+        if isinstance(tokens, bool) or not isinstance(tokens, numbers.Integral) or tokens < 0:
+            code = getattr(self._function, "__code__", None)
+            where = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
+            raise CassetteError(
+                f"The estimator {self._name}{where} returned {tokens!r:.80}. "
+                "Return the number of input tokens as an int, 0 or more."
+            )
+        return Estimate(int(tokens), self._name)
+
+
+def _describe(error: Exception, function: object = None) -> str:
+    """The exception, and the last line that it passed in the user's own file."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    if function is None:
+        frames = [frame for frame in frames if frame.name == "<module>"]
+    home = getattr(getattr(function, "__code__", None), "co_filename", None)
+    own = [frame for frame in frames if frame.filename == home] or frames
+    where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}: {error}{where}"

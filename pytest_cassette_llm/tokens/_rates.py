@@ -1,0 +1,109 @@
+"""Rates files: tokens per counted thing, for groups of models."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from pytest_cassette_llm._errors import CassetteError
+
+EDITION = 1
+"""The edition of the shipped rates that a new cassette is recorded under."""
+VERSION = 1
+"""Of the file format."""
+FOLDER = Path(__file__).with_name("rates")
+
+_LARGEST_FILE = 10_000_000
+_Rate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
+
+
+class Group(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """A model's rates are the sum over all the groups that it is in."""
+
+    name: str
+    models: str | None = None
+    """A pattern to find in the model's name. Without one, any model."""
+    protocols: tuple[str, ...] = ()
+    rates: dict[str, _Rate]
+
+    def holds(self, model: str | None, protocol: str) -> bool:
+        return (not self.protocols or protocol in self.protocols) and (
+            self.models is None or bool(re.search(self.models, model or "", re.IGNORECASE))
+        )
+
+
+class RatesFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    version: Annotated[int, msgspec.Meta(ge=1)]
+    extends: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """The shipped edition whose groups come before these."""
+    groups: list[Group]
+
+
+class ModelRates(NamedTuple):
+    per: dict[str, float]
+    known: bool
+
+
+class Rates:
+    def __init__(self, groups: list[Group]) -> None:
+        self.groups = groups
+        self.of = functools.lru_cache(maxsize=256)(self._of)
+
+    def _of(self, model: str | None, protocol: str) -> ModelRates:
+        groups = [group for group in self.groups if group.holds(model, protocol)]
+        per: dict[str, float] = {}
+        for group in groups:
+            for name, rate in group.rates.items():
+                per[name] = per.get(name, 0) + rate
+        return ModelRates(per, any(group.models for group in groups))
+
+
+@functools.cache
+def shipped(edition: int = EDITION) -> Rates:
+    if not 1 <= edition <= EDITION:
+        raise CassetteError(
+            f"Edition {edition} of the token rates is not in this release, whose newest is "
+            f"{EDITION}. Upgrade pytest-cassette-llm."
+        )
+    path = FOLDER / f"edition-{edition}.json"
+    return Rates(msgspec.json.decode(path.read_bytes(), type=RatesFile).groups)
+
+
+def read_rates(path: Path) -> Rates:
+    try:
+        status = path.stat()
+        if status.st_size > _LARGEST_FILE:
+            raise ValueError(f"it is larger than the limit of {_LARGEST_FILE // 10**6} MB")
+        return _parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        problem = error.strerror
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        problem = str(error)
+    except CassetteError as error:
+        raise CassetteError(f"Can't use the rates file {path}. {error}") from None
+    raise CassetteError(
+        f"Can't read the rates file {path}: {problem}. "
+        "Check llm_rates, or write the file again with `llm-cassette calibrate`."
+    )
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> Rates:
+    if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+        raise CassetteError(
+            f"It has format version {version}, and this release reads up to {VERSION}. "
+            "Upgrade pytest-cassette-llm."
+        )
+    file = msgspec.json.decode(text, type=RatesFile)
+    for group in file.groups:
+        try:
+            re.compile(group.models or "")
+        except re.error as error:
+            raise ValueError(f"`models` of {group.name!r} is not a pattern ({error})") from None
+    return Rates([*(shipped(file.extends).groups if file.extends else ()), *file.groups])
