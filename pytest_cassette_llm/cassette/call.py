@@ -96,9 +96,9 @@ class BodyIndex:
     def __init__(self, exchanges: Sequence[Exchange], key: Callable[[Any], str]) -> None:
         self._key = key
         self._found: dict[str, Exchange] = {}
-        # The first that has usage comes last and wins, so a 429 doesn't hide its retry.
-        for exchange in sorted(exchanges[::-1], key=lambda each: each.usage is not None):
-            self._found[key(exchange.request.body)] = exchange
+        # The first that has usage wins, so a 429 doesn't hide its retry.
+        for exchange in sorted(exchanges, key=lambda each: each.usage is None):
+            self._found.setdefault(key(exchange.request.body), exchange)
 
     def find(self, body: Any) -> Exchange | None:
         try:

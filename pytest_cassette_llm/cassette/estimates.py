@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pytest_cassette_llm.cassette.exchange import Exchange
+from pytest_cassette_llm.cassette.exchange import Exchange, Request
 from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
 
 Timeline = list[tuple[Exchange, list[Exchange]]]
@@ -25,12 +25,12 @@ class Estimates:
         self._timeline = timeline
         self._estimator: Estimator | None = None
         self._passed: Timeline = []
-        self._made: dict[Exchange, Estimate | None] = {}
+        self._made: dict[Request, Estimate | None] = {}
 
     def of(self, exchange: Exchange) -> Estimate | None:
-        if exchange not in self._made:
+        if exchange.request not in self._made:
             self._catch_up()
-        return self._made[exchange]
+        return self._made.get(exchange.request)
 
     def _catch_up(self) -> None:
         timeline = self._timeline()
@@ -40,6 +40,7 @@ class Estimates:
             self._estimator, self._passed = self._new(), []
         for recording, calls in timeline[len(self._passed) :]:
             for call in calls:
-                self._made[call] = self._estimator.estimate(call.prompt) if call.prompt else None
+                prompt = call.prompt
+                self._made[call.request] = self._estimator.estimate(prompt) if prompt else None
             learn(self._estimator, recording)
             self._passed.append((recording, list(calls)))

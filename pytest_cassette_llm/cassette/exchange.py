@@ -15,6 +15,8 @@ from pytest_cassette_llm.wire.reader import read_reply, read_usage
 from pytest_cassette_llm.wire.values import decode, encode
 
 BodyKind = Literal["json", "form", "text", "binary"]
+FOREIGN_EDITION = 1
+"""Other recorders' files name no edition of the rates, and no upgrade may move their estimates."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,12 @@ class _Explained(CassetteError):
     """Its message already says what to do."""
 
 
+def shown(path: Path) -> str:
+    """From the working directory, if it lies inside."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
 def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """The files named, and the cassettes of any recorder under the folders named."""
     found: dict[Path, None] = {}
@@ -64,7 +70,7 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
         problem = f"{TooDeep()}. {_RESTORE}"
     except CassetteError as error:
         problem = f"{error}. {_RESTORE}"
-    raise CassetteError(f"Can't read the cassette {path}: {problem}.")
+    raise CassetteError(f"Can't read the cassette {shown(path)}: {problem}.")
 
 
 def _check_size(size: int) -> None:
@@ -141,7 +147,7 @@ def write_file(path: Path, contents: Contents) -> None:
         replace_file(path, data)
     except (OSError, CassetteError) as error:
         raise CassetteError(
-            f"Can't save the cassette {path}: {error}. What was there is unchanged."
+            f"Can't save the cassette {shown(path)}: {error}. What was there is unchanged."
         ) from None
 
 

@@ -13,7 +13,14 @@ from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
-from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request, Response, timestamp
+from pytest_cassette_llm.cassette.exchange import (
+    FOREIGN_EDITION,
+    Contents,
+    Exchange,
+    Request,
+    Response,
+    timestamp,
+)
 from pytest_cassette_llm.cassette.loader import checked_url
 from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.scrub import kept_headers
@@ -22,8 +29,6 @@ from pytest_cassette_llm.wire.frames import framing_of, split
 from pytest_cassette_llm.wire.values import Object, TooDeep, at
 
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_FIRST_EDITION = 1
-"""These files name no edition of the rates, and an upgrade must not move their estimates."""
 
 
 def parse_yaml(text: str) -> Any:
@@ -83,7 +88,7 @@ def load(document: Any) -> Contents:
             exchanges.append(reader.exchange(interaction))
         except (CassetteError, ValueError, TypeError) as error:
             raise CassetteError(f"interaction {number}: {error}") from None
-    return Contents(exchanges, _FIRST_EDITION, foreign=True, headers=reader.headers)
+    return Contents(exchanges, FOREIGN_EDITION, foreign=True, headers=reader.headers)
 
 
 class InteractionReader:

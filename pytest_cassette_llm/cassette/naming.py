@@ -7,6 +7,7 @@ SUFFIX = ".llm.json"
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+@\[\]-]|^[.-]|\.(?=\.|$)")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_NOT_IN_VCR_NAMES = re.compile(r"""[<>?%*:|"'/\\]""")
 _LONGEST = 100
 
 
@@ -23,3 +24,14 @@ def file_name(name: str, classes: str = "") -> str:
     if safe != full or name != name.lower():
         safe += "~" + hashlib.sha256(full.encode(errors="surrogatepass")).hexdigest()[:8]
     return safe + SUFFIX
+
+
+def imported_name(stem: str) -> str:
+    """The file name for `Class.test[id]`, given as one text."""
+    classes, dot, _ = stem.partition("[")[0].rpartition(".")
+    return file_name(stem.removeprefix(classes + dot), classes + dot)
+
+
+def vcr_name(cls: str | None, test: str) -> str:
+    """What pytest-recording calls a test's cassette."""
+    return _NOT_IN_VCR_NAMES.sub("-", f"{cls}.{test}" if cls else test)

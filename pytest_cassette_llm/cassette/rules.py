@@ -45,10 +45,15 @@ def parse_path(text: str) -> FieldPath:
     )
 
 
-def parse_patterns(lines: Iterable[str], presets: dict[str, str]) -> list[re.Pattern[str]]:
+def parse_patterns(
+    lines: Iterable[str | re.Pattern[str]], presets: dict[str, str]
+) -> list[re.Pattern[str]]:
     """Each line is one regex, or the names of presets."""
     patterns = []
     for line in lines:
+        if isinstance(line, re.Pattern):
+            patterns.append(line)
+            continue
         words = line.lower().replace(",", " ").split()
         try:
             named = all(word in presets for word in words)

@@ -1,0 +1,1 @@
+"""One module for each HTTP library. Nothing else in the package imports one."""

@@ -1,0 +1,89 @@
+"""respx and a cassette in one test: a matching route wins, and the cassette takes the rest.
+
+respx sits below our adapter and can't see httpx2, so its routes are tried from here instead.
+"""
+
+import builtins
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import httpx
+from respx.mocks import Mocker
+from respx.models import PassThrough, SideEffectError
+
+from pytest_cassette_llm.cassette.exchange import Failure
+from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.relay import rebuild
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.intercept.for_httpx import _Request
+
+
+def install(respx: Any, patches: Patches) -> None:
+    for name in "handler", "async_handler":
+        patches.replace(Mocker, name, classmethod(_step_aside(vars(Mocker)[name].__func__)))
+
+
+def _step_aside(handler: Callable[..., Any]) -> Callable[..., Any]:
+    def patched(cls: type, request: httpx.Request) -> Any:
+        if active.sessions:
+            raise PassThrough("The cassette has this request", request=request, origin=None)  # type: ignore[arg-type]
+        return handler(cls, request)
+
+    return patched
+
+
+async def offer(outgoing: "_Request") -> Any:
+    """The response of the route that matches, in the caller's library; `None` if none does."""
+    routers = [router for mocker in Mocker.registry.values() for router in mocker.routers]
+    if not routers:
+        return None
+    content, original = await outgoing.content(), outgoing.request
+    request = httpx.Request(
+        outgoing.method,
+        outgoing.url,
+        headers=original.headers.raw,
+        content=content,
+        extensions=original.extensions,
+    )
+    try:
+        response = await _resolve(routers, request)
+    except httpx.RequestError as error:
+        if outgoing.httpx.RequestError is httpx.RequestError:
+            raise
+        failure, library = Failure(type(error).__name__, str(error)), outgoing.httpx
+        raise rebuild(
+            failure, (library, builtins), [(str(error),)], library.RequestError
+        ) from error
+    if response is None or outgoing.httpx.Response is httpx.Response:
+        return response
+    stream: Any = response.stream
+    chunks = _passed_on(stream) if not outgoing.sync else (chunk for chunk in stream)
+    return outgoing.httpx.Response(
+        response.status_code, headers=response.headers.raw, content=chunks
+    )
+
+
+async def _passed_on(stream: Any) -> Any:
+    async for chunk in stream:
+        yield chunk
+
+
+async def _resolve(routers: list[Any], request: httpx.Request) -> httpx.Response | None:
+    for router in routers:
+        for route in router.routes:
+            try:
+                result = route.match(request)
+                result = await result if inspect.isawaitable(result) else result
+            except StopIteration:  # its list of side effects is used up
+                continue
+            except SideEffectError as error:
+                router.record(request, route=route)
+                raise error.origin from None
+            if result is not None:
+                response = result if isinstance(result, httpx.Response) else None
+                router.record(request, response=response, route=route)
+                return response
+    return None

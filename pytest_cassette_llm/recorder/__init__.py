@@ -1,0 +1,1 @@
+"""Replay or record this request? Knows no HTTP library and no pytest."""

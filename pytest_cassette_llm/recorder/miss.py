@@ -1,0 +1,124 @@
+"""Why a request has no recording, and what to do about it."""
+
+import contextlib
+import difflib
+import os
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.exchange import Request
+from pytest_cassette_llm.cassette.files import read_file, shown
+from pytest_cassette_llm.cassette.naming import SUFFIX
+from pytest_cassette_llm.cassette.rules import masked
+from pytest_cassette_llm.recorder.difference import Difference, differences, excerpts, size
+from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.wire.protocols import find_protocol
+
+_DIFFERENCES_SHOWN = 3
+_DIFFERENCES_COUNTED = 50
+_NEIGHBOURS_READ = 50
+_NEIGHBOUR_BYTES = 1_000_000
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<")
+
+
+def explain(request: Request, recordings: Recordings, path: Path, options: Options) -> str:
+    key = recordings.key_for(request)
+    details: list[str] = []
+    if equal := recordings.by_key.get(key):
+        times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
+        reason = f"this request was recorded {times}, used up"
+        details = ["To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"]
+    elif recordings.exchanges:
+        number, found = _closest(request, recordings)
+        reason = f"the request changed at {_name(found[0])}"
+        details = [f"Against the closest recording, call {number}:", *_show(found)]
+        details += _preset_advice(found, options.presets)
+    else:
+        reason = "the cassette has no calls" if path.exists() else "no cassette yet"
+    if not equal:
+        details += _near_match(key, recordings, path)
+    if not find_protocol(request.method, request.url):
+        host = urlsplit(request.url).hostname
+        details.append(f"If {host} should be reached and not recorded, add it to llm_ignore_hosts.")
+    return "\n".join(
+        [
+            f"Cassette miss: {reason}",
+            f"  request   {request.method} {request.url}",
+            f"  cassette  {shown(path)}",
+            *(f"  from      {place}" for place in islice(_callers(), 1)),
+            *details,
+            f"Nothing was sent. To record it: {options.command('record')}",
+        ]
+    )
+
+
+def _closest(request: Request, recordings: Recordings) -> tuple[int, list[Difference]]:
+    view = recordings.matcher.view(request)
+    ranked = []
+    for number, exchange in enumerate(recordings.exchanges, 1):
+        recorded = recordings.matcher.view(exchange.request)
+        found = list(islice(differences(recorded, view), _DIFFERENCES_COUNTED))
+        elsewhere = recorded["url"] != view["url"]
+        rank = elsewhere, exchange in recordings.played, len(found), sum(map(size, found))
+        ranked.append((rank, number, found))
+    _, number, found = min(ranked, key=lambda entry: entry[:2])
+    return number, found or [Difference("body", None, None)]
+
+
+def _name(difference: Difference) -> str:
+    return difference.path.removeprefix("body.")
+
+
+def _show(found: list[Difference]) -> Iterator[str]:
+    for difference in found[:_DIFFERENCES_SHOWN]:
+        old, new = excerpts(difference)
+        yield from (f"  {_name(difference)}", f"    - recorded  {old}", f"    + sent      {new}")
+    if rest := found[_DIFFERENCES_SHOWN:]:
+        yield f"  also at {', '.join(map(_name, rest[:5]))}{', ...' * (len(rest) > 5)}"
+
+
+def _preset_advice(found: list[Difference], presets: dict[str, str]) -> Iterator[str]:
+    def hide_it(names: list[str]) -> bool:
+        patterns = [re.compile(presets[name]) for name in names]
+        return all(masked(old, patterns) == masked(new, patterns) for _, old, new in found)
+
+    needed = list(presets)
+    if hide_it(needed) and not hide_it([]):
+        for name in presets:
+            if hide_it(fewer := [other for other in needed if other != name]):
+                needed = fewer
+        yield "Only text that changes with each run differs. To replay as it is, set in pytest.ini:"
+        yield f"  llm_ignore_patterns = {' '.join(needed)}"
+
+
+def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
+    """After a test, its parameters or its module were renamed, the recording is still nearby."""
+    beside = {each.name: each for each in path.parent.glob(f"*{SUFFIX}") if each != path}
+    names = difflib.get_close_matches(path.name, beside, _NEIGHBOURS_READ, cutoff=0)
+    moved = [folder / path.name for folder in path.parent.parent.glob("*") if folder != path.parent]
+    for other in [*map(beside.__getitem__, names), *moved]:
+        with contextlib.suppress(CassetteError, OSError):
+            calls = read_file(other).exchanges if other.stat().st_size < _NEIGHBOUR_BYTES else []
+            if any(recordings.matcher.key(call.request) == key for call in calls):
+                yield f"{shown(other)} has this request."
+                yield f"If the test was renamed or its ids changed, move that file to {path.name}."
+                return
+    if not path.exists():
+        stems = [name.removesuffix(SUFFIX) for name in names]
+        for stem in difflib.get_close_matches(path.name.removesuffix(SUFFIX), stems, 1, 0.8):
+            yield f"A cassette with a similar name, {stem}{SUFFIX}, has other requests."
+
+
+def _callers() -> Iterator[str]:
+    """The user's own frames, innermost first."""
+    for frame, line in traceback.walk_stack(None):
+        file = frame.f_code.co_filename
+        if not file.startswith(_LIBRARIES) and "-packages" not in file:
+            yield f"{shown(Path(file))}:{line}"

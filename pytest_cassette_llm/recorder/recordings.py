@@ -1,0 +1,69 @@
+"""The recordings of a cassette, by fingerprint. Equal requests replay in order, each once."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.exchange import Exchange, Request
+from pytest_cassette_llm.cassette.fingerprint import Matcher
+from pytest_cassette_llm.cassette.secrets import SHORTEST
+from pytest_cassette_llm.recorder.difference import differences
+from pytest_cassette_llm.wire.values import encode
+
+
+class Recordings:
+    def __init__(self, exchanges: Sequence[Exchange], matcher: Matcher, owner: str | None) -> None:
+        self.exchanges = exchanges
+        self.matcher = matcher
+        self.played: set[Exchange] = set()
+        self._owner = owner
+        self._waiting: dict[str, deque[Exchange]] = {}
+
+    @cached_property
+    def by_key(self) -> dict[str, list[Exchange]]:
+        """Built on the first request, when the secrets that it carries are known."""
+        groups: dict[str, list[Exchange]] = {}
+        for exchange in self.exchanges:
+            groups.setdefault(self.matcher.key(exchange.request), []).append(exchange)
+        # In a shared cassette, a test that has its own answers to a request gets those.
+        return {
+            key: [each for each in group if each.test == self._owner] or group
+            for key, group in groups.items()
+        }
+
+    def key_for(self, request: Request) -> str:
+        key = self.matcher.key(request)
+        if key in self.by_key or not self._with_secrets:
+            return key
+        view = self.matcher.view(request)
+        return next((k for k, old in self._with_secrets if _differ_in_secrets(old, view)), key)
+
+    def take(self, key: str, *, repeat: bool) -> Exchange | None:
+        if key not in self.by_key:
+            return None
+        if key not in self._waiting:
+            self._waiting[key] = deque(self.by_key[key])
+        if not self._waiting[key]:
+            return self.by_key[key][-1] if repeat else None
+        exchange = self._waiting[key].popleft()
+        self.played.add(exchange)
+        return exchange
+
+    @cached_property
+    def _with_secrets(self) -> list[tuple[str, Any]]:
+        views = ((key, self.matcher.view(group[0].request)) for key, group in self.by_key.items())
+        return [(key, view) for key, view in views if PLACEHOLDER.encode() in encode(view)]
+
+
+def _differ_in_secrets(recorded: Any, sent: Any) -> bool:
+    """What was a known secret on the machine that recorded may be unknown on this one."""
+    for _, old, new in differences(recorded, sent):
+        if not (isinstance(old, str) and isinstance(new, str) and PLACEHOLDER in old):
+            return False
+        pattern = rf"[\w.~+/=%:-]{{{SHORTEST},2048}}".join(map(re.escape, old.split(PLACEHOLDER)))
+        if not re.fullmatch(pattern, new):
+            return False
+    return True

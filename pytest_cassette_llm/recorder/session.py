@@ -1,0 +1,168 @@
+"""One use of one cassette: each request is replayed, captured, passed through or refused."""
+
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm.cassette.bodies import read_body
+from pytest_cassette_llm.cassette.compression import decompress
+from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.estimates import Estimates, Timeline
+from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request
+from pytest_cassette_llm.cassette.files import shown
+from pytest_cassette_llm.cassette.fingerprint import Matcher
+from pytest_cassette_llm.cassette.pieces import PieceDecoder
+from pytest_cassette_llm.cassette.scrub import Scrubber
+from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.checks.measured import Measured
+from pytest_cassette_llm.recorder import miss, side_traffic
+from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.recorder.routing import Router
+from pytest_cassette_llm.recorder.saving import in_file_order
+from pytest_cassette_llm.recorder.turns import Capture, Headers, Playback, Turn
+from pytest_cassette_llm.tokens._estimators import EDITION
+
+
+class Session:
+    def __init__(self, path: Path, options: Options, contents: Contents) -> None:
+        self.path = path
+        self.options = options
+        self.contents = contents
+        """What the file held at the start."""
+        self.turns: list[Turn] = []
+        self.misses: list[CassetteMiss] = []
+        self.expecting_a_miss = False
+        self.secrets = Secrets(options.secrets)
+        self.secrets.learn_environment()
+        for url, headers in contents.headers:
+            self.secrets.learn_sent(url, headers)
+        self.scrubber = Scrubber(self.secrets)
+        matcher = Matcher(options.rules, self.scrubber)
+        self.recordings = Recordings(contents.exchanges, matcher, options.owner)
+        self.router = Router(options.ignore_hosts, contents.exchanges)
+        self.estimates = Estimates(lambda: options.new_estimator(self.edition), self._timeline)
+        self.lock = threading.RLock()
+        self._decoder = PieceDecoder()
+        self._thread = threading.get_ident()
+        self._in_flight: list[tuple[Turn, Capture]] = []
+
+    @property
+    def edition(self) -> int:
+        """The file's, until all of it is recorded afresh."""
+        return EDITION if self.options.mode == "all" else self.contents.edition
+
+    def begin(
+        self, method: str, url: str, headers: Headers, content: bytes
+    ) -> Playback | Capture | None:
+        """With a `Capture` or `None`, the adapter sends the request."""
+        mode = self.options.mode
+        if stand_in := side_traffic.stand_in(method, url, content):
+            offline = mode == "replay" and not side_traffic.is_served_here(url)
+            return Playback(stand_in) if offline else None
+        if not self.router.wants(method, url, headers, content):
+            return None
+        with self.lock:
+            request = self.read(method, url, headers, content)
+            key = self.recordings.key_for(request)
+            if mode in ("replay", "record"):
+                recording = self.recordings.take(key, repeat=self.options.allow_repeats)
+                if recording:
+                    return self._play(request, key, recording)
+            if mode == "replay" or self.expecting_a_miss:
+                raise self.refuse(miss.explain(request, self.recordings, self.path, self.options))
+            sent = " ".join([url, *(value for _, value in headers)])
+            if PLACEHOLDER in sent or PLACEHOLDER.encode() in content:
+                raise self.refuse(
+                    f"{method} {request.url} was not sent: it holds {PLACEHOLDER!r}, which a "
+                    "replay gave in place of a secret.\nTo record every call with the real one: "
+                    + self.options.command("all")
+                )
+            return self._capture(request, key)
+
+    def read(self, method: str, url: str, headers: Headers, content: bytes) -> Request:
+        """A request as it is being sent, whose credentials are secrets from now on."""
+        self.secrets.learn_sent(url, headers)
+        named = {name.lower(): value for name, value in headers}
+        url = self.secrets.url(url)
+        try:
+            content = decompress(content, named.get("content-encoding", ""))
+            body = read_body(content, named.get("content-type", ""), self._decoder)
+        except CassetteError as error:
+            raise self.refuse(
+                f"{method} {url} was not sent: {error}.\n"
+                "Send less, or list its host in llm_ignore_hosts."
+            ) from None
+        return Request(method, url, *body)
+
+    def refuse(self, message: str) -> CassetteMiss:
+        """The exception to raise. It is remembered, since the app may swallow it."""
+        error = self.options.miss_type(self.secrets.text(message))
+        self.misses.append(error)
+        return error
+
+    def measured(self) -> list[Measured]:
+        """The calls so far, each with its estimate."""
+        with self.lock:
+            calls = [(turn, call) for turn in self.turns if (call := turn.exchange)]
+            return [
+                Measured(number, call, self.estimates.of(call), turn.stale, not turn.recording)
+                for number, (turn, call) in enumerate(calls, 1)
+            ]
+
+    def file_order(self) -> list[Turn]:
+        by_sequence = self.options.rules.match == "sequence"
+        return list(self.turns) if by_sequence else in_file_order(self.turns)
+
+    def _play(self, request: Request, key: str, recording: Exchange) -> Playback:
+        self._add(Turn(replace(recording, request=request), recording, key))
+        self.router.follow(request.url, list(recording.response.headers.items()))
+        return Playback(recording.response, lambda: self._overread(request, recording))
+
+    def _overread(self, request: Request, recording: Exchange) -> CassetteMiss:
+        return self.refuse(
+            "Cassette miss: the answer was read further than it was recorded\n"
+            f"  request   {request.method} {request.url}\n  cassette  {shown(self.path)}\n"
+            f"That time the client stopped after {len(recording.response.chunks)} frame(s).\n"
+            f"To record all of it: {self.options.command('all')}"
+        )
+
+    def _capture(self, request: Request, key: str) -> Capture:
+        if reason := self.options.may_send():
+            raise self.refuse(f"{request.method} {request.url} was not sent: {reason}")
+
+        def on_headers(headers: Headers) -> None:
+            with self.lock:
+                self.secrets.learn_sent("", Secrets.granted_by(headers))
+                self.router.follow(request.url, headers)
+
+        capture = Capture(request, on_headers, self.refuse)
+        self._in_flight.append((self._add(Turn(capture, key=key)), capture))
+        return capture
+
+    def _add(self, turn: Turn) -> Turn:
+        self._in_flight = [entry for entry in self._in_flight if not entry[1].done]
+        for other, _ in self._in_flight:
+            other.overlapped = turn.overlapped = True
+        turn.off_thread = threading.get_ident() != self._thread
+        self.turns.append(turn)
+        return turn
+
+    def _timeline(self) -> Timeline:
+        """In the order of the file, or of the file that this run would write.
+
+        So a call has the same estimate while it is recorded and on every replay.
+        """
+        answered: dict[Exchange, list[Exchange]] = {}
+        if all(turn.recording for turn in self.turns):
+            owner = self.options.owner
+            answered = {each: [] for each in self.contents.exchanges if each.test == owner}
+        for turn in self.file_order():
+            if call := turn.exchange:
+                answered.setdefault(turn.recording or call, []).append(call)
+        stale = {turn.exchange for turn in self.turns if turn.stale}
+        return [
+            (calls[0] if calls and calls[0] not in stale else recording, calls)
+            for recording, calls in answered.items()
+        ]

@@ -1,0 +1,64 @@
+"""A session's two meetings with the disk."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.exchange import Contents, Exchange
+from pytest_cassette_llm.cassette.files import read_file, shown, write_file
+from pytest_cassette_llm.recorder.options import Mode, Options
+from pytest_cassette_llm.recorder.saving import after_a_failure, after_a_pass
+from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.tokens._estimators import EDITION
+
+
+def open_session(path: Path, options: Options) -> Session:
+    contents = _read(path, options.mode)
+    if contents.foreign and options.mode in ("record", "all"):
+        raise CassetteError(
+            f"{shown(path)} is another recorder's cassette, which is only ever read. "
+            "Convert it with `llm-cassette import`, or record to another path."
+        )
+    return Session(path, options, contents)
+
+
+def _read(path: Path, mode: Mode) -> Contents:
+    try:
+        return read_file(path) if path.exists() else Contents([], EDITION)
+    except CassetteError:
+        if mode in ("replay", "record"):
+            raise
+        return Contents([], EDITION)
+
+
+def save(session: Session, *, passed: bool) -> None:
+    options = session.options
+    with session.lock:
+        turns = session.file_order()
+        if options.mode == "live" or all(turn.recording or not turn.exchange for turn in turns):
+            return
+        old = _as_it_is_now(session)
+        if passed:
+            kept = after_a_pass(old, turns, options.owner)
+        else:
+            key = session.recordings.matcher.key
+            kept = after_a_failure(old, turns, options.owner, lambda each: key(each.request))
+        if kept == old:
+            return
+        session.secrets.learn_environment()
+        contents = replace(session.contents, exchanges=session.scrubber.exchanges(kept))
+        if set(old).isdisjoint(kept):
+            contents = replace(contents, edition=session.edition)
+        write_file(session.path, contents)
+
+
+def _as_it_is_now(session: Session) -> list[Exchange]:
+    """Another worker may have added its tests' calls to a shared file in the meantime."""
+    old = session.contents.exchanges
+    if session.options.owner is None:
+        return old
+    known: dict[object, list[Exchange]] = {}
+    for each in reversed(old):
+        known.setdefault((each.test, each.digest), []).append(each)
+    now = _read(session.path, session.options.mode).exchanges
+    return [same.pop() if (same := known.get((each.test, each.digest))) else each for each in now]

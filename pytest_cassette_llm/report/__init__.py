@@ -1,0 +1,1 @@
+"""Plain data to the terminal, JSON, Markdown and HTML."""

@@ -1,0 +1,55 @@
+import importlib
+import os
+import pkgutil
+import runpy
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import pytest_cassette_llm
+from pytest_cassette_llm.cassette.credentials import SECRET_VARIABLES
+from tests.support.project import Project
+from tests.support.server import Server
+
+GUARD = Path(__file__).parent / "support" / "guard"
+runpy.run_path(str(GUARD / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD), os.getenv("PYTHONPATH")]))
+# A proxy on loopback would carry a request past the guard.
+for name in list(os.environ):
+    if name in SECRET_VARIABLES or name.lower().endswith("_proxy"):
+        del os.environ[name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def _imported():
+    """pytester forgets the modules that a run imports, so each run would import them again."""
+    own = pkgutil.walk_packages(pytest_cassette_llm.__path__, "pytest_cassette_llm.")
+    libraries = "anthropic", "google.genai", "httpx", "httpx2", "openai", "requests", "trio"
+    for name in *libraries, *(module.name for module in own if "__main__" not in module.name):
+        try:
+            importlib.import_module(name)
+        except ImportError:
+            continue
+
+
+@pytest.fixture
+def server():
+    server = Server()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, server, _imported):
+    return Project(pytester, monkeypatch, server)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not (folder := os.environ.get("LLM_CASSETTE_CORPUS")):
+        pytest.skip("LLM_CASSETTE_CORPUS names no folder of recorded traffic")
+    return Path(folder)

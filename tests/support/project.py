@@ -1,0 +1,87 @@
+"""A user's project in a temporary folder, with an app that calls the stand-in provider."""
+
+import json
+import textwrap
+
+KEY = "made-up-Key-0123456789"
+
+APP = """
+import os
+import ssl
+import httpx
+
+URL = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+client = httpx.Client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), headers={"connection": "close"})
+
+
+def body(prompt, **more):
+    messages = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+    return {"model": "gpt-4o-mini", "messages": messages, **more}
+
+
+def post(json, url=URL):
+    key = os.environ.get("OPENAI_API_KEY", "none")
+    return client.post(url, json=json, headers={"authorization": f"Bearer {key}"})
+
+
+def ask(prompt="hello there", **more):
+    response = post(body(prompt, **more)).raise_for_status()
+    return response.json()["choices"][0]["message"]["content"]
+"""
+_HEAD = "import pytest\nfrom app import URL, ask, body, post\n"
+_QUIET = ("-p", "no:cacheprovider", "-o", "asyncio_default_fixture_loop_scope=function")
+
+
+class Project:
+    def __init__(self, pytester, monkeypatch, server):
+        self.pytester, self.server, self.path = pytester, server, pytester.path
+        self._monkeypatch = monkeypatch
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
+        monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+        monkeypatch.setattr("sys.dont_write_bytecode", True)
+        pytester.syspathinsert()
+        self.file("app.py", APP)
+        self.ini()
+
+    def file(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def tests(self, source, name="test_it.py"):
+        """`pytest` and the app's `ask`, `post`, `body` and `URL` are imported for it."""
+        return self.file(name, _HEAD + textwrap.dedent(source))
+
+    def ini(self, *lines):
+        self.file("pytest.ini", "\n".join(["[pytest]", *lines, ""]))
+
+    def run(self, *args, subprocess=False):
+        run = self.pytester.runpytest_subprocess if subprocess else self.pytester.runpytest
+        return run(*_QUIET, *args)
+
+    def record(self, *args, flag="--llm-record", subprocess=False):
+        with self._monkeypatch.context() as patch:
+            for name in "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY":
+                patch.setenv(name, KEY)
+            return self.run(flag, *args, subprocess=subprocess)
+
+    def round_trip(self, *args, subprocess=False, **outcomes):
+        """Record, stop the server, and replay with no key. Both runs must have `outcomes`."""
+        self.record(*args, subprocess=subprocess).assert_outcomes(**outcomes)
+        self.server.stop()
+        result = self.run(*args, subprocess=subprocess)
+        result.assert_outcomes(**outcomes)
+        return result
+
+    def cassettes(self):
+        """Each file's bytes, by its path from the project's folder."""
+        found = sorted(self.path.rglob("*.llm.json"))
+        return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in found}
+
+    def stored(self):
+        """The calls of the only cassette, as they are in the file."""
+        [content] = self.cassettes().values()
+        return json.loads(content)["calls"]
