@@ -11,11 +11,12 @@ from pytest_cassette_llm.tokens._ledger import (
     worst,
 )
 from pytest_cassette_llm.tokens._messages import tally_message
+from pytest_cassette_llm.tokens._pieces import Outliner, hidden_in, size_of
 from pytest_cassette_llm.tokens._rates import Rates, shipped
-from pytest_cassette_llm.tokens._request import tally_settings, tally_system, tally_tool
 from pytest_cassette_llm.tokens._tally import Size
-from pytest_cassette_llm.tokens._turns import Message, apply_prune, can_open_tail, system_length
-from pytest_cassette_llm.wire.prompt import system_text
+from pytest_cassette_llm.tokens._turns import Message, apply_prune, can_open_tail
+from pytest_cassette_llm.wire.prompt import Prompt, system_text
+from pytest_cassette_llm.wire.values import Object
 
 Tools = Iterable[Mapping[str, Any]] | None
 System = str | list[dict[str, Any]] | None
@@ -38,20 +39,17 @@ class Account(Ledger):
         system: System,
         rates: Rates | None = None,
     ) -> None:
-        _check_messages(history)
         self.history = history
-        self._rates = (rates or shipped()).of(model, "").per
-        opening = system_length(history)
-        definitions = [tally_tool(dict(tool)) for tool in tools or ()]
-        fixed = [*definitions, *map(tally_message, history[:opening])]
-        if text := system_text(system):
-            fixed.append(tally_system(text))
-        if fixed or history:
-            fixed.append(tally_settings({}, bool(definitions), bool(text or opening)))
-        cost = sum(tally.size(self._rates).tokens for tally in fixed)
-        hidden = next((tally.hidden for tally in fixed if tally.hidden), None)
-        sizes = [Size(0)] * opening + [self.size(message) for message in history[opening:]]
-        super().__init__(Size(cost, hidden), sizes, records)
+        prompt = _as_prompt(history, model, [dict(tool) for tool in tools or ()], system)
+        self._rates = (rates or shipped()).of(model, prompt.protocol).per
+        outline = Outliner(lambda tally, old: tally.size(self._rates, old).tokens)(prompt)
+        sizes = [Size(0)] * (len(history) - len(outline.messages))
+        sizes += [
+            Size(piece.old_tokens if index < outline.old else piece.tokens, piece.tally.hidden)
+            for index, piece in enumerate(outline.messages)
+        ]
+        fixed = size_of(outline.fixed) if history or outline.system or outline.tools else 0
+        super().__init__(Size(fixed, max(hidden_in(outline.fixed), default=None)), sizes, records)
 
     def size(self, message: Message) -> Size:
         return tally_message(message).size(self._rates)
@@ -96,13 +94,20 @@ class Account(Ledger):
         return worst(*set(map(self.source, edges)))
 
 
-def _check_messages(history: Sequence[Message]) -> None:
+def _as_prompt(
+    history: Sequence[Any], model: str | None, tools: list[Object], system: System
+) -> Prompt:
     for index, message in enumerate(history):
         if not isinstance(message, Mapping):
             raise TypeError(
                 f"history[{index}] is a {type(message).__name__}, not a dict. "
                 "For an SDK's object, pass its model_dump(exclude_none=True)."
             )
+    # Only OpenAI's two protocols have different rates for one model.
+    flat_tools = any(tool.get("type") == "function" and "name" in tool for tool in tools)
+    items = any("type" in message for message in history)
+    protocol = "openai-responses" if flat_tools or items else "openai-chat"
+    return Prompt({"tools": tools}, model, protocol, system_text(system), list(history), tools)
 
 
 def total_tokens(

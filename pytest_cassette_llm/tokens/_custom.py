@@ -26,7 +26,7 @@ class Records:
     """The usage records that hold for a prompt: same model, system prompt and tools."""
 
     def __init__(self) -> None:
-        self._outline = Outliner(lambda tally: 0)
+        self._outline = Outliner(lambda tally, old: 0)
         self._models: dict[tuple[str | None, str], Prefixes[UsageRecord]] = {}
 
     def learn(self, prompt: Prompt, input_tokens: int) -> None:

@@ -9,7 +9,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._conversation import Conversation
 from pytest_cassette_llm.tokens._custom import Custom, Records, import_counter
 from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
-from pytest_cassette_llm.tokens._plain import Chars4
+from pytest_cassette_llm.tokens._plain import Chars4, Tiktoken
 from pytest_cassette_llm.tokens._rates import EDITION, read_rates, shipped
 from pytest_cassette_llm.tokens._usage_history import UsageHistory
 from pytest_cassette_llm.wire.prompt import Prompt
@@ -29,6 +29,9 @@ def load_estimator(name: str, rates_path: Path | None = None) -> Callable[[int],
             return lambda edition: UsageHistory(rates or shipped(edition))
         case "chars4":
             return lambda edition: Chars4()
+        case "tiktoken":
+            Tiktoken.check_installed()
+            return lambda edition: Tiktoken()
     raise CassetteError(
         f"{name!r} is not an estimator. Use usage-history, chars4, tiktoken or module:function."
     )

@@ -44,8 +44,8 @@ class Correction(NamedTuple):
     """How the provider's counts for a conversation's messages compare with their sizes."""
 
     # Both start above zero, so that a few short messages move the factor little.
-    counted: float = 200.0
-    sized: float = 200.0
+    counted: float = 50.0
+    sized: float = 50.0
 
     @property
     def factor(self) -> float:
@@ -59,7 +59,9 @@ class Correction(NamedTuple):
         return self.after(ratio * weight, weight)
 
     def after(self, counted: float, sized: float) -> "Correction":
-        return Correction(self.counted + counted, self.sized + sized) if counted > 0 else self
+        if counted <= 0 or sized <= 0:
+            return self
+        return Correction(self.counted + counted, self.sized + sized)
 
 
 _UNEXPLAINED = 1.5

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.tokens._text import TEXT_COUNTS
 
 EDITION = 1
 """The edition of the shipped rates that a new cassette is recorded under."""
@@ -40,6 +41,14 @@ class RatesFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
     """The shipped edition whose groups come before these."""
     groups: list[Group]
 
+    def rates(self) -> "Rates":
+        return Rates([*(shipped(self.extends).groups if self.extends else ()), *self.groups])
+
+
+def is_by_length(name: str) -> bool:
+    """Whether this counts text. Such a rate is never negative, or more text would cost less."""
+    return name in TEXT_COUNTS or name.endswith((" text", "sealed thinking", " byte"))
+
 
 class ModelRates(NamedTuple):
     per: dict[str, float]
@@ -57,6 +66,7 @@ class Rates:
         for group in groups:
             for name, rate in group.rates.items():
                 per[name] = per.get(name, 0) + rate
+        per |= {name: 0 for name, rate in per.items() if rate < 0 and is_by_length(name)}
         return ModelRates(per, any(group.models for group in groups))
 
 
@@ -102,8 +112,28 @@ def _parse(text: str) -> Rates:
         )
     file = msgspec.json.decode(text, type=RatesFile)
     for group in file.groups:
+        if unknown := group.rates.keys() - shipped().groups[0].rates.keys():
+            raise ValueError(
+                f"{group.name!r} has a rate for {min(unknown)!r}, which is not counted"
+            )
         try:
             re.compile(group.models or "")
         except re.error as error:
             raise ValueError(f"`models` of {group.name!r} is not a pattern ({error})") from None
-    return Rates([*(shipped(file.extends).groups if file.extends else ()), *file.groups])
+    return file.rates()
+
+
+def is_rates_file(path: Path) -> bool:
+    """Whether this is one, even a damaged one, or is empty: so whether it may be replaced."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return False
+    return not start.strip() or bool(
+        re.search(rb'"groups"\s*:.*"(name|models|rates)"', start, re.S)
+    )
+
+
+def dumps(file: RatesFile) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(file)) + b"\n"

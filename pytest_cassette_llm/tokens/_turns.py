@@ -29,6 +29,11 @@ def opens_turn(message: Message) -> bool:
     return role == "user" and _emptied(message) is None
 
 
+def turn_start(history: Sequence[Message]) -> int:
+    """Where the current turn begins."""
+    return next((i for i in reversed(range(len(history))) if opens_turn(history[i])), 0)
+
+
 def can_open_tail(history: Sequence[Message], index: int) -> bool:
     """Whether a cut before `index` leaves every tool result with its call."""
     if index == len(history):
