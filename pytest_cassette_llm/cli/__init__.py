@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pytest_cassette_llm._errors import CassetteError
 
-_COMMANDS = ("calibrate",)
+_COMMANDS = ("importing", "calibrate")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

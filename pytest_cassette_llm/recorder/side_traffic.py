@@ -7,10 +7,10 @@ downloads always go out, since nothing can stand in for them.
 import functools
 import re
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.exchange import Response
+from pytest_cassette_llm.cassette.exchange import Request, Response
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.wire.protocols import find_protocol
 from pytest_cassette_llm.wire.values import Object, encode
@@ -75,6 +75,12 @@ def stand_in(method: str, url: str, content: bytes) -> Response | None:
         links = {"token_endpoint": "/oauth2/token", "authorization_endpoint": "/oauth2/authorize"}
         return _json({"issuer": issuer} | {name: issuer + path for name, path in links.items()})
     return _json({}) if _TELEMETRY.match(place) else None
+
+
+def is_side_traffic(request: Request) -> bool:
+    """For a request that another recorder stored."""
+    body = urlencode(request.body).encode() if request.kind == "form" else encode(request.body)
+    return is_download(request.url) or stand_in(request.method, request.url, body) is not None
 
 
 def is_served_here(url: str) -> bool:

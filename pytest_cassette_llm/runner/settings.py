@@ -159,7 +159,7 @@ def _presets(config: pytest.Config) -> dict[str, str]:
     name = Path(re.sub(r"[/\\]popen-gw\d+$", "", str(base))).name
     folder = re.sub(r"\d+", r"\\d+", re.escape(name))
     given = rf"{PATH_START}[/\\]{folder}(?:[/\\]+popen-gw\d+)?[/\\]+\w+\d\b"
-    return {**PRESETS, "tmp_path": f"{PRESETS['tmp_path']}|{given}"}
+    return {**PRESETS, "tmp_path": f"{given}|{PRESETS['tmp_path']}"}
 
 
 def _drift_markers(lines: list[str], source: str) -> dict[str, Threshold]:

@@ -132,7 +132,7 @@ def test_a_counter_sees_the_prompt_and_only_earlier_records(project):
             history += [{"role": "assistant", "content": ask(history)}, history[0]]
             ask(history)
             assert [call.estimate for call in llm_cassette.calls] == [31, 31]
-            assert counter.seen == [("gpt-4o-mini", "openai-chat", n, r) for n, r in [(1, 0), (3, 1)]]
+            assert counter.seen == [("gpt-4o-mini", "openai-chat", *n) for n in [(1, 0), (3, 1)]]
             assert llm_cassette.calls[1].request.json["messages"] == history
             assert llm_cassette.conversation().history == history
     """)
@@ -167,7 +167,7 @@ def test_the_shortfall_of_a_lower_bound_is_not_gated(project):
     project.server.input_tokens = 900
     project.tests("""
         def test_it(llm_cassette):
-            part = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 9000}}
+            part = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A"*9000}}
             ask([{"role": "user", "content": [part]}])
     """)
     result = project.round_trip("--llm-drift-threshold=1%", passed=1)

@@ -155,14 +155,14 @@ def test_a_list_of_fields_is_all_that_counts(project):
         "try: ask()\n    except BaseException: pass",
         "try: ask()\n    except BaseException: raise AttributeError('something else')",
         "try: ask()\n    except BaseException: pytest.skip('the provider is down')",
-        "asyncio.run(gathered())",
+        "asyncio.run(both())",
         "with pytest.raises(BaseException): ask()",
     ],
 )
 def test_a_swallowed_miss_is_still_the_headline(project, swallow):
     project.tests(
         "import asyncio\n"
-        "async def gathered(): await asyncio.gather(asyncio.to_thread(ask), return_exceptions=True)\n"
+        "async def both(): await asyncio.gather(asyncio.to_thread(ask), return_exceptions=True)\n"
         f"def test_it(llm_cassette):\n    {swallow}"
     )
     result = project.run("-rf")

@@ -11,7 +11,8 @@ import ssl
 import httpx
 
 URL = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-client = httpx.Client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), headers={"connection": "close"})
+NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # they are slow to load
+client = httpx.Client(verify=NO_CERTIFICATES, headers={"connection": "close"})
 
 
 def body(prompt, **more):
