@@ -138,7 +138,8 @@ class Session:
                 self.router.follow(request.url, headers)
 
         capture = Capture(request, on_headers, self.refuse)
-        self._in_flight.append((self._add(Turn(capture, key=key)), capture))
+        turn = self._add(Turn(capture, key=key))
+        self._in_flight.append((turn, capture))
         return capture
 
     def _add(self, turn: Turn) -> Turn:
