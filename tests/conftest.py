@@ -2,6 +2,7 @@ import importlib
 import os
 import pkgutil
 import runpy
+import socket
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest_cassette_llm
 from pytest_cassette_llm.cassette.credentials import SECRET_VARIABLES
 from tests.support.project import Project
 from tests.support.server import Server
+from tests.support.tape import Tape
 
 GUARD = Path(__file__).parent / "support" / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -41,6 +43,26 @@ def server():
     server = Server()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def tape(tmp_path, server):
+    return Tape(tmp_path / "it.llm.json", server)
+
+
+@pytest.fixture
+def fake_resolver(monkeypatch, server):
+    """Any host name leads to the stand-in provider, whatever the port. Gives the names asked."""
+    resolve, asked = socket.getaddrinfo, []
+
+    def fake(host, port, *args, **kwargs):
+        if (name := host.decode() if isinstance(host, bytes) else host) != "127.0.0.1":
+            asked.append(name)
+            port = server.port
+        return resolve("127.0.0.1", port, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", fake)
+    return asked
 
 
 @pytest.fixture

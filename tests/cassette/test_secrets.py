@@ -1,0 +1,199 @@
+"""Every secret here is made up."""
+
+import base64
+import html
+import json
+import tempfile
+from pathlib import Path
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from pytest_cassette_llm import CassetteMiss, use_cassette
+from tests.support import replies
+from tests.support.replies import SSE, Reply
+from tests.support.stacks import chat, send
+
+KEY, OTHER = "Made/up+Key=0123456789", "Other/made+up=Key98765"
+PLACES = {
+    "authorization": lambda key: {"headers": {"Authorization": f"Bearer {key}"}},
+    "basic": lambda key: {
+        "headers": {"Authorization": "Basic " + base64.b64encode(f"me:{key}".encode()).decode()}
+    },
+    "api-key": lambda key: {"headers": {"api-key": key}},
+    "x-goog-api-key": lambda key: {"headers": {"x-goog-api-key": key}},
+    "gateway": lambda key: {"headers": {"Helicone-Auth": f"Bearer {key}"}},
+    "cookie": lambda key: {"headers": {"Cookie": f"theme=dark; sid={key}"}},
+    "organisation": lambda key: {"headers": {"OpenAI-Organization": key}},
+    "aws": lambda key: {"headers": {"x-amz-security-token": key}},
+    "query": lambda key: {"query": f"?key={quote(key, safe='')}"},
+    "userinfo": lambda key: {"userinfo": f"me:{quote(key, safe='')}@"},
+    "body field": lambda key: {"body": chat(api_key=key)},
+    "nested field": lambda key: {"body": chat(tools=[{"type": "mcp", "authorization": key}])},
+    "nested header": lambda key: {"body": chat(extra_headers={"X-Auth": key})},
+}
+
+
+def sent_with(tape, query="", userinfo="", **options):
+    return send(tape.url.replace("//", f"//{userinfo}") + query, **options)
+
+
+def is_clean(text):
+    return "0123456789" not in text
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_key_is_not_stored_though_it_is_echoed_and_another_key_replays(tape, place):
+    echo = f"Bad key {KEY}, or {quote(KEY, safe='')}"
+    stream = Reply(replies.frames([{"echo": echo}]), headers={**SSE, "x-request-id": KEY})
+    tape.server.will(replies.error(401, echo, set_cookie=f"sid={KEY}"), stream)
+    with tape.record():
+        assert KEY.encode() in sent_with(tape, **PLACES[place](KEY)).content
+        sent_with(tape, **PLACES[place](KEY))
+    assert is_clean(tape.text)
+    with tape.replay():
+        assert [sent_with(tape, **PLACES[place](OTHER)).status for _ in "12"] == [401, 200]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_miss_shows_no_key(tape, place):
+    with tape.record():
+        sent_with(tape, **PLACES[place](KEY))
+    options = PLACES[place](KEY)
+    options["body"] = {**options.get("body", {}), **chat("padding " * 9 + KEY)}
+    with pytest.raises(CassetteMiss) as caught, tape.replay():
+        sent_with(tape, **options)
+    assert "Made" not in str(caught.value)
+    assert is_clean(str(caught.value))
+
+
+def test_a_key_from_the_environment_in_a_prompt_replays_where_it_is_unknown(tape, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", KEY)
+    with tape.record():
+        send(tape.url, chat(f"Is {KEY} valid?"))
+    assert is_clean(tape.text)
+    monkeypatch.delenv("GROQ_API_KEY")
+    with tape.replay():
+        assert send(tape.url, chat(f"Is {OTHER} valid?")).status == 200
+    with pytest.raises(CassetteMiss), tape.replay():
+        send(tape.url, chat(f"Was {OTHER} valid?"))
+
+
+def test_a_key_that_only_its_shape_gives_away(tape):
+    body = chat("Use sk-proj-madeUp0123456789madeUp0123456789")
+    assert tape.same(lambda: send(tape.url, body).status) == 200
+    assert is_clean(tape.text)
+
+
+def test_a_key_that_a_model_spells_over_several_frames(tape):
+    deltas = ["It is Made/", "up+Key=0123", "456789, I think"]
+    events = [{"choices": [{"index": 0, "delta": {"content": delta}}]} for delta in deltas]
+    tape.server.will(Reply(replies.frames(events), headers=SSE))
+    with tape.record():
+        send(tape.url, headers={"api-key": KEY})
+    with tape.replay() as cassette:
+        send(tape.url)
+    assert cassette.calls[0].text == "It is llm-cassette-redacted, I think"
+
+
+def test_a_key_in_a_redirect_or_in_an_error_message(tape):
+    link = f"/v1/files/1?sig={quote(KEY)}"
+    tape.server.will(Reply(status=302, headers={"location": link}))
+    url = f"{tape.server.url}/v1/files/0"
+    assert tape.same(lambda: send(url, b"", method="GET", follow=True).status) == 200
+    assert is_clean(tape.text)
+
+
+@pytest.mark.parametrize("key", ["test", "ollama"])
+def test_what_only_looks_like_a_secret_is_untouched(tape, key):
+    schema = {"properties": {"password": {"type": "string"}, "api_key": {"default": "none"}}}
+    signature = "EqQBCkYIAxgC+sk-Ab0123456789Ab0123456789Ab/sk-Zz0123456789Zz0123456789=="
+    body = chat(
+        f"A {key} of {key}",
+        max_tokens=50,
+        tools=[{"type": "function", "function": {"name": "log_in", "parameters": schema}}],
+        signature=signature,
+    )
+    answer = {"content": [{"name": "log_in", "input": {"password": "the model's words"}}]}
+    tape.server.will(replies.as_json(answer))
+    with tape.record():
+        send(tape.url, body, headers={"authorization": f"Bearer {key}"})
+    [call] = tape.calls
+    assert (call["request"]["json"], call["response"]["json"]) == (body, answer)
+
+
+def test_a_token_from_one_call_that_the_next_sends(tape):
+    tape.server.will(replies.as_json({"client_secret": {"value": KEY}}))
+
+    def app():
+        session = send(f"{tape.server.url}/v1/realtime/sessions").content
+        token = json.loads(session)["client_secret"]["value"]
+        headers = {"authorization": f"Bearer {token}"}
+        return token, send(tape.url, chat(session=token), headers=headers).text
+
+    assert tape.both(app) == (
+        (KEY, "Answer 2 to: Hi"),
+        ("llm-cassette-redacted", "Answer 2 to: Hi"),
+    )
+    assert is_clean(tape.text)
+
+
+def test_llm_secrets_names_headers_fields_and_variables(project, monkeypatch):
+    monkeypatch.setenv("TENANT_PASS", "env-0123456789")
+    project.ini("llm_secrets = X-Tenant, tenant_pass", "  customerId")
+    project.tests("""
+        from app import client
+        def test_it(llm_cassette):
+            sent = body("hdr-0123456789 env-0123456789", customer_id="fld-0123456789")
+            client.post(URL, json=sent, headers={"x-tenant": "hdr-0123456789"})
+    """)
+    project.round_trip(passed=1)
+    assert is_clean(json.dumps(project.stored()))
+
+
+ENCODINGS = [
+    str,
+    quote,
+    quote_plus,
+    html.escape,
+    lambda key: quote(key, safe="").lower() if key.islower() else quote(key, safe=""),
+    lambda key: json.dumps({"k": key}),
+    lambda key: key.encode().hex(),
+    *(
+        lambda key, n=n, encode=encode: encode(b"x" * n + key.encode() + b"!").decode()
+        for n in range(3)
+        for encode in (base64.b64encode, base64.urlsafe_b64encode)
+    ),
+]
+
+
+@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    key=st.from_regex(r"[A-Z][0-9]Zq[A-Za-z0-9+/=&<'_.-]{12,40}[0-9]", fullmatch=True),
+    encode=st.sampled_from(ENCODINGS),
+    nesting=st.lists(st.sampled_from(["list", "value", "key", "text"]), max_size=5),
+    frame=st.integers(0, 3),
+)
+def test_a_planted_secret_is_never_written_and_still_replays(server, key, encode, nesting, frame):
+    spelled = encode(key)
+    planted = f"see {spelled} here"
+    for step in nesting:
+        as_key = {planted: 1} if isinstance(planted, str) else planted
+        as_text = json.dumps(planted) if nesting.count("text") == 1 else planted
+        planted = {"list": [0, planted], "value": {"a": planted}, "key": as_key, "text": as_text}
+        planted = planted[step]
+    events = [{"n": n, "extra": planted if n == frame else None} for n in range(3)]
+    server.will(
+        Reply(replies.frames(events), headers=SSE) if frame < 3 else replies.as_json([planted])
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "it.llm.json")
+        for mode in "record", "replay":
+            with use_cassette(path, mode):
+                url = f"{server.url}/v1/chat/completions"
+                assert send(url, chat(extra=planted), headers={"api-key": key}).status == 200
+        stored = path.read_text()
+    assert spelled not in stored
+    assert key[:10] not in stored

@@ -1,0 +1,70 @@
+"""Every name here is made up, and resolves to the stand-in provider on loopback."""
+
+import asyncio
+import http.client
+import socket
+import urllib.request
+
+import pytest
+
+from pytest_cassette_llm import CassetteMiss, use_cassette
+
+HOST = "llm.example.test"
+
+
+async def _open_connection():
+    _, writer = await asyncio.open_connection(HOST, 443)
+    writer.close()
+    await writer.wait_closed()
+
+
+WAYS = {
+    "urllib": lambda: urllib.request.urlopen(f"http://{HOST}/x").close(),
+    "http.client": lambda: http.client.HTTPSConnection(HOST).connect(),
+    "socket": lambda: socket.create_connection((HOST, 8080)).close(),
+    "asyncio": lambda: asyncio.run(_open_connection()),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_replay_refuses_a_web_connection_that_no_adapter_saw(tape, fake_resolver, way):
+    with pytest.raises(CassetteMiss, match=rf"(?s){HOST}.*llm_ignore_hosts"), tape.replay():
+        WAYS[way]()
+    assert not fake_resolver
+
+
+def test_an_address_is_refused_with_no_look_up(tape, monkeypatch):
+    connected = []
+    monkeypatch.setattr(socket.socket, "connect", lambda _, address: connected.append(address))
+    with pytest.raises(CassetteMiss, match="192.0.2.1:443"), tape.replay(), socket.socket() as sock:
+        sock.connect(("192.0.2.1", 5432))
+        sock.connect(("192.0.2.1", 443))
+    assert connected == [("192.0.2.1", 5432)]
+
+
+def test_a_database_is_left_alone(tape, fake_resolver):
+    with use_cassette(tape.path):
+        socket.create_connection(("db.example.test", 5432)).close()
+    assert fake_resolver == ["db.example.test"]
+
+
+def test_recording_refuses_nothing(tape, fake_resolver):
+    with tape.record():
+        WAYS["urllib"]()
+    assert len(tape.server.seen) == 1
+
+
+def test_it_fails_a_test_that_swallows_it_until_the_host_is_listed(project, fake_resolver):
+    project.tests(f"""
+        import contextlib, urllib.request
+
+        def test_it(llm_cassette):
+            with contextlib.suppress(BaseException):
+                urllib.request.urlopen("http://{HOST}/x").close()
+    """)
+    result = project.run()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines([f"A connection to {HOST}:80 was refused*", "*llm_ignore_hosts*"])
+    project.ini("llm_ignore_hosts = *.Example.test")
+    project.run().assert_outcomes(passed=1)
+    assert len(project.server.seen) == 1

@@ -1,0 +1,149 @@
+"""Fixtures that are wider than a test."""
+
+import pytest
+
+SUITE = """
+    @pytest.fixture(scope={scope!r})
+    def summary():
+        yield ask("set up")
+        ask("tear down")
+
+    class TestIt:
+        def test_a(self, summary, llm_cassette):
+            assert "set up" in summary and "a" in ask("a")
+            assert len(llm_cassette.calls) == 1
+
+        def test_b(self, summary, llm_cassette):
+            assert "set up" in summary and "b" in ask("b")
+"""
+A, B = "test_it.py::TestIt::test_a", "test_it.py::TestIt::test_b"
+
+
+@pytest.mark.parametrize("scope", ["class", "module", "package", "session"])
+def test_it_has_its_own_cassette_and_every_order_passes(project, scope):
+    project.tests(SUITE.format(scope=scope))
+    project.round_trip(passed=2)
+    [own] = [data for name, data in project.cassettes().items() if "fixture.summary" in name]
+    assert b"set up" in own
+    assert b"tear down" in own
+    for order in [A], [B], [B, A]:
+        project.run(*order).assert_outcomes(passed=len(order))
+
+
+def test_it_is_covered_when_a_test_with_no_cassette_comes_first(project):
+    project.file(
+        "conftest.py",
+        """
+        import pytest
+        from app import ask
+
+        @pytest.fixture(scope="session")
+        def summary():
+            return ask("shared")
+        """,
+    )
+    project.tests("def test_plain(summary): assert summary", "test_a.py")
+    project.tests("def test_taped(summary, llm_cassette): assert summary", "test_b.py")
+    project.round_trip(passed=2)
+    assert list(project.cassettes()) == ["cassettes/conftest/fixture.summary.llm.json"]
+
+
+def test_each_parameter_has_a_file_and_so_has_what_depends_on_it(project):
+    project.tests("""
+        @pytest.fixture(scope="module", params=["small", {"size": "large"}])
+        def model(request):
+            return request.param
+
+        @pytest.fixture(scope="module")
+        def summary(model):
+            return ask(f"as {model}")
+
+        def test_it(summary, model, llm_cassette):
+            assert str(model) in summary
+    """)
+    project.round_trip(passed=2)
+    assert list(project.cassettes()) == [
+        "cassettes/test_it/fixture.summary[model1].llm.json",
+        "cassettes/test_it/fixture.summary[small].llm.json",
+    ]
+
+
+@pytest.mark.parametrize("call", ["ask()", "swallow()"])
+def test_its_miss_reaches_every_test_that_uses_it(project, call):
+    project.tests(f"""
+        def swallow():
+            try:
+                ask()
+            except BaseException:
+                pass
+
+        @pytest.fixture(scope="module")
+        def summary():
+            {call}
+
+        def test_a(summary, llm_cassette): pass
+        def test_b(summary, llm_cassette): pass
+    """)
+    result = project.run()
+    assert "passed" not in result.parseoutcomes()
+    result.stdout.fnmatch_lines(["Cassette miss: no cassette yet", "*fixture.summary.llm.json"] * 2)
+    assert not project.server.seen
+
+
+def test_a_miss_in_its_teardown_is_an_error(project):
+    project.tests(SUITE.format(scope="module"))
+    project.record().assert_outcomes(passed=2)
+    project.tests(SUITE.format(scope="module").replace("tear down", "clean up"))
+    result = project.run()
+    result.assert_outcomes(passed=2, errors=1)
+    result.stdout.fnmatch_lines(["*Cassette miss: the request changed at messages[[]0].content"])
+
+
+def test_its_damaged_cassette_is_a_short_error(project):
+    project.tests(SUITE.format(scope="module"))
+    project.file("cassettes/test_it/fixture.summary.llm.json", '{"version": 1')
+    result = project.run()
+    result.assert_outcomes(errors=2)
+    result.stdout.fnmatch_lines(["Can't read the cassette*truncated*"])
+    result.stdout.no_fnmatch_line("*pytest_cassette_llm*")
+
+
+def test_its_drift_fails_the_tests_that_use_it(project):
+    project.tests(SUITE.format(scope="module"))
+    project.record().assert_outcomes(passed=2)
+    result = project.run("--llm-estimator=chars4", "--llm-drift-threshold=10%")
+    result.stdout.fnmatch_lines(["Token drift*of fixture summary)"])
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        """
+        import unittest
+
+        @pytest.mark.llm_cassette
+        class TestIt(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls):
+                cls.summary = ask("set up")
+
+            def test_a(self): assert self.summary and ask("a")
+            def test_b(self): assert self.summary and ask("b")
+        """,
+        """
+        pytestmark = pytest.mark.llm_cassette
+
+        def setup_module():
+            ask("set up")
+
+        class TestIt:
+            def test_a(self): assert ask("a")
+            def test_b(self): assert ask("b")
+        """,
+    ],
+    ids=["setUpClass", "setup_module"],
+)
+def test_classic_set_up_is_such_a_fixture(project, suite):
+    project.tests(suite)
+    project.round_trip(passed=2)
+    project.run(B).assert_outcomes(passed=1)
