@@ -90,7 +90,7 @@ def _parse(data: bytes, path: Path) -> Contents:
 
 def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
     """Another recorder's file, or else the reason why this is no cassette."""
-    from pytest_cassette_llm.cassette import foreign  # YAML is slow to import
+    from pytest_cassette_llm.cassette import foreign, plain_yaml  # YAML is slow to import
 
     if data.startswith(b"version https://git-lfs"):
         raise _Explained("it is a Git LFS pointer. Fetch the file with `git lfs pull`")
@@ -106,7 +106,7 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
     if path.suffix.lower() == ".toml":
         return foreign.load(foreign.parse_toml(text))
     if path.suffix.lower() != ".json" and not _JSON_OBJECT.match(data):
-        return foreign.load(foreign.parse_yaml(text))
+        return foreign.load(plain_yaml.parse_yaml(text))
     try:
         document = decode(data)
     except RecursionError:

@@ -7,9 +7,6 @@ import json
 import tomllib
 from typing import Any
 
-import yaml
-
-from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
@@ -26,22 +23,9 @@ from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.scrub import kept_headers
 from pytest_cassette_llm.cassette.secrets import Secrets
 from pytest_cassette_llm.wire.frames import framing_of, split
-from pytest_cassette_llm.wire.values import Object, TooDeep, at
+from pytest_cassette_llm.wire.values import Object, at
 
-_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
-def parse_yaml(text: str) -> Any:
-    try:
-        _check_expansion(text)
-        return yaml.load(text, _SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise CassetteError(f"it is not plain YAML{place} ({error.problem})") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
-        # The safe constructors let these out for a value that doesn't fit its tag.
-        raise CassetteError(f"it is not plain YAML ({error})") from None
+_CASSETTER_KINDS = ("json", "text", "binary", "none")
 
 
 def parse_toml(text: str) -> Any:
@@ -51,43 +35,21 @@ def parse_toml(text: str) -> Any:
         raise CassetteError(f"it is not valid TOML ({error})") from None
 
 
-def _check_expansion(text: str) -> None:
-    """Measure the document as its aliases would expand, before anything is built."""
-    sizes: dict[str | None, int] = {}
-    parents: list[tuple[str | None, int]] = []
-    total, most = 0, min(_limits.CASSETTE_BYTES, _limits.ALIAS_GROWTH * len(text) + _limits.MB)
-    for event in yaml.parse(text, _SafeLoader):
-        if isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in parents):
-                raise CassetteError("a YAML alias refers to itself")
-            total += sizes.get(event.anchor, 0)
-        elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = len(event.value) + 1
-            total += sizes[event.anchor]
-        elif isinstance(event, yaml.CollectionStartEvent):
-            parents.append((event.anchor, total))
-            total += 1
-            if len(parents) > _limits.NESTING:
-                raise TooDeep("YAML")
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = parents.pop()
-            sizes[anchor] = total - before
-        if total > most:
-            raise CassetteError(
-                f"its YAML aliases expand past the limit of {_limits.ALIAS_GROWTH} times its size"
-            )
-
-
 def load(document: Any) -> Contents:
     interactions = at(document, "interactions")
     if not isinstance(interactions, list):
-        raise CassetteError("it has no list of calls or interactions")
+        raise CassetteError("it has no list of calls or interactions, so it may be no cassette")
     reader, exchanges = InteractionReader(), []
     for number, interaction in enumerate(interactions, 1):
         try:
             exchanges.append(reader.exchange(interaction))
         except (CassetteError, ValueError, TypeError) as error:
             raise CassetteError(f"interaction {number}: {error}") from None
+    # cassetter sorts its files by URL, and an estimate learns from the calls that came before.
+    moments = [_moment(interaction.get("recorded_at")) for interaction in interactions]
+    if all(moments):
+        order = sorted(zip(moments, range(len(moments)), strict=True))
+        exchanges = [exchanges[index] for _, index in order]
     return Contents(exchanges, FOREIGN_EDITION, foreign=True, headers=reader.headers)
 
 
@@ -102,8 +64,9 @@ class InteractionReader:
         request, response = at(interaction, "request"), at(interaction, "response")
         if not (isinstance(request, dict) and isinstance(response, dict)):
             raise CassetteError("it lacks a request or a response")
-        date = interaction.get("recorded_at") or _headers(response).get("date")
-        return Exchange(self.request(request), self._response(response), _timestamp(date))
+        moment = _moment(interaction.get("recorded_at") or _headers(response).get("date"))
+        recorded_at = timestamp(moment) if moment else None
+        return Exchange(self.request(request), self._response(response), recorded_at)
 
     def request(self, stored: Object) -> Request:
         method, url, headers = stored.get("method"), stored.get("uri"), _headers(stored)
@@ -136,34 +99,31 @@ def _text(value: Any) -> str:
 
 
 def _content(message: Object, headers: dict[str, str]) -> bytes:
-    body: Any = message.get("parsed_body", message.get("body", message.get("content")))
     if "parsed_body" in message:
-        return _json(body)
+        return _json(message["parsed_body"])
+    kind = None
+    body: Any = message.get("body", message.get("content"))
     if "body_type" in message:  # cassetter's TOML, where JSON is text already
         kind, body = message["body_type"], message.get("body_content")
-        body = bytes.fromhex(body or "") if kind == "binary" else body
     elif isinstance(body, dict) and "string" in body:
         body = body["string"]
-    elif at(body, "type") in ("json", "text", "binary", "none") and set(body) <= {
-        "type",
-        "content",
-    }:
+    elif at(body, "type") in _CASSETTER_KINDS and set(body) <= {"type", "content"}:
         kind, body = body["type"], body.get("content")
-        body = _json(body) if kind == "json" else bytes.fromhex(body) if kind == "binary" else body
+        body = _json(body) if kind == "json" else body
     if isinstance(body, str):
-        body = body.encode()
+        body = bytes.fromhex(body) if kind == "binary" else body.encode()
     elif not isinstance(body, bytes):
         body = b"" if body is None else _json(body)
     return decompress(body, headers.get("content-encoding", ""))
 
 
 def _json(value: Any) -> bytes:
-    """YAML also has dates and bytes, which `str` turns back into what was written."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str).encode()
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_text).encode()
 
 
-def _timestamp(value: Any) -> str | None:
+def _moment(value: Any) -> datetime.datetime | None:
     for parse in (datetime.datetime.fromisoformat, email.utils.parsedate_to_datetime):
         with contextlib.suppress(ValueError, OverflowError):
-            return timestamp(parse(str(value)))
+            moment = parse(str(value))
+            return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(datetime.UTC)
     return None

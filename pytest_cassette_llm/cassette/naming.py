@@ -9,6 +9,8 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+@\[\]-]|^[.-]|\.(?=\.|$)")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _NOT_IN_VCR_NAMES = re.compile(r"""[<>?%*:|"'/\\]""")
 _LONGEST = 100
+_LONGEST_VCR_NAME = 255 - len(".yaml")
+_EXTENSION = re.compile(r"(\.llm)?\.json$|\.(ya?ml|toml)$", re.IGNORECASE)
 
 
 def file_name(name: str, classes: str = "") -> str:
@@ -26,12 +28,17 @@ def file_name(name: str, classes: str = "") -> str:
     return safe + SUFFIX
 
 
-def imported_name(stem: str) -> str:
-    """The file name for `Class.test[id]`, given as one text."""
+def imported_name(name: str) -> str:
+    """The file name for `Class.test[id]`, given as one text, with any recorder's extension."""
+    stem = _EXTENSION.sub("", name)
     classes, dot, _ = stem.partition("[")[0].rpartition(".")
     return file_name(stem.removeprefix(classes + dot), classes + dot)
 
 
 def vcr_name(cls: str | None, test: str) -> str:
     """What pytest-recording calls a test's cassette."""
-    return _NOT_IN_VCR_NAMES.sub("-", f"{cls}.{test}" if cls else test)
+    name = _NOT_IN_VCR_NAMES.sub("-", f"{cls}.{test}" if cls else test)
+    if len(name) > _LONGEST_VCR_NAME:
+        digest = hashlib.md5(name.encode(errors="surrogatepass"), usedforsecurity=False).hexdigest()
+        name = f"{name[: _LONGEST_VCR_NAME - len(digest) - 3]}...{digest}"
+    return name

@@ -73,10 +73,11 @@ def _jobs(paths: list[Path], output: Path | None) -> Iterator[tuple[Path, Path]]
     for given in paths:
         top = given if given.is_dir() else given.parent
         # A YAML file too damaged to look like a cassette is reported, not passed over.
-        for source in sorted({*find_cassettes([given]), *given.rglob("*.y*ml")}):
+        yamls = filter(Path.is_file, [*given.rglob("*.yaml"), *given.rglob("*.yml")])
+        for source in sorted({*find_cassettes([given]), *yamls}):
             folder = output / source.parent.relative_to(top) if output else source.parent
             if source == given or not source.name.endswith(SUFFIX):
-                yield source.absolute(), folder.absolute() / imported_name(source.stem)
+                yield source.absolute(), folder.absolute() / imported_name(source.name)
 
 
 def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Outcome) -> None:

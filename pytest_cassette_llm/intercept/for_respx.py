@@ -4,6 +4,7 @@ respx sits below our adapter and can't see httpx2, so its routes are tried from 
 """
 
 import builtins
+import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -57,18 +58,34 @@ async def offer(outgoing: "_Request") -> Any:
         raise rebuild(
             failure, (library, builtins), [(str(error),)], library.RequestError
         ) from error
-    if response is None or outgoing.httpx.Response is httpx.Response:
-        return response
-    stream: Any = response.stream
-    chunks = _passed_on(stream) if not outgoing.sync else (chunk for chunk in stream)
-    return outgoing.httpx.Response(
-        response.status_code, headers=response.headers.raw, content=chunks
+    if response is None:
+        return None
+    if isinstance(response.stream, httpx.ByteStream):
+        response.read()  # as respx does, so that `route.calls` shows the content
+    library = outgoing.httpx
+    return library.Response(
+        response.status_code,
+        headers=response.headers.raw,
+        stream=_stream_type(library)(response.stream),
+        extensions=response.extensions,
     )
 
 
-async def _passed_on(stream: Any) -> Any:
-    async for chunk in stream:
-        yield chunk
+@functools.cache
+def _stream_type(library: Any) -> Any:
+    """A client takes only its own library's streams."""
+
+    class Stream(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, mocked: Any) -> None:
+            self._mocked = mocked
+
+        def __iter__(self) -> Any:
+            return iter(self._mocked)
+
+        def __aiter__(self) -> Any:
+            return aiter(self._mocked)
+
+    return Stream
 
 
 async def _resolve(routers: list[Any], request: httpx.Request) -> httpx.Response | None:
@@ -79,9 +96,9 @@ async def _resolve(routers: list[Any], request: httpx.Request) -> httpx.Response
                 result = await result if inspect.isawaitable(result) else result
             except StopIteration:  # its list of side effects is used up
                 continue
-            except SideEffectError as error:
+            except Exception as error:
                 router.record(request, route=route)
-                raise error.origin from None
+                raise (error.origin if isinstance(error, SideEffectError) else error) from None
             if result is not None:
                 response = result if isinstance(result, httpx.Response) else None
                 router.record(request, response=response, route=route)

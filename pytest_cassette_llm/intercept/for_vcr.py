@@ -13,7 +13,9 @@ from pytest_cassette_llm.cassette.exchange import Exchange, Request
 from pytest_cassette_llm.cassette.foreign import InteractionReader
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 from pytest_cassette_llm.recorder.turns import Turn
+from pytest_cassette_llm.wire.values import Object, encode
 
 # What we can't read is vcrpy's business still, so it is left out and fails nothing.
 _UNREADABLE = (CassetteError, ValueError, TypeError)
@@ -35,8 +37,10 @@ class _Observer:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._reader = InteractionReader()
-        self._recordings: dict[int, Exchange] = {}
+        self._recordings: dict[int, tuple[Any, Exchange | None]] = {}
+        """By the id of vcrpy's response, which is held so that no other gets that id."""
         self._loading = False
+        self._named = False
 
     def load(self, load: Callable[..., None], cassette: Any) -> None:
         self._loading = True  # vcrpy loads by appending
@@ -44,39 +48,56 @@ class _Observer:
             load(cassette)
         finally:
             self._loading = False
-        if not self._recordings:
-            self._session.path = Path(cassette._path)
-        for request, response in cassette.data:
-            with contextlib.suppress(*_UNREADABLE):
-                self._recordings[id(response)] = recording = self._exchange(request, response)
-                self._session.contents.exchanges.append(recording)
+        if not self._named:
+            self._session.path, self._named = Path(cassette._path), True
+        self._read(cassette)
 
     def play(self, play: Callable[..., Any], cassette: Any, request: Any) -> Any:
         response = play(cassette, request)
         session, key = self._session, self._session.recordings.matcher.key
-        if recording := self._recordings.get(id(response)):
-            with session.lock, contextlib.suppress(*_UNREADABLE):
-                sent = self._sent(request)
+        with session.lock, contextlib.suppress(*_UNREADABLE):
+            if id(response) not in self._recordings:  # loaded before the test, or recorded in it
+                self._read(cassette)
+            _, recording = self._recordings.get(id(response), (None, None))
+            if recording and (sent := self._call(request)):
                 # The recording went through the user's filters, so the comparison does too.
-                stale = key(self._sent(cassette.filter_request(request))) != key(recording.request)
+                filtered = self._request(_plain(cassette.filter_request(request)))
+                stale = key(filtered) != key(recording.request)
                 session.turns.append(Turn(replace(recording, request=sent), recording, stale=stale))
         return response
 
     def append(self, append: Callable[..., None], cassette: Any, request: Any, answer: Any) -> None:
-        before = len(cassette.data)
+        """A call was paid for even if the user's filters keep it out of vcrpy's cassette."""
         append(cassette, request, answer)
-        if not self._loading and len(cassette.data) > before:
-            with self._session.lock, contextlib.suppress(*_UNREADABLE):
-                exchange = replace(self._exchange(request, answer), request=self._sent(request))
+        with self._session.lock, contextlib.suppress(*_UNREADABLE):
+            if not self._loading and (sent := self._call(request)):
+                exchange = replace(self._exchange(request, answer), request=sent)
                 self._session.turns.append(Turn(exchange))
+
+    def _read(self, cassette: Any) -> None:
+        for request, response in cassette.data:
+            if id(response) not in self._recordings:
+                recording = None
+                with contextlib.suppress(*_UNREADABLE):
+                    recording = self._exchange(request, response)
+                    self._session.contents.exchanges.append(recording)
+                self._recordings[id(response)] = response, recording
 
     def _exchange(self, request: Any, response: Any) -> Exchange:
         exchange = self._reader.exchange({"request": _plain(request), "response": response})
         self._learn_secrets()
         return exchange
 
-    def _sent(self, request: Any) -> Request:
-        sent = self._reader.request(_plain(request))
+    def _call(self, request: Any) -> Request | None:
+        """The request, if a cassette of ours would count it as a call."""
+        plain, router = _plain(request), self._session.router
+        sent = self._request(plain)
+        head = sent.method, request.uri, [(k, str(v)) for k, v in plain["headers"].items()]
+        wanted = router.may_want(*head) and router.wants(*head, encode(sent.body))
+        return sent if wanted and not is_side_traffic(sent) else None
+
+    def _request(self, plain: Object) -> Request:
+        sent = self._reader.request(plain)
         self._learn_secrets()
         return replace(sent, url=self._session.secrets.url(sent.url))
 
@@ -85,15 +106,15 @@ class _Observer:
             self._session.secrets.learn_sent(*self._reader.headers.pop())
 
 
-def _plain(request: Any) -> dict[str, Any]:
+def _plain(request: Any) -> Object:
     body = request.body
     if hasattr(body, "read"):
         body = body.read()
     elif isinstance(body, Iterator):
-        body = b"".join(body)
+        body = b"".join(piece.encode() if isinstance(piece, str) else piece for piece in body)
     return {
         "method": request.method,
         "uri": request.uri,
-        "body": body,
+        "body": bytes(body) if isinstance(body, bytearray) else body,
         "headers": {**request.headers},
     }

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_cassette_llm.cassette.files import read_file
-from pytest_cassette_llm.cassette.naming import SUFFIX, file_name, imported_name, vcr_name
+from pytest_cassette_llm.cassette.naming import file_name, imported_name, vcr_name
 from pytest_cassette_llm.runner.markers import Node
 from pytest_cassette_llm.runner.settings import settings_of
 
@@ -24,13 +24,15 @@ def folder_of(config: pytest.Config, module: Path) -> Path:
 def path_of_test(item: pytest.Item, name: str | None) -> Path:
     folder = folder_of(item.config, item.path)
     if name is not None:
-        return folder / imported_name(name.removesuffix(SUFFIX))
+        return folder / imported_name(name)
     path = folder / file_name(item.name, _classes(item))
     if path.exists():
         return path
     # pytest-recording's names lose some characters, so an imported file may go by another.
     cls = getattr(item, "cls", None)
-    imported = folder / imported_name(vcr_name(cls and cls.__name__, item.name))
+    marker = item.get_closest_marker("default_cassette")
+    old = marker.args[0] if marker and marker.args else vcr_name(cls and cls.__name__, item.name)
+    imported = folder / imported_name(old)
     return imported if imported.exists() and read_file(imported).imported_from else path
 
 

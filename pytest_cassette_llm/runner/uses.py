@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.exchange import FOREIGN_EDITION, Contents
 from pytest_cassette_llm.intercept.scope import switched_on
 from pytest_cassette_llm.recorder.options import Mode, Options
@@ -81,7 +82,8 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
 
 
 def is_for_vcr(item: pytest.Item) -> bool:
-    recording = item.config.pluginmanager.hasplugin("recording")
+    plugins = "recording", "vcr", "cassetter"  # the second is pytest-vcr
+    recording = any(map(item.config.pluginmanager.hasplugin, plugins))
     return recording and item.get_closest_marker("vcr") is not None
 
 
@@ -89,6 +91,12 @@ def open_for_test(item: pytest.Item, path: Path, plan: Plan, options: Options) -
     if not is_for_vcr(item):
         owner = item.nodeid.partition("::")[2] if plan.name else None
         return Use(item.nodeid, open_session(path, replace(options, owner=owner)), plan)
+    if item.config.pluginmanager.hasplugin("cassetter"):
+        raise CassetteError(
+            "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
+            "its cassette with `llm-cassette import`, and swap the marker for llm_cassette."
+        )
     # pytest-recording's flags decide what is sent, and ours write nothing.
     session = Session(path, replace(options, mode="live"), Contents([], FOREIGN_EDITION, True))
-    return Use(item.nodeid, session, plan, by_vcr=not item.config.getoption("--disable-recording"))
+    disabled = item.config.getoption("--disable-recording", default=False)
+    return Use(item.nodeid, session, plan, by_vcr=not disabled)
