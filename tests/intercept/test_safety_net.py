@@ -36,9 +36,11 @@ def test_a_replay_refuses_a_web_connection_that_no_adapter_saw(tape, fake_resolv
 def test_an_address_is_refused_with_no_look_up(tape, monkeypatch):
     connected = []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: connected.append(address))
-    with pytest.raises(CassetteMiss, match="192.0.2.1:443"), tape.replay(), socket.socket() as sock:
-        sock.connect(("192.0.2.1", 5432))
-        sock.connect(("192.0.2.1", 443))
+    with socket.socket() as sock:
+        with tape.replay():
+            sock.connect(("192.0.2.1", 5432))
+        with pytest.raises(CassetteMiss, match=r"192\.0\.2\.1:443"), tape.replay():
+            sock.connect(("192.0.2.1", 443))
     assert connected == [("192.0.2.1", 5432)]
 
 
