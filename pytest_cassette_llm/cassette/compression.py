@@ -11,6 +11,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
 
 _MOST = _limits.BODY_BYTES + 1
+_WHAT = "a decompressed body"
 
 
 def decompress(content: bytes, encodings: str) -> bytes:
@@ -22,7 +23,7 @@ def decompress(content: bytes, encodings: str) -> bytes:
             raise
         except Exception as error:  # each codec has errors of its own
             raise CassetteError(f"a body is not valid {encoding} ({error})") from None
-        check_size(len(content), "a decompressed body")
+        check_size(len(content), _WHAT)
     return content
 
 
@@ -30,16 +31,25 @@ def _decompress(content: bytes, encoding: str) -> bytes:
     if encoding == "gzip" and content.startswith(b"\x1f\x8b"):
         return gzip.GzipFile(fileobj=io.BytesIO(content)).read(_MOST)
     if encoding == "zstd" and content.startswith(b"\x28\xb5\x2f\xfd"):
-        reader = (
-            _codec("zstandard").ZstdDecompressor().stream_reader(content, read_across_frames=True)
-        )
-        return bytes(reader.read(_MOST))
-    if encoding not in ("deflate", "br") or _is_text(content):
+        codec = _codec("zstandard").ZstdDecompressor()
+        plain = bytes(codec.stream_reader(content, read_across_frames=True).read(_MOST))
+        check_size(len(plain), _WHAT)
+        # Only the reader takes a limit, and only this knows whether the data came to its end.
+        (probe := codec.decompressobj()).decompress(content)
+        whole = probe.eof
+    elif encoding not in ("deflate", "br") or _is_text(content):
         return content
-    if encoding == "br":
-        return bytes(_codec("brotli").Decompressor().process(content, output_buffer_limit=_MOST))
-    wrapped = int.from_bytes(content[:2]) % 31 == 0 and content[0] & 0x0F == 8
-    return zlib.decompressobj(zlib.MAX_WBITS * (1 if wrapped else -1)).decompress(content, _MOST)
+    elif encoding == "br":
+        codec = _codec("brotli").Decompressor()
+        plain = bytes(codec.process(content, output_buffer_limit=_MOST))
+        whole = codec.is_finished()
+    else:
+        wrapped = int.from_bytes(content[:2]) % 31 == 0 and content[0] & 0x0F == 8
+        codec = zlib.decompressobj(zlib.MAX_WBITS * (1 if wrapped else -1))
+        plain, whole = codec.decompress(content, _MOST), codec.eof
+    if not whole and len(plain) < _MOST:
+        raise EOFError("it ends early")
+    return plain
 
 
 def _is_text(content: bytes) -> bool:

@@ -22,6 +22,8 @@ SHORTEST = 8
 _SHORTEST_WORD = 16
 _BASE64_RUN = re.compile(r"(?<!\\)[\w+/-]{8,}={0,2}", re.ASCII)
 _TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
+_MASK = re.compile(r"\W*(redacted|filtered|scrubbed|censored|x+)\W*", re.IGNORECASE)
+"""What other recorders store in place of a secret."""
 _AWS_KEY_ID = re.compile(r"Credential=([^/]+)")
 
 
@@ -42,6 +44,8 @@ class Secrets:
         """A short value or a plain word (`test`, `ollama`) is no secret, and may be in a prompt."""
         value = value.strip()
         if value in self._known or value in PLACEHOLDER or PLACEHOLDER in value:
+            return
+        if _MASK.fullmatch(value):
             return
         if len(value) >= (_SHORTEST_WORD if value.isalpha() and value.islower() else SHORTEST):
             self._known.add(value)

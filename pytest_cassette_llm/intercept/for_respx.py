@@ -3,10 +3,10 @@
 respx sits below our adapter and can't see httpx2, so its routes are tried from here instead.
 """
 
-import builtins
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -49,26 +49,31 @@ async def offer(outgoing: "_Request") -> Any:
         content=content,
         extensions=original.extensions,
     )
-    try:
+    library = outgoing.httpx
+    with _errors_of(library):
         response = await _resolve(routers, request)
-    except httpx.RequestError as error:
-        if outgoing.httpx.RequestError is httpx.RequestError:
-            raise
-        failure, library = Failure(type(error).__name__, str(error)), outgoing.httpx
-        raise rebuild(
-            failure, (library, builtins), [(str(error),)], library.RequestError
-        ) from error
     if response is None:
         return None
     if isinstance(response.stream, httpx.ByteStream):
         response.read()  # as respx does, so that `route.calls` shows the content
-    library = outgoing.httpx
     return library.Response(
         response.status_code,
         headers=response.headers.raw,
         stream=_stream_type(library)(response.stream),
         extensions=response.extensions,
     )
+
+
+@contextlib.contextmanager
+def _errors_of(library: Any) -> Iterator[None]:
+    """Routes raise httpx's errors, and an SDK on httpx2 knows only that library's."""
+    try:
+        yield
+    except httpx.RequestError as error:
+        if isinstance(error, library.RequestError):
+            raise
+        failure = Failure(type(error).__name__, str(error))
+        raise rebuild(failure, [library], [(str(error),)], library.RequestError) from error
 
 
 @functools.cache
@@ -80,10 +85,13 @@ def _stream_type(library: Any) -> Any:
             self._mocked = mocked
 
         def __iter__(self) -> Any:
-            return iter(self._mocked)
+            with _errors_of(library):
+                yield from self._mocked
 
-        def __aiter__(self) -> Any:
-            return aiter(self._mocked)
+        async def __aiter__(self) -> Any:
+            with _errors_of(library):
+                async for chunk in self._mocked:
+                    yield chunk
 
     return Stream
 

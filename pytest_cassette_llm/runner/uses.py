@@ -82,7 +82,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
 
 
 def is_for_vcr(item: pytest.Item) -> bool:
-    plugins = "recording", "vcr", "cassetter"  # the second is pytest-vcr
+    plugins = "recording", "pytest_recording.plugin", "vcr", "cassetter"  # "vcr" is pytest-vcr
     recording = any(map(item.config.pluginmanager.hasplugin, plugins))
     return recording and item.get_closest_marker("vcr") is not None
 
