@@ -15,8 +15,8 @@ def drift(estimate: int | None, reported: int | None) -> float | None:
 
 
 def learn(estimator: Estimator, exchange: Exchange) -> None:
-    if exchange.prompt and exchange.usage and exchange.usage.input_tokens:
-        estimator.learn(exchange.prompt, exchange.usage.input_tokens)
+    if exchange.prompt and (usage := exchange.usage) and usage.input_tokens:
+        estimator.learn(exchange.prompt, usage.input_tokens, usage.reasoning_tokens)
 
 
 class Estimates:

@@ -7,8 +7,9 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.files import find_cassettes, read_file, replace_file
+from pytest_cassette_llm.cli.progress import progress
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
-from pytest_cassette_llm.tokens._samples import Recording, Sample, Score, samples
+from pytest_cassette_llm.tokens._samples import Recording, Results, Score, samples
 
 _FEWEST_CALLS = 5
 
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
     output: Path = args.output
     if output.exists() and not is_rates_file(output):
         raise CassetteError(f"{output} exists and is not a rates file. Give -o another name.")
-    recordings = [read_recording(path) for path in find_cassettes(args.paths)]
+    paths = find_cassettes(args.paths)
+    recordings = [read_recording(path) for path in progress(paths, "Reading")]
     usable = samples(recordings)
     found = (
         f"{len(usable)} distinct calls with reported usage and no media, server tools or stored "
@@ -64,13 +66,13 @@ def run(args: argparse.Namespace) -> int:
 
 def read_recording(path: Path) -> Recording:
     return [
-        (exchange.prompt, exchange.usage.input_tokens)
+        (exchange.prompt, exchange.usage.input_tokens, exchange.usage.reasoning_tokens)
         for exchange in read_file(path).exchanges
         if exchange.prompt and exchange.usage and exchange.usage.input_tokens
     ]
 
 
-def _table(before: list[tuple[Sample, int]], after: list[tuple[Sample, int]]) -> str:
+def _table(before: Results, after: Results) -> str:
     lines = [
         f"{'':16}{'median error':>18}{'within 10% or 8 tokens':>25}",
         f"{'':10}{'calls':>6}{'before':>10}{'after':>8}{'before':>17}{'after':>8}",

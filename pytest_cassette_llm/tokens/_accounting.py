@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from pytest_cassette_llm.tokens._ledger import (
     EstimateSource,
     Ledger,
+    Size,
     TokenEstimate,
     UsageRecord,
     worst,
 )
 from pytest_cassette_llm.tokens._messages import tally_message
-from pytest_cassette_llm.tokens._pieces import Outliner, hidden_in, size_of
+from pytest_cassette_llm.tokens._pieces import Outliner
 from pytest_cassette_llm.tokens._rates import Rates, shipped
-from pytest_cassette_llm.tokens._tally import Size
 from pytest_cassette_llm.tokens._turns import Message, apply_prune, can_open_tail
 from pytest_cassette_llm.wire.prompt import Prompt, system_text
 from pytest_cassette_llm.wire.values import Object
@@ -42,16 +42,17 @@ class Account(Ledger):
         self.history = history
         prompt = _as_prompt(history, model, [dict(tool) for tool in tools or ()], system)
         self._rates = (rates or shipped()).of(model, prompt.protocol).per
-        outline = Outliner(lambda tally, old: tally.size(self._rates, old).tokens)(prompt)
-        sizes = [Size(0)] * (len(history) - len(outline.messages))
+        fixed, messages = Outliner(lambda tally, old: tally.size(self._rates, old))(prompt)
+        # The system prompt is in the fixed cost, so its messages weigh nothing here.
+        sizes = [Size(0)] * (len(history) - messages.length)
         sizes += [
-            Size(piece.old_tokens if index < outline.old else piece.tokens, piece.tally.hidden)
-            for index, piece in enumerate(outline.messages)
+            Size(piece.old_size if old else piece.size, bool(piece.tally.hidden))
+            for piece, old in messages.aged()
         ]
-        fixed = size_of(outline.fixed) if history or outline.system or outline.tools else 0
-        super().__init__(Size(fixed, max(hidden_in(outline.fixed), default=None)), sizes, records)
+        anything = history or prompt.system or prompt.tools
+        super().__init__(Size(fixed.size if anything else 0, bool(fixed.hidden)), sizes, records)
 
-    def size(self, message: Message) -> Size:
+    def size(self, message: Message) -> float:
         return tally_message(message).size(self._rates)
 
     def total(self) -> TokenEstimate:
@@ -81,7 +82,7 @@ class Account(Ledger):
             if pruned != self.history[index]:
                 size, cost = self.sizes[index], self.cost(index)
                 rate = cost / size.tokens if size.tokens and not size.hidden else 1
-                saved[index] = max(cost - self.size(pruned).tokens * max(rate, 1), 0)
+                saved[index] = max(cost - self.size(pruned) * max(rate, 1), 0)
         if not saved:
             return saved, TokenEstimate(0, EstimateSource.NO_DATA)
         # No provider has counted the emptied messages.
@@ -107,7 +108,7 @@ def _as_prompt(
     flat_tools = any(tool.get("type") == "function" and "name" in tool for tool in tools)
     items = any("type" in message for message in history)
     protocol = "openai-responses" if flat_tools or items else "openai-chat"
-    return Prompt({"tools": tools}, model, protocol, system_text(system), list(history), tools)
+    return Prompt({}, model, protocol, system_text(system), list(history), tools)
 
 
 def total_tokens(

@@ -14,14 +14,12 @@ from pytest_cassette_llm.tokens._rates import (
     read_rates,
     shipped,
 )
-from pytest_cassette_llm.tokens._samples import Recording, Sample, estimates
+from pytest_cassette_llm.tokens._samples import Recording, Results, Sample, estimates
 from pytest_cassette_llm.tokens._usage_history import UsageHistory
 
 _FOLDS = 5
 _OWN_MODEL_LOOSENESS = 3
 """A user's model may be much further from the shipped rates than a family is from its priors."""
-
-Results = list[tuple[Sample, int]]
 
 
 class Calibration:
@@ -35,7 +33,7 @@ class Calibration:
             generic, *families = self._start.groups
             return RatesFile(version=VERSION, groups=[generic, *fit(samples, [generic], families)])
         own = [
-            Group(name=model or "unnamed", models=f"^{re.escape(model)}$", rates={})
+            Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
             for model in sorted({(sample.prompt.model or "").lower() for sample in samples})
         ]
         groups = fit(samples, self._start.groups, own, _OWN_MODEL_LOOSENESS)

@@ -54,7 +54,7 @@ class Conversation:
         if end <= start:
             return 0
         inserted = [] if summary is None else [summary]
-        added = round(sum(account.size(message).tokens for message in inserted) * account.factor)
+        added = round(sum(map(account.size, inserted)) * account.factor)
         saved = account.tokens(end) - account.tokens(start) - added
         if account.records:
             shift = end - start - len(inserted)

@@ -11,8 +11,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
 from pytest_cassette_llm.tokens._ledger import UsageRecord
-from pytest_cassette_llm.tokens._pieces import Outliner, Piece
-from pytest_cassette_llm.tokens._prefixes import Prefixes
+from pytest_cassette_llm.tokens._pieces import Outline, Outliner
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
@@ -27,21 +26,16 @@ class Records:
 
     def __init__(self) -> None:
         self._outline = Outliner(lambda tally, old: 0)
-        self._models: dict[tuple[str | None, str], Prefixes[UsageRecord]] = {}
+        self._records: dict[tuple[str | None, str, Outline], UsageRecord] = {}
 
     def learn(self, prompt: Prompt, input_tokens: int) -> None:
-        record = UsageRecord(len(prompt.messages), input_tokens)
-        self._tree(prompt).store(self._path(prompt), record)
+        key = prompt.model, prompt.protocol, self._outline(prompt)
+        self._records[key] = UsageRecord(len(prompt.messages), input_tokens)
 
     def of(self, prompt: Prompt) -> list[UsageRecord]:
-        return self._tree(prompt).find(self._path(prompt))
-
-    def _tree(self, prompt: Prompt) -> Prefixes[UsageRecord]:
-        return self._models.setdefault((prompt.model, prompt.protocol), Prefixes())
-
-    def _path(self, prompt: Prompt) -> tuple[Piece, ...]:
-        outline = self._outline(prompt)
-        return outline.system + outline.tools + outline.messages
+        fixed, messages = self._outline(prompt)
+        keys = ((prompt.model, prompt.protocol, Outline(fixed, p)) for p in messages.shrinking())
+        return [self._records[key] for key in keys if key in self._records][::-1]
 
 
 def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
@@ -63,7 +57,7 @@ class Custom(Estimator):
         self._function = function
         self._records = Records()
 
-    def learn(self, prompt: Prompt, input_tokens: int) -> None:
+    def learn(self, prompt: Prompt, input_tokens: int, reasoning_tokens: int | None = None) -> None:
         self._records.learn(prompt, input_tokens)
 
     def estimate(self, prompt: Prompt) -> Estimate:

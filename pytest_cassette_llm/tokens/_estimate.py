@@ -23,5 +23,5 @@ class Estimator:
     def estimate(self, prompt: Prompt) -> Estimate:
         raise NotImplementedError
 
-    def learn(self, prompt: Prompt, input_tokens: int) -> None:
-        """The provider counted `input_tokens` for `prompt`."""
+    def learn(self, prompt: Prompt, input_tokens: int, reasoning_tokens: int | None = None) -> None:
+        """The provider counted `input_tokens` for `prompt`, and `reasoning_tokens` in its reply."""

@@ -1,18 +1,18 @@
-"""The estimators that `llm_estimator` can name."""
+"""The estimators that `llm_estimator` can name. Only the default is imported unasked."""
 
 import copy
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._conversation import Conversation
-from pytest_cassette_llm.tokens._custom import Custom, Records, import_counter
 from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
-from pytest_cassette_llm.tokens._plain import Chars4, Tiktoken
 from pytest_cassette_llm.tokens._rates import EDITION, read_rates, shipped
 from pytest_cassette_llm.tokens._usage_history import UsageHistory
 from pytest_cassette_llm.wire.prompt import Prompt
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.tokens._conversation import Conversation
 
 __all__ = ["EDITION", "Estimate", "Estimator", "conversation", "load_estimator"]
 
@@ -21,15 +21,21 @@ def load_estimator(name: str, rates_path: Path | None = None) -> Callable[[int],
     """Gives what makes an estimator for an edition of the rates."""
     rates = read_rates(rates_path) if rates_path else None
     if ":" in name:
+        from pytest_cassette_llm.tokens._custom import Custom, import_counter
+
         target = "".join(name.split())
         function = import_counter(target)
         return lambda edition: Custom(target, function)
-    match re.sub(r"[\s_-]", "", name).lower():
+    match "".join(filter(str.isalnum, name)).lower():
         case "usagehistory":
             return lambda edition: UsageHistory(rates or shipped(edition))
         case "chars4":
+            from pytest_cassette_llm.tokens._plain import Chars4
+
             return lambda edition: Chars4()
         case "tiktoken":
+            from pytest_cassette_llm.tokens._plain import Tiktoken
+
             Tiktoken.check_installed()
             return lambda edition: Tiktoken()
     raise CassetteError(
@@ -42,8 +48,11 @@ def conversation(
     learned: Sequence[tuple[Prompt, int]],
     edition: int = EDITION,
     rates_path: Path | None = None,
-) -> Conversation:
+) -> "Conversation":
     """The caller's own copy of `prompt`, with the records of the calls that it continues."""
+    from pytest_cassette_llm.tokens._conversation import Conversation
+    from pytest_cassette_llm.tokens._custom import Records
+
     records = Records()
     for earlier, input_tokens in learned:
         records.learn(earlier, input_tokens)

@@ -3,36 +3,34 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
 from scipy import sparse  # type: ignore[import-untyped,unused-ignore]
 from scipy.sparse.linalg import spsolve  # type: ignore[import-untyped,unused-ignore]
 
-from pytest_cassette_llm.tokens._rates import Group, Rates
+from pytest_cassette_llm.tokens._rates import ALL_TEXT, Group, Rates
 from pytest_cassette_llm.tokens._samples import Sample
-from pytest_cassette_llm.tokens._tally import PerCount
 from pytest_cassette_llm.tokens._text import TEXT_COUNTS
 
-_ALL_TEXT = "all text"
-"""Scales every text rate at once, which is most of how two tokenizers differ."""
-_FEWEST_CALLS = 3
+_Unknown = tuple[str, str]
+"""The name of a group, and of one of its rates."""
+
+_FEWEST_CALLS = 2
 """A group's rate is fitted only if this many of its calls have something to count."""
 
 _LEEWAY = {
-    _ALL_TEXT: 0.03,
+    ALL_TEXT: 0.03,
     **dict.fromkeys(TEXT_COUNTS, 0.025),
     "digit": 0.005,
     "letter": 0.005,
     "base64 byte": 0.03,
-    "token id": 0,
-    "tools": 60,
-    **dict.fromkeys(("request", "format", "deferred tools"), 30),
-    **dict.fromkeys(("forced tool", "added tools"), 15),
-    **dict.fromkeys(("no system", "tools with system", "thinking on", "adaptive thinking"), 6),
-    **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 5),
-    **dict.fromkeys(("lax format", "sealed thinking", "old sealed thinking"), 4),
+    **dict.fromkeys(("token id", "tagged thinking text", "old tagged thinking text"), 0),
+    **dict.fromkeys(("tools", "format", "deferred tools", "added tools"), 30),
+    **dict.fromkeys(("request", "forced tool", "adaptive thinking"), 10),
+    **dict.fromkeys(("no system", "tools with system", "thinking on"), 4),
+    **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 4),
+    **dict.fromkeys(("lax format", "tool with parameters", "unbilled signature"), 4),
 }
 
 
@@ -45,28 +43,31 @@ def fit(
     samples: Sequence[Sample], fixed: list[Group], free: list[Group], looseness: float = 1
 ) -> list[Group]:
     """`free`, with the rates that best explain `samples` when added to those of `fixed`."""
-    start = Rates(fixed + free)
-    rows: list[dict[tuple[int, str], float]] = []
+    start, names = Rates(fixed + free), {group.name for group in free}
+    rows: list[dict[_Unknown, float]] = []
     misses = []
-    typical: dict[int, PerCount] = {}
     for sample in samples:
-        model = sample.prompt.model, sample.prompt.protocol
-        rates = start.of(*model).per
-        counts, tokens = sample.gain(rates)
-        costs = {name: count * rates.get(name, 0) for name, count in counts.items()}
-        counts[_ALL_TEXT] = sum(cost for name, cost in costs.items() if _is_text(name))
-        noise = math.hypot(2, 0.03 * tokens)
-        misses.append((tokens - sum(costs.values())) / noise)
-        groups = [index for index, group in enumerate(free) if group.holds(*model)]
-        rows.append({(i, name): n / noise for i in groups for name, n in counts.items() if n})
-        typical = dict.fromkeys(groups, rates) | typical
+        rates = start.of(sample.prompt.model, sample.prompt.protocol)
+        counts, tokens = sample.gain(rates.per)
+        costs = {name: count * rates.per.get(name, 0) for name, count in counts.items()}
+        scale = rates.per[ALL_TEXT]
+        counts |= {name: counts[name] * scale for name in TEXT_COUNTS.intersection(counts)}
+        counts[ALL_TEXT] = sum(cost for name, cost in costs.items() if _is_text(name)) / scale
+        expected = sum(costs.values())
+        noise = math.hypot(2, 0.03 * max(tokens, expected))
+        misses.append((tokens - expected) / noise)
+        groups = [name for name in rates.groups if name in names]
+        rows.append({(g, name): n / noise for g in groups for name, n in counts.items() if n})
 
     support = Counter(key for row in rows for key in row)
     leeways = {key: _leeway(key[1]) * looseness for key in support if support[key] >= _FEWEST_CALLS}
-    changes: list[dict[str, float]] = [{} for _ in free]
-    for (index, name), change in _solve(rows, misses, leeways).items():
-        changes[index][name] = change
-    return [_changed(group, changes[i], typical.get(i, {})) for i, group in enumerate(free)]
+    # A change that moves no estimate by more than the noise is left out, and the rest refitted.
+    effects: Counter[_Unknown] = Counter()
+    changes = _solve(rows, misses, leeways)
+    for row in rows:
+        effects.update({key: (n * changes.get(key, 0)) ** 2 for key, n in row.items()})
+    changes = _solve(rows, misses, {key: n for key, n in leeways.items() if effects[key] > 0.5})
+    return [_changed(group, changes) for group in free]
 
 
 def _is_text(name: str) -> bool:
@@ -74,9 +75,12 @@ def _is_text(name: str) -> bool:
 
 
 def _solve(
-    rows: list[dict[Any, float]], misses: list[float], leeways: dict[Any, float]
-) -> dict[Any, float]:
-    """Reweighted ridge regression: Huber's loss finds the bulk, then Cauchy's ignores the rest."""
+    rows: list[dict[_Unknown, float]], misses: list[float], leeways: dict[_Unknown, float]
+) -> dict[_Unknown, float]:
+    """Reweighted ridge regression: Huber's loss finds the bulk, then Cauchy's ignores the rest.
+
+    The pull on a fixed cost is Huber's too, so that it can go far, as for a hidden system prompt.
+    """
     if not leeways:
         return {}
     columns = {key: column for column, key in enumerate(leeways)}
@@ -88,20 +92,20 @@ def _solve(
     ]
     values, *places = zip(*cells, strict=True)
     matrix = sparse.csr_array((values, places), shape=(len(rows), len(columns)))
-    ridge = sparse.identity(len(columns), format="csr")
-    weights = np.ones(len(rows))
-    for step in range(16):
+    may_go_far = np.array([not _is_text(name) for _, name in columns])
+    weights, pulls = np.ones(len(rows)), np.ones(len(columns))
+    for step in range(24):
         weighted = matrix.T.multiply(weights)
-        moves = spsolve(weighted @ matrix + ridge, weighted @ np.array(misses))
+        normal = (weighted @ matrix + sparse.diags(pulls)).tocsc()
+        moves = spsolve(normal, weighted @ np.array(misses))
         left = np.abs(matrix @ moves - misses)
-        weights = 1 / np.maximum(left, 1) if step < 8 else 1 / (1 + (left / 2) ** 2)
+        weights = 1 / np.maximum(left, 1) if step < 16 else 1 / (1 + (left / 2) ** 2)
+        pulls = 1 / np.maximum(np.abs(moves) / 2 * may_go_far, 1)
     return {key: float(moves[column]) * leeways[key] for key, column in columns.items()}
 
 
-def _changed(group: Group, change: dict[str, float], typical: PerCount) -> Group:
-    scale = change.pop(_ALL_TEXT, 0)
-    rates: Counter[str] = Counter()
-    for part in (group.rates, change, {name: scale * typical.get(name, 0) for name in TEXT_COUNTS}):
-        rates.update(part)
+def _changed(group: Group, changes: dict[_Unknown, float]) -> Group:
+    rates = Counter(group.rates)
+    rates.update({name: change for (of, name), change in changes.items() if of == group.name})
     rounded = {name: round(rates[name], 3 if _is_text(name) else 2) for name in sorted(rates)}
     return msgspec.structs.replace(group, rates={name: r for name, r in rounded.items() if r})

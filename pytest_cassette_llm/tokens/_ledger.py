@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from pytest_cassette_llm.tokens._tally import Size
+from pytest_cassette_llm.tokens._correction import UNEXPLAINED, Correction
 
 
 class EstimateSource(enum.Enum):
@@ -40,32 +40,10 @@ def worst(*sources: EstimateSource) -> EstimateSource:
     return max(sources, key=list(EstimateSource).index)
 
 
-class Correction(NamedTuple):
-    """How the provider's counts for a conversation's messages compare with their sizes."""
-
-    # Both start above zero, so that a few short messages move the factor little.
-    counted: float = 50.0
-    sized: float = 50.0
-
-    @property
-    def factor(self) -> float:
-        return self.counted / self.sized
-
-    def after_first(self, counted: float, sized: float, fixed: float) -> "Correction":
-        """A first count mixes in the fixed cost, so it teaches only as far as messages fill it."""
-        if not sized or not 0.5 < (ratio := counted / (sized + fixed)) < _UNEXPLAINED:
-            return self
-        weight = sized * (sized / (sized + fixed)) ** 2
-        return self.after(ratio * weight, weight)
-
-    def after(self, counted: float, sized: float) -> "Correction":
-        if counted <= 0 or sized <= 0:
-            return self
-        return Correction(self.counted + counted, self.sized + sized)
-
-
-_UNEXPLAINED = 1.5
-"""A first count this many times its size holds a fixed cost that we weren't shown."""
+class Size(NamedTuple):
+    tokens: float
+    hidden: bool = False
+    """Whether more than `tokens` will be billed."""
 
 
 def checked(record: Iterable[int]) -> UsageRecord:
@@ -141,7 +119,7 @@ class Ledger:
         if not any(size.hidden for size in (fixed, *sizes)):
             self._correction = self._correction.after_first(tokens, first, fixed.tokens)
             rate = max(counted / sized, 1) if sized else float("inf")
-            if tokens > _UNEXPLAINED * rate * (first + fixed.tokens):
+            if tokens > UNEXPLAINED * rate * (first + fixed.tokens):
                 fixed = Size(tokens - rate * first)
         return [*_spread(0, tokens, [fixed, *sizes]), *later]
 

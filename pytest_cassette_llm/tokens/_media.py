@@ -5,15 +5,15 @@ from typing import Any
 
 from pytest_cassette_llm.tokens._tally import Tally
 
-_STORED = re.compile(r"<media \S+ (\d{1,12}) bytes sha256:")
-_SENT = re.compile(r"(data:[^,]{0,700};base64,)|[\w+/\r\n-]{1022}", re.ASCII)
+_STORED = r"<media \S+ (\d{1,12}) bytes sha256:"
+_SENT = r"(?a)(data:[^,]{0,700};base64,)|[\w+/\r\n-]{1022}"
 
 
 def _bytes_in(text: str) -> int | None:
     """The size of large base64; `None` for any other text."""
-    if stored := _STORED.match(text):
+    if text.startswith("<media ") and (stored := re.match(_STORED, text)):
         return int(stored[1])
-    if len(text) >= 1024 and (sent := _SENT.match(text)):
+    if len(text) >= 1024 and (sent := re.match(_SENT, text)):
         return (len(text) - len(sent[1] or "")) * 3 // 4 - text.count("=", -2)
     return None
 
@@ -36,6 +36,6 @@ def without_base64(value: Any, tally: Tally) -> Any:
     if isinstance(value, list):
         return [without_base64(item, tally) for item in value]
     if isinstance(value, str) and (size := _bytes_in(value)):
-        tally.things["base64 byte"] += size
+        tally.count("base64 byte", size)
         return ""
     return value

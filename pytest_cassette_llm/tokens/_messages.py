@@ -3,18 +3,17 @@
 import re
 from typing import Any
 
-from pytest_cassette_llm.tokens._media import identify, without_base64
+from pytest_cassette_llm.tokens._media import identify
 from pytest_cassette_llm.tokens._schemas import add_tool, spell
-from pytest_cassette_llm.tokens._tally import MEDIA, SERVER_TOOLS, STORED_STATE, Tally
+from pytest_cassette_llm.tokens._tally import MEDIA, SEALED, SERVER_TOOLS, STORED_STATE, Tally
 from pytest_cassette_llm.tokens._turns import Message, is_system
 from pytest_cassette_llm.wire.values import Object, at, objects, parse, string
 
 # A block's kind is its `type`, or for Gemini and Bedrock the field that holds it.
-_MEDIA = re.compile(r"image|audio|video|document|file|inline_?data|upload|screenshot", re.I)
-_SERVER = re.compile(r"server_tool|mcp_|_tool_result|_call$|^tool_?(call|response)$|code", re.I)
+_MEDIA = r"(?i)image|audio|video|document|file|inline_?data|upload|screenshot"
+_SERVER = r"(?i)server_tool|mcp_|_tool_result|_call$|^tool_?(call|response)$|code"
+_PLAIN_FIELDS = {"role", "content", "parts", "type"}
 _BESIDE = ("thought", "thoughtSignature", "thought_signature", "videoMetadata", "video_metadata")
-_BILLED_SIGNATURE = "E"
-"""Gemini's thought signatures come in several formats. Only this one is billed as thinking."""
 
 
 def tally_message(message: Message) -> Tally:
@@ -32,6 +31,17 @@ def tally_message(message: Message) -> Tally:
         if name := string(message.get("name")):
             tally.add("speaker name", name)
     _content(content, tally)
+    if role == "assistant":
+        _tagged_thinking(tally)
+    if message.keys() - _PLAIN_FIELDS:
+        _other_fields(message, tally)
+    if (calls := tally.things.get("tool call", 0)) > 1:
+        tally.add("parallel calls")
+        tally.count("parallel call", calls)
+    return tally
+
+
+def _other_fields(message: Message, tally: Tally) -> None:
     tally.say(message.get("refusal"), message.get("tool_plan"))
     thinking = message.get("reasoning_content") or message.get("reasoning")
     tally.say(thinking or message.get("thinking"), kind="thinking text")
@@ -39,12 +49,15 @@ def tally_message(message: Message) -> Tally:
         _call(call.get("function") or call.get("custom"), tally)
     if message.get("function_call"):
         _call(message["function_call"], tally)
-    if (calls := tally.things.get("tool call", 0)) > 1:
-        tally.things["parallel calls"] = 1
-        tally.things["parallel call"] = calls
     if media := message.get("images") or message.get("audio"):
         tally.hide(MEDIA, identify(media))
-    return tally
+
+
+def _tagged_thinking(tally: Tally) -> None:
+    """Open models think between tags in their reply, and their templates may cut that out."""
+    if tally.texts and tally.texts[0].startswith("<think>"):
+        thinking, tag, tally.texts[0] = tally.texts[0].rpartition("</think>")
+        tally.say(thinking + tag, kind="tagged thinking text")
 
 
 def _content(content: Any, tally: Tally) -> None:
@@ -61,15 +74,8 @@ def _block(block: Object, tally: Tally) -> None:
     fields = (name for name, value in block.items() if value is not None and name not in _BESIDE)
     kind = string(block.get("type")) or next(fields, "text")
     inner = block.get(kind)
-    signature = string(block.get("thoughtSignature") or block.get("thought_signature"))
-    if signature and signature.startswith(_BILLED_SIGNATURE):
-        # On a tool call it lasts for the turn, and on text for the whole conversation.
-        _sealed(
-            "lasting sealed thinking" if kind == "text" else "sealed thinking",
-            signature,
-            100,
-            tally,
-        )
+    if signature := string(block.get("thoughtSignature") or block.get("thought_signature")):
+        _signature(signature, kind, tally)
     match kind:
         case "text" | "input_text" | "output_text":
             tally.say(block.get("text"), kind="thinking text" if block.get("thought") else None)
@@ -95,21 +101,21 @@ def _block(block: Object, tally: Tally) -> None:
                 add_tool(tool, tally)
         case "tool_reference" | "tool_addition":
             tally.add("loaded tool")
-            tally.loads.append(str(block.get("tool_name") or at(block, "tool", "name")))
+            tally.loads += (str(block.get("tool_name") or at(block, "tool", "name")),)
         case "document" if at(block, "source", "type") == "text":
-            tally.add("document", at(block, "source", "data"), block.get("title"))
+            tally.add("document", spell(at(block, "source", "data"), tally), block.get("title"))
         case "guardContent":
             tally.say(at(inner, "text", "text"))
         case "json":
-            tally.say(spell(without_base64(inner, tally)))
+            tally.say(spell(inner, tally))
         case "cachePoint":
             pass
         case "item_reference" | "compaction":
             tally.hide(STORED_STATE, block.get("id"))
             tally.restarts = kind == "compaction"
-        case _ if _SERVER.search(kind):
+        case _ if re.search(_SERVER, kind):
             tally.hide(SERVER_TOOLS, kind)
-        case _ if _MEDIA.search(kind):
+        case _ if re.search(_MEDIA, kind):
             tally.hide(MEDIA, identify(block))
         case _:
             tally.say(block.get("text"), block.get("refusal"))
@@ -128,7 +134,7 @@ def _arguments(arguments: Any, tally: Tally) -> None:
         tally.say(None if arguments == "{}" else string(arguments))
         return
     for name, value in arguments.items():
-        tally.add("argument", name, spell(without_base64(value, tally)))
+        tally.add("argument", name, spell(value, tally))
 
 
 def _thinking(block: Object, tally: Tally) -> None:
@@ -137,12 +143,20 @@ def _thinking(block: Object, tally: Tally) -> None:
     tally.say(block.get("thinking"), *(part.get("text") for part in parts), kind="thinking text")
     sealed = block.get("encrypted_content") or block.get("data")
     sealed = sealed or at(block, "reasoningContent", "redactedContent")
-    _sealed("sealed thinking", sealed, 800, tally)
+    _sealed(sealed, 800, tally)
     if block.get("type") == "reasoning" and not sealed and not parts:
         tally.hide(STORED_STATE, block.get("id"))
 
 
-def _sealed(thing: str, sealed: Any, envelope: int, tally: Tally) -> None:
+def _signature(signature: str, kind: str, tally: Tally) -> None:
+    """Gemini's come in two formats. The one that starts with `E` is billed as its thinking."""
+    if not signature.startswith("E"):
+        tally.add("unbilled signature")
+    elif kind != "text":
+        _sealed(signature, 100, tally)
+
+
+def _sealed(sealed: Any, envelope: int, tally: Tally) -> None:
     """Encrypted thinking is billed by what is inside. Counts hundreds of characters."""
     if isinstance(sealed, str | bytes):
-        tally.things[thing] += max(len(sealed) - envelope, 0) / 100
+        tally.count(SEALED, max(len(sealed) - envelope, 0) / 100)

@@ -1,119 +1,155 @@
 """A prompt as sized pieces, so that a turn pays only for what it adds."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._request import tally_settings, tally_system, tally_tool
 from pytest_cassette_llm.tokens._tally import Tally
-from pytest_cassette_llm.tokens._turns import system_length, turn_start
+from pytest_cassette_llm.tokens._turns import opens_turn, system_length
 from pytest_cassette_llm.wire.prompt import Prompt
+from pytest_cassette_llm.wire.values import Object
 
 Sizer = Callable[[Tally, bool], float]
 """The size of a piece, given whether it is from before the current turn."""
 
 
-@dataclass(eq=False, slots=True)
 class Piece:
     """A message, a tool, a system prompt or a request's settings. Equal pieces are one object."""
 
-    tally: Tally
-    tokens: float
-    old_tokens: float
+    __slots__ = ("old_size", "size", "tally")
+
+    def __init__(self, tally: Tally, sizer: Sizer) -> None:
+        self.tally = tally
+        self.size = sizer(tally, False)
+        self.old_size = sizer(tally, True) if tally.ages else self.size
 
 
-@dataclass(slots=True)
-class Outline:
-    settings: Piece
-    system: tuple[Piece, ...]
-    tools: tuple[Piece, ...]
-    messages: tuple[Piece, ...]
+Pieces = tuple[Piece, ...]
+
+
+class Fixed:
+    """What a request costs before its first message. Equal ones are one object."""
+
+    __slots__ = ("hidden", "parts", "pieces", "size")
+
+    def __init__(self, system: Pieces, tools: Pieces, settings: Piece) -> None:
+        self.pieces = (*system, *tools, settings)
+        self.parts = {
+            "system": sum([piece.size for piece in system]),
+            "tools": sum([piece.size for piece in tools]),
+            "framing": settings.size,
+        }
+        self.size = sum(self.parts.values())
+        self.hidden = tuple([reason for piece in self.pieces if (reason := piece.tally.hidden)])
+
+
+class Prefix:
+    """The first messages of a history, with running totals. Equal ones are one object."""
+
+    before: "Prefix | None" = None
+    last: Piece
+    length = turns = 0
+    size = 0.0
+    old_size = 0.0
+    """What `size` becomes once the user speaks again."""
+    hidden: frozenset[str] = frozenset()
+    hiding = 0
+    """How many of the messages hide something."""
+    loads: frozenset[str] = frozenset()
+
+    def __init__(self) -> None:
+        self.longer: dict[Piece | int, Prefix] = {}
+        """By the next message: its piece, and as a shortcut its `id`."""
+
+    def plus(self, piece: Piece, new_turn: bool) -> "Prefix":
+        tally, made = piece.tally, Prefix()
+        base = Prefix() if tally.restarts else self
+        made.before, made.last, made.length = base, piece, base.length + 1
+        made.turns = base.turns + new_turn
+        made.size = (base.old_size if new_turn else base.size) + piece.size
+        made.old_size = base.old_size + piece.old_size
+        made.hidden = base.hidden | {tally.hidden} if tally.hidden else base.hidden
+        made.hiding = base.hiding + bool(tally.hidden)
+        made.loads = self.loads.union(tally.loads) if tally.loads else self.loads
+        return made
+
+    def shrinking(self) -> Iterator["Prefix"]:
+        """This one, and each shorter one down to its first message."""
+        prefix = self
+        while prefix.before is not None:
+            yield prefix
+            prefix = prefix.before
+
+    def aged(self) -> list[tuple[Piece, bool]]:
+        """Each message, and whether it is sized as old."""
+        return [
+            (each.last, each.turns < self.turns and each.last.tally.ages)
+            for each in self.shrinking()
+        ][::-1]
+
+
+class Outline(NamedTuple):
+    fixed: Fixed
+    messages: Prefix
     """Those after the system prompt, and from the latest summary that a server made."""
-    old: int
-    """How many of them are from before the current turn."""
 
     @property
-    def fixed(self) -> tuple[Piece, ...]:
-        return (self.settings, *self.system, *self.tools)
-
-    def fixed_sizes(self) -> dict[str, float]:
-        system, tools = size_of(self.system), size_of(self.tools)
-        return {"system": system, "tools": tools, "framing": self.settings.tokens}
-
     def size(self) -> float:
-        return size_of(self.fixed) + self.messages_size()
+        return self.fixed.size + self.messages.size
 
-    def messages_size(self, start: int = 0, end: int | None = None) -> float:
-        old = max(self.old - start, 0)
-        messages = self.messages[start:end]
-        return sum([piece.old_tokens for piece in messages[:old]]) + size_of(messages[old:])
-
-    def aged(self) -> Iterator[tuple[Piece, bool]]:
-        """Each piece, and whether it is sized as old."""
-        yield from ((piece, False) for piece in self.fixed)
-        for index, piece in enumerate(self.messages):
-            yield piece, index < self.old and piece.tally.ages
-
-    def hidden(self) -> set[str]:
-        return hidden_in(self.fixed + self.messages)
-
-
-def size_of(pieces: Sequence[Piece]) -> float:
-    return sum([piece.tokens for piece in pieces])
-
-
-def hidden_in(pieces: Sequence[Piece]) -> set[str]:
-    return {reason for piece in pieces if (reason := piece.tally.hidden)}
+    @property
+    def hidden(self) -> frozenset[str]:
+        return self.messages.hidden.union(self.fixed.hidden)
 
 
 class Outliner:
-    def __init__(self, size: Sizer) -> None:
-        self._size = size
+    def __init__(self, sizer: Sizer) -> None:
+        self._sizer = sizer
+        self._empty = Prefix()
         self._by_key: dict[tuple[object, ...], Piece] = {}
         self._by_id: dict[int, Piece] = {}
         self._held: list[Any] = []  # or a new object could take over an id
         self._systems: dict[str, Piece] = {}
+        self._fixed: dict[tuple[Pieces, Pieces, Piece], Fixed] = {}
         self._last: tuple[Prompt, Outline] | None = None
 
     def __call__(self, prompt: Prompt) -> Outline:
         if self._last is None or self._last[0] is not prompt:
-            self._last = prompt, self._outline(prompt)
+            opening = system_length(prompt.messages)
+            prefix = self._empty
+            for message in prompt.messages[opening:]:
+                prefix = prefix.longer.get(id(message)) or self._extend(prefix, message)
+            self._last = prompt, Outline(self._fixed_of(prompt, opening, prefix.loads), prefix)
         return self._last[1]
 
-    def _outline(self, prompt: Prompt) -> Outline:
-        messages = self._each(prompt.messages, tally_message)
-        opening = system_length(prompt.messages)
-        system = messages[:opening]
-        if prompt.system:
-            if prompt.system not in self._systems:
-                self._systems[prompt.system] = self._piece(tally_system(prompt.system))
-            system = (self._systems[prompt.system], *system)
-        loaded = {name for piece in messages for name in piece.tally.loads}
-        shown = [
-            tool
+    def _extend(self, prefix: Prefix, message: Object) -> Prefix:
+        piece = self._of(message, tally_message)
+        longer = prefix.longer.get(piece) or prefix.plus(piece, opens_turn(message))
+        prefix.longer[piece] = prefix.longer[id(message)] = longer
+        return longer
+
+    def _fixed_of(self, prompt: Prompt, opening: int, loads: frozenset[str]) -> Fixed:
+        system = [self._of(message, tally_message) for message in prompt.messages[:opening]]
+        if text := prompt.system:
+            if text not in self._systems:
+                self._systems[text] = self._piece(tally_system(text))
+            system.append(self._systems[text])
+        tools = [
+            self._of(tool, tally_tool)
             for tool in prompt.tools
-            if not tool.get("defer_loading") or str(tool.get("name")) in loaded
+            if not tool.get("defer_loading") or str(tool.get("name")) in loads
         ]
-        tools = self._each(shown, tally_tool)
-        settings = self._piece(tally_settings(prompt.body, bool(tools), bool(system)))
-        start = max([opening, *(i for i, piece in enumerate(messages) if piece.tally.restarts)])
-        old = max(turn_start(prompt.messages) - start, 0)
-        return Outline(settings, system, tools, messages[start:], old)
+        settings = self._piece(tally_settings(prompt, bool(tools), bool(system)))
+        key = tuple(system), tuple(tools), settings
+        return self._fixed.get(key) or self._fixed.setdefault(key, Fixed(*key))
 
-    def _each(self, values: Sequence[Any], tally: Callable[[Any], Tally]) -> tuple[Piece, ...]:
-        known = self._by_id.get
-        return tuple([known(id(value)) or self._new(value, tally) for value in values])
-
-    def _new(self, value: Any, tally: Callable[[Any], Tally]) -> Piece:
-        self._held.append(value)
-        piece = self._by_id[id(value)] = self._piece(tally(value))
+    def _of(self, value: Object, tally: Callable[[Object], Tally]) -> Piece:
+        if (piece := self._by_id.get(id(value))) is None:
+            self._held.append(value)
+            piece = self._by_id[id(value)] = self._piece(tally(value))
         return piece
 
     def _piece(self, tally: Tally) -> Piece:
         key = tally.key()
-        if (piece := self._by_key.get(key)) is None:
-            tokens = self._size(tally, False)
-            old_tokens = self._size(tally, True) if tally.ages else tokens
-            piece = self._by_key[key] = Piece(tally, tokens, old_tokens)
-        return piece
+        return self._by_key.get(key) or self._by_key.setdefault(key, Piece(tally, self._sizer))

@@ -7,8 +7,9 @@ from itertools import chain
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
-from pytest_cassette_llm.tokens._pieces import Outliner, size_of
+from pytest_cassette_llm.tokens._pieces import Outliner
 from pytest_cassette_llm.tokens._tally import Tally
+from pytest_cassette_llm.tokens._turns import system_length
 from pytest_cassette_llm.wire.prompt import Prompt
 
 _CHAT_FRAMING = {"request": 3, "message": 4, "system message": 4, "tool result": 4}
@@ -17,12 +18,17 @@ _CHAT_FRAMING = {"request": 3, "message": 4, "system message": 4, "tool result":
 
 class Chars4(Estimator):
     def __init__(self) -> None:
-        self._outline = Outliner(lambda tally, old: (sum(map(len, tally.texts)) + 3) // 4)
+        self._outline = Outliner(lambda tally, old: (_characters(tally) + 3) // 4)
 
     def estimate(self, prompt: Prompt) -> Estimate:
         outline = self._outline(prompt)
-        messages = outline.system[bool(prompt.system) :] + outline.messages
-        return Estimate(int(size_of(messages)), "chars4", max(outline.hidden(), default=None))
+        opening = outline.fixed.pieces[: system_length(prompt.messages)]
+        tokens = sum(piece.size for piece in opening) + outline.messages.size
+        return Estimate(int(tokens), "chars4", max(outline.hidden, default=None))
+
+
+def _characters(tally: Tally) -> int:
+    return sum(map(len, chain(tally.texts, tally.asides.get("tagged thinking text", ()))))
 
 
 class Tiktoken(Estimator):
@@ -42,16 +48,16 @@ class Tiktoken(Estimator):
             size = functools.partial(_size, _encoder(prompt.model), framed)
             self._outliners[prompt.model, framed] = Outliner(size)
         outline = self._outliners[prompt.model, framed](prompt)
-        sizes = outline.fixed_sizes() | {"messages": outline.messages_size()}
+        sizes = outline.fixed.parts | {"messages": outline.messages.size}
         parts = tuple((name, int(tokens)) for name, tokens in sizes.items() if tokens)
-        hidden = max(outline.hidden(), default=None)
+        hidden = max(outline.hidden, default=None)
         return Estimate(int(sum(sizes.values())), "tiktoken", hidden, parts)
 
 
 def _size(encode: Callable[[str], list[int]], framed: bool, tally: Tally, old: bool) -> float:
-    asides = (texts for kind, texts in tally.asides.items() if not old or "thinking" not in kind)
+    asides = (texts for kind, texts in tally.asides.items() if not old or kind != "thinking text")
     tokens = sum(len(encode(text)) for text in chain(tally.texts, *asides))
-    rates = {"token id": 1, **(_CHAT_FRAMING if framed else {})}
+    rates = {"token id": 1, "base64 byte": 0.92, **(_CHAT_FRAMING if framed else {})}
     return tokens + sum(rate * tally.things.get(name, 0) for name, rate in rates.items())
 
 

@@ -16,6 +16,9 @@ VERSION = 1
 """Of the file format."""
 FOLDER = Path(__file__).with_name("rates")
 
+ALL_TEXT = "all text"
+"""Multiplies every text rate, which is most of how two tokenizers differ."""
+
 _LARGEST_FILE = 10_000_000
 _Rate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 
@@ -24,6 +27,8 @@ class Group(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_o
     """A model's rates are the sum over all the groups that it is in."""
 
     name: str
+    within: str | None = None
+    """The name of an earlier group that the model must be in."""
     models: str | None = None
     """A pattern to find in the model's name. Without one, any model."""
     protocols: tuple[str, ...] = ()
@@ -41,17 +46,21 @@ class RatesFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
     """The shipped edition whose groups come before these."""
     groups: list[Group]
 
+    def base(self) -> list[Group]:
+        return shipped(self.extends).groups if self.extends else []
+
     def rates(self) -> "Rates":
-        return Rates([*(shipped(self.extends).groups if self.extends else ()), *self.groups])
+        return Rates(self.base() + self.groups)
 
 
-def is_by_length(name: str) -> bool:
+def _is_by_length(name: str) -> bool:
     """Whether this counts text. Such a rate is never negative, or more text would cost less."""
     return name in TEXT_COUNTS or name.endswith((" text", "sealed thinking", " byte"))
 
 
 class ModelRates(NamedTuple):
     per: dict[str, float]
+    groups: tuple[str, ...]
     known: bool
 
 
@@ -61,13 +70,17 @@ class Rates:
         self.of = functools.lru_cache(maxsize=256)(self._of)
 
     def _of(self, model: str | None, protocol: str) -> ModelRates:
-        groups = [group for group in self.groups if group.holds(model, protocol)]
+        groups: dict[str, Group] = {}
         per: dict[str, float] = {}
-        for group in groups:
-            for name, rate in group.rates.items():
-                per[name] = per.get(name, 0) + rate
-        per |= {name: 0 for name, rate in per.items() if rate < 0 and is_by_length(name)}
-        return ModelRates(per, any(group.models for group in groups))
+        for group in self.groups:
+            if (not group.within or group.within in groups) and group.holds(model, protocol):
+                groups[group.name] = group
+                for name, rate in group.rates.items():
+                    per[name] = per.get(name, 0) + rate
+        per |= {name: 0 for name, rate in per.items() if rate < 0 and _is_by_length(name)}
+        scale = per[ALL_TEXT] = per.get(ALL_TEXT) or 1
+        per |= {name: per[name] * scale for name in TEXT_COUNTS.intersection(per)}
+        return ModelRates(per, tuple(groups), any(group.models for group in groups.values()))
 
 
 @functools.cache
@@ -111,7 +124,13 @@ def _parse(text: str) -> Rates:
             "Upgrade pytest-cassette-llm."
         )
     file = msgspec.json.decode(text, type=RatesFile)
+    names = {None, *(group.name for group in file.base())}
     for group in file.groups:
+        if group.within not in names:
+            raise ValueError(
+                f"{group.name!r} is within {group.within!r}, which is no earlier group"
+            )
+        names.add(group.name)
         if unknown := group.rates.keys() - shipped().groups[0].rates.keys():
             raise ValueError(
                 f"{group.name!r} has a rate for {min(unknown)!r}, which is not counted"
@@ -130,9 +149,8 @@ def is_rates_file(path: Path) -> bool:
             start = file.read(4096)
     except OSError:
         return False
-    return not start.strip() or bool(
-        re.search(rb'"groups"\s*:.*"(name|models|rates)"', start, re.S)
-    )
+    opening = rb'\W*("(version|extends)"\s*:\s*\d+\s*,\s*)*"groups"\s*:'
+    return not start.strip() or bool(re.match(opening, start))
 
 
 def dumps(file: RatesFile) -> bytes:

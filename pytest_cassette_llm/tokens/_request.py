@@ -1,12 +1,12 @@
 """What a request holds besides its messages."""
 
-import re
 from typing import Any
 
 from pytest_cassette_llm.tokens._media import identify
 from pytest_cassette_llm.tokens._schemas import add_format, add_tool, spell
 from pytest_cassette_llm.tokens._tally import MEDIA, SERVER_TOOLS, STORED_STATE, Tally
-from pytest_cassette_llm.wire.values import Object, at, objects, parse, string
+from pytest_cassette_llm.wire.prompt import Prompt
+from pytest_cassette_llm.wire.values import Object, at, parse, string
 
 _HIDING = {
     "previous_response_id": STORED_STATE,
@@ -23,7 +23,14 @@ _HIDING = {
     "plugins": SERVER_TOOLS,
     "images": MEDIA,
 }
-_SEARCHING_MODELS = re.compile(r"search-(preview|api)|deep-research|(^|/)(compound|sonar)|:online$")
+_SEARCHING_MODELS = (
+    "search-preview",
+    "search-api",
+    "deep-research",
+    "compound",
+    "sonar",
+    ":online",
+)
 
 
 def tally_system(system: str) -> Tally:
@@ -38,7 +45,7 @@ def tally_tool(tool: Object) -> Tally:
     return tally
 
 
-def tally_settings(body: Object, has_tools: bool, has_system: bool) -> Tally:
+def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool) -> Tally:
     """The framing of the request, and the settings that make the provider add to the prompt."""
     tally = Tally()
     tally.add("request")
@@ -48,33 +55,55 @@ def tally_settings(body: Object, has_tools: bool, has_system: bool) -> Tally:
         tally.add("tools")
         if has_system:
             tally.add("tools with system")
-        if any(tool.get("defer_loading") for tool in objects(body.get("tools"))):
+        if any([tool.get("defer_loading") for tool in prompt.tools]):  # noqa: C419
             tally.add("deferred tools")
-        _tool_choice(body, tally)
-    _format(body, tally)
-    _other_input(body, tally)
-    thinking = body.get("thinking") or at(body, "additionalModelRequestFields", "thinking")
-    reasoning = body.get("reasoning")
-    if at(thinking, "type") == "enabled" or (reasoning and at(reasoning, "effort") != "none"):
-        tally.add("thinking on")
-    elif at(thinking, "type") == "adaptive":
-        tally.add("adaptive thinking")
-    for name in sorted(_HIDING.keys() & body.keys()):
-        if body[name] or body[name] == {}:
-            tally.hide(_HIDING[name], identify(body[name]) if name == "images" else None)
-    if _SEARCHING_MODELS.search(string(body.get("model")) or ""):
+        _tool_choice(prompt.body, tally)
+    if any(map((prompt.model or "").__contains__, _SEARCHING_MODELS)):
         tally.hide(SERVER_TOOLS)
-    if at(body, "prompt", "id"):
-        tally.hide(STORED_STATE)
+    for name in sorted(_FIELDS.intersection(prompt.body)):
+        if (value := prompt.body[name]) or value == {}:
+            _setting(name, value, tally)
     return tally
 
 
-def _other_input(body: Object, tally: Tally) -> None:
-    tally.say(body.get("suffix"), body.get("documents") and spell(body["documents"]))
-    # Embeddings and completions take text that the client has tokenized.
-    given = body.get("input") or body.get("prompt")
-    if isinstance(given, list) and isinstance(given[0], int | list):
-        tally.things["token id"] = sum(len(ids) if isinstance(ids, list) else 1 for ids in given)
+_FIELDS = frozenset(_HIDING).union(
+    ("response_format", "text", "output_config", "output_format", "outputConfig"),
+    ("generationConfig", "generation_config", "additionalModelRequestFields"),
+    ("thinking", "reasoning", "suffix", "documents", "input", "prompt"),
+)
+
+
+def _setting(name: str, value: Any, tally: Tally) -> None:
+    match name:
+        case "response_format":
+            _format(at(value, "json_schema"), tally)
+        case "text" | "output_config":
+            _format(at(value, "format"), tally)
+        case "output_format":
+            _format(value, tally)
+        case "outputConfig":
+            _format(at(value, "textFormat", "structure", "jsonSchema"), tally)
+        case "generationConfig" | "generation_config":
+            # Gemini bills a `responseSchema`, but not a `responseJsonSchema`.
+            _format({"schema": at(value, "responseSchema") or at(value, "response_schema")}, tally)
+        case "additionalModelRequestFields":
+            _setting("thinking", at(value, "thinking"), tally)
+        case "thinking" if at(value, "type") == "enabled":
+            tally.add("thinking on")
+        case "thinking" if at(value, "type") == "adaptive":
+            tally.add("adaptive thinking")
+        case "reasoning" if value and at(value, "effort") != "none":
+            tally.add("thinking on")
+        case "suffix" | "documents":
+            tally.say(spell(value, tally))
+        case "prompt" if at(value, "id"):
+            tally.hide(STORED_STATE)
+        case "input" | "prompt" if isinstance(value, list) and isinstance(value[0], int | list):
+            # Embeddings and completions take text that the client has tokenized.
+            tally.count("token id", sum(len(ids) if isinstance(ids, list) else 1 for ids in value))
+            tally.marks.append(str(value))
+        case _ if name in _HIDING:
+            tally.hide(_HIDING[name], identify(value) if name == "images" else None)
 
 
 def _tool_choice(body: Object, tally: Tally) -> None:
@@ -89,20 +118,9 @@ def _tool_choice(body: Object, tally: Tally) -> None:
         tally.add("named tool")
 
 
-def _format(body: Object, tally: Tally) -> None:
-    # Gemini bills a `responseSchema`, but not a `responseJsonSchema`.
-    config = body.get("generationConfig") or body.get("generation_config")
-    places: list[Any] = [
-        at(body, "response_format", "json_schema"),
-        at(body, "text", "format"),
-        at(body, "output_config", "format"),
-        body.get("output_format"),
-        at(body, "outputConfig", "textFormat", "structure", "jsonSchema"),
-        {"schema": at(config, "responseSchema") or at(config, "response_schema")},
-    ]
-    for place in places:
-        if schema := at(place, "schema"):
-            add_format(parse(schema) if string(schema) else schema, tally)
-            if not place.get("strict"):
-                tally.add("lax format")
-            tally.say(place.get("name"), place.get("description"), kind="format schema text")
+def _format(place: Any, tally: Tally) -> None:
+    if schema := at(place, "schema"):
+        add_format(parse(schema) if string(schema) else schema, tally)
+        if not place.get("strict"):
+            tally.add("lax format")
+        tally.say(place.get("name"), place.get("description"), kind="format schema text")

@@ -7,10 +7,11 @@ as bare names. So its parts are counted apart, and the rates say what each costs
 import json
 from typing import Any
 
+from pytest_cassette_llm.tokens._media import without_base64
 from pytest_cassette_llm.tokens._tally import SERVER_TOOLS, Tally
 from pytest_cassette_llm.wire.values import Object, at, objects, one_or_many
 
-_SCHEMA_FIELDS = (
+SCHEMA_FIELDS = (
     "parameters",
     "input_schema",
     "parametersJsonSchema",
@@ -20,7 +21,8 @@ _SCHEMA_FIELDS = (
 _BRANCHES = ("anyOf", "any_of", "oneOf", "allOf", "prefixItems")
 
 
-def spell(value: Any) -> str:
+def spell(value: Any, tally: Tally) -> str:
+    value = without_base64(value, tally)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -33,7 +35,7 @@ def add_tool(tool: Object, tally: Tally) -> None:
     if "cachePoint" in tool:
         return
     function = at(tool, "function") or at(tool, "toolSpec") or at(tool, "custom") or tool
-    schema = next(filter(None, (at(function, name) for name in _SCHEMA_FIELDS)), None)
+    schema = next(filter(None, (at(function, name) for name in SCHEMA_FIELDS)), None)
     ours = tool.get("type") in (None, "function", "custom") and at(function, "name")
     if not ours and tool.get("execution") != "client":
         tally.hide(SERVER_TOOLS, tool.get("type") or sorted(tool))
@@ -61,7 +63,7 @@ class _Schema:
     def _count(self, thing: str, text: Any = None, kind: str = "schema text") -> None:
         self._tally.add(self._prefix + thing)
         if text is not None:
-            self._tally.say(spell(text), kind=self._prefix + kind)
+            self._tally.say(spell(text, self._tally), kind=self._prefix + kind)
 
     def add(self, schema: Any, depth: int = 0) -> None:
         for keyword, value in schema.items() if isinstance(schema, dict) else ():
@@ -82,6 +84,10 @@ class _Schema:
                     for member in one_or_many(value):
                         self._count("subschema")
                         self.add(member, depth + 1)
+                case "$ref":
+                    self._count("reference", value, "keyword text")
+                case "title" if not schema.get("description"):
+                    self._count("lone title", value, "keyword text")
                 case "title" | "default":
                     self._count(keyword, value, "keyword text")
                 case "additionalProperties" if value is False:

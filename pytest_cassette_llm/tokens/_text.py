@@ -10,8 +10,11 @@ from collections.abc import Iterable
 
 def _classes(**members: Iterable[int]) -> bytes:
     """A table that maps each byte to the name of its class, and the rest to `_`."""
-    names = {byte: ord(name) for name, group in members.items() for byte in group}
-    return bytes(names.get(byte, ord("_")) for byte in range(256))
+    table = bytearray(b"_" * 256)
+    for name, group in members.items():
+        for byte in group:
+            table[byte] = ord(name)
+    return bytes(table)
 
 
 # A character is known by the first byte of its UTF-8.
@@ -42,8 +45,9 @@ def count_text(text: str) -> dict[str, float]:
     if not text.isascii():
         data = data.translate(None, _LATER_BYTES)
         scripts = {name: len(data) - len(data.translate(None, of)) for name, of in _SCRIPTS.items()}
-    kinds, cases, sounds = (data.translate(table).count for table in (_KINDS, _CASES, _SOUNDS))
-    words, numbers, mark_runs = (data.translate(table).count(b"_x") for table in _RUNS)
+    kinds = data.translate(_KINDS).count
+    cases, sounds = data.translate(_CASES).count, data.translate(_SOUNDS).count
+    words, numbers, mark_runs = [data.translate(table).count(b"_x") for table in _RUNS]
     spaced, joined, after_mark = kinds(b"sa"), kinds(b"ama"), kinds(b"mn")
     return {
         "word": spaced,
@@ -64,6 +68,7 @@ def count_text(text: str) -> dict[str, float]:
         "line break": kinds(b"n") - kinds(b"nn") - after_mark,
         "line break after mark": after_mark,
         "indent": kinds(b"nss"),
+        "gap": kinds(b"ass") + kinds(b"mss"),
         **scripts,
     }
 
