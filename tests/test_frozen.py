@@ -1,0 +1,65 @@
+"""A cassette of each released format version. Its answers are made up, and it is never edited."""
+
+import base64
+from pathlib import Path
+
+import httpx
+import pytest
+
+from pytest_cassette_llm import Cassette, use_cassette
+from pytest_cassette_llm.cassette.files import read_file
+from pytest_cassette_llm.cassette.writer import digest_of
+from tests.support.stacks import chat, send
+
+VERSION_1 = Path(__file__).parent / "frozen" / "cassette-1.llm.json"
+EVERY_BYTE = bytes(range(256))
+
+
+def app(base):
+    url = f"{base}/v1/chat/completions"
+    tools = [{"type": "function", "function": {"name": "weather", "description": "In a city"}}]
+    first = chat("What is the weather in Lisbon, and should I pack a coat?", tools=tools)
+    second = {**first, "messages": [*first["messages"], {"role": "user", "content": "Grüße"}]}
+    image = "data:image/png;base64," + base64.b64encode(EVERY_BYTE * 4).decode()
+    odd = chat([{"type": "image_url", "image_url": {"url": image}}], user="<same as call 1>")
+    seen = [
+        send(url, first).text,
+        send(url, second | {"stream": True, "stream_options": {"include_usage": True}}).content[
+            -8:
+        ],
+        send(url, odd | {"api_key": "made-up-Key-0123"}).answer_headers["retry-after"],
+        httpx.post(f"{base}/v1/files", files={"file": ("a.bin", EVERY_BYTE)}).status_code,
+        send(f"{base}/v1/uploads", EVERY_BYTE).status,
+        send(f"{base}/v1/audio/speech", b"some text").content == EVERY_BYTE,
+        send(f"{base}/v1/files/1/content", b"", method="GET").content,
+        send(f"{base}/model/m/converse-stream", {"messages": []}).status,
+    ]
+    with pytest.raises(httpx.RemoteProtocolError) as dropped:
+        send(url, chat("Drop"))
+    cut = send(url, chat("Cut"), each=lambda _: True)
+    return [*seen, dropped.value.sending.content, cut.content]
+
+
+def test_version_1_replays():
+    with use_cassette(VERSION_1):
+        assert app("http://127.0.0.1:9") == [
+            "Answer 1 to: What is the weather in Lisbon, and should I pack a coat?",
+            b"[DONE]\n\n",
+            "20",
+            200,
+            200,
+            True,
+            b"plain text",
+            200,
+            b"data: \xff\n\n",
+            b"data: 1\n\n",
+        ]
+
+
+def test_version_1_keeps_its_meaning_and_counts_as_unedited():
+    calls = Cassette.load(VERSION_1).calls
+    assert [(call.text, call.usage.input_tokens) for call in calls if call.usage][1:] == [
+        ("Answer 2 to: Grüße", 31),
+        ("Hi", 5),
+    ]
+    assert all(each.digest == digest_of(each) for each in read_file(VERSION_1).exchanges)
