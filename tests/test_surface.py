@@ -26,11 +26,12 @@ MEMBERS = {
     package.Call: """request response protocol model frames events text tool_calls finish_reason
         usage estimate drift""",
     package.Cassette: "load calls usage find reported_usage",
-    package.Usage: "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens",
+    package.Usage: """input_tokens output_tokens cache_read_tokens cache_write_tokens
+        reasoning_tokens""",
     LiveCassette: "path calls usage token_drift reported_usage conversation expect_miss",
     tokens.EstimateSource: "MEASURED INTERPOLATED EXTRAPOLATED NO_DATA",
 }
-_COMMON = "*, model=None, tools=(), system=None"
+_COMMON = "*, model=None, tools=None, system=None"
 FUNCTIONS = {
     package.use_cassette: "path, mode='replay'",
     package.chat_request: "model, messages, *, system=None, tools=(), max_tokens=None",
@@ -38,8 +39,8 @@ FUNCTIONS = {
     tokens.split_for_retained: f"history, records, retained, {_COMMON}",
     tokens.savings_for_drop: f"history, records, range, {_COMMON}",
     tokens.savings_for_prune: f"history, records, indices, {_COMMON}",
-    tokens.prunable_indices: f"history, protected_turns, {_COMMON}",
-    tokens.apply_prune: f"history, indices, {_COMMON}",
+    tokens.prunable_indices: "history, protected_turns",
+    tokens.apply_prune: "history, indices",
     tokens.UsageRecord: "history_len, input_tokens",
     tokens.TokenEstimate: "tokens, source",
     tokens.SplitPoint: "index, source",
