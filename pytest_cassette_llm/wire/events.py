@@ -31,8 +31,13 @@ def usage_from(
     """Add up a provider's fields. Without the first input field, nothing was reported."""
     if count(inputs[0]) is None:
         return None
-    fields = inputs, outputs, [cache_read], [cache_write], [reasoning]
-    return Usage(*(sum(count(value) or 0 for value in values) for values in fields))
+    return Usage(
+        sum(filter(None, map(count, inputs))),
+        sum(filter(None, map(count, outputs))),
+        count(cache_read) or 0,
+        count(cache_write) or 0,
+        count(reasoning) or 0,
+    )
 
 
 def total(usages: Iterable[Usage | None]) -> Usage | None:

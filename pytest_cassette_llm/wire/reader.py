@@ -1,5 +1,6 @@
 """Read a response body with its protocol."""
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 
@@ -7,10 +8,15 @@ from pytest_cassette_llm.wire.builder import ReplyBuilder
 from pytest_cassette_llm.wire.events import Reply, Usage
 from pytest_cassette_llm.wire.frames import Framing, parse_frames, split
 from pytest_cassette_llm.wire.protocols import Protocol
-from pytest_cassette_llm.wire.values import Object, one_or_many, parse
+from pytest_cassette_llm.wire.values import Object, objects, one_or_many, parse
 
-_MAY_HOLD_USAGE = re.compile(rb'sage\w*"\s*:\s*\{')
-_JSON_START = re.compile(rb"\s*[{\[]")
+_MAY_HOLD_USAGE = {
+    "sse": re.compile(rb'usage\w*+"(?!\s*:\s*null)'),
+    "lines": re.compile(rb"usage|eval_count"),
+    # The last three are `usage` in base64, in which Bedrock wraps a model's own events.
+    "aws": re.compile(rb"usage|dXNhZ2|VzYWdl|1c2FnZ"),
+}
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 _LAST_FRAME = re.compile(
     rb"data: ?\[DONE\]\s*\Z"
     rb'|"type": ?"(?:message_stop|message-end|response\.(?:completed|incomplete|failed))"'
@@ -35,9 +41,20 @@ def read_usage(
     protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]
 ) -> Usage | None:
     """The usage of `read_reply`, without decoding the many frames that can't hold any."""
-    if framing == "sse":
-        chunks = list(filter(_MAY_HOLD_USAGE.search, chunks))
-    return read_reply(protocol, framing, chunks).usage
+    if framing is None or _is_json(framing, chunks):
+        return _usage(protocol, framing, chunks)
+    may_hold = _MAY_HOLD_USAGE[framing].search
+    if protocol.usage_in_parts:
+        return _usage(protocol, framing, list(filter(may_hold, chunks)))
+    candidates = filter(may_hold, reversed(chunks))
+    return next(filter(None, (_usage(protocol, framing, [raw]) for raw in candidates)), None)
+
+
+def _usage(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]) -> Usage | None:
+    reply = ReplyBuilder()
+    for document in _documents(framing, chunks):
+        protocol.read(document, reply)
+    return reply.usage
 
 
 def is_last_frame(raw: bytes) -> bool:
@@ -45,10 +62,18 @@ def is_last_frame(raw: bytes) -> bool:
     return bool(_LAST_FRAME.search(raw)) and raw.endswith((b"\n", b"\r"))
 
 
-def _documents(framing: Framing | None, chunks: Sequence[bytes]) -> Iterator[Object]:
+def _is_json(framing: Framing | None, chunks: Sequence[bytes]) -> bool:
     """Gateways mislabel both ways, so the first byte tells JSON from server-sent events."""
-    if framing in (None, "sse") and chunks and _JSON_START.match(chunks[0]):
-        yield from one_or_many(parse(b"".join(chunks)))
+    return framing in (None, "sse") and bool(chunks and _JSON_START.match(chunks[0]))
+
+
+def _documents(framing: Framing | None, chunks: Sequence[bytes]) -> Iterator[Object]:
+    if _is_json(framing, chunks):
+        content = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+        if (whole := parse(content)) is not None:
+            yield from one_or_many(whole)
+        else:  # JSON lines under another label
+            yield from objects(list(map(parse, content.splitlines())))
         return
     if framing is None:
         framing, chunks = "sse", split("sse", b"".join(chunks))

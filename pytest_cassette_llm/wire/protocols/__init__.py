@@ -34,6 +34,8 @@ class Protocol:
     parts: Callable[[Object], Parts]
     read: Callable[[Object, ReplyBuilder], None]
     """Called with the whole JSON body, or with the JSON of each frame in turn."""
+    usage_in_parts: bool
+    """A stream spreads its usage over frames. Otherwise the last frame with any has it all."""
 
 
 _CLAUDE = (
@@ -52,7 +54,10 @@ _ROWS = (
     ("openai-embeddings", r"/embeddings", openai_embeddings),
     ("openai-completions", r"/completions", openai_completions),
 )
-PROTOCOLS = tuple(Protocol(name, path, module.parts, module.read) for name, path, module in _ROWS)
+PROTOCOLS = tuple(
+    Protocol(name, path, module.parts, module.read, getattr(module, "USAGE_IN_PARTS", False))
+    for name, path, module in _ROWS
+)
 
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)|/model/(.+)/[\w-]+$")
 

@@ -7,6 +7,8 @@ from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.prompt import Parts, system_text
 from pytest_cassette_llm.wire.values import Object, at, objects
 
+USAGE_IN_PARTS = True
+
 
 def parts(body: Object) -> Parts:
     system = system_text(body.get("system"))
