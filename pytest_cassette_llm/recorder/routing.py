@@ -17,7 +17,8 @@ from pytest_cassette_llm.wire.protocols import find_protocol
 
 _MODEL_PATH = re.compile(
     r"/chat/completions/?$|:(stream)?[gG]enerateContent$|:(countTokens|embedContent)$"
-    r"|^/model/.+/(converse|invoke)[\w-]*$"
+    r"|^/model/.+/invoke[\w-]*$|/model/(.+/converse|.*anthropic\..+/invoke)[\w-]*$"
+    r"|:(streamR|r)awPredict$|/deployments/[^/]+/(embeddings|completions)$"
     r"|^(/openai)?/v1/(messages|responses|embeddings|completions|models|files|audio|images"
     r"|moderations|batches|realtime|rerank|uploads)(/|$)"
 )

@@ -1,10 +1,9 @@
 """What each protocol's replies mean, plain and streamed."""
 
+import itertools
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from pytest_cassette_llm import Usage
 from pytest_cassette_llm.wire.events import End, Error, ToolCall, total
@@ -382,14 +381,14 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-ODD = st.sampled_from([None, True, -1, 1.5, 1e300, 10**30, "", "x", [], [None], [[]], {}, {"": 1}])
+ODD = [None, True, -1, 1.5, 1e300, 10**30, "", "x", [], [None], [[]], {}, {"": 1}]
 SAMPLES = [*TOOL_REPLIES.items(), *((case, reply) for case, (reply, _) in USAGES.items())]
 
 
 @pytest.mark.parametrize(("case", "sample"), SAMPLES, ids=range(len(SAMPLES)))
-@given(odd=ODD)
-def test_a_value_of_the_wrong_type_anywhere_is_passed_over(case, sample, odd):
-    for *parents, key in (path for path in places(sample) if len(path) > isinstance(sample, list)):
+def test_a_value_of_the_wrong_type_anywhere_is_passed_over(case, sample):
+    inside = (path for path in places(sample) if len(path) > isinstance(sample, list))
+    for (*parents, key), odd in itertools.product(inside, ODD):
         changed = parent = json.loads(json.dumps(sample))
         for step in parents:
             parent = parent[step]

@@ -121,6 +121,20 @@ def test_a_malformed_body_still_records_and_replays(tape, content, headers):
     assert Cassette.load(tape.path).usage is None
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/bedrock/model/nova/converse",
+        "/bedrock/model/us.anthropic.claude/invoke",
+        f"{VERTEX}/anthropic/models/claude:rawPredict",
+        "/openai/deployments/prod/embeddings",
+    ],
+)
+def test_a_local_gateway_is_recorded_when_only_the_path_names_the_model(tape, path):
+    tape.same(lambda: httpx.post(tape.server.url + path, json={}, verify=False).json())
+    assert len(tape.calls) == 1
+
+
 def test_the_nesting_limit():
     def nested(depth):
         return b"[" * depth + b"1" + b"]" * depth
