@@ -2,12 +2,15 @@
 
 import argparse
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 
-from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._errors import CassetteError, printable
 
-_COMMANDS = ("importing", "calibrate")
+_COMMANDS = ("show", "usage", "diff", "explain", "verify", "report", "importing", "calibrate")
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,8 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = importlib.import_module(f"{__name__}.{name}")
         module.add_parser(commands).set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(args.run(args))
-    except CassetteError as error:
-        print(f"llm-cassette: {error}", file=sys.stderr)
+        code = int(args.run(args))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        # As after `| head`. Python flushes again on exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (CassetteError, OSError) as error:
+        print(f"llm-cassette: {printable(str(error))}", file=sys.stderr)
         return 2

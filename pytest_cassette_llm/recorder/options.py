@@ -6,6 +6,7 @@ from typing import Literal
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.rules import PRESETS, Rules
+from pytest_cassette_llm.recorder.turns import Capture
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 Mode = Literal["replay", "record", "all", "live"]
@@ -28,6 +29,6 @@ class Options:
     )
     command: Callable[[Mode], str] = lambda mode: f'use_cassette(..., mode="{mode}")'
     """How the user would run this again in another mode."""
-    may_send: Callable[[], str | None] = lambda: None
+    may_send: Callable[[Capture], str | None] = lambda capture: None
     """Asked before each live call. Gives the reason if it must not be sent."""
     miss_type: Callable[[str], CassetteMiss] = CassetteMiss

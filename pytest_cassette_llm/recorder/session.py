@@ -129,15 +129,14 @@ class Session:
         )
 
     def _capture(self, request: Request, key: str) -> Capture:
-        if reason := self.options.may_send():
-            raise self.refuse(f"{request.method} {request.url} was not sent: {reason}")
-
         def on_headers(headers: Headers) -> None:
             with self.lock:
                 self.secrets.learn_sent("", Secrets.granted_by(headers))
                 self.router.follow(request.url, headers)
 
         capture = Capture(request, on_headers, self.refuse)
+        if reason := self.options.may_send(capture):
+            raise self.refuse(f"{request.method} {request.url} was not sent: {reason}")
         turn = self._add(Turn(capture, key=key))
         self._in_flight.append((turn, capture))
         return capture

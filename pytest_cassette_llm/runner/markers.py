@@ -8,6 +8,7 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.rules import Rules, parse_path, parse_patterns
+from pytest_cassette_llm.checks.budget import Budget, parse_budget
 from pytest_cassette_llm.checks.gate import Gate, Threshold, parse_count, parse_threshold
 from pytest_cassette_llm.runner.settings import Settings, set_by
 
@@ -21,12 +22,15 @@ class Plan:
     allow_repeats: bool
     gate: Gate
     estimator: tuple[str, str]
+    budget: Budget
+    stable_prefix: bool
 
 
 _CASSETTE = inspect.signature(
     lambda name=None, *, match=0, ignore_fields=0, ignore_patterns=0, allow_repeats=0: None
 )
 _DRIFT = inspect.signature(lambda threshold=0, *, under=0, over=0, tolerance=0, estimator=0: None)
+_BUDGET = inspect.signature(lambda *, calls=0, input_tokens=0, output_tokens=0, usd=0: None)
 NO_ARGUMENTS = inspect.Signature()
 
 
@@ -45,7 +49,7 @@ def plan_for(node: Node, settings: Settings) -> Plan:
     given: dict[str, Any] = {}
     fields, patterns = settings.rules.ignore_fields, settings.rules.ignore_patterns
     gate = Gate(settings.threshold, settings.threshold, settings.tolerance)
-    estimator = settings.estimator
+    estimator, budget, stable_prefix = settings.estimator, Budget(), False
     for mark in reversed(list(node.iter_markers())):
         source = f"@pytest.mark.{mark.name}"
         if mark.name == "llm_cassette":
@@ -58,6 +62,13 @@ def plan_for(node: Node, settings: Settings) -> Plan:
             with set_by(source):
                 gate = _marked_gate(gate, own, source)
             estimator = (str(own["estimator"]), source) if "estimator" in own else estimator
+        elif mark.name == "llm_budget":
+            own = arguments(mark, _BUDGET)
+            with set_by(source):
+                budget |= parse_budget(own)
+        elif mark.name == "llm_stable_prefix":
+            arguments(mark, NO_ARGUMENTS)
+            stable_prefix = True
         elif threshold := settings.drift_markers.get(mark.name):
             arguments(mark, NO_ARGUMENTS)
             gate = Gate(threshold, threshold, gate.tolerance, explicit=True)
@@ -67,7 +78,8 @@ def plan_for(node: Node, settings: Settings) -> Plan:
             raise CassetteError(f"{name!r} is not a name. Give it as text")
         if not isinstance(repeats, bool):
             raise CassetteError(f"allow_repeats is {repeats!r}. Give True or False")
-        return Plan(name, Rules(_match(given), fields, patterns), repeats, gate, estimator)
+        rules = Rules(_match(given), fields, patterns)
+        return Plan(name, rules, repeats, gate, estimator, budget, stable_prefix)
 
 
 def _marked_gate(outer: Gate, given: dict[str, Any], source: str) -> Gate:

@@ -1,0 +1,40 @@
+"""`llm-cassette report`: merge the JSON reports of CI shards."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli.output import add_outputs, print_json, print_table
+from pytest_cassette_llm.report.data import Row, add_row, report_of
+from pytest_cassette_llm.report.files import read_report, report_path, write_report
+
+
+def add_parser(commands: Any) -> argparse.ArgumentParser:
+    parser = reading.new_parser(
+        commands,
+        "report",
+        "merge JSON reports, and write them in any format",
+        "Merge reports that --llm-report=NAME.json wrote. A test or fixture that is in several "
+        "counts once. With no -o, print the table.",
+        "report shard1.json shard2.json -o usage.html",
+    )
+    parser.add_argument("reports", nargs="+", type=Path, metavar="REPORT", help="JSON reports")
+    add_outputs(parser)
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    outputs = [report_path(text, Path()) for text in args.output]
+    rows: dict[str, Row] = {}
+    for path in args.reports:
+        for row in read_report(path)["tests"]:
+            add_row(rows, row)
+    report = report_of(rows.values())
+    for output in outputs:
+        write_report(output, report)
+    if args.json:
+        print_json(report)
+    elif not outputs:
+        print_table(report, "llm_prices")
+    return 0

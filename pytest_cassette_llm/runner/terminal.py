@@ -1,0 +1,59 @@
+"""Our part of pytest's summary."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pytest
+
+from pytest_cassette_llm.report import words
+from pytest_cassette_llm.report.data import Row, report_of
+
+_TESTS_SHOWN = 20
+
+
+def show(terminal: pytest.TerminalReporter, lines: Iterable[tuple[str, str]]) -> None:
+    """Each line comes with the name of its colour, or with none."""
+    for text, style in lines:
+        terminal.write_line(words.one_line(text), **_markup(style))
+
+
+def _markup(style: str) -> dict[str, bool]:
+    return {style: True} if style else {}
+
+
+def show_summary(
+    terminal: pytest.TerminalReporter, rows: Sequence[Row], refused: Counter[str], *, caveats: bool
+) -> None:
+    if rows or refused:
+        terminal.write_line(words.summary(rows))
+    if caveats:
+        show(terminal, ((line, "yellow") for line in words.caveats(rows)))
+    for why, count in sorted(refused.items()):
+        show(terminal, [(f"  {words.counted(count, 'call')} not sent: {why}", "red")])
+
+
+def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
+    from pytest_cassette_llm.report.table import usage_table
+
+    terminal.section("LLM usage")
+    width = terminal.config.get_terminal_writer().fullwidth
+    for line in usage_table(report_of(rows), width, "llm_prices"):
+        for text, style in line:
+            terminal.write(text, **_markup(style))
+        terminal.line("")
+
+
+def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
+    compared = {row["id"]: row["comparison"] for row in rows if "comparison" in row}
+    if not compared:
+        return
+    from pytest_cassette_llm.report.changes import describe_changes, tally
+
+    terminal.section("LLM answers against their recordings")
+    names = sorted(name for name, found in compared.items() if found["changes"])
+    shown = names if terminal.verbosity > 0 else names[:_TESTS_SHOWN]
+    for name in shown:
+        show(terminal, [(name, "bold"), *describe_changes(compared[name]["changes"])])
+    if more := len(names) - len(shown):
+        terminal.write_line(f"and {words.counted(more, 'more test')}, which -v shows")
+    terminal.write_line(tally(compared.values()))
