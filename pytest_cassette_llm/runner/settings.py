@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _settings = pytest.StashKey["Settings"]()
+VCRPY_PLUGINS = "recording", "pytest_recording.plugin", "vcr"
+"""pytest-recording by either of its names, and pytest-vcr."""
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _TAKEN = re.compile(r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr")
 
@@ -135,7 +137,7 @@ def _read(config: pytest.Config) -> Settings:
         secrets=ini("llm_secrets", _words, ()),
         placeholder_keys=_placeholder_keys(config),
         observe_vcr=ini("llm_observe_vcr", lambda v: _one_of(v, _YES + _NO) in _YES, False)
-        and config.pluginmanager.hasplugin("recording"),
+        and any(map(config.pluginmanager.hasplugin, VCRPY_PLUGINS)),
     )
 
 

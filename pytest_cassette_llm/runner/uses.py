@@ -17,7 +17,7 @@ from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.store import open_session, save
 from pytest_cassette_llm.runner.failures import Miss
 from pytest_cassette_llm.runner.markers import Plan
-from pytest_cassette_llm.runner.settings import set_by, settings_of
+from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, set_by, settings_of
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 _estimators = pytest.StashKey[dict[str, Callable[[int], Estimator]]]()
@@ -82,8 +82,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
 
 
 def is_for_vcr(item: pytest.Item) -> bool:
-    plugins = "recording", "pytest_recording.plugin", "vcr", "cassetter"  # "vcr" is pytest-vcr
-    recording = any(map(item.config.pluginmanager.hasplugin, plugins))
+    recording = any(map(item.config.pluginmanager.hasplugin, (*VCRPY_PLUGINS, "cassetter")))
     return recording and item.get_closest_marker("vcr") is not None
 
 

@@ -60,7 +60,7 @@ def test_a_check_marker_switches_it_on(project, marker):
     project.tests(f"\n    @pytest.mark.{marker}{PLAIN}")
     result = project.run()
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*31*"])
+    result.stdout.fnmatch_lines(["*FAILURES*", "*31*", "llm-cassette: *"])
     result.stdout.no_fnmatch_line("*Cassette miss*")
 
 
@@ -147,7 +147,7 @@ def test_a_stale_answer_is_pointed_out_and_not_gated(project):
     project.tests(PLAIN.replace("ask()", "ask('something else')"))
     result = project.run("--llm-drift-threshold=1%")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*stale*"])
+    result.stdout.fnmatch_lines(["*1 call unchecked (stale*", "    test_it.py::test_it"])
 
 
 def test_a_stale_call_shows_the_request_as_sent_and_an_explicit_gate_fails(project):
@@ -284,7 +284,7 @@ def test_neither_plugin_records_the_other_s_traffic(project, monkeypatch, order)
     project.run(*plugins, *tests[::-1], subprocess=True).assert_outcomes(passed=3)
 
 
-def test_pytest_recording_loaded_by_its_module_name(project, monkeypatch):
+def test_pytest_recording_loaded_by_its_module_name(project):
     recorded(project, PLAIN, "llm_observe_vcr = true")
     result = project.run("-pno:recording", "-ppytest_recording.plugin")
     result.assert_outcomes(passed=1)
