@@ -70,6 +70,8 @@ class Account(Ledger):
         return SplitPoint(index, worst(total.source, self.source(index)))
 
     def drop_savings(self, span: range) -> TokenEstimate:
+        if not isinstance(span, range):
+            raise TypeError(f"Give the messages to drop as range(start, stop), not {span!r:.80}")
         if not span or not all(0 <= end < len(self.history) for end in (span[0], span[-1])):
             return TokenEstimate(0, EstimateSource.NO_DATA)
         saved = sum(self.tokens(index + 1) - self.tokens(index) for index in span)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 
-from pytest_cassette_llm.tokens._fit import fit
+from pytest_cassette_llm.tokens._fit import fit, own_leeway
 from pytest_cassette_llm.tokens._rates import (
     EDITION,
     FOLDER,
@@ -18,8 +18,6 @@ from pytest_cassette_llm.tokens._samples import Recording, Results, Sample, esti
 from pytest_cassette_llm.tokens._usage_history import UsageHistory
 
 _FOLDS = 5
-_OWN_MODEL_LOOSENESS = 3
-"""A user's model may be much further from the shipped rates than a family is from its priors."""
 
 
 class Calibration:
@@ -36,7 +34,7 @@ class Calibration:
             Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
             for model in sorted({(sample.prompt.model or "").lower() for sample in samples})
         ]
-        groups = fit(samples, self._start.groups, own, _OWN_MODEL_LOOSENESS)
+        groups = fit(samples, self._start.groups, own, own_leeway)
         return RatesFile(version=VERSION, extends=EDITION, groups=[g for g in groups if g.rates])
 
     def before(self, samples: Sequence[Sample]) -> Results:

@@ -1,11 +1,19 @@
 """A history and its usage records, kept in step."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pytest_cassette_llm.tokens._accounting import Account, SplitPoint, System, Tools
-from pytest_cassette_llm.tokens._ledger import CarriedRecord, TokenEstimate, UsageRecord, checked
+from pytest_cassette_llm.tokens._correction import Correction
+from pytest_cassette_llm.tokens._ledger import (
+    CarriedRecord,
+    TokenEstimate,
+    UsageRecord,
+    carried,
+    checked,
+)
 from pytest_cassette_llm.tokens._rates import Rates
 from pytest_cassette_llm.tokens._turns import Message, apply_prune, prunable_indices, system_length
 from pytest_cassette_llm.wire.values import Object
@@ -53,15 +61,16 @@ class Conversation:
         start, end = system_length(self.history), account.split(retained).index
         if end <= start:
             return 0
+        taught = account.correction
         inserted = [] if summary is None else [summary]
-        added = round(sum(map(account.size, inserted)) * account.factor)
+        added = round(sum(map(account.size, inserted)) * taught.factor)
         saved = account.tokens(end) - account.tokens(start) - added
         if account.records:
             shift = end - start - len(inserted)
             kept = {end, len(self.history), *(n for n, _ in account.records if n > end)}
-            self.records = [CarriedRecord(0, account.tokens(0))]
+            self.records = [carried(0, account.tokens(0), taught)]
             self.records += [
-                CarriedRecord(n - shift, account.tokens(n) - saved) for n in sorted(kept)
+                carried(n - shift, account.tokens(n) - saved, taught) for n in sorted(kept)
             ]
         else:
             self.records = []
@@ -78,7 +87,8 @@ class Conversation:
         for record in account.records:
             length, tokens = record
             saved += sum(each.get(index, 0) for index in range(start, length))
-            self.records.append(CarriedRecord(length, tokens - int(saved)) if saved else record)
+            lowered = carried(length, tokens - int(saved), account.correction)
+            self.records.append(lowered if saved else record)
             start = length
         self.history = apply_prune(self.history, each)
         return total.tokens
@@ -86,7 +96,8 @@ class Conversation:
     def to_dict(self) -> Object:
         """Plain data for `from_dict`, sharing nothing with this conversation."""
         records = [
-            record._asdict() | ({"carried": True} if isinstance(record, CarriedRecord) else {})
+            record._asdict()
+            | ({"carried": list(record.correction)} if isinstance(record, CarriedRecord) else {})
             for record in map(checked, self.records)
         ]
         settings = {"model": self.model, "tools": self.tools, "system": self.system}
@@ -96,16 +107,21 @@ class Conversation:
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         data = copy.deepcopy(dict(data))
         try:
-            records = [
-                (CarriedRecord if each.get("carried") else UsageRecord)(
-                    each["history_len"], each["input_tokens"]
-                )
-                for each in data["records"]
-            ]
+            records = list(map(_restored, data["records"]))
             settings = {name: data.get(name) for name in ("model", "tools", "system")}
             return cls(data["history"], records, **settings)
-        except (AttributeError, KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what Conversation.to_dict gives: {error!r}") from None
 
     def _account(self) -> Account:
         return Account(self.history, self.records, self.model, self.tools, self.system, self._rates)
+
+
+def _restored(data: Mapping[str, Any]) -> UsageRecord:
+    length, tokens = data["history_len"], data["input_tokens"]
+    if "carried" not in data:
+        return UsageRecord(length, tokens)
+    counted, sized = data["carried"]
+    if not (0 < counted < math.inf and 0 < sized < math.inf):
+        raise ValueError(f"carried is {data['carried']}")
+    return carried(length, tokens, Correction(counted, sized))

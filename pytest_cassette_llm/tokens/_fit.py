@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -34,13 +34,21 @@ _LEEWAY = {
 }
 
 
-def _leeway(name: str) -> float:
-    """How far a rate is expected to lie from where it starts: a standard deviation."""
+def leeway(name: str) -> float:
+    """How far a family's rate is expected to lie from its prior: a standard deviation."""
     return _LEEWAY.get(name, 0.15 if name.endswith(" text") else 1.5)
 
 
+def own_leeway(name: str) -> float:
+    """A user's model may be much further off, and may take digits one by one or in threes."""
+    return 0.3 if name == "digit" else 3 * leeway(name)
+
+
 def fit(
-    samples: Sequence[Sample], fixed: list[Group], free: list[Group], looseness: float = 1
+    samples: Sequence[Sample],
+    fixed: list[Group],
+    free: list[Group],
+    leeway_of: Callable[[str], float] = leeway,
 ) -> list[Group]:
     """`free`, with the rates that best explain `samples` when added to those of `fixed`."""
     start, names = Rates(fixed + free), {group.name for group in free}
@@ -60,7 +68,7 @@ def fit(
         rows.append({(g, name): n / noise for g in groups for name, n in counts.items() if n})
 
     support = Counter(key for row in rows for key in row)
-    leeways = {key: _leeway(key[1]) * looseness for key in support if support[key] >= _FEWEST_CALLS}
+    leeways = {key: leeway_of(key[1]) for key in support if support[key] >= _FEWEST_CALLS}
     # A change that moves no estimate by more than the noise is left out, and the rest refitted.
     effects: Counter[_Unknown] = Counter()
     changes = _solve(rows, misses, leeways)

@@ -33,7 +33,14 @@ class UsageRecord(NamedTuple):
 class CarriedRecord(UsageRecord):
     """Worked out from the records of a history that has since been compacted or pruned."""
 
-    __slots__ = ()
+    correction = Correction()
+    """What those records had taught."""
+
+
+def carried(length: int, tokens: int, correction: Correction) -> CarriedRecord:
+    record = CarriedRecord(length, tokens)
+    record.correction = correction
+    return record
 
 
 def worst(*sources: EstimateSource) -> EstimateSource:
@@ -68,21 +75,16 @@ class Ledger:
         self.sizes = sizes
         self.records = _rising(each for each in records if each.history_len <= len(sizes))
         self._lengths = [record.history_len for record in self.records]
-        self._correction = Correction()
+        self.correction = Correction()
         self._totals = self._share_out(fixed) if self.records else [fixed.tokens]
         # A record past the end can't be placed, but what it counted includes all of this history.
         last = self._totals[-1] if self.records else 0
         later = (count for length, count in records if length > len(sizes) and count >= last)
         ceiling = min(later, default=float("inf"))
-        new = (size.tokens * self.factor for size in sizes[len(self._totals) - 1 :])
+        new = (size.tokens * self.correction.factor for size in sizes[len(self._totals) - 1 :])
         self._totals[-1:] = [
             min(total, ceiling) for total in accumulate(new, initial=self._totals[-1])
         ]
-
-    @property
-    def factor(self) -> float:
-        """Tokens for each unit of size in a new message."""
-        return self._correction.factor
 
     def tokens(self, length: int) -> int:
         """For the fixed cost and the first `length` messages."""
@@ -105,23 +107,30 @@ class Ledger:
         """The totals up to the last record. Learns the correction on the way."""
         later: list[float] = []
         counted = sized = 0.0
+        length, tokens = opening = self.records[0]
+        fixed_and_first = [fixed, *self.sizes[:length]]
+        first = sum(size.tokens for size in self.sizes[:length])
+        visible = not any(size.hidden for size in fixed_and_first)
+        if isinstance(opening, CarriedRecord):
+            self.correction = opening.correction
+        elif visible:
+            self.correction = self.correction.after_first(tokens, first, fixed.tokens)
+
         for start, end in pairwise(self.records):
             sizes = self.sizes[start.history_len : end.history_len]
             later += _spread(start.input_tokens, end.input_tokens, sizes)
-            if type(start) is type(end) and not any(size.hidden for size in sizes):
-                counted += end.input_tokens - start.input_tokens
-                sized += sum(size.tokens for size in sizes)
-        self._correction = Correction().after(counted, sized)
+            gain, size = end.input_tokens - start.input_tokens, sum(each.tokens for each in sizes)
+            if type(start) is type(end) and not any(each.hidden for each in sizes):
+                counted, sized = counted + gain, sized + size
+                self.correction = self.correction.after(gain, size)
+            if isinstance(end, CarriedRecord):
+                self.correction = end.correction
 
-        length, tokens = self.records[0]
-        sizes = self.sizes[:length]
-        first = sum(size.tokens for size in sizes)
-        if not any(size.hidden for size in (fixed, *sizes)):
-            self._correction = self._correction.after_first(tokens, first, fixed.tokens)
-            rate = max(counted / sized, 1) if sized else float("inf")
-            if tokens > UNEXPLAINED * rate * (first + fixed.tokens):
-                fixed = Size(tokens - rate * first)
-        return [*_spread(0, tokens, [fixed, *sizes]), *later]
+        # Later records show what messages cost. A first count far above that holds a fixed cost.
+        rate = max(counted / sized, 1) if sized else float("inf")
+        if visible and tokens > UNEXPLAINED * rate * (first + fixed.tokens):
+            fixed_and_first[0] = Size(tokens - rate * first)
+        return [*_spread(0, tokens, fixed_and_first), *later]
 
 
 def _spread(start: int, end: int, sizes: Sequence[Size]) -> list[float]:

@@ -102,6 +102,9 @@ def _block(block: Object, tally: Tally) -> None:
         case "tool_reference" | "tool_addition":
             tally.add("loaded tool")
             tally.loads += (str(block.get("tool_name") or at(block, "tool", "name")),)
+        case "document" | "search_result" if at(block, "citations", "enabled"):
+            # The provider cuts it into passages, and adds instructions on citing them.
+            tally.hide(SERVER_TOOLS, identify(block))
         case "document" if at(block, "source", "type") == "text":
             tally.add("document", spell(at(block, "source", "data"), tally), block.get("title"))
         case "guardContent":

@@ -20,18 +20,16 @@ def is_system(message: Message) -> bool:
 
 def system_length(history: Sequence[Message]) -> int:
     """How many messages at the start are the system prompt."""
-    return next((i for i, message in enumerate(history) if not is_system(message)), len(history))
+    for index, message in enumerate(history):
+        if not is_system(message):
+            return index
+    return len(history)
 
 
 def opens_turn(message: Message) -> bool:
     """Whether this is the user speaking, and not a tool's result in a user message."""
     role = message.get("role", "user" if "parts" in message else None)
-    return role == "user" and _emptied(message) is None
-
-
-def turn_start(history: Sequence[Message]) -> int:
-    """Where the current turn begins."""
-    return next((i for i in reversed(range(len(history))) if opens_turn(history[i])), 0)
+    return role == "user" and (isinstance(message.get("content"), str) or _emptied(message) is None)
 
 
 def can_open_tail(history: Sequence[Message], index: int) -> bool:

@@ -1,0 +1,28 @@
+"""The accuracy targets, on real traffic that the rates were fitted without."""
+
+import pytest
+
+from pytest_cassette_llm.cassette.files import find_cassettes
+from pytest_cassette_llm.cli.calibrate import read_recording
+from pytest_cassette_llm.tokens._rates import shipped
+from pytest_cassette_llm.tokens._samples import Score, samples
+
+
+def test_each_project_is_estimated_well_by_the_others(corpus):
+    pytest.importorskip("scipy")
+    from pytest_cassette_llm.tokens._calibration import Calibration
+
+    paths = find_cassettes([corpus])
+    recordings = list(map(read_recording, paths))
+    usable = samples(recordings)
+    projects = [paths[sample.recording].parent for sample in usable]
+    turns = {False: [], True: []}
+    for sample, estimate in Calibration(recordings, from_priors=True).held_out(usable, projects):
+        groups = shipped().of(sample.prompt.model, sample.prompt.protocol).groups
+        if {"openai", "claude", "gemini"}.intersection(groups):
+            turns[bool(sample.earlier)].append((sample, estimate))
+    first, later = Score.of(turns[False]), Score.of(turns[True])
+    assert first.median_error <= 0.03
+    assert first.near >= 0.9
+    assert later.median_error <= 0.01
+    assert later.near >= 0.97

@@ -1,0 +1,129 @@
+"""`llm-cassette calibrate`, on a made-up gateway whose true costs are known."""
+
+import json
+import random
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_cassette_llm.cli import main
+from tests.support.histories import (
+    assistant,
+    estimator,
+    first_estimate,
+    prompt,
+    user,
+    write_cassette,
+)
+
+pytest.importorskip("scipy")
+
+WORDS = ["the", "train", "leaves", "early", "so", "pack", "tonight", "and", "bring", "boots"]
+
+
+def true_count(messages):
+    """A hidden system prompt, dear framing and a tokenizer that is poor at English."""
+    return 400 + sum(7 + round(1.25 * len(each["content"].split())) for each in messages)
+
+
+def chat(seed):
+    draw = random.Random(seed)
+    texts = (" ".join(draw.choices(WORDS, k=draw.randint(3, 300))) for _ in range(3))
+    return [role(text) for role, text in zip((user, assistant, user), texts, strict=True)]
+
+
+def calls(seed):
+    turns = chat(seed)[:1], chat(seed)
+    return [({"model": "Gate/way+1", "messages": each}, true_count(each)) for each in turns]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(8):
+        write_cassette(tmp_path / f"{seed}.yaml", calls(seed))
+    return tmp_path
+
+
+def calibrate(*args):
+    return main(["calibrate", *args, "-o", "rates.json"])
+
+
+def assert_learned():
+    new = chat(99)
+    estimate = estimator(rates=Path("rates.json")).estimate(prompt(new, "Gate/way+1"))
+    assert (estimate.tokens, estimate.note) == (pytest.approx(true_count(new), rel=0.02), None)
+
+
+def test_it_learns_the_gateway_and_leaves_other_models_alone(folder, capsys):
+    assert calibrate(".") == 0
+    assert_learned()
+    other = estimator(rates=folder / "rates.json").estimate(prompt(chat(99)))
+    assert other == first_estimate(chat(99))
+    out = capsys.readouterr().out
+    before, after = map(float, re.search(r"first turn +8 +(\S+)% +(\S+)%", out).groups())
+    assert after < 2 < 50 < before
+    assert "llm_rates = rates.json" in out
+
+
+def test_counts_that_were_edited_by_hand_do_not_bend_the_fit(folder):
+    write_cassette(folder / "edited.yaml", [(calls(50)[0][0], 3), (calls(51)[0][0], 90_000)])
+    assert calibrate(".") == 0
+    assert_learned()
+
+
+def test_the_error_after_is_that_of_calls_left_out(tmp_path, monkeypatch, capsys):
+    """No model has calls outside its own cassette, so nothing held out can improve."""
+    monkeypatch.chdir(tmp_path)
+    for model in range(5):
+        own = [(calls(n)[0][0] | {"model": f"m{model}"}, calls(n)[0][1]) for n in range(4)]
+        write_cassette(tmp_path / f"{model}.yaml", own)
+    assert calibrate(".") == 0
+    before, after = re.search(r"first turn +20 +(\S+) +(\S+)", capsys.readouterr().out).groups()
+    assert before == after
+
+
+def test_one_cassette_will_do_and_repeats_count_once(folder, capsys):
+    write_cassette(folder / "all.yaml", [call for seed in range(8) for call in calls(seed)] * 2)
+    assert calibrate("all.yaml") == 0
+    assert "16 distinct calls" in capsys.readouterr().out
+    assert_learned()
+
+
+def test_it_replaces_its_own_file_with_the_same(folder):
+    assert calibrate(".") == 0
+    first = (folder / "rates.json").read_bytes()
+    (folder / "rates.json").write_bytes(b'\xef\xbb\xbf{"version": 1,\r\n "groups": []}')
+    assert calibrate(".") == 0
+    assert (folder / "rates.json").read_bytes() == first
+
+
+def test_from_priors_writes_a_whole_edition(folder):
+    assert calibrate(".", "--from-priors") == 0
+    written = json.loads((folder / "rates.json").read_text())
+    assert ("extends" in written, written["groups"][0]["name"]) == (False, "generic")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["0.yaml", "-o", "rates.json"], "Found 2 distinct calls .* Record at least 5"),
+        ([".", "-o", "0.yaml"], "0.yaml exists and is not a rates file"),
+        ([".", "-o", "."], "exists and is not a rates file"),
+        ([".", "-o", "0.yaml/rates.json"], "Can't write"),
+        (["missing", "-o", "rates.json"], "missing"),
+    ],
+)
+def test_bad_input_is_explained_and_changes_nothing(folder, capsys, args, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert main(["calibrate", *args]) == 2
+    assert re.search(message, capsys.readouterr().err)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_without_the_extra(folder, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    assert calibrate(".") == 2
+    assert "pytest-cassette-llm[calibrate]" in capsys.readouterr().err

@@ -1,0 +1,106 @@
+"""Rates files: the shipped edition, and a user's own as they really save it."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from pytest_cassette_llm import CassetteError
+from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
+from pytest_cassette_llm.tokens._rates import FOLDER
+from tests.support.histories import TOOL, estimator, first_estimate, prompt, turn, user
+
+FROZEN = Path(__file__).parents[1] / "frozen" / "rates-1.json"
+TEXT = 'Größe: 12,500 m²!\n\n  def parseHTML(x):  return {"東京です": "Привет 🙂"}'
+HISTORY = [{"role": "system", "content": TEXT}, *turn("chat", TEXT, TEXT, TEXT), user(TEXT)]
+
+
+def gateway(rates, path="chat"):
+    return estimator(rates=rates).estimate(prompt(HISTORY, "My-Gateway", path, tools=[TOOL]))
+
+
+def test_edition_1_never_changes():
+    """Cassettes name it, so a change would move their estimates. Add an edition instead."""
+    values = json.dumps(json.loads((FOLDER / "edition-1.json").read_bytes()), sort_keys=True)
+    assert hashlib.sha256(values.encode()).hexdigest()[:16] == "1dd9bb3cb4e6e78a"
+
+
+def test_nor_does_what_it_gives():
+    expected = {
+        "gpt-4o": (103, 242),
+        "gpt-4": (113, 269),
+        "gpt-5": (186, 329),
+        "claude-sonnet-4-5": (633, 837),
+        "claude-opus-4-8": (483, 707),
+        "gemini-2.0-flash": (78, 196),
+        "gemini-3-flash": (110, 243),
+        "mistral-large": (136, 282),
+        "unheard-of": (174, 320),
+    }
+    learner = load_estimator("usage-history")(1)
+    for model, (first, later) in expected.items():
+        opening, whole = (prompt(HISTORY[:n], model, tools=[TOOL]) for n in (2, 6))
+        assert learner.estimate(opening).tokens == first, model
+        learner.learn(opening, first + 20)
+        assert learner.estimate(whole).tokens == later, model
+
+
+def test_a_version_1_file_keeps_its_meaning():
+    assert (gateway(FROZEN).tokens, gateway(FROZEN).note) == (545, None)
+    assert gateway(FROZEN, "responses").tokens == gateway(FROZEN).tokens + 30
+    assert estimator(rates=FROZEN).estimate(prompt(HISTORY)) == first_estimate(HISTORY)
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: json.dumps(json.loads(text), indent="\t", sort_keys=True),
+    ],
+    ids=["CRLF", "BOM", "re-indented"],
+)
+def test_a_resaved_file_reads_the_same(tmp_path, resave):
+    path = tmp_path / "rates.json"
+    path.write_bytes(resave(FROZEN.read_text()).encode())
+    assert gateway(path) == gateway(FROZEN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2, "novel": 1', "format version 2.*Upgrade"),
+        ('"extends": 1', '"extends": 99', "Edition 99.*Upgrade"),
+        ('"version": 1,', "", "missing required field `version`"),
+        ("120.0", '"120"', r"got `str` - at `\$.groups\[0\].rates"),
+        ("120.0", "1e300", "Expected `float` <="),
+        ("120.0", "NaN", "malformed"),
+        ('"tools"', '"tols"', "a rate for 'tols', which is not counted"),
+        ('"models"', '"model"', "unknown field `model`"),
+        ("^my", "(my", "`models` of 'model my-gateway' is not a pattern"),
+        ('"within": "model', '"within": "other', "within 'other my-gateway', which is no earlier"),
+        ("\n  ]\n}", "", "truncated"),
+        ("120.0", "[" * 10**5, "Can't read"),
+        ("120.0", " " * 10**7, "larger than the limit of 10 MB"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, old, new, message):
+    path = tmp_path / "mine.json"
+    path.write_text(FROZEN.read_text().replace(old, new))
+    with pytest.raises(CassetteError, match=message) as caught:
+        estimator(rates=path)
+    assert str(path) in str(caught.value)
+
+
+def test_a_file_that_is_missing_a_folder_or_not_utf8(tmp_path):
+    (tmp_path / "wide.json").write_text(FROZEN.read_text(), encoding="utf-16")
+    for name, message in ("none.json", "No such file"), ("", "directory"), ("wide.json", "utf-8"):
+        with pytest.raises(CassetteError, match=f"{message}.*llm-cassette calibrate"):
+            estimator(rates=tmp_path / name)
+
+
+def test_an_edition_from_a_later_release():
+    with pytest.raises(CassetteError, match=f"Edition {EDITION + 1} .* Upgrade"):
+        load_estimator("usage-history")(EDITION + 1)
