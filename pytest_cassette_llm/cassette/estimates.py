@@ -39,8 +39,9 @@ class Estimates:
         if self._estimator is None or timeline[: len(self._passed)] != self._passed:
             self._estimator, self._passed = self._new(), []
         for recording, calls in timeline[len(self._passed) :]:
+            if self._passed:  # only now, since the last call has none to teach
+                learn(self._estimator, self._passed[-1][0])
             for call in calls:
                 prompt = call.prompt
                 self._made[call.request] = self._estimator.estimate(prompt) if prompt else None
-            learn(self._estimator, recording)
             self._passed.append((recording, list(calls)))

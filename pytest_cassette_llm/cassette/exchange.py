@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.wire.events import Reply, Usage
 from pytest_cassette_llm.wire.frames import Framing, framing_of
 from pytest_cassette_llm.wire.prompt import Prompt
@@ -117,6 +118,8 @@ class Contents:
     imported_from: str | None = None
     headers: list[tuple[str, list[tuple[str, str]]]] = field(default_factory=list, repr=False)
     """URLs and headers in which another recorder may have kept credentials."""
+    pieces: PieceDecoder = field(default_factory=PieceDecoder, repr=False)
+    """Knows the stored requests, so what is sent again is not scrubbed and hashed again."""
 
 
 def timestamp(moment: datetime.datetime) -> str:

@@ -5,6 +5,7 @@ import hashlib
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.exchange import Request
 from pytest_cassette_llm.cassette.pieces import PieceMap
 from pytest_cassette_llm.cassette.rules import Rules, masked, select, without
@@ -22,7 +23,6 @@ class Matcher:
         patterns = rules.ignore_patterns
         self._masked = PieceMap(lambda _, piece: masked(piece, patterns) if patterns else piece)
         self._digests = PieceMap(lambda _, piece: _digest(whole_numbers(piece)))
-        self._url = functools.cache(self._canonical_url)
 
     def key(self, request: Request) -> str:
         body = self.body_key(request.body)
@@ -53,19 +53,23 @@ class Matcher:
             body = chosen or body
         return self._masked(body) if self.rules.ignore_patterns else body
 
-    def _canonical_url(self, url: str) -> str:
-        secrets = self.scrubber.secrets
-        parts = urlsplit(stable_url(secrets.url(url)))
-        host = "localhost" if is_loopback(parts.hostname or "") else parts.netloc
-        pairs = parse_qsl(parts.query, keep_blank_values=True, errors="backslashreplace")
-        query = "&".join(
-            f"{name}={value}".replace("&", "%26")
-            for name, value in sorted(pairs, key=lambda pair: pair[0])
-            if not secrets.is_parameter(name)
-        )
-        path = unquote(parts.path, errors="backslashreplace")
-        text = f"{parts.scheme}://{host}{path}{'?' if query else ''}{query}"
-        return str(masked(text, self.rules.ignore_patterns))
+    def _url(self, url: str) -> str:
+        return str(masked(_canonical(self.scrubber.secrets.url(url)), self.rules.ignore_patterns))
+
+
+@functools.lru_cache(maxsize=256)
+def _canonical(scrubbed_url: str) -> str:
+    """A key in the query is left out whole, since another machine may send it in a header."""
+    parts = urlsplit(stable_url(scrubbed_url))
+    host = "localhost" if is_loopback(parts.hostname or "") else parts.netloc
+    pairs = parse_qsl(parts.query, keep_blank_values=True, errors="backslashreplace")
+    query = "&".join(
+        f"{name}={value}".replace("&", "%26")
+        for name, value in sorted(pairs, key=lambda pair: pair[0])
+        if value != PLACEHOLDER
+    )
+    path = unquote(parts.path, errors="backslashreplace")
+    return f"{parts.scheme}://{host}{path}{'?' if query else ''}{query}"
 
 
 def _digest(value: Any) -> str:

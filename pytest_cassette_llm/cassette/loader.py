@@ -25,7 +25,9 @@ def load(stored: schema.StoredFile) -> Contents:
         except (CassetteError, ValueError, msgspec.DecodeError) as error:
             raise CassetteError(f"call {number}: {error}") from None
         exchanges.append(Exchange(request, response, call.recorded_at, call.digest, call.test))
-    return Contents(exchanges, stored.rates, imported_from=stored.imported_from)
+    return Contents(
+        exchanges, stored.rates, imported_from=stored.imported_from, pieces=expander.pieces
+    )
 
 
 def checked_url(url: str) -> str:
@@ -46,7 +48,9 @@ def _response(stored: schema.StoredResponse) -> Response:
     if stored.status is None and stored.error is None:
         raise CassetteError("the response has neither a status nor an error")
     if stored.frames:
-        chunks = list(map(_frame, stored.frames))
+        chunks = [
+            each.encode() if isinstance(each, str) else _frame(each) for each in stored.frames
+        ]
         check_frames(chunks)
     elif stored.json:
         chunks = [encode(decode_checked(stored.json, decode_verbatim))]
@@ -56,7 +60,5 @@ def _response(stored: schema.StoredResponse) -> Response:
     return Response(stored.status, headers, tuple(chunks), stored.cut, stored.error)
 
 
-def _frame(frame: str | schema.StoredFrame) -> bytes:
-    if isinstance(frame, str):
-        return frame.encode()
+def _frame(frame: schema.StoredFrame) -> bytes:
     return frame.base64 or eventstream.encode(frame.headers, frame.payload.encode())

@@ -5,6 +5,7 @@ of a cassette's requests are one object, so what was worked out for one is found
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -35,11 +36,18 @@ class PieceDecoder:
             for name, raw in fields.items()
         }
 
+    def share(self, encoded: bytes, piece: Any) -> Any:
+        """Take in a piece that was decoded elsewhere. Gives the one object that stands for it."""
+        return self._seen.setdefault(_key(encoded), piece)
+
     def _piece(self, raw: msgspec.Raw) -> Any:
-        key = bytes(raw) if len(raw) < _HASHED_FROM else hashlib.sha256(raw).hexdigest()
-        if key not in self._seen:
+        if (key := _key(raw)) not in self._seen:
             self._seen[key] = decode_checked(raw)
         return self._seen[key]
+
+
+def _key(raw: bytes | msgspec.Raw) -> bytes | str:
+    return bytes(raw) if len(raw) < _HASHED_FROM else hashlib.sha256(raw).hexdigest()
 
 
 class PieceMap:
@@ -47,20 +55,18 @@ class PieceMap:
 
     def __init__(self, work: Callable[[str, Any], Any]) -> None:
         self._work = work
-        # The piece is held beside its result, or a new object could take over its id.
-        self._done: dict[str, dict[int, tuple[Any, Any]]] = {}
+        self._done: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        self._held: list[Any] = []  # or a new object could take over a piece's id
 
     def __call__(self, body: Any) -> Any:
         if not isinstance(body, dict):
             return self._work("", body)
-        return {
-            name: self._each(name, value) if type(value) is list else self._each(name, [value])[0]
-            for name, value in body.items()
-        }
-
-    def _each(self, name: str, pieces: list[Any]) -> list[Any]:
-        done = self._done.setdefault(name, {})
-        for piece in pieces:
-            if id(piece) not in done:
-                done[id(piece)] = self._work(name, piece), piece
-        return [done[id(piece)][0] for piece in pieces]
+        results = {}
+        for name, value in body.items():
+            done, is_list = self._done[name], type(value) is list
+            for piece in value if is_list else (value,):
+                if id(piece) not in done:
+                    done[id(piece)] = self._work(name, piece)
+                    self._held.append(piece)
+            results[name] = [done[id(each)] for each in value] if is_list else done[id(value)]
+        return results

@@ -11,7 +11,7 @@ from typing import Any
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.cassette.pieces import PieceMap
+from pytest_cassette_llm.cassette.pieces import PieceDecoder, PieceMap
 from pytest_cassette_llm.wire.values import Object, encode
 
 _REFERENCE = re.compile(r"(<+)(?:same as|items (\d{1,9})-(\d{1,9}) of) call (\d{1,9})>")
@@ -77,6 +77,7 @@ class Expander:
     def __init__(self) -> None:
         self._calls: list[dict[str, tuple[Any, list[int]]]] = []
         self._items = 0
+        self.pieces = PieceDecoder()
 
     def expand(self, body: Any) -> Any:
         stored: Object = body if isinstance(body, dict) else {}
@@ -102,7 +103,8 @@ class Expander:
     def _resolve(self, name: str, stored: Any, *, whole: bool) -> tuple[Any, list[int], bool]:
         found = _reference(stored)
         if not found or len(found[1]) > 1:
-            return stored[1:] if found else stored, [len(encode(stored))], False
+            encoded = encode(piece := stored[1:] if found else stored)
+            return self.pieces.share(encoded, piece), [len(encoded)], False
         call = int(found[4])
         if 1 <= call <= len(self._calls) and name in self._calls[call - 1]:
             value, sizes = self._calls[call - 1][name]

@@ -24,6 +24,7 @@ _BASE64_RUN = re.compile(r"(?<!\\)[\w+/-]{8,}={0,2}", re.ASCII)
 _TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
 _MASK = re.compile(r"\W*(redacted|filtered|scrubbed|censored|x+)\W*", re.IGNORECASE)
 """What other recorders store in place of a secret."""
+_BEYOND_THE_PATH = re.compile("[?#@]")
 _AWS_KEY_ID = re.compile(r"Credential=([^/]+)")
 
 
@@ -36,6 +37,8 @@ class Secrets:
         self._known: set[str] = set()
         self._spellings: list[str] = []
         self._in_base64: list[str] = []
+        self._signs = list(credentials.KEY_PREFIXES)
+        """Text that holds none of these holds no secret."""
 
     def __len__(self) -> int:
         return len(self._known)
@@ -51,6 +54,7 @@ class Secrets:
             self._known.add(value)
             self._spellings += _spellings(value)
             self._in_base64 += _in_base64(value)
+            self._signs += *_spellings(value), *_in_base64(value)
 
     def learn_environment(self) -> None:
         for name in self._variables.intersection(os.environ):
@@ -60,7 +64,7 @@ class Secrets:
         """The credentials in a request's URL and headers."""
         parts = urlsplit(url)
         found = [unquote(parts.password or parts.username or "")]
-        for name, _, value in (pair.partition("=") for pair in parts.query.split("&")):
+        for name, _, value in (pair.partition("=") for pair in parts.query.split("&") if pair):
             if self.is_parameter(name):
                 found += unquote(value), unquote_plus(value)
         for name, value in headers:
@@ -101,9 +105,13 @@ class Secrets:
         return merged
 
     def text(self, text: str) -> str:
-        return redact(text, self.spans(text)) if len(text) >= SHORTEST else text
+        if len(text) >= SHORTEST and any(map(text.__contains__, self._signs)):
+            return redact(text, self.spans(text))
+        return text
 
     def url(self, url: str) -> str:
+        if not _BEYOND_THE_PATH.search(url) and self.text(url) is url:
+            return url
         parts = urlsplit(url)
         query = "&".join(
             f"{name}={PLACEHOLDER}" if self.is_parameter(name := pair.partition("=")[0]) else pair

@@ -22,6 +22,7 @@ def port_of(parts: SplitResult) -> int:
     return parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)
 
 
+@functools.lru_cache(maxsize=256)
 def stable_url(url: str) -> str:
     """Without a default port, or the port that a local server happened to get."""
     parts = urlsplit(url)

@@ -19,10 +19,10 @@ _DEEPEST_NESTING = 8
 
 def install(httpx: Any, patches: Patches) -> None:
     """Stock transports are patched themselves, so each attempt of a retrying wrapper is seen."""
-    patches.wrap(httpx.HTTPTransport, "handle_request", functools.partial(_sync, httpx))
-    patches.wrap(httpx.AsyncHTTPTransport, "handle_async_request", functools.partial(_async, httpx))
+    patches.wrap(httpx.HTTPTransport, "handle_request", _sync, httpx)
+    patches.wrap(httpx.AsyncHTTPTransport, "handle_async_request", _async, httpx)
     for client in httpx.Client, httpx.AsyncClient:
-        patches.wrap(client, "_transport_for_url", functools.partial(_transport, httpx))
+        patches.wrap(client, "_transport_for_url", _transport, httpx)
 
 
 def _sync(httpx: Any, send: Callable[..., Any], transport: Any, request: Any) -> Any:
@@ -136,8 +136,9 @@ class _Recorded:
         self._chunks: Any = None
 
     def __iter__(self) -> Iterator[bytes]:
-        self._chunks = self._chunks or self._capture.tee(self._response.iter_bytes())
-        return iter(self._chunks)
+        chunks: Iterator[bytes] = self._chunks or self._capture.tee(self._response.iter_bytes())
+        self._chunks = chunks
+        return chunks
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         self._chunks = self._chunks or self._response.aiter_bytes()

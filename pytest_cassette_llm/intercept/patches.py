@@ -11,15 +11,10 @@ class Patches:
     def __init__(self) -> None:
         self._made: dict[tuple[Any, str], tuple[Any, Any]] = {}
 
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        """Calls of `owner.name` go to `wrapper(original, *args)`. Twice is the same as once."""
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any], *given: Any) -> None:
+        """Calls of `owner.name` go to `wrapper(*given, original, *args)`. Twice is as once."""
         original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        self.replace(owner, name, patched)
+        self.replace(owner, name, _wrapped(original, wrapper, given))
 
     def replace(self, owner: Any, name: str, value: Any) -> None:
         if (owner, name) not in self._made:
@@ -37,3 +32,12 @@ class Patches:
                 delattr(owner, name)
             else:
                 setattr(owner, name, before)
+
+
+@functools.lru_cache(maxsize=32)
+def _wrapped(original: Any, wrapper: Callable[..., Any], given: tuple[Any, ...]) -> Any:
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(*given, original, *args, **kwargs)
+
+    return patched

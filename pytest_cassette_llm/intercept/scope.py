@@ -63,9 +63,14 @@ def _watch_imports() -> None:
 
 def _install(library: str, module: ModuleType | None) -> None:
     if module and active.sessions:
-        adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[library]}")
+        adapter = _adapter(library)
         with _lock:
             adapter.install(module, _patches)
+
+
+@functools.cache
+def _adapter(library: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{_ADAPTERS[library]}")
 
 
 @contextlib.contextmanager

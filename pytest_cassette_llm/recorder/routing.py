@@ -5,6 +5,7 @@ does, so that the user's own servers run for real.
 """
 
 import fnmatch
+import functools
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote, urljoin, urlsplit
@@ -39,8 +40,9 @@ class Router:
 
     def may_want(self, method: str, url: str, headers: Headers) -> bool:
         """Decided without the body, so that a request that passes through is left unread."""
-        parts = urlsplit(url)
-        if self.ignores(parts.hostname or "", port_of(parts)) or side_traffic.is_download(url):
+        if self._ignored and self.ignores((parts := urlsplit(url)).hostname or "", port_of(parts)):
+            return False
+        if side_traffic.is_download(url):
             return False
         return self._is_sure(url, headers) or _is_likely(method, url) or side_traffic.is_likely(url)
 
@@ -56,13 +58,17 @@ class Router:
                 self._known_paths.add(urlsplit(urljoin(url, value)).path)
 
     def _is_sure(self, url: str, headers: Headers) -> bool:
-        parts = urlsplit(url)
         return (
-            not is_loopback(parts.hostname or "")
-            or bool(_MODEL_PATH.search(unquote(parts.path)))
-            or parts.path in self._known_paths
+            _is_remote_or_a_model(url)
+            or urlsplit(url).path in self._known_paths
             or any(_is_from_an_sdk(name.lower(), value) for name, value in headers)
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _is_remote_or_a_model(url: str) -> bool:
+    parts = urlsplit(url)
+    return not is_loopback(parts.hostname or "") or bool(_MODEL_PATH.search(unquote(parts.path)))
 
 
 def _is_likely(method: str, url: str) -> bool:

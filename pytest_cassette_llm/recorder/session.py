@@ -12,7 +12,6 @@ from pytest_cassette_llm.cassette.estimates import Estimates, Timeline
 from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request
 from pytest_cassette_llm.cassette.files import shown
 from pytest_cassette_llm.cassette.fingerprint import Matcher
-from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.scrub import Scrubber
 from pytest_cassette_llm.cassette.secrets import Secrets
 from pytest_cassette_llm.checks.measured import Measured
@@ -44,7 +43,6 @@ class Session:
         self.router = Router(options.ignore_hosts, contents.exchanges)
         self.estimates = Estimates(lambda: options.new_estimator(self.edition), self._timeline)
         self.lock = threading.RLock()
-        self._decoder = PieceDecoder()
         self._thread = threading.get_ident()
         self._in_flight: list[tuple[Turn, Capture]] = []
 
@@ -88,7 +86,7 @@ class Session:
         url = self.secrets.url(url)
         try:
             content = decompress(content, named.get("content-encoding", ""))
-            body = read_body(content, named.get("content-type", ""), self._decoder)
+            body = read_body(content, named.get("content-type", ""), self.contents.pieces)
         except CassetteError as error:
             raise self.refuse(
                 f"{method} {url} was not sent: {error}.\n"

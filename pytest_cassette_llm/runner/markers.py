@@ -36,6 +36,8 @@ NO_ARGUMENTS = inspect.Signature()
 
 def arguments(mark: pytest.Mark, signature: inspect.Signature) -> dict[str, Any]:
     """Those that were given and are not `None`."""
+    if not (mark.args or mark.kwargs):
+        return {}
     try:
         given = signature.bind(*mark.args, **mark.kwargs).arguments
     except TypeError as error:
