@@ -1,0 +1,125 @@
+"""Time whole pytest runs beside vcrpy and cassetter, each matching on the body.
+
+Added time is the median run less the median of the same tests on a MockTransport. The runs are
+interleaved. Needs pytest-recording and cassetter, and Linux for the peak memory.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import workloads
+
+# The name of each: its tests, and what each test calls.
+WORK = {
+    "streams": (400, "stream(n)"),
+    "agents": (10, "agent(n, 40)"),
+    "image": (1, "image(n, 20)"),
+    "1k-calls": (1, "many(n, 1_000)"),
+    "streams-x10": (4000, "stream(n)"),
+    "agents-x10": (100, "agent(n, 40)"),
+    "turns-x10": (1, "agent(n, 400)"),
+    "image-2mb": (1, "image(n, 2)"),
+    "10k-calls": (1, "many(n, 10_000)"),
+}
+# The plugin, its marker, its matchers, and its flags to record and to replay.
+TOOLS = {
+    "floor": (None, None, None, [], []),
+    "ours": ("llm_cassette", "llm_cassette", None, ["--llm-record"], []),
+    "cassetter": ("cassetter", "vcr", "json_body", ["--record-mode=all"], ["--record-mode=none"]),
+    "vcrpy": ("recording", "vcr", "body", ["--record-mode=all"], ["--record-mode=none"]),
+}
+TESTS = """
+import pytest, workloads
+
+@pytest.fixture(scope="module")
+def vcr_config():
+    return {{"match_on": ["method", "uri", {matcher!r}]}}
+
+{marker}
+@pytest.mark.parametrize("n", range({count}))
+def test_it(n):
+    workloads.{call}
+"""
+
+
+def run(folder, tool, flags, url):
+    """Seconds, and peak memory in MB."""
+    plugin = TOOLS[tool][0]
+    environment = {
+        **os.environ,
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path]),
+        "BENCH_URL": url,
+        "BENCH_FLOOR": "" if plugin else "1",
+    }
+    command = [sys.executable, "-m", "pytest", "-qx", *(["-p", plugin] if plugin else []), *flags]
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, status
+        if status:
+            output.seek(0)
+            sys.exit(f"{tool} failed:\n{output.read()[-3000:]}")
+    return seconds, usage.ru_maxrss / 1000
+
+
+def prepare(folder, work, tool, url):
+    """Write the tests, and record them. Gives the MB on disk."""
+    count, call = WORK[work]
+    _, marker, matcher, record, _ = TOOLS[tool]
+    marker = marker and f"@pytest.mark.{marker}"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pytest.ini").write_text(
+        "[pytest]\nllm_drift_threshold = 100000%\n" * (tool == "ours")
+    )
+    tests = TESTS.format(matcher=matcher, marker=marker or "", count=count, call=call)
+    (folder / "test_it.py").write_text(tests)
+    run(folder, tool, record, url)
+    return sum(path.stat().st_size for path in folder.glob("cassettes/**/*.*")) / 1e6
+
+
+def measure(root, work, tools, rounds, url):
+    disk = {tool: prepare(root / work / tool, work, tool, url) for tool in tools}
+    runs = {tool: [] for tool in tools}
+    for _ in range(rounds):
+        for tool in tools:
+            runs[tool].append(run(root / work / tool, tool, TOOLS[tool][-1], url))
+    floor = statistics.median(seconds for seconds, _ in runs["floor"])
+    for tool in tools:
+        seconds, memory = zip(*runs[tool], strict=True)
+        middle = statistics.median(seconds)
+        print(
+            f"{work:12}{tool:10}{middle:8.2f}{middle - floor:8.2f}"
+            f"{statistics.pstdev(seconds):8.2f}{max(memory):9.0f}{disk[tool]:9.2f}",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", help=f"some of {', '.join(WORK)}")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--without", action="append", default=[], choices=list(TOOLS)[1:])
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the test projects")
+    args = parser.parse_args()
+    if unknown := set(args.work) - set(WORK):
+        parser.error(f"there is no work called {unknown.pop()}")
+    tools, url = [tool for tool in TOOLS if tool not in args.without], workloads.serve()
+    print(
+        f"{'work':12}{'tool':10}{'run s':>8}{'added':>8}{'spread':>8}{'peak MB':>9}{'disk MB':>9}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for work in args.work or list(WORK)[:2]:
+            measure(args.keep or Path(folder), work, tools, args.rounds, url)
+
+
+if __name__ == "__main__":
+    main()
