@@ -108,7 +108,7 @@ def _listed_cost(exchange: Exchange, usage: Usage) -> float | None:
         with contextlib.suppress(LookupError, ValueError):
             found = genai_prices.calc_price(counts, model, genai_request_timestamp=when, **provider)
             # The list has models with no price for tokens, which add up to nothing.
-            if found.total_price or model.endswith(":free"):
+            if found.total_price or model.endswith(":free") or not usage.input_tokens:
                 return float(found.total_price)
     return None
 

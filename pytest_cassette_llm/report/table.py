@@ -11,7 +11,6 @@ from pytest_cassette_llm.report import words
 from pytest_cassette_llm.report.data import Report, Row, Totals
 
 Line = list[tuple[str, str]]
-_NARROWEST_NAME = 16
 
 
 class _Entry(NamedTuple):
@@ -36,15 +35,20 @@ def usage_table(report: Report, width: int, price_setting: str) -> Iterator[Line
     figures = [words.COLUMNS, *(words.cells(entry.totals) for entry in entries if entry.totals)]
     widths = [max(map(len, column)) + 2 for column in zip(*figures, strict=True)]
     longest = max(_width(words.one_line(entry.name)) for entry in entries)
-    room = max(min(longest, width - sum(widths)), _NARROWEST_NAME)
+    room = max(min(longest, width - sum(widths)), len(total.name))
     for title, section in sections.items():
         yield [(title.ljust(room) + "".join(map(str.rjust, words.COLUMNS, widths)), "bold")]
         for name, totals, style in section:
             if totals is None:
                 yield [(_fitted(name, width).rstrip(), style)]
                 continue
-            cells = map(str.rjust, words.cells(totals), widths)
-            yield [(_fitted(name, room), style), *zip(cells, _styles(totals, style), strict=True)]
+            alone = _width(words.one_line(name)) > room
+            if alone:
+                yield [(_fitted(name, width).rstrip(), style)]
+            cells = zip(
+                map(str.rjust, words.cells(totals), widths), _styles(totals, style), strict=True
+            )
+            yield [(_fitted("" if alone else name, room), style), *cells]
         yield []
     yield from _notes(report, width, price_setting)
 

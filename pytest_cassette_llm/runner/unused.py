@@ -58,8 +58,9 @@ class Unused:
         if any(style == "red" for _, style in self._lines):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         self._lines += self._held([each for each in verdicts if isinstance(each, Held)])
-        self._lines.append((self._conclusion(found), "bold"))
+        self._lines.append((self._conclusion(found, len(verdicts) > len(found)), "bold"))
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:
             terminalreporter.section("unused LLM cassettes")
@@ -91,9 +92,9 @@ class Unused:
         if more := sum(len(names) for _, names in reasons[len(shown_reasons) :]):
             yield f"Held back {counted(more, 'more file')}; -v says why.", ""
 
-    def _conclusion(self, found: list[Finding]) -> str:
+    def _conclusion(self, found: list[Finding], held: bool) -> str:
         if not found:
-            return "Found nothing unused."
+            return f"Found nothing unused{' in the other cassettes' * held}."
         files = counted(sum(each.unplayed is None for each in found), "orphaned cassette")
         calls = counted(sum(len(each.unplayed or ()) for each in found), "unplayed call")
         advice = " To remove them: --llm-unused=delete" * (self._action != "delete")

@@ -1,7 +1,6 @@
 // The totals and the tables.
 
 const ROWS_AT_ONCE = 50;
-const noun = report.tests.some((test) => test.kind === "file") ? "file" : "test";
 const hasUsage = (totals) => totals.calls > totals.calls_without_usage;
 const leftOut = (totals) => totals.calls_without_usage + totals.calls_without_price;
 const hasFailed = (test) => ["failed", "error"].includes(test.outcome);
@@ -115,18 +114,18 @@ function testRows(test) {
     detail.hidden = !isOpen;
     if (isOpen && !detail.firstChild) detail.append(html("td", { colspan: 7 }, transcriptView(test)));
   };
-  const cut = noun === "file" ? test.id.lastIndexOf("/") + 1 : test.id.search(/(?<=::)/);
-  const toggle = button({}, () => setOpen(detail.hidden),
-    html("span", { class: "quiet" }, test.id.slice(0, Math.max(cut, 0))), test.id.slice(Math.max(cut, 0)));
+  const cut = noun === "file" ? test.id.lastIndexOf("/") + 1 : Math.max(test.id.search(/(?<=::)/), 0);
+  const toggle = button({ title: test.id }, () => setOpen(detail.hidden),
+    html("span", { class: "quiet" }, test.id.slice(0, cut)), test.id.slice(cut));
   const tag = (words, style) => html("span", { class: `tag ${style}` }, words);
   setOpen(view.open.has(test));
   return [
     html("tr", {},
-      html("th", { scope: "row" }, toggle,
+      html("th", { scope: "row" }, html("div", { class: "name" }, toggle,
         test.outcome && test.outcome !== "passed" && tag(test.outcome, hasFailed(test) ? "bad" : "warn"),
         test.totals.calls_over_threshold && tag("past threshold", "bad"),
         test.totals.calls_unchecked && tag(`${number(test.totals.calls_unchecked)} unchecked`, "quiet"),
-        FILTERS.changed(test) && tag("changed", "warn")),
+        FILTERS.changed(test) && tag("changed", "warn"))),
       figureCells(test.totals)),
     detail,
   ];

@@ -63,7 +63,7 @@ function bandOf(tests) {
   const [under, over] = JSON.parse(limits);
   const sides = [under !== null && `−${percent(under)}`, over !== null && `+${percent(over)}`];
   const range = under === over ? `±${percent(under)}` : sides.filter(Boolean).join(" to ");
-  const whose = count < tests.length ? ` (${number(count)} of ${number(tests.length)})` : "";
+  const whose = count < tests.length ? ` (${number(count)} of ${counted(tests.length, noun)})` : "";
   return { under: under ?? 1, over: over ?? Infinity, words: `threshold ${range}${whose}` };
 }
 
@@ -105,7 +105,8 @@ function accuracyPlot(tests, asDrift, open) {
     key("good", "▰", band.words),
     key("within", "●", "call"),
     has("over") && key("over", "●", "past its threshold"),
-    has("unchecked") && key("unchecked", "○", "unchecked"))];
+    has("unchecked") && key("unchecked", "○", "unchecked"),
+    asDrift && points.some(({ call }) => call.drift > 1) && html("span", {}, "over 100% is drawn at the top"))];
 }
 
 function growthPlot(tests, open) {
@@ -113,11 +114,12 @@ function growthPlot(tests, open) {
     .map((test) => ({ test, sizes: test.calls.map((call) => call.input_tokens).filter(Boolean) }))
     .filter(({ sizes }) => sizes.length > 1);
   if (!runs.length) return [nothing("None of these has more than one turn.")];
-  const across = axis(1, extent(runs.map(({ sizes }) => sizes.length))[1], "turn", { linear: true });
+  const [, longest] = extent(runs.map(({ sizes }) => sizes.length));
+  const across = axis(0, longest - 1, "turn", { linear: true, format: (index) => number(index + 1) });
   const up = axis(...extent(runs.flatMap(({ sizes }) => sizes)), "input tokens");
   const lines = counted(runs.length, "conversation");
   const picture = plot(across, up, `Input tokens by turn, ${lines}`, (at) => runs.map(({ test, sizes }) => {
-    const places = sizes.map((size, index) => at(index + 1, size));
+    const places = sizes.map((size, index) => at(index, size));
     const dots = runs.length > 40 || sizes.length > 60 ? [] : places;
     const line = svg("g", { class: "turns" },
       svg("polyline", { points: places.join(" ") }),

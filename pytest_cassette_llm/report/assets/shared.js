@@ -2,6 +2,7 @@
 // Recorded text reaches the page only through `append`, which makes text nodes.
 
 const report = JSON.parse(document.getElementById("report").textContent);
+const noun = report.tests.some((test) => test.kind === "file") ? "file" : "test";
 const byId = (id) => document.getElementById(id);
 
 function filled(node, attributes, children) {
