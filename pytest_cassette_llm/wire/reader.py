@@ -17,6 +17,7 @@ _MAY_HOLD_USAGE = {
     "aws": re.compile(rb"usage|dXNhZ2|VzYWdl|1c2FnZ"),
 }
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
+_DATA_LINE = re.compile(rb"^data:(.*)", re.MULTILINE)
 _LAST_FRAME = re.compile(
     rb"data: ?\[DONE\]\s*\Z"
     rb'|"type": ?"(?:message_stop|message-end|response\.(?:completed|incomplete|failed))"'
@@ -80,8 +81,10 @@ def _documents(framing: Framing | None, chunks: Sequence[bytes]) -> Iterator[Obj
     for frame in parse_frames(framing, chunks):
         value = frame.data and parse(frame.data)
         if not isinstance(value, dict):
-            continue
-        if framing == "aws" and frame.event != "chunk":
+            # An editor or a server may drop the blank lines, and SDKs that go by line read on.
+            yield from objects([parse(line) for line in _DATA_LINE.findall(frame.raw)])
+        elif framing == "aws" and frame.event != "chunk":
             name = frame.event or ""
-            value = {"error" if name.endswith("Exception") else name: value}
-        yield value
+            yield {"error" if name.endswith("Exception") else name: value}
+        else:
+            yield value

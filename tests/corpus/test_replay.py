@@ -98,5 +98,7 @@ def test_every_file_imports_keeps_its_usage_and_replays(corpus, cassettes, inter
         assert [call.usage for call in calls] == [call.usage for call in source.calls], name
     changed = differences(interactions, imported)
     assert [name for name, body in changed.items() if PLACEHOLDER.encode() not in body] == []
-    print("scrubbed:", list(changed))
+    print(
+        f"{outcome['bytes_before']:,} bytes became {outcome['bytes_after']:,}; scrubbed:", *changed
+    )
     assert len(changed) <= outcome["calls"] // 200, "scrubbing changes too many answers"

@@ -1,5 +1,7 @@
 """A suite recorded by pytest-recording is gated as it is, then imported and replayed."""
 
+import pytest
+
 from tests.support.project import KEY
 
 SUITE = r"""
@@ -86,6 +88,23 @@ def test_a_cassette_named_in_the_marker_and_shared(project, cli):
     assert cli(project.path)[0] == 0
     project.tests(source.replace("mark.vcr", "mark.llm_cassette"))
     project.run().assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize("cure", ['match="sequence"', 'ignore_fields=["user"]'])
+def test_a_field_that_vcrpy_removed_is_a_miss_until_it_is_ignored(project, cli, cure):
+    source = """
+        @pytest.mark.MARKER
+        def test_it():
+            assert ask(user="ann") == "Answer 1 to: hello there"
+    """
+    project.tests(source.replace("MARKER", 'vcr(filter_post_data_parameters=["user"])'))
+    project.record(flag="--record-mode=once").assert_outcomes(passed=1)
+    project.server.stop()
+    cli(project.path)
+    project.tests(source.replace("MARKER", "llm_cassette"))
+    project.run().stdout.fnmatch_lines(["*request changed at*user*"])
+    project.tests(source.replace("MARKER", f"llm_cassette({cure})"))
+    project.run().assert_outcomes(passed=1)
 
 
 def test_an_imported_cassette_is_recorded_again_in_place(project, cli):

@@ -354,8 +354,19 @@ PIECES = [gemini({"text": "a"}), gemini({"text": "b"}, usageMetadata={"promptTok
         (None, ["\r\n".join(map(json.dumps, PIECES)).encode()]),
         ("sse", [b"[\n\n", json.dumps(PIECES).encode()[1:]]),
         ("sse", [b": ping\n\n", b"data: {\n\n", b"data: 1\n\n", *replies.frames(PIECES), b"da"]),
+        ("sse", [replies.frames(PIECES)[0], replies.frames(PIECES)[1].rstrip()]),
+        ("sse", [b"".join(replies.frames(PIECES)).replace(b"\n\n", b"\r\n")]),
     ],
-    ids=["array", "BOM", "events as JSON", "lines as JSON", "JSON as events", "junk between"],
+    ids=[
+        "array",
+        "BOM",
+        "events as JSON",
+        "lines as JSON",
+        "JSON as events",
+        "junk between",
+        "no last line end",
+        "no blank lines",
+    ],
 )
 def test_a_body_is_read_whatever_its_label(framing, chunks):
     reply = read("gemini", chunks, framing)
