@@ -41,7 +41,11 @@ class _Turn:
         field = next((name for name in _MESSAGE_FIELDS if name in prompt.body), "messages")
         parts = plain({"tools": prompt.tools, field: prompt.messages})
         tools, messages = (
-            [Block(f"{name}[{index}]", *pair) for index, pair in enumerate(pairs) if pair[0]]
+            [
+                Block(f"{name}[{index}]", *pair)
+                for index, pair in enumerate(pairs)
+                if _is_sent(pair[0])
+            ]
             for name, pairs in parts.items()
         )
         system = [Block("system", prompt.system, prompt.system.encode())] if prompt.system else []
@@ -71,7 +75,7 @@ class _Turn:
         # Another last message is a branch, as in a few-shot prompt; more blocks in it move nothing.
         if old and len(new) == len(old) and (new == self.messages or _extends(new[-1], old[-1])):
             old, new = old[:-1], new[:-1]
-        return _first_unequal(old, new)
+        return _first_unequal(old[: len(new)], new)
 
 
 def moved_prefixes(calls: Sequence[Measured]) -> Iterator[Moved]:
@@ -122,6 +126,11 @@ def _as_blocks(content: Any) -> list[Any]:
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
     return content if isinstance(content, list) else []
+
+
+def _is_sent(piece: dict[str, Any]) -> bool:
+    """A deferred tool is kept out of the prefix, and a bare cache point leaves nothing."""
+    return bool(piece) and not piece.get("defer_loading")
 
 
 def _is_an_answer(message: dict[str, Any]) -> bool:

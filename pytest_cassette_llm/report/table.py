@@ -78,7 +78,7 @@ def _notes(report: Report, width: int, price_setting: str) -> Iterator[Line]:
     def wrapped(text: str, indent: str = "") -> Iterator[Line]:
         lines = textwrap.wrap(
             words.one_line(text),
-            width,
+            width // 2 if _width(text) > len(text) else width,  # textwrap counts characters
             initial_indent=indent,
             subsequent_indent=indent + "  ",
             break_on_hyphens=False,

@@ -13,7 +13,7 @@ from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.markers import plan_for
 from pytest_cassette_llm.runner.paths import folder_of, path_of_test
-from pytest_cassette_llm.runner.results import from_root
+from pytest_cassette_llm.runner.rows import from_root
 from pytest_cassette_llm.runner.settings import settings_of
 from pytest_cassette_llm.runner.uses import Use
 
@@ -130,12 +130,14 @@ class Census:
             claim["file"], claim["shared"] = self._name(path_of_test(item, name)), bool(name)
         return claim
 
-    def _open(self, init: Callable[..., None], reader: object, path: Path, *args: Any) -> None:
+    def _open(
+        self, init: Callable[..., None], reader: object, path: Path, *args: Any, **more: Any
+    ) -> None:
         """Until `note` shows it to be a test's or a fixture's, it was opened by its path."""
         if earlier := self._opened.get(id(reader)):  # a dead object's id is used again
             self._by_path.add(earlier)
         self._opened[id(reader)] = self._name(path)
-        init(reader, path, *args)
+        init(reader, path, *args, **more)
 
     def _name(self, path: Path) -> str:
         return from_root(path, self._config.rootpath)

@@ -15,7 +15,7 @@ from pytest_cassette_llm.cassette.exchange import Contents
 from pytest_cassette_llm.cassette.files import read_file
 from pytest_cassette_llm.cassette.naming import SUFFIX
 from pytest_cassette_llm.runner.census import Claim, Facts, Module, Play
-from pytest_cassette_llm.runner.results import from_root
+from pytest_cassette_llm.runner.rows import from_root
 from pytest_cassette_llm.runner.settings import settings_of
 
 _OF_A_FIXTURE = re.compile(r"([^\[]+\.)?fixture\.")
@@ -130,6 +130,8 @@ class Judge:
         if module:
             own = {claim["test"] for claim in module["claims"]}
             waiting += [claim for claim in self._waiting if claim["test"] in own]
+        else:  # its module is gone, and its tests may be anywhere
+            waiting += [c for c in self._waiting if self._outcomes.get(c["test"]) != "skipped"]
         why = self._unfinished(waiting)
         return why and f"{why}, and may need one of these"
 

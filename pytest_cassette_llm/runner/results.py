@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -33,14 +32,6 @@ def results_of(config: pytest.Config) -> Results:
         with as_usage_error():
             config.pluginmanager.register(results := Results(config), _NAME)
     return results
-
-
-def from_root(path: Path, root: Path) -> str:
-    """The same on a remote worker as on the controller."""
-    try:
-        return os.path.relpath(path, root).replace(os.sep, "/")
-    except ValueError:  # on another drive
-        return path.as_posix()
 
 
 class Results:

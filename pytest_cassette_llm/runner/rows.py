@@ -1,5 +1,6 @@
 """A finished use of a cassette as a row of the report, made where the test ran."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.report.data import CallRow, Comparison, Row, totals_of
 from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
-from pytest_cassette_llm.runner.results import from_root
 from pytest_cassette_llm.runner.uses import Use
 
 
@@ -59,6 +59,14 @@ class Rows:
         if not (own and use.passed):  # the calls that it didn't make are still in the file
             found["changes"] = [each for each in found["changes"] if each["change"] != "removed"]
         return found
+
+
+def from_root(path: Path, root: Path) -> str:
+    """The same on a remote worker as on the controller."""
+    try:
+        return os.path.relpath(path, root).replace(os.sep, "/")
+    except ValueError:  # on another drive
+        return path.as_posix()
 
 
 def properties(calls: list[CallRow]) -> Iterator[tuple[str, object]]:

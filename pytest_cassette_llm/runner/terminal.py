@@ -17,6 +17,11 @@ def show(terminal: pytest.TerminalReporter, lines: Iterable[tuple[str, str]]) ->
         terminal.write_line(words.one_line(text), **_markup(style))
 
 
+def section(terminal: pytest.TerminalReporter, title: str) -> None:
+    terminal.ensure_newline()
+    terminal.section(title)
+
+
 def _markup(style: str) -> dict[str, bool]:
     return {style: True} if style else {}
 
@@ -35,7 +40,7 @@ def show_summary(
 def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
     from pytest_cassette_llm.report.table import usage_table
 
-    terminal.section("LLM usage")
+    section(terminal, "LLM usage")
     width = terminal.config.get_terminal_writer().fullwidth
     for line in usage_table(report_of(rows), width, "llm_prices"):
         for text, style in line:
@@ -49,7 +54,7 @@ def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None
         return
     from pytest_cassette_llm.report.changes import describe_changes, tally
 
-    terminal.section("LLM answers against their recordings")
+    section(terminal, "LLM answers against their recordings")
     names = sorted(name for name, found in compared.items() if found["changes"])
     shown = names if terminal.verbosity > 0 else names[:_TESTS_SHOWN]
     for name in shown:

@@ -63,7 +63,7 @@ class Unused:
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:
-            terminalreporter.section("unused LLM cassettes")
+            terminal.section(terminalreporter, "unused LLM cassettes")
             terminal.show(terminalreporter, self._lines)
 
     def _deal_with(self, finding: Finding) -> tuple[str, str]:

@@ -26,6 +26,8 @@ def moved(*bodies, url=CHAT, tokens=31):
 STABLE = {
     "one call": [[S, U1]],
     "appending": [[S, U1], [S, U1, A1, U2], [S, U1, A1, U2, A2, U3]],
+    "going back": [[U1, A1, U2, A2, U3], [U1, A1, U2]],
+    "a deferred tool": [[U1], chat([U1, A1, U2], tools=[{**G, "defer_loading": True}])],
     "a retry": [[S, U1], [S, U1]],
     "separate questions": [[S, U1], [S, U2]],
     "few-shot": [[S, U1, A1, U2], [S, U1, A1, U3]],

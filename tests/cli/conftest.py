@@ -23,6 +23,7 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
 
     def run(*args):
+        capsys.readouterr()
         try:
             code = main(list(map(str, args)))
         except SystemExit as stop:

@@ -165,6 +165,8 @@ def test_nor_does_a_renamed_module(used):
     before = used.cassettes()
     (used.path / "test_it.py").rename(used.path / "test_new.py")
     delete(used)
+    used.tests(KEPT.replace("test_a", "test_renamed"), "test_new.py")
+    delete(used, "-k", "nothing")
     assert used.cassettes() == before
 
 
