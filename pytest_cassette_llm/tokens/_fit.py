@@ -22,6 +22,8 @@ _FEWEST_CALLS = 2
 _LEEWAY = {
     ALL_TEXT: 0.03,
     **dict.fromkeys(TEXT_COUNTS, 0.025),
+    "message": 0.15,  # it is documented, or in a public template
+    "system message": 0.3,
     "digit": 0.005,
     "letter": 0.005,
     "base64 byte": 0.03,
@@ -41,7 +43,7 @@ def leeway(name: str) -> float:
 
 def own_leeway(name: str) -> float:
     """A user's model may be much further off, and may take digits one by one or in threes."""
-    return 0.3 if name == "digit" else 3 * leeway(name)
+    return {"digit": 0.3, "message": 4, "system message": 4}.get(name, 3 * leeway(name))
 
 
 def fit(
