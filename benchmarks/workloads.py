@@ -14,37 +14,9 @@ import httpx
 PATH = "/v1/chat/completions"
 USAGE = {"prompt_tokens": 31, "completion_tokens": 200, "total_tokens": 231}
 HEAD = {"id": "chatcmpl-9x2Kq7", "created": 1750000000, "model": "gpt-4o-mini-2024-07-18"}
-_WORDS = [
-    "the",
-    "order",
-    "was",
-    "shipped",
-    "on",
-    "Monday,",
-    "and",
-    "42",
-    "items",
-    "remain",
-    "in",
-    "stock.",
-    "Please",
-    "check",
-    "the",
-    "customer's",
-    "address",
-    "(line",
-    "2)",
-    "before",
-    "issuing",
-    "a",
-    "refund",
-    "of",
-    "$19.99",
-    "through",
-    "the",
-    "billing",
-    "service",
-]
+_SENTENCES = """the order was shipped on Monday, and 42 items remain in stock. Please check the
+customer's address (line 2) before issuing a refund of $19.99 through the billing service"""
+_WORDS = _SENTENCES.split()
 
 
 def text(size, seed):

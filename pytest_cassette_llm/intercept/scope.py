@@ -11,10 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import get_args
 
-import wrapt
-
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept.imports import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.recorder.live import LiveCassette
 from pytest_cassette_llm.recorder.options import Mode, Options
@@ -56,9 +55,7 @@ def switched_on(session: Session) -> Iterator[None]:
 
 @functools.cache
 def _watch_imports() -> None:
-    for library in _ADAPTERS:
-        if library not in sys.modules:
-            wrapt.register_post_import_hook(functools.partial(_install, library), library)
+    sys.meta_path.insert(0, Watcher(_ADAPTERS, _install))
 
 
 def _install(library: str, module: ModuleType | None) -> None:

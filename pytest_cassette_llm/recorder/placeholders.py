@@ -11,7 +11,8 @@ from pytest_cassette_llm.cassette.credentials import KEY_VARIABLES, PLACEHOLDER
 def placeholder_keys() -> Iterator[None]:
     """An empty variable counts as unset, since that is how CI passes a secret that it lacks."""
     before = {name: value for name in KEY_VARIABLES if not (value := os.environ.get(name))}
-    os.environ.update(dict.fromkeys(before, PLACEHOLDER))
+    for name in before:
+        os.environ[name] = PLACEHOLDER
     try:
         yield
     finally:

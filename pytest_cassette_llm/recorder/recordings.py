@@ -10,6 +10,7 @@ from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.exchange import Exchange, Request
 from pytest_cassette_llm.cassette.fingerprint import Matcher
 from pytest_cassette_llm.cassette.secrets import SHORTEST
+from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.recorder.difference import differences
 from pytest_cassette_llm.wire.values import encode
 
@@ -20,11 +21,12 @@ class Recordings:
         self.matcher = matcher
         self.played: set[Exchange] = set()
         self._owner = owner
+        self._in_order = deque(each for each in exchanges if each.test == owner)
         self._waiting: dict[str, deque[Exchange]] = {}
 
     @cached_property
     def by_key(self) -> dict[str, list[Exchange]]:
-        """Built on the first request, when the secrets that it carries are known."""
+        """Built for a request, so that the secrets that it carries are known."""
         groups: dict[str, list[Exchange]] = {}
         for exchange in self.exchanges:
             groups.setdefault(self.matcher.key(exchange.request), []).append(exchange)
@@ -41,21 +43,35 @@ class Recordings:
         view = self.matcher.view(request)
         return next((k for k, old in self._with_secrets if _differ_in_secrets(old, view)), key)
 
-    def take(self, key: str, *, repeat: bool) -> Exchange | None:
-        if key not in self.by_key:
-            return None
-        if key not in self._waiting:
-            self._waiting[key] = deque(self.by_key[key])
-        if not self._waiting[key]:
-            return self.by_key[key][-1] if repeat else None
-        exchange = self._waiting[key].popleft()
-        self.played.add(exchange)
-        return exchange
+    def take(self, request: Request, *, repeat: bool) -> Exchange | None:
+        # Mostly the next one is sent again to the letter, and then no fingerprint is needed.
+        found = self._first_unplayed(self._in_order)
+        if not (found and _is_literally(found.request, request)):
+            if not (equal := self.by_key.get(key := self.key_for(request))):
+                return None
+            if key not in self._waiting:
+                self._waiting[key] = deque(equal)
+            if not (found := self._first_unplayed(self._waiting[key])):
+                return equal[-1] if repeat else None
+        self.played.add(found)
+        return found
+
+    def _first_unplayed(self, waiting: deque[Exchange]) -> Exchange | None:
+        while waiting and waiting[0] in self.played:
+            waiting.popleft()
+        return waiting[0] if waiting else None
 
     @cached_property
     def _with_secrets(self) -> list[tuple[str, Any]]:
         views = ((key, self.matcher.view(group[0].request)) for key, group in self.by_key.items())
         return [(key, view) for key, view in views if PLACEHOLDER.encode() in encode(view)]
+
+
+def _is_literally(recorded: Request, sent: Request) -> bool:
+    if (recorded.method, recorded.url) != (sent.method, stable_url(sent.url)):
+        return False
+    # Python alone would take `true` for `1`.
+    return bool(recorded.body == sent.body) and encode(recorded.body) == encode(sent.body)
 
 
 def _differ_in_secrets(recorded: Any, sent: Any) -> bool:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from pytest_cassette_llm.cassette.exchange import Exchange
+from pytest_cassette_llm.cassette.exchange import Exchange, Request
 from pytest_cassette_llm.recorder.turns import Turn
 
+Key = Callable[[Request], str]
 
-def in_file_order(turns: Sequence[Turn]) -> list[Turn]:
+
+def in_file_order(turns: Sequence[Turn], key: Key) -> list[Turn]:
     """As they were made, but for concurrent calls, whose order is chance.
 
     Those are sorted by length and fingerprint, which keeps a conversation's turns and a request's
@@ -17,13 +19,15 @@ def in_file_order(turns: Sequence[Turn]) -> list[Turn]:
     ordered: list[Turn] = []
     for _, group in groupby(turns, lambda turn: turn.overlapped or turn.off_thread):
         run = list(group)
-        ordered += sorted(run, key=_content) if any(turn.overlapped for turn in run) else run
+        concurrent = any(turn.overlapped for turn in run)
+        ordered += sorted(run, key=lambda turn: _content(turn, key)) if concurrent else run
     return ordered
 
 
-def _content(turn: Turn) -> tuple[int, str]:
-    prompt = turn.exchange and turn.exchange.prompt
-    return len(prompt.messages) if prompt else 0, turn.key
+def _content(turn: Turn, key: Key) -> tuple[int, str]:
+    if not (call := turn.exchange):
+        return 0, ""
+    return len(call.prompt.messages) if call.prompt else 0, key(call.request)
 
 
 def after_a_pass(
@@ -39,10 +43,7 @@ def after_a_pass(
 
 
 def after_a_failure(
-    old: Sequence[Exchange],
-    turns: Sequence[Turn],
-    owner: str | None,
-    key: Callable[[Exchange], str],
+    old: Sequence[Exchange], turns: Sequence[Turn], owner: str | None, key: Key
 ) -> list[Exchange]:
     """All that was there, and the new successful calls, which were paid for.
 
@@ -53,12 +54,12 @@ def after_a_failure(
     replaceable: dict[str, list[int]] = {}
     for index, each in enumerate(old):
         if each not in played and not each.response.problem and each.test == owner:
-            replaceable.setdefault(key(each), []).append(index)
+            replaceable.setdefault(key(each.request), []).append(index)
     for turn in turns:
         new = None if turn.recording else _owned(turn, owner)
         if new is None or new.response.problem or _reports_an_error(new):
             continue
-        if not (places := replaceable.get(turn.key)):
+        if not (places := replaceable.get(key(new.request))):
             kept.append(new)
         elif not new.response.cut:
             kept[places.pop(0)] = new

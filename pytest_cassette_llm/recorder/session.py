@@ -15,7 +15,7 @@ from pytest_cassette_llm.cassette.fingerprint import Matcher
 from pytest_cassette_llm.cassette.scrub import Scrubber
 from pytest_cassette_llm.cassette.secrets import Secrets
 from pytest_cassette_llm.checks.measured import Measured
-from pytest_cassette_llm.recorder import miss, side_traffic
+from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
@@ -63,12 +63,13 @@ class Session:
             return None
         with self.lock:
             request = self.read(method, url, headers, content)
-            key = self.recordings.key_for(request)
             if mode in ("replay", "record"):
-                recording = self.recordings.take(key, repeat=self.options.allow_repeats)
+                recording = self.recordings.take(request, repeat=self.options.allow_repeats)
                 if recording:
-                    return self._play(request, key, recording)
+                    return self._play(request, recording)
             if mode == "replay" or self.expecting_a_miss:
+                from pytest_cassette_llm.recorder import miss
+
                 raise self.refuse(miss.explain(request, self.recordings, self.path, self.options))
             sent = " ".join([url, *(value for _, value in headers)])
             if PLACEHOLDER in sent or PLACEHOLDER.encode() in content:
@@ -77,7 +78,7 @@ class Session:
                     "replay gave in place of a secret.\nTo record every call with the real one: "
                     + self.options.command("all")
                 )
-            return self._capture(request, key)
+            return self._capture(request)
 
     def read(self, method: str, url: str, headers: Headers, content: bytes) -> Request:
         """A request as it is being sent, whose credentials are secrets from now on."""
@@ -110,11 +111,12 @@ class Session:
             ]
 
     def file_order(self) -> list[Turn]:
-        by_sequence = self.options.rules.match == "sequence"
-        return list(self.turns) if by_sequence else in_file_order(self.turns)
+        if self.options.rules.match == "sequence":
+            return list(self.turns)
+        return in_file_order(self.turns, self.recordings.matcher.key)
 
-    def _play(self, request: Request, key: str, recording: Exchange) -> Playback:
-        self._add(Turn(replace(recording, request=request), recording, key))
+    def _play(self, request: Request, recording: Exchange) -> Playback:
+        self._add(Turn(replace(recording, request=request), recording))
         self.router.follow(request.url, list(recording.response.headers.items()))
         return Playback(recording.response, lambda: self._overread(request, recording))
 
@@ -126,7 +128,7 @@ class Session:
             f"To record all of it: {self.options.command('all')}"
         )
 
-    def _capture(self, request: Request, key: str) -> Capture:
+    def _capture(self, request: Request) -> Capture:
         def on_headers(headers: Headers) -> None:
             with self.lock:
                 self.secrets.learn_sent("", Secrets.granted_by(headers))
@@ -135,7 +137,7 @@ class Session:
         capture = Capture(request, on_headers, self.refuse)
         if reason := self.options.may_send(capture):
             raise self.refuse(f"{request.method} {request.url} was not sent: {reason}")
-        turn = self._add(Turn(capture, key=key))
+        turn = self._add(Turn(capture))
         self._in_flight.append((turn, capture))
         return capture
 

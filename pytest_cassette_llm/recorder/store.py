@@ -34,15 +34,13 @@ def _read(path: Path, mode: Mode) -> Contents:
 def save(session: Session, *, passed: bool) -> None:
     options = session.options
     with session.lock:
-        turns = session.file_order()
-        if options.mode == "live" or all(turn.recording or not turn.exchange for turn in turns):
+        if options.mode == "live" or all(t.recording or not t.exchange for t in session.turns):
             return
-        old = _as_it_is_now(session)
+        old, turns = _as_it_is_now(session), session.file_order()
         if passed:
             kept = after_a_pass(old, turns, options.owner)
         else:
-            key = session.recordings.matcher.key
-            kept = after_a_failure(old, turns, options.owner, lambda each: key(each.request))
+            kept = after_a_failure(old, turns, options.owner, session.recordings.key_for)
         if kept == old:
             return
         session.secrets.learn_environment()

@@ -143,7 +143,6 @@ class Turn:
     """With the request as it was sent now."""
     recording: Exchange | None = None
     """What answered it; `None` for a live call."""
-    key: str = ""
     stale: bool = False
     """Another recorder answered it with what a different request got."""
     overlapped: bool = False

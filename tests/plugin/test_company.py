@@ -153,7 +153,7 @@ def test_a_run_that_uses_no_cassette_loads_next_to_nothing(project, monkeypatch,
 
         def test_it():
             assert "pytest_cassette_llm.plugin" in sys.modules
-            assert not {"httpx", "httpx2", "msgspec", "vcr", "wrapt", "yaml"} & set(sys.modules)
+            assert not {"httpx", "httpx2", "msgspec", "vcr", "yaml"} & set(sys.modules)
         """,
     )
     result = project.run("-p", "llm_cassette", subprocess=True)
