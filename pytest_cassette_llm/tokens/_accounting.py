@@ -42,7 +42,8 @@ class Account(Ledger):
         self.history = history
         prompt = _as_prompt(history, model, [dict(tool) for tool in tools or ()], system)
         self._rates = (rates or shipped()).of(model, prompt.protocol).per
-        fixed, messages = Outliner(lambda tally, old: tally.size(self._rates, old))(prompt)
+        outline = Outliner(lambda tally, old: tally.size(self._rates, old))(prompt)
+        fixed, messages = outline.fixed, outline.messages
         # The system prompt is in the fixed cost, so its messages weigh nothing here.
         sizes = [Size(0)] * (len(history) - messages.length)
         sizes += [

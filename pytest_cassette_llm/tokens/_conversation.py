@@ -95,11 +95,7 @@ class Conversation:
 
     def to_dict(self) -> Object:
         """Plain data for `from_dict`, sharing nothing with this conversation."""
-        records = [
-            record._asdict()
-            | ({"carried": list(record.correction)} if isinstance(record, CarriedRecord) else {})
-            for record in map(checked, self.records)
-        ]
+        records = [_stored(checked(record)) for record in self.records]
         settings = {"model": self.model, "tools": self.tools, "system": self.system}
         return copy.deepcopy({"history": self.history, "records": records, **settings})
 
@@ -115,6 +111,12 @@ class Conversation:
 
     def _account(self) -> Account:
         return Account(self.history, self.records, self.model, self.tools, self.system, self._rates)
+
+
+def _stored(record: UsageRecord) -> Object:
+    if not isinstance(record, CarriedRecord):
+        return record._asdict()
+    return record._asdict() | {"carried": [record.correction.counted, record.correction.sized]}
 
 
 def _restored(data: Mapping[str, Any]) -> UsageRecord:

@@ -1,12 +1,12 @@
 """How the provider's counts for a conversation's messages compare with their sizes."""
 
-from typing import NamedTuple
+import msgspec
 
 UNEXPLAINED = 1.5
 """A first count this many times its size holds a fixed cost that we weren't shown."""
 
 
-class Correction(NamedTuple):
+class Correction(msgspec.Struct, frozen=True):
     # Both start above zero, so that a few short messages move the factor little.
     counted: float = 50.0
     sized: float = 50.0

@@ -33,7 +33,8 @@ class Records:
         self._records[key] = UsageRecord(len(prompt.messages), input_tokens)
 
     def of(self, prompt: Prompt) -> list[UsageRecord]:
-        fixed, messages = self._outline(prompt)
+        outline = self._outline(prompt)
+        fixed, messages = outline.fixed, outline.messages
         keys = ((prompt.model, prompt.protocol, Outline(fixed, p)) for p in messages.shrinking())
         return [self._records[key] for key in keys if key in self._records][::-1]
 

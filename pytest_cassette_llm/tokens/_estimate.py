@@ -1,12 +1,11 @@
 """What every estimator gives, and how it is driven."""
 
-from dataclasses import dataclass
+import msgspec
 
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(msgspec.Struct, frozen=True):
     tokens: int
     source: str
     """For a message: `usage-history, extrapolated`, `chars4`, `my_app.tokens:count`."""

@@ -100,8 +100,8 @@ def _solve(
         for key, count in row.items()
         if key in columns
     ]
-    values, *places = zip(*cells, strict=True)
-    matrix = sparse.csr_array((values, places), shape=(len(rows), len(columns)))
+    values, down, across = map(np.array, zip(*cells, strict=True))
+    matrix = sparse.csr_array((values, (down, across)), shape=(len(rows), len(columns)))
     may_go_far = np.array([not _is_text(name) for _, name in columns])
     weights, pulls = np.ones(len(rows)), np.ones(len(columns))
     for step in range(24):

@@ -1,7 +1,9 @@
 """A prompt as sized pieces, so that a turn pays only for what it adds."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._request import tally_settings, tally_system, tally_tool
@@ -89,7 +91,7 @@ class Prefix:
         ][::-1]
 
 
-class Outline(NamedTuple):
+class Outline(msgspec.Struct, frozen=True):
     fixed: Fixed
     messages: Prefix
     """Those after the system prompt, and from the latest summary that a server made."""

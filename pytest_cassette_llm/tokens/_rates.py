@@ -3,7 +3,7 @@
 import functools
 import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
@@ -58,7 +58,7 @@ def _is_by_length(name: str) -> bool:
     return name in TEXT_COUNTS or name.endswith((" text", "sealed thinking", " byte"))
 
 
-class ModelRates(NamedTuple):
+class ModelRates(msgspec.Struct):
     per: dict[str, float]
     groups: tuple[str, ...]
     known: bool

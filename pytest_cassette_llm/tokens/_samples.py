@@ -35,7 +35,7 @@ class Sample(NamedTuple):
         return counts, self.tokens - (self.earlier.tokens if self.earlier else 0)
 
     def _pieces(self) -> list[tuple[Piece, bool]]:
-        fixed, messages = self.outline
+        fixed, messages = self.outline.fixed, self.outline.messages
         return [(piece, False) for piece in fixed.pieces] + messages.aged()
 
 

@@ -1,7 +1,8 @@
 """The default estimator: what an earlier call measured, and rates for the rest."""
 
 from itertools import islice
-from typing import NamedTuple
+
+import msgspec
 
 from pytest_cassette_llm.tokens._correction import Correction
 from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
@@ -29,7 +30,7 @@ class UsageHistory(Estimator):
         return self._models[key]
 
 
-class _Counted(NamedTuple):
+class _Counted(msgspec.Struct):
     outline: Outline
     tokens: int
     reasoning: int
