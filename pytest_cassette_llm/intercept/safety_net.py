@@ -7,7 +7,7 @@ from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
 
-_WEB_PORTS = {"80": 80, "443": 443, "8080": 8080, "8443": 8443, "http": 80, "https": 443}
+_WEB_PORTS = {"http": 80, "https": 443} | {str(port): port for port in (80, 443, 3128, 8080, 8443)}
 
 _names: dict[str, str] = {}
 """The name from which an address was resolved, since it is names that users list."""

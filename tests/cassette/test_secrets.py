@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
+import httpx
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -98,7 +99,39 @@ def test_a_key_that_a_model_spells_over_several_frames(tape):
     assert cassette.calls[0].text == "It is llm-cassette-redacted, I think"
 
 
-def test_a_key_in_a_redirect_or_in_an_error_message(tape):
+def test_only_listed_response_headers_are_stored(tape):
+    tape.server.will(replies.as_json({}, openai_organization="acme", x_request_id="req_1"))
+    with tape.record():
+        send(tape.url)
+    assert list(tape.calls[0]["response"]["headers"]) == ["content-type", "x-request-id"]
+
+
+def test_a_key_in_the_message_of_a_connection_error(tape):
+    class Broken(httpx.BaseTransport):
+        def handle_request(self, request):
+            raise httpx.ConnectError(f"no route for {request.headers['api-key']}")
+
+    with tape.record(), pytest.raises(httpx.ConnectError):
+        httpx.Client(transport=Broken()).post(tape.url, json=chat(), headers={"api-key": KEY})
+    assert tape.calls[0]["response"]["error"]["message"] == "no route for llm-cassette-redacted"
+
+
+def test_a_later_answer_shows_that_an_earlier_prompt_held_a_secret(tape):
+    tape.server.will(tape.server.usual, replies.as_json({"access_token": KEY}))
+    with tape.record():
+        send(tape.url, chat(KEY))
+        send(tape.url)
+    assert is_clean(tape.text)
+
+
+def test_a_miss_hides_a_key_in_the_path_that_only_the_body_names(tape):
+    key = "made-up-0123456789"
+    with pytest.raises(CassetteMiss) as caught, tape.replay():
+        send(f"{tape.server.url}/{key}/chat/completions", chat(api_key=key))
+    assert is_clean(str(caught.value))
+
+
+def test_a_key_in_a_redirect(tape):
     link = f"/v1/files/1?sig={quote(KEY)}"
     tape.server.will(Reply(status=302, headers={"location": link}))
     url = f"{tape.server.url}/v1/files/0"
@@ -147,10 +180,12 @@ def test_llm_secrets_names_headers_fields_and_variables(project, monkeypatch):
         from app import client
         def test_it(llm_cassette):
             sent = body("hdr-0123456789 env-0123456789", customer_id="fld-0123456789")
+            sent["schema"] = {"properties": {"customer_id": {"type": "string"}}}
             client.post(URL, json=sent, headers={"x-tenant": "hdr-0123456789"})
     """)
     project.round_trip(passed=1)
-    assert is_clean(json.dumps(project.stored()))
+    assert is_clean(stored := json.dumps(project.stored()))
+    assert '"customer_id": {"type": "string"}' in stored
 
 
 ENCODINGS = [

@@ -174,6 +174,15 @@ def test_the_shortfall_of_a_lower_bound_is_not_gated(project):
     result.stdout.fnmatch_lines(["*lower bound*"])
 
 
+def test_a_lower_bound_that_is_too_high_is_gated(project):
+    project.tests("""
+        def test_it(llm_cassette):
+            part = {"type": "image_url", "image_url": {"url": "https://a.test/cat.png"}}
+            ask([{"role": "user", "content": [part, {"type": "text", "text": "word " * 200}]}])
+    """)
+    project.record("--llm-drift-threshold=50%").stdout.fnmatch_lines(["Token drift +*"])
+
+
 def test_live_applies_the_checks_and_writes_nothing(project):
     project.tests(PLAIN)
     result = project.record("--llm-estimator=chars4", "--llm-drift-threshold=5%", flag="--llm-live")

@@ -239,3 +239,18 @@ def test_recorded_text_puts_no_escapes_in_the_terminal(project):
     output = project.run().stdout.str()
     assert "two" in output
     assert not set(output) & set("\x1b\x9b\u202e")
+
+
+def test_a_list_of_fields_that_the_body_lacks_does_not_match_everything(project):
+    test = '@pytest.mark.llm_cassette(match=["mesages"])\ndef test_it(): ask({!r})'
+    project.tests(test.format("one"))
+    project.round_trip(passed=1)
+    project.tests(test.format("two"))
+    project.run().assert_outcomes(failed=1)
+
+
+def test_the_same_body_to_another_url_misses(project):
+    project.tests("def test_it(llm_cassette): post(body('Hi'))")
+    project.round_trip(passed=1)
+    project.tests("def test_it(llm_cassette): post(body('Hi'), URL + '?api-version=2')")
+    project.run().stdout.fnmatch_lines(["Cassette miss: the request changed at url"])
