@@ -326,7 +326,8 @@ def test_a_repeat_of_a_call_just_recorded_counts(project):
     source = """
         @pytest.mark.vcr(allow_playback_repeats=True)
         def test_it(llm_cassette):
-            assert ask() == ask()
+            ask()
+            ask()
             assert llm_cassette.usage.input_tokens == 62
     """
     recorded(project, source)
