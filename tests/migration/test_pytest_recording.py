@@ -127,7 +127,7 @@ def test_other_libraries_are_seen(project, call):
 
         async def by_aiohttp():
             async with aiohttp.ClientSession() as session:
-                await (await session.post(URL, json=body("Hi"))).read()
+                await (await session.post(URL, data=json.dumps(body("Hi")))).read()
 
         @pytest.mark.vcr
         def test_it(llm_cassette):
