@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import replies
+
 PLAIN = "def test_it(llm_cassette): ask()"
 COUNTER = "def count(prompt): return {}"
 
@@ -172,6 +174,20 @@ def test_the_shortfall_of_a_lower_bound_is_not_gated(project):
     """)
     result = project.round_trip("--llm-drift-threshold=1%", passed=1)
     result.stdout.fnmatch_lines(["*lower bound*"])
+
+
+def test_a_later_turn_rests_on_the_earlier_count_and_not_on_its_own(project):
+    project.server.will(
+        *(lambda seen, n=n: replies.openai_chat(seen.json, "Hi", n) for n in (100, 900))
+    )
+    project.tests("""
+        def test_it(llm_cassette):
+            ask("one")
+            ask([{"role": "user", "content": "one"}, {"role": "user", "content": "two"}])
+            estimated, reported = llm_cassette.token_drift()
+            assert 100 < estimated < 120 and reported == 900
+    """)
+    project.round_trip(passed=1)
 
 
 def test_a_lower_bound_that_is_too_high_is_gated(project):
