@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from warnings import WarningMessage
+
     from pytest_cassette_llm.recorder.live import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
 
@@ -99,6 +101,16 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_cassette_llm.runner.results import results_of
 
         results_of(config)
+
+
+def pytest_warning_recorded(warning_message: WarningMessage) -> None:
+    """pytest only warns of a misspelled key, and that would leave a gate switched off."""
+    text = str(warning_message.message).strip()
+    if (key := text.removeprefix("Unknown config option: ")) != text:
+        import difflib
+
+        for meant in difflib.get_close_matches(key.lower(), [*_VALUES, *_LISTS], 1, 0.85):
+            raise pytest.UsageError(f"There is no setting {key}. If you meant {meant}, write that.")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

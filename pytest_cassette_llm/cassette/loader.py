@@ -41,7 +41,9 @@ def _request(stored: schema.StoredRequest, expander: Expander) -> Request:
     body = getattr(stored, kind) if kind else None
     # The limit is on a piece, which lies up to two levels inside the body.
     check_depth(body, above=2)
-    return Request(stored.method.upper(), checked_url(stored.url), kind, expander.expand(body))
+    return Request(
+        stored.method.strip().upper(), checked_url(stored.url), kind, expander.expand(body)
+    )
 
 
 def _response(stored: schema.StoredResponse) -> Response:

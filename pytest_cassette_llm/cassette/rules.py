@@ -45,19 +45,23 @@ def parse_path(text: str) -> FieldPath:
     )
 
 
+def names_presets(line: str) -> list[str]:
+    """Its words, if every one is the name of a preset."""
+    words = line.lower().replace(",", " ").split()
+    return words if all(word in PRESETS for word in words) else []
+
+
 def parse_patterns(
     lines: Iterable[str | re.Pattern[str]], presets: dict[str, str]
 ) -> list[re.Pattern[str]]:
     """Each line is one regex, or the names of presets."""
     patterns = []
-    for line in lines:
+    for line in filter(None, lines):
         if isinstance(line, re.Pattern):
             patterns.append(line)
             continue
-        words = line.lower().replace(",", " ").split()
         try:
-            named = all(word in presets for word in words)
-            patterns += [re.compile(presets[w]) for w in words] if named else [re.compile(line)]
+            patterns += map(re.compile, [presets[name] for name in names_presets(line)] or [line])
         except re.error as error:
             raise CassetteError(
                 f"{line!r} is not a regular expression ({error}). "

@@ -15,6 +15,7 @@ from pytest_cassette_llm.cassette.rules import (
     PATH_START,
     PRESETS,
     Rules,
+    names_presets,
     parse_path,
     parse_patterns,
 )
@@ -28,6 +29,7 @@ _settings = pytest.StashKey["Settings"]()
 VCRPY_PLUGINS = "recording", "pytest_recording.plugin", "vcr"
 """pytest-recording by either of its names, and pytest-vcr."""
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_COMMENT = re.compile(r"\s[#;].*")
 _TAKEN = re.compile(r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr")
 
 
@@ -80,9 +82,23 @@ def source_of(config: pytest.Config, key: str) -> str:
 
 
 def read_setting(config: pytest.Config, key: str, parse: Callable[[Any], T], default: T) -> T:
-    value = config.getini(key)
+    value = _written(config, key)
     with set_by(source_of(config, key)):
         return default if value in ("", []) else parse(value)
+
+
+def _written(config: pytest.Config, key: str) -> Any:
+    """Less the quotes and end-of-line comments that an ini file leaves in. A regex has neither."""
+
+    def plain(text: str) -> str:
+        bare = _unquoted(_COMMENT.sub("", text))
+        is_regex = key == "llm_ignore_patterns" and not names_presets(bare)
+        return text if is_regex else bare
+
+    value = config.getini(key)
+    if isinstance(value, list):
+        return [plain(line) if isinstance(line, str) else line for line in value]
+    return plain(value) if isinstance(value, str) else value
 
 
 def hold_session_placeholders(config: pytest.Config) -> None:
@@ -105,12 +121,14 @@ def _read(config: pytest.Config) -> Settings:
 
     def path(text: object) -> Path:
         base = config.inipath.parent if config.inipath else config.invocation_params.dir
-        return base / Path(_unquoted(text)).expanduser()
+        return base / Path(str(text)).expanduser()
 
     def chosen(key: str) -> tuple[Any, str]:
         flagged = config.getoption(key)
         flag = "--" + key.replace("_", "-")
-        return (config.getini(key), source_of(config, key)) if flagged is None else (flagged, flag)
+        return (
+            (_written(config, key), source_of(config, key)) if flagged is None else (flagged, flag)
+        )
 
     threshold, presets = None, _presets(config)
     value, source = chosen("llm_drift_threshold")
@@ -124,7 +142,7 @@ def _read(config: pytest.Config) -> Settings:
         threshold=threshold,
         tolerance=ini("llm_drift_tolerance", parse_count, 0),
         drift_markers=ini("llm_drift_markers", lambda v: _drift_markers(v, markers_source), {}),
-        estimator=(_unquoted(name) or "usage-history", source),
+        estimator=(str(name) or "usage-history", source),
         rates=ini("llm_rates", path, None),
         cassette_dir=ini("llm_cassette_dir", path, None),
         rules=Rules(
@@ -177,8 +195,8 @@ def _drift_markers(lines: list[str], source: str) -> dict[str, Threshold]:
     return markers
 
 
-def _unquoted(value: object) -> str:
-    return str(value).strip().strip("\"'")
+def _unquoted(text: str) -> str:
+    return text.strip().strip("\"'")
 
 
 def _words(lines: Iterable[str]) -> tuple[str, ...]:
@@ -193,6 +211,6 @@ def _host(text: str) -> str:
 
 
 def _one_of(value: object, choices: tuple[str, ...]) -> str:
-    if (word := _unquoted(value).lower()) not in choices:
+    if (word := str(value).lower()) not in choices:
         raise CassetteError(f"{value!r} is not one of {', '.join(choices)}")
     return word

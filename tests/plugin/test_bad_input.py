@@ -43,6 +43,8 @@ def refused(project, message, *args):
         ("llm_observe_vcr = maybe", "llm_observe_vcr in*true"),
         ("llm_estimator = chars5", "llm_estimator in pytest.ini*chars5"),
         ("llm_estimator = nowhere:count", "llm_estimator in pytest.ini*nowhere"),
+        ("LLM_Drift_Threshold = 1%", "no setting LLM_Drift_Threshold*meant llm_drift_threshold"),
+        ("llm-drift-treshold = 1%", "no setting llm-drift-treshold*meant llm_drift_threshold"),
         ("llm_rates = missing.json", "missing.json"),
     ],
 )

@@ -42,6 +42,8 @@ def test_token_drift_and_reported_usage(project):
         ([], True),
         (["llm_drift_threshold = 0", "llm_drift_tolerance = 28"], True),
         (["llm_drift_threshold = 0", "llm_drift_tolerance = 27"], False),
+        (["llm_drift_threshold = 1%  # strict", 'llm_drift_tolerance = "28" ; tokens'], True),
+        (["llm_drift_threshold = 91%", "llm_model = another plugin's"], True),
     ],
 )
 def test_the_ini_threshold(recorded, lines, passes):

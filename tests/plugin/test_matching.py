@@ -254,3 +254,17 @@ def test_the_same_body_to_another_url_misses(project):
     project.round_trip(passed=1)
     project.tests("def test_it(llm_cassette): post(body('Hi'), URL + '?api-version=2')")
     project.run().stdout.fnmatch_lines(["Cassette miss: the request changed at url"])
+
+
+def test_a_comment_in_the_ini_file_ignores_nothing_and_a_regex_keeps_its_hash(project):
+    project.ini(
+        "llm_ignore_fields = user  # but not model",
+        "llm_ignore_patterns =\n  time  # of day\n  order #\\d+",
+    )
+    test = "def test_it(llm_cassette): ask('{0}:30, order #{0}', user='{0}', model={1!r})"
+    project.tests(test.format(1, "a"))
+    project.round_trip(passed=1)
+    project.tests(test.format(2, "a"))
+    project.run().assert_outcomes(passed=1)
+    project.tests(test.format(2, "b"))
+    project.run().assert_outcomes(failed=1)
