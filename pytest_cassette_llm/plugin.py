@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -60,6 +61,8 @@ _MARKERS = {
     "llm_stable_prefix": ": fail if a later turn rewrites the prompt prefix that is cached",
 }
 
+_UNKNOWN = r"Unknown (?:config option: (\S+)|pytest\.mark\.(\w+))"
+
 _switches_on = pytest.StashKey[set[str]]()
 
 
@@ -104,17 +107,22 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_warning_recorded(warning_message: WarningMessage) -> None:
-    """pytest only warns of a misspelled key, and that would leave a gate switched off."""
-    text = str(warning_message.message).strip()
-    if (key := text.removeprefix("Unknown config option: ")) != text:
+    """pytest only warns of a misspelled name, which would leave a gate off or a test live."""
+    if found := re.match(_UNKNOWN, str(warning_message.message)):
         import difflib
 
-        for meant in difflib.get_close_matches(key.lower(), [*_VALUES, *_LISTS], 1, 0.85):
-            raise pytest.UsageError(f"There is no setting {key}. If you meant {meant}, write that.")
+        name, known = (found[1], [*_VALUES, *_LISTS]) if found[1] else (found[2], [*_MARKERS])
+        place = f" at {warning_message.filename}:{warning_message.lineno}"
+        for meant in difflib.get_close_matches(name.lower(), known, 1, 0.85):
+            what = f"setting {name}" if found[1] else f"marker {name}{place}"
+            raise pytest.UsageError(f"There is no {what}. If you meant {meant}, write that.")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if users := list(filter(_uses_a_cassette, session.items)):
+    from pytest_cassette_llm.runner.survey import has_fixture_cassettes
+
+    users = list(filter(_uses_a_cassette, session.items))
+    if users or has_fixture_cassettes(session):
         _runner(session.config).expect(users)
 
 

@@ -48,7 +48,11 @@ def parse_path(text: str) -> FieldPath:
 def names_presets(line: str) -> list[str]:
     """Its words, if every one is the name of a preset."""
     words = line.lower().replace(",", " ").split()
-    return words if all(word in PRESETS for word in words) else []
+    if all(word in PRESETS for word in words):
+        return words
+    if all(re.fullmatch(r"(date|time|uuid|tmp.?path)s?", word) for word in words):
+        raise CassetteError(f"{line!r} has a misspelled preset. They are {', '.join(PRESETS)}")
+    return []
 
 
 def parse_patterns(

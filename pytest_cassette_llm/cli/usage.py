@@ -15,6 +15,7 @@ from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.cli import reading
 from pytest_cassette_llm.cli.output import add_outputs, print_json, print_table
+from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.data import Row, report_of
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
@@ -48,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
     gate, prices = Gate(threshold, threshold), Prices(args.price)
     if ":" in args.estimator:
         sys.path.insert(0, "")  # as under `python -m`
-    new_estimator = load_estimator(args.estimator, args.rates)
+    with placeholder_keys():  # the app's module may build a client
+        new_estimator = load_estimator(args.estimator, args.rates)
     reader, rows = reading.Reader(), list[Row]()
 
     def add_row(path: Path) -> None:

@@ -42,6 +42,19 @@ def after_a_pass(
     return others[:place] + own + others[place:]
 
 
+def shut_out(
+    old: Sequence[Exchange], kept: Sequence[Exchange], turns: Sequence[Turn]
+) -> str | None:
+    """What went wrong, if good answers would be lost to a wrong key or a server that is down.
+
+    An app with a fallback passes its test then too.
+    """
+    live = [turn.exchange.response for turn in turns if turn.exchange and not turn.recording]
+    if all(each.problem for each in live) and any(not e.response.problem for e in {*old} - {*kept}):
+        return next((each.problem for each in live if each.status in (None, 401, 403)), None)
+    return None
+
+
 def after_a_failure(
     old: Sequence[Exchange], turns: Sequence[Turn], owner: str | None, key: Key
 ) -> list[Exchange]:

@@ -1,13 +1,14 @@
 """A session's two meetings with the disk."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.exchange import Contents, Exchange
 from pytest_cassette_llm.cassette.files import read_file, shown, write_file
 from pytest_cassette_llm.recorder.options import Mode, Options
-from pytest_cassette_llm.recorder.saving import after_a_failure, after_a_pass
+from pytest_cassette_llm.recorder.saving import after_a_failure, after_a_pass, shut_out
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.tokens._estimators import EDITION
 
@@ -39,6 +40,12 @@ def save(session: Session, *, passed: bool) -> None:
         old, turns = _as_it_is_now(session), session.file_order()
         if passed:
             kept = after_a_pass(old, turns, options.owner)
+            if problem := shut_out(old, kept, turns):
+                message = (
+                    f"{shown(session.path)} was left as it is, since no live call got through "
+                    f"({problem}). Check the key and the server, or delete it to record the error."
+                )
+                return warnings.warn(printable(session.secrets.text(message)), stacklevel=1)
         else:
             kept = after_a_failure(old, turns, options.owner, session.recordings.key_for)
         if kept == old:

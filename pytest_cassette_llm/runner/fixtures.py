@@ -1,6 +1,7 @@
 """A fixture wider than a test has a cassette of its own, so tests run alone and in any order."""
 
 from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -32,15 +33,17 @@ class WideFixtures:
     def set_up(
         self, fixture: pytest.FixtureDef[Any], request: Any, *, in_a_cassette: bool
     ) -> Generator[None, object, object]:
-        """Whichever test comes first, it gets a cassette if a test with one will share it."""
+        """Whichever test comes first: if it was recorded, or a test with a cassette shares it."""
         ids = [each for name in fixture.argnames for each in self._ids.get(name, ())]
         self._ids[fixture.argname] = ids = list(dict.fromkeys([*ids, *_own_id(request)]))
         users = self.wanted.get(fixture.argname, ())
-        if not (in_a_cassette or any(request.node in item.listchain() for item in users)):
+        path = path_of_fixture(request.config, request.node, fixture, ids)
+        shared = in_a_cassette or any(request.node in item.listchain() for item in users)
+        if not (shared or path.exists()):
             return (yield)
         try:
             with as_failure():
-                use = self._open(fixture, request, ids)
+                use = self._open(fixture, request, path)
         except pytest.fail.Exception as error:
             # As pytest does for an error in the fixture itself, or it could not be torn down.
             fixture.cached_result = None, fixture.cache_key(request), (error, error.__traceback__)
@@ -57,9 +60,8 @@ class WideFixtures:
             use.switch_off()
             request.addfinalizer(lambda: self._tear_down(use))
 
-    def _open(self, fixture: pytest.FixtureDef[Any], request: Any, ids: list[str]) -> Use:
+    def _open(self, fixture: pytest.FixtureDef[Any], request: Any, path: Path) -> Use:
         plan = plan_for(request.node, settings_of(request.config))
-        path = path_of_fixture(request.config, request.node, fixture, ids)
         use = Use(f"fixture {fixture.argname}", open_session(path, self._options(plan)), plan)
         self.open[use] = fixture.argname
         return use

@@ -42,7 +42,8 @@ def path_of_fixture(
     """With the module that it serves; a session's or a package's with the file that defines it."""
     module = node.path
     if fixture.scope in ("package", "session"):
-        module = Path(inspect.getfile(inspect.unwrap(fixture.func)))
+        code = getattr(inspect.unwrap(fixture.func), "__code__", None)
+        module = Path(code.co_filename if code else "conftest.py")
         if not module.is_relative_to(config.rootpath) or "-packages" in str(module):
             module = config.rootpath / module.name
     name = fixture.argname + (f"[{'-'.join(ids)}]" if ids else "")

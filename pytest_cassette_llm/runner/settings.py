@@ -82,8 +82,8 @@ def source_of(config: pytest.Config, key: str) -> str:
 
 
 def read_setting(config: pytest.Config, key: str, parse: Callable[[Any], T], default: T) -> T:
-    value = _written(config, key)
     with set_by(source_of(config, key)):
+        value = _written(config, key)
         return default if value in ("", []) else parse(value)
 
 

@@ -45,7 +45,7 @@ def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
     except Exception as error:
         raise CassetteError(
             f"Can't import the estimator {name}: {_describe(error)}. "
-            "Give module:function, with the module importable from the tests."
+            "Give module:function, with a module that can be imported from here."
         ) from None
     if not callable(function):
         raise CassetteError(f"The estimator {name} is not a function. Give `def count(prompt)`.")
@@ -67,7 +67,8 @@ class Custom(Estimator):
             tokens = self._function(given)
         except Exception as error:
             raise CassetteError(
-                f"The estimator {self._name} raised {_describe(error, self._function)}."
+                f"The estimator {self._name} raised {_describe(error, self._function)}. "
+                "Its argument has .messages, .system, .tools, .model, .body and .records."
             ) from error
         if isinstance(tokens, bool) or not isinstance(tokens, numbers.Integral) or tokens < 0:
             code = getattr(self._function, "__code__", None)

@@ -28,10 +28,10 @@ def test_files_of_both_kinds_add_up(cli, tmp_path):
 def test_drift_past_a_threshold_is_a_finding(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.path", sys.path[:])
     save(tmp_path / "a.llm.json", exchange(tokens=100))
-    (tmp_path / "own_counter.py").write_text("count = lambda prompt: 95\nbroken = lambda p: 1 / 0")
-    own = "usage", ".", "--estimator=own_counter:count"
+    (tmp_path / "app_counter.py").write_text("count = lambda prompt: 95\nbroken = lambda p: 1 / 0")
+    own = "usage", ".", "--estimator=app_counter:count"
     assert [cli(*own, f"--drift-threshold={each}").code for each in ("5%", "4%", "4")] == [0, 1, 2]
-    ran = cli("usage", ".", "--estimator=own_counter:broken")
+    ran = cli("usage", ".", "--estimator=app_counter:broken")
     assert (ran.code, "a.llm.json" in ran.err) == (2, True)
 
 

@@ -38,6 +38,7 @@ def refused(project, message, *args):
         ("llm_drift_markers = skip: 1%", "a marker 'skip' already"),
         ("llm_ignore_fields = a..b", "llm_ignore_fields in*not a body path"),
         ("llm_ignore_patterns = (", "llm_ignore_patterns in*not a regular expression"),
+        ("llm_ignore_patterns = date uuids", "llm_ignore_patterns in*date, time, uuid, tmp_path"),
         ("llm_ignore_hosts = https://a.example", "llm_ignore_hosts in*not a host"),
         ("llm_placeholder_keys = always", "llm_placeholder_keys in*test, session, off"),
         ("llm_observe_vcr = maybe", "llm_observe_vcr in*true"),
@@ -51,6 +52,15 @@ def refused(project, message, *args):
 def test_a_bad_setting(recorded, line, message):
     recorded.ini(line)
     refused(recorded, message)
+
+
+@pytest.mark.parametrize("flags", [(), ("-n1",)], ids=["serial", "xdist"])
+def test_a_misspelled_marker_sends_nothing(recorded, flags):
+    recorded.tests("@pytest.mark.llm_casette\ndef test_it(): ask()")
+    result = recorded.run(*flags, subprocess=True)
+    assert result.ret != pytest.ExitCode.OK
+    assert "test_it.py:3. If you meant llm_cassette" in result.stdout.str() + result.stderr.str()
+    assert len(recorded.server.seen) == 1
 
 
 def test_bad_flags(recorded):

@@ -46,6 +46,15 @@ def test_it_is_covered_when_a_test_with_no_cassette_comes_first(project):
     project.tests("def test_taped(summary, llm_cassette): assert summary", "test_b.py")
     project.round_trip(passed=2)
     assert list(project.cassettes()) == ["cassettes/conftest/fixture.summary.llm.json"]
+    project.run("test_a.py").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("ini", ["", "llm_cassette_dir = tapes"])
+def test_once_recorded_it_replays_for_a_test_with_no_cassette_alone(project, ini):
+    project.ini(ini)
+    project.tests(SUITE.format(scope="module") + "\n    def test_plain(summary): assert summary")
+    project.round_trip(passed=3)
+    project.run("test_it.py::test_plain").assert_outcomes(passed=1)
 
 
 def test_each_parameter_has_a_file_and_so_has_what_depends_on_it(project):
