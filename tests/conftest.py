@@ -30,8 +30,13 @@ settings.load_profile("seeded")
 def _imported():
     """pytester forgets the modules that a run imports, so each run would import them again."""
     own = pkgutil.walk_packages(pytest_cassette_llm.__path__, "pytest_cassette_llm.")
-    libraries = "anthropic", "google.genai", "httpx", "httpx2", "openai", "requests", "trio"
-    for name in *libraries, *(module.name for module in own if "__main__" not in module.name):
+    sdks = "anthropic", "google.genai", "openai"
+    libraries = "genai_prices.data", "httpx", "httpx2", "requests", "trio"
+    for name in (
+        *sdks,
+        *libraries,
+        *(module.name for module in own if "__main__" not in module.name),
+    ):
         try:
             importlib.import_module(name)
         except ImportError:
