@@ -1,6 +1,7 @@
 """Redirects, proxies, uploads and pools."""
 
 import asyncio
+import inspect
 import io
 
 import aiohttp
@@ -163,7 +164,7 @@ async def _one_connection_aiohttp(url, bodies):
 def test_three_streams_share_a_pool_of_one(tape, app):
     def run():
         result = app(tape.url, [chat(word, stream=True) for word in "abc"])
-        return asyncio.run(result) if asyncio.iscoroutine(result) else list(result)
+        return asyncio.run(result) if inspect.iscoroutine(result) else list(result)
 
     assert len(tape.same(run)) == len(tape.calls) == 3
 

@@ -60,8 +60,10 @@ class Project:
         self.file("pytest.ini", "\n".join(["[pytest]", *lines, ""]))
 
     def run(self, *args, subprocess=False):
-        run = self.pytester.runpytest_subprocess if subprocess else self.pytester.runpytest
-        return run(*_QUIET, *args)
+        if subprocess:
+            return self.pytester.runpytest_subprocess(*_QUIET, *args)
+        # That plugin ends a run by collecting garbage, which is slow in this big process.
+        return self.pytester.runpytest(*_QUIET, "-p", "no:unraisableexception", *args)
 
     def record(self, *args, flag="--llm-record", subprocess=False):
         with self._monkeypatch.context() as patch:
