@@ -1,6 +1,7 @@
 """An exchange as it may be stored or shown: no secrets, no bulky media, few headers."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -49,7 +50,8 @@ class Scrubber:
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
         self._known = len(secrets)
-        self._pieces = PieceMap(self._piece)
+        self._clean = functools.partial(_clean_piece, secrets)
+        self._pieces = PieceMap(self._clean)
 
     def exchanges(self, exchanges: Sequence[Exchange]) -> list[Exchange]:
         """A later call may show that something in an earlier one was secret, so go round again."""
@@ -71,16 +73,12 @@ class Scrubber:
     def body(self, body: Any) -> Any:
         while True:
             if self._known != len(self.secrets):
-                self._known, self._pieces = len(self.secrets), PieceMap(self._piece)
+                self._known, self._pieces = len(self.secrets), PieceMap(self._clean)
             clean = self._pieces(body)
             if self._known == len(self.secrets):
                 if isinstance(clean, dict):
                     return {self.secrets.text(name): value for name, value in clean.items()}
                 return clean
-
-    def _piece(self, name: str, piece: Any) -> Any:
-        [clean] = self.secrets.value({name: without_media(piece, name)}).values()
-        return piece if clean == piece else clean
 
     def _response(self, response: Response) -> Response:
         secrets, failure, framing = self.secrets, response.failure, response.framing
@@ -136,6 +134,11 @@ class Scrubber:
                 begun = max((b - start for a, b in spans if a < start < b), default=0)
                 own = [(a - start - begun, b - start - begun) for a, b in spans if start <= a < end]
                 parent[key] = redact(parent[key][begun:], own)
+
+
+def _clean_piece(secrets: Secrets, name: str, piece: Any) -> Any:
+    [clean] = secrets.value({name: without_media(piece, name)}).values()
+    return piece if clean == piece else clean
 
 
 def _document(content: bytes) -> Any:

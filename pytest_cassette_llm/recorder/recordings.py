@@ -21,8 +21,13 @@ class Recordings:
         self.matcher = matcher
         self.played: set[Exchange] = set()
         self._owner = owner
-        self._in_order = deque(each for each in exchanges if each.test == owner)
+        self._in_order = deque(self.own)
         self._waiting: dict[str, deque[Exchange]] = {}
+
+    @property
+    def own(self) -> list[Exchange]:
+        """Without those of the other tests that share the cassette."""
+        return [each for each in self.exchanges if each.test == self._owner]
 
     @cached_property
     def by_key(self) -> dict[str, list[Exchange]]:

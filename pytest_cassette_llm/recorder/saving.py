@@ -2,32 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from pytest_cassette_llm.cassette.exchange import Exchange, Request
 from pytest_cassette_llm.recorder.turns import Turn
 
 Key = Callable[[Request], str]
-
-
-def in_file_order(turns: Sequence[Turn], key: Key) -> list[Turn]:
-    """As they were made, but for concurrent calls, whose order is chance.
-
-    Those are sorted by length and fingerprint, which keeps a conversation's turns and a request's
-    retries in order.
-    """
-    ordered: list[Turn] = []
-    for _, group in groupby(turns, lambda turn: turn.overlapped or turn.off_thread):
-        run = list(group)
-        concurrent = any(turn.overlapped for turn in run)
-        ordered += sorted(run, key=lambda turn: _content(turn, key)) if concurrent else run
-    return ordered
-
-
-def _content(turn: Turn, key: Key) -> tuple[int, str]:
-    if not (call := turn.exchange):
-        return 0, ""
-    return len(call.prompt.messages) if call.prompt else 0, key(call.request)
 
 
 def after_a_pass(

@@ -2,13 +2,14 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.estimates import Estimates, Timeline
+from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request
 from pytest_cassette_llm.cassette.files import shown
 from pytest_cassette_llm.cassette.fingerprint import Matcher
@@ -17,9 +18,9 @@ from pytest_cassette_llm.cassette.secrets import Secrets
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.order import timeline
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
-from pytest_cassette_llm.recorder.saving import in_file_order
 from pytest_cassette_llm.recorder.turns import Capture, Headers, Playback, Turn
 from pytest_cassette_llm.tokens._estimators import EDITION
 
@@ -41,7 +42,10 @@ class Session:
         matcher = Matcher(options.rules, self.scrubber)
         self.recordings = Recordings(contents.exchanges, matcher, options.owner)
         self.router = Router(options.ignore_hosts, contents.exchanges)
-        self.estimates = Estimates(lambda: options.new_estimator(self.edition), self._timeline)
+        self.estimates = Estimates(
+            partial(options.new_estimator, self.edition),
+            partial(timeline, self.turns, self.recordings),
+        )
         self.lock = threading.RLock()
         self._thread = threading.get_ident()
         self._in_flight: list[tuple[Turn, Capture]] = []
@@ -110,11 +114,6 @@ class Session:
                 for number, (turn, call) in enumerate(calls, 1)
             ]
 
-    def file_order(self) -> list[Turn]:
-        if self.options.rules.match == "sequence":
-            return list(self.turns)
-        return in_file_order(self.turns, self.recordings.matcher.key)
-
     def _play(self, request: Request, recording: Exchange) -> Playback:
         self._add(Turn(replace(recording, request=request), recording))
         self.router.follow(request.url, list(recording.response.headers.items()))
@@ -148,21 +147,3 @@ class Session:
         turn.off_thread = threading.get_ident() != self._thread
         self.turns.append(turn)
         return turn
-
-    def _timeline(self) -> Timeline:
-        """In the order of the file, or of the file that this run would write.
-
-        So a call has the same estimate while it is recorded and on every replay.
-        """
-        answered: dict[Exchange, list[Exchange]] = {}
-        if all(turn.recording for turn in self.turns):
-            owner = self.options.owner
-            answered = {each: [] for each in self.contents.exchanges if each.test == owner}
-        for turn in self.file_order():
-            if call := turn.exchange:
-                answered.setdefault(turn.recording or call, []).append(call)
-        stale = {turn.exchange for turn in self.turns if turn.stale}
-        return [
-            (calls[0] if calls and calls[0] not in stale else recording, calls)
-            for recording, calls in answered.items()
-        ]

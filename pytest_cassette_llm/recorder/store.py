@@ -8,6 +8,7 @@ from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.exchange import Contents, Exchange
 from pytest_cassette_llm.cassette.files import read_file, shown, write_file
 from pytest_cassette_llm.recorder.options import Mode, Options
+from pytest_cassette_llm.recorder.order import in_file_order
 from pytest_cassette_llm.recorder.saving import after_a_failure, after_a_pass, shut_out
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.tokens._estimators import EDITION
@@ -37,7 +38,8 @@ def save(session: Session, *, passed: bool) -> None:
     with session.lock:
         if options.mode == "live" or all(t.recording or not t.exchange for t in session.turns):
             return
-        old, turns = _as_it_is_now(session), session.file_order()
+        old = _as_it_is_now(session)
+        turns = in_file_order(session.turns, session.recordings.matcher)
         if passed:
             kept = after_a_pass(old, turns, options.owner)
             if problem := shut_out(old, kept, turns):

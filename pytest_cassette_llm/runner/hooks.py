@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Generator
-from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -59,7 +58,7 @@ class Runner:
 
     def _options(self, plan: Plan) -> Options:
         assert self._item
-        return replace(options_for(self._item, plan), may_send=self._results.may_send)
+        return options_for(self._item, plan)
 
     def _sessions(self, item: pytest.Item) -> list[Session]:
         uses = [*self._fixtures.used_by(item), *filter(None, [self._use])]

@@ -17,6 +17,7 @@ from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.store import open_session, save
 from pytest_cassette_llm.runner.failures import Miss
 from pytest_cassette_llm.runner.markers import Plan
+from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, set_by, settings_of
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
@@ -77,6 +78,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         placeholder_keys=settings.placeholder_keys != "off",
         new_estimator=loaded[name],
         command=command,
+        may_send=results_of(config).may_send,
         miss_type=Miss,
     )
 
@@ -88,8 +90,9 @@ def is_for_vcr(item: pytest.Item) -> bool:
 
 def open_for_test(item: pytest.Item, path: Path, plan: Plan, options: Options) -> Use:
     if not is_for_vcr(item):
-        owner = item.nodeid.partition("::")[2] if plan.name else None
-        return Use(item.nodeid, open_session(path, replace(options, owner=owner)), plan)
+        if plan.name:
+            options = replace(options, owner=item.nodeid.partition("::")[2])
+        return Use(item.nodeid, open_session(path, options), plan)
     if item.config.pluginmanager.hasplugin("cassetter"):
         raise CassetteError(
             "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
