@@ -30,6 +30,7 @@ WORK = {
 # The plugin, its marker, its matchers, and its flags to record and to replay.
 TOOLS = {
     "floor": (None, None, None, [], []),
+    "framed": (None, None, None, [], []),  # the floor, with a stream given frame by frame
     "ours": ("llm_cassette", "llm_cassette", None, ["--llm-record"], []),
     "cassetter": ("cassetter", "vcr", "json_body", ["--record-mode=all"], ["--record-mode=none"]),
     "vcrpy": ("recording", "vcr", "body", ["--record-mode=all"], ["--record-mode=none"]),
@@ -57,7 +58,7 @@ def run(folder, tool, flags, url):
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path]),
         "BENCH_URL": url,
-        "BENCH_FLOOR": "" if plugin else "1",
+        "BENCH_FLOOR": "" if plugin else tool,
     }
     command = [sys.executable, "-m", "pytest", "-qx", *(["-p", plugin] if plugin else []), *flags]
     with tempfile.TemporaryFile("w+") as output:
@@ -87,6 +88,7 @@ def prepare(folder, work, tool, url):
 
 
 def measure(root, work, tools, rounds, url):
+    tools = [tool for tool in tools if tool != "framed" or work.startswith("streams")]
     disk = {tool: prepare(root / work / tool, work, tool, url) for tool in tools}
     runs = {tool: [] for tool in tools}
     for _ in range(rounds):

@@ -50,6 +50,8 @@ def answer(content):
 
 def _mocked(request):
     kind, body = answer(request.content)
+    if kind == "text/event-stream" and os.environ["BENCH_FLOOR"] == "framed":
+        body = iter(frames())
     return httpx.Response(200, headers={"content-type": kind}, content=body)
 
 
