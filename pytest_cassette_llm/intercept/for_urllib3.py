@@ -1,7 +1,7 @@
 """urllib3 2, and so requests and boto3.
 
-vcrpy's patcher is not used: it lifts every patch, in all threads, while one request is sent, and it
-reads a response to its end before the app sees any of it.
+vcrpy's patcher is not used: it reads a response to its end before the app sees any of it, and
+before vcrpy 10 it lifts every patch, in all threads, while one request is sent.
 """
 
 import builtins

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vcr.cassette import Cassette
+from vcr.stubs import VCRConnection
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.exchange import Exchange, Request
@@ -27,6 +28,7 @@ def observing(session: Session) -> Iterator[None]:
     patches.wrap(Cassette, "_load", observer.load)
     patches.wrap(Cassette, "play_response", observer.play)
     patches.wrap(Cassette, "append", observer.append)
+    patches.wrap(VCRConnection, "getresponse", observer.respond)
     try:
         yield
     finally:
@@ -69,8 +71,21 @@ class _Observer:
     def append(self, append: Callable[..., None], cassette: Any, request: Any, answer: Any) -> None:
         """A call was paid for even if the user's filters keep it out of vcrpy's cassette."""
         append(cassette, request, answer)
+        if not self._loading:
+            self._went_live(request, answer)
+
+    def respond(self, respond: Callable[..., Any], connection: Any, *args: Any, **more: Any) -> Any:
+        """From vcrpy 10, a connection of urllib3 or http.client records without `append`."""
+        response = respond(connection, *args, **more)
+        answer = getattr(response, "recorded_response", None)
+        if answer and id(answer) not in self._recordings:
+            self._went_live(connection._vcr_request, answer)
+        return response
+
+    def _went_live(self, request: Any, answer: Any) -> None:
         with self._session.lock, contextlib.suppress(*_UNREADABLE):
-            if not self._loading and (sent := self._call(request)):
+            self._recordings[id(answer)] = answer, None
+            if sent := self._call(request):
                 exchange = replace(self._exchange(request, answer), request=sent)
                 self._session.turns.append(Turn(exchange))
 
