@@ -188,6 +188,18 @@ def test_llm_secrets_names_headers_fields_and_variables(project, monkeypatch):
     assert '"customer_id": {"type": "string"}' in stored
 
 
+def test_llm_secrets_blanks_all_the_text_under_a_field(project):
+    project.ini("llm_secrets = vault")
+    project.tests("""
+        def test_it(llm_cassette):
+            vault = {"keys": ["one-0123456789", {"old": "two-0123456789"}], "count": 2}
+            ask("It is two-0123456789", vault=vault)
+    """)
+    project.round_trip(passed=1)
+    assert is_clean(stored := json.dumps(project.stored()))
+    assert '"count": 2' in stored
+
+
 ENCODINGS = [
     str,
     quote,

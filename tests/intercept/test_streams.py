@@ -11,7 +11,7 @@ import openai
 import pytest
 import zstandard
 
-from pytest_cassette_llm import CassetteMiss
+from pytest_cassette_llm import Cassette, CassetteMiss
 from tests.support import replies
 from tests.support.replies import SSE, Reply
 from tests.support.stacks import STACKS, chat
@@ -41,6 +41,19 @@ def test_any_library_replays_what_another_recorded(tape, send):
         STACKS["requests"](tape.url)
     with tape.replay():
         assert send(tape.url).text == "Answer 1 to: Hi"
+
+
+def test_a_call_gives_its_frames_and_a_plain_call_none(tape, send):
+    tape.server.will(Reply([b": ping\n\nid: 7\nevent: no", b"te\ndata: hi\n\n"], headers=SSE))
+    with tape.record():
+        send(tape.url, STREAMED)
+        send(tape.url)
+    streamed, plain = Cassette.load(tape.path).calls
+    assert [(frame.raw, frame.data, frame.event, frame.id) for frame in streamed.frames] == [
+        (b": ping\n\n", None, None, None),
+        (b"id: 7\nevent: note\ndata: hi\n\n", "hi", "note", "7"),
+    ]
+    assert plain.frames == []
 
 
 def test_a_frame_arrives_while_the_server_holds_the_next(tape, send):

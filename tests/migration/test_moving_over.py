@@ -17,7 +17,7 @@ SUITE = r"""
         assert reply.text.endswith("data: [DONE]\n\n")
 
     @pytest.mark.vcr
-    @pytest.mark.parametrize("prompt", IDS)
+    @pytest.mark.parametrize("prompt", IDS, ids=IDS)  # or pytest may shorten the long one
     def test_ids(prompt):
         assert ask(prompt).endswith(prompt[:60])
 

@@ -113,6 +113,18 @@ def test_ignored_fields_of_ini_and_marker_add_up(project):
     project.round_trip(passed=1)
 
 
+@pytest.mark.parametrize(
+    ("field", "passed"), [("tags[-1]", 1), ("tags[1]", 1), ("tags[0]", 0), ("tags[2]", 0)]
+)
+def test_an_ignored_index_leaves_the_other_items_to_match(project, field, passed):
+    project.ini(f"llm_ignore_fields = {field} model[0]")
+    source = "def test_it(llm_cassette): ask(tags=['same', {!r}])"
+    project.tests(source.format("old"))
+    project.round_trip(passed=1)
+    project.tests(source.format("newer"))
+    project.run().assert_outcomes(passed=passed, failed=1 - passed)
+
+
 def test_equal_requests_replay_in_order_and_are_then_used_up(project):
     source = "def test_it(llm_cassette): assert [ask()[:8] for _ in range({})] == {}"
     project.tests(source.format(2, ["Answer 1", "Answer 2"]))

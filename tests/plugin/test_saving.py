@@ -5,7 +5,9 @@ import os
 
 import pytest
 
+from pytest_cassette_llm import Cassette, CassetteError, use_cassette
 from tests.support import replies
+from tests.support.stacks import chat, send
 
 
 def prompts(project):
@@ -139,10 +141,25 @@ def test_a_full_disk_leaves_the_old_file(project, monkeypatch):
     assert len(list(project.path.glob("cassettes/*/*"))) == 1
 
 
+def test_a_block_that_raises_passes_its_error_on_and_loses_no_call(tape):
+    with tape.record():
+        send(tape.url, chat("old"))
+    with pytest.raises(KeyError, match="Answer 2"), use_cassette(tape.path, "all"):
+        raise KeyError(send(tape.url, chat("new")).text)
+    kept = Cassette.load(tape.path).calls
+    assert [call.text for call in kept] == ["Answer 1 to: old", "Answer 2 to: new"]
+
+
+def test_a_block_with_an_unknown_mode_names_the_modes(tape):
+    wrong = use_cassette(tape.path, "once")
+    with pytest.raises(CassetteError, match=r"'once' is not a mode.*replay"), wrong:
+        pass
+
+
 def test_awkward_ids_get_distinct_portable_files(project):
     ids = ["a/b", "a:b", "a_b", "../x", "CON", "x" * 300, "x" * 301, "Case", "case", "é", "a."]
     project.tests(f"""
-        @pytest.mark.parametrize("p", {ids})
+        @pytest.mark.parametrize("p", {ids}, ids={ids})
         def test_it(llm_cassette, p): assert ask(p).endswith(p[:60])
         class TestOne:
             def test_same(self, llm_cassette): ask("one")
@@ -150,10 +167,13 @@ def test_awkward_ids_get_distinct_portable_files(project):
             def test_same(self, llm_cassette): ask("two")
         @pytest.mark.llm_cassette("../../CON")
         def test_named(): ask()
+        @pytest.mark.llm_cassette("nul")
+        def test_named_like_a_windows_device(): ask()
     """)
-    project.round_trip(passed=len(ids) + 3)
+    project.round_trip(passed=len(ids) + 4)
     names = [path.removeprefix("cassettes/test_it/") for path in project.cassettes()]
-    assert len({name.lower() for name in names}) == len(ids) + 3
+    assert len({name.lower() for name in names}) == len(ids) + 4
+    assert not any(name.startswith("nul") for name in names)
     assert all(len(name) < 130 and not set(name) & set('<>:"/\\|?*') for name in names)
     assert "TestOne.test_same.llm.json" in names
 
