@@ -10,7 +10,7 @@ import os
 from itertools import chain
 from pathlib import Path
 
-from pytest_cassette_llm.cassette.files import find_cassettes
+from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.calibrate import read_recording
 from pytest_cassette_llm.cli.progress import progress
 from pytest_cassette_llm.tokens._calibration import Calibration
@@ -20,7 +20,7 @@ from pytest_cassette_llm.tokens._rates import shipped
 from pytest_cassette_llm.tokens._samples import Score, estimates, samples
 from pytest_cassette_llm.tokens._schemas import SCHEMA_FIELDS
 from pytest_cassette_llm.tokens._usage_history import UsageHistory
-from pytest_cassette_llm.wire.values import at, objects
+from pytest_cassette_llm.wire.json_values import at, objects
 
 FAMILIES = {"openai": "OpenAI", "claude": "Anthropic", "gemini": "Google"}
 THREE, OTHERS = "All three", "Others"

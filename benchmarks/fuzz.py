@@ -18,12 +18,14 @@ import atheris
 
 with atheris.instrument_imports(include=["pytest_cassette_llm"]):
     from pytest_cassette_llm import Cassette, CassetteError
-    from pytest_cassette_llm.cassette import files, foreign, plain_yaml, scrub, writer
-    from pytest_cassette_llm.cassette.exchange import Contents
+    from pytest_cassette_llm.cassette import storage
+    from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml, writer
+    from pytest_cassette_llm.cassette.model import Contents
+    from pytest_cassette_llm.cassette.redaction import scrubber
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
+    from pytest_cassette_llm.wire.json_values import parse
     from pytest_cassette_llm.wire.protocols import PROTOCOLS, read_prompt
-    from pytest_cassette_llm.wire.reader import read_reply, read_usage
-    from pytest_cassette_llm.wire.values import parse
+    from pytest_cassette_llm.wire.reply_reader import read_reply, read_usage
 
 import yaml
 
@@ -62,12 +64,14 @@ def cassette(data):
     loaded = Cassette.load(path)
     for call in loaded.calls:
         _ = call.model, call.frames, call.events, call.drift, loaded.find(call.request.json)
-    path.with_suffix(".json").write_bytes(in_our_format(files.read_file(path)))
-    files.read_file(path.with_suffix(".json"))
+    path.with_suffix(".json").write_bytes(in_our_format(storage.read_file(path)))
+    storage.read_file(path.with_suffix(".json"))
 
 
 def in_our_format(contents):
-    return writer.dumps(Contents(scrub.scrubbed(contents), 1))
+    return writer.dumps(
+        Contents(scrubber.scrubber_for([], contents).exchanges(contents.exchanges), 1)
+    )
 
 
 def answers():
@@ -100,7 +104,7 @@ def seeds(target):
             index = FRAMINGS.index(framing_of(kind))
             yield bytes([index if target == "protocols" else index + 2]) + content
     elif target == "ours":
-        yield from (b"\0" + in_our_format(foreign.load(each)) for each in documents())
+        yield from (b"\0" + in_our_format(other_recorders.load(each)) for each in documents())
     else:
         yield from (b"\1" + yaml.safe_dump(each).encode() for each in documents())
         yield b"\1" + (SAMPLES / "cassetter.yaml").read_bytes()

@@ -10,7 +10,7 @@ import pytest
 if TYPE_CHECKING:
     from warnings import WarningMessage
 
-    from pytest_cassette_llm.recorder.live import LiveCassette
+    from pytest_cassette_llm.recorder.live_cassette import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
 
 _SWITCHES = {

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import pytest_cassette_llm
-from pytest_cassette_llm.cassette.credentials import SECRET_VARIABLES
+from pytest_cassette_llm.cassette.redaction.credentials import SECRET_VARIABLES
 from tests.support.project import Project
 from tests.support.server import Server
 from tests.support.tape import Tape

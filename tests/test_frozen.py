@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from pytest_cassette_llm import Cassette, use_cassette
-from pytest_cassette_llm.cassette.files import read_file
-from pytest_cassette_llm.cassette.writer import digest_of
+from pytest_cassette_llm.cassette.formats.writer import digest_of
+from pytest_cassette_llm.cassette.storage import read_file
 from tests.support.stacks import chat, send
 
 VERSION_1 = Path(__file__).parent / "frozen" / "cassette-1.llm.json"

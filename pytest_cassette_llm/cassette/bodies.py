@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette import media
-from pytest_cassette_llm.cassette.exchange import BodyKind
+from pytest_cassette_llm.cassette.model import BodyKind
 from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.wire.frames import media_type
-from pytest_cassette_llm.wire.values import NOT_JSON, Object, TooDeep
+from pytest_cassette_llm.wire.json_values import NOT_JSON, Object, TooDeep
 
 _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 _LARGEST_FILE_AS_TEXT = 65_536

@@ -9,17 +9,17 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.estimates import Estimates, drift
-from pytest_cassette_llm.cassette.exchange import Exchange, Request, Response
-from pytest_cassette_llm.cassette.files import read_file
-from pytest_cassette_llm.cassette.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.rules import Rules
+from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.pieces import PieceDecoder
-from pytest_cassette_llm.cassette.rules import Rules
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.tokens._estimators import load_estimator
 from pytest_cassette_llm.wire.events import Event, ToolCall, Usage, total
 from pytest_cassette_llm.wire.frames import Frame, parse_frames
-from pytest_cassette_llm.wire.values import encode
+from pytest_cassette_llm.wire.json_values import encode
 
 
 class Call:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pytest_cassette_llm.cassette.exchange import Exchange, Request
+from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
 
 Timeline = list[tuple[Exchange, list[Exchange]]]

@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Any
 
-from pytest_cassette_llm.wire.values import Object, string
+from pytest_cassette_llm.wire.json_values import Object, string
 
 # Stored cassettes hold what these rules gave, so a change to them needs a new format version.
 _SMALLEST = 1024

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_cassette_llm.wire.values import decode_checked
+from pytest_cassette_llm.wire.json_values import decode_checked
 
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.checks.gate import parse_count
 from pytest_cassette_llm.checks.measured import Measured, no_usage
 from pytest_cassette_llm.checks.prices import Prices, how_to_price, is_billed, parse_usd, usd
+from pytest_cassette_llm.checks.thresholds import parse_count
 
 Budget = dict[str, float]
 _UNITS = {"calls": "calls", "input_tokens": "input tokens", "output_tokens": "output tokens"}

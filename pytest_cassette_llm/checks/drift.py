@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pytest_cassette_llm.checks.gate import Gate, Threshold
 from pytest_cassette_llm.checks.measured import Measured
+from pytest_cassette_llm.checks.thresholds import Gate, Threshold
 
 _ROUNDING = 1e-12
 

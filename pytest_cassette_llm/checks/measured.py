@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from pytest_cassette_llm.cassette.estimates import drift
-from pytest_cassette_llm.cassette.exchange import Exchange
+from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.tokens._estimators import Estimate
-from pytest_cassette_llm.wire.values import at
+from pytest_cassette_llm.wire.json_values import at
 
 
 @dataclass(frozen=True)

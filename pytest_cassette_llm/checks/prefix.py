@@ -9,8 +9,8 @@ from pytest_cassette_llm.cassette.pieces import PieceMap
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
 from pytest_cassette_llm.tokens._turns import system_length
+from pytest_cassette_llm.wire.json_values import at, encode_sorted, whole_numbers
 from pytest_cassette_llm.wire.prompt import Prompt
-from pytest_cassette_llm.wire.values import at, encode_sorted, whole_numbers
 
 _VOLATILE = re.compile(rb"[0-9a-f-]{32,36}|\d+")
 _MESSAGE_FIELDS = ("messages", "contents", "input", "prompt")

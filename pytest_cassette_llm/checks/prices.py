@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pytest_cassette_llm._errors import CassetteError
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.cassette.exchange import Exchange
+    from pytest_cassette_llm.cassette.model import Exchange
     from pytest_cassette_llm.wire.events import Usage
 
 _AMOUNT = r"\$?\s*((?:\d{1,9}\.?\d*|\.\d+)(?:e-\d+)?)"

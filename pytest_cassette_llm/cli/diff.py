@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.exchange import Contents
-from pytest_cassette_llm.cassette.files import find_cassettes
-from pytest_cassette_llm.cassette.fingerprint import Matcher
-from pytest_cassette_llm.cassette.naming import SUFFIX, imported_name
+from pytest_cassette_llm.cassette.file_names import SUFFIX, imported_name
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli import reading
 from pytest_cassette_llm.cli.output import print_json, print_lines
-from pytest_cassette_llm.report.changes import compare, describe_changes, tally, total_changes
-from pytest_cassette_llm.report.data import Comparison
+from pytest_cassette_llm.report.comparison import compare, describe_changes, tally, total_changes
+from pytest_cassette_llm.report.model import Comparison
 
 _Pair = tuple[str, Path | None, Path | None]
 
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     for name, *paths in reading.counting(list(_pairs(args.old, args.new)), "Comparing"):
         old, new = (reader.read(path) if path else Contents([], 1) for path in paths)
         if old and new:
-            matcher = Matcher(rules, reading.scrubber_for(args.secret, old, new))
+            matcher = Matcher(rules, scrubber_for(args.secret, old, new))
             compared[name] = compare(old.exchanges, new.exchanges, matcher)
     differing = {name: found["changes"] for name, found in compared.items() if found["changes"]}
     if args.json:

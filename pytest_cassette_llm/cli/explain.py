@@ -9,13 +9,13 @@ from typing import Any
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.cassette.exchange import Request
-from pytest_cassette_llm.cassette.files import read_file, shown
-from pytest_cassette_llm.cassette.loader import checked_url
+from pytest_cassette_llm.cassette.formats.loader import checked_url
+from pytest_cassette_llm.cassette.matching.difference import differences, size
+from pytest_cassette_llm.cassette.model import Request
+from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.cli import reading
 from pytest_cassette_llm.cli.output import print_json
 from pytest_cassette_llm.recorder import miss
-from pytest_cassette_llm.recorder.difference import differences, size
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
 

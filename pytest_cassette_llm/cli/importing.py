@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError, printable
-from pytest_cassette_llm.cassette.exchange import Contents
-from pytest_cassette_llm.cassette.files import find_cassettes, read_file, shown, write_file
-from pytest_cassette_llm.cassette.naming import SUFFIX, imported_name
-from pytest_cassette_llm.cassette.scrub import scrubbed
-from pytest_cassette_llm.cassette.writer import dumps
+from pytest_cassette_llm.cassette.file_names import SUFFIX, imported_name
+from pytest_cassette_llm.cassette.formats.writer import dumps
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, shown, write_file
 from pytest_cassette_llm.cli.progress import progress
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 
@@ -84,7 +84,8 @@ def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Out
     found = read_file(source)
     if not found.foreign:
         raise CassetteError("It is in our format already.")
-    calls = [each for each in scrubbed(found, args.secret) if not is_side_traffic(each.request)]
+    scrubbed = scrubber_for(args.secret, found).exchanges(found.exchanges)
+    calls = [each for each in scrubbed if not is_side_traffic(each.request)]
     contents = Contents(calls, found.edition, imported_from=source.name)
     if target.is_file() and not args.force and target.read_bytes() != dumps(contents):
         raise CassetteError(f"{shown(target)} exists and differs. To replace it, add --force.")

@@ -7,9 +7,9 @@ import shutil
 import sys
 from collections.abc import Iterable
 
-from pytest_cassette_llm.report.data import Report
-from pytest_cassette_llm.report.table import usage_table
-from pytest_cassette_llm.report.words import one_line
+from pytest_cassette_llm.report.model import Report
+from pytest_cassette_llm.report.render.usage_table import usage_table
+from pytest_cassette_llm.report.render.words import one_line
 
 _CODES = {"bold": 1, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 

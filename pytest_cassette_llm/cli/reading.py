@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.exchange import Contents
-from pytest_cassette_llm.cassette.files import find_cassettes, read_file
-from pytest_cassette_llm.cassette.rules import PRESETS, Rules, parse_path, parse_patterns
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_path, parse_patterns
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
 from pytest_cassette_llm.cli.progress import progress
 
 T = TypeVar("T")
@@ -59,16 +57,6 @@ def cassettes_in(paths: Sequence[Path]) -> list[Path]:
 
 def counting(items: Sequence[T], doing: str) -> Iterable[T]:
     return progress(items, doing) if len(items) > _FEW else items
-
-
-def scrubber_for(names: Iterable[str], *files: Contents) -> Scrubber:
-    """Another recorder's file may hold credentials, which no command may print."""
-    secrets = Secrets(names)
-    secrets.learn_environment()
-    for contents in files:
-        for url, headers in contents.headers:
-            secrets.learn_sent(url, headers)
-    return Scrubber(secrets)
 
 
 class Reader:

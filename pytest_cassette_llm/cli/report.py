@@ -6,8 +6,8 @@ from typing import Any
 
 from pytest_cassette_llm.cli import reading
 from pytest_cassette_llm.cli.output import add_outputs, print_json, print_table
-from pytest_cassette_llm.report.data import Row, add_row, report_of
-from pytest_cassette_llm.report.files import read_report, report_path, write_report
+from pytest_cassette_llm.report.model import Row, add_row, report_of
+from pytest_cassette_llm.report.report_files import read_report, report_path, write_report
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:

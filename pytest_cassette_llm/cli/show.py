@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_cassette_llm._errors import printable
-from pytest_cassette_llm.cassette.exchange import Contents
-from pytest_cassette_llm.cassette.files import shown
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.cli import reading
 from pytest_cassette_llm.cli.output import coloured, print_json
-from pytest_cassette_llm.report.data import Block
+from pytest_cassette_llm.report.model import Block
+from pytest_cassette_llm.report.render.words import counted, one_line
 from pytest_cassette_llm.report.transcript import transcripts
-from pytest_cassette_llm.report.words import counted, one_line
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _calls(contents: Contents, secrets: list[str]) -> Iterator[dict[str, Any]]:
-    scrubber = reading.scrubber_for(secrets, contents)
+    scrubber = scrubber_for(secrets, contents)
     pairs = zip(contents.exchanges, transcripts(contents.exchanges, scrubber), strict=True)
     for number, (exchange, transcript) in enumerate(pairs, 1):
         yield {

@@ -8,18 +8,19 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.estimates import learn
-from pytest_cassette_llm.cassette.exchange import Contents
-from pytest_cassette_llm.cassette.files import shown
-from pytest_cassette_llm.checks.gate import Gate, Threshold, parse_threshold
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
+from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_threshold
 from pytest_cassette_llm.cli import reading
 from pytest_cassette_llm.cli.output import add_outputs, print_json, print_table
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-from pytest_cassette_llm.report.data import Row, report_of
-from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
-from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
-from pytest_cassette_llm.report.words import counted
+from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
+from pytest_cassette_llm.report.model import Row, report_of
+from pytest_cassette_llm.report.render.words import counted
+from pytest_cassette_llm.report.report_files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         except CassetteError as error:
             raise CassetteError(f"{shown(path)}: {error}") from None
         found = [figures(call, "file", gate) for call in calls]
-        scrubber = reading.scrubber_for(args.secret, contents)
+        scrubber = scrubber_for(args.secret, contents)
         add_costs(found, calls, scrubber, prices)
         if any(map(has_transcripts, outputs)):
             add_transcripts(found, calls, scrubber)

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.exchange import Contents
-from pytest_cassette_llm.cassette.files import read_file, shown
-from pytest_cassette_llm.cassette.writer import digest_of
+from pytest_cassette_llm.cassette.formats.writer import digest_of
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.redaction.leaks import leaks
+from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.leaks import leaks
 from pytest_cassette_llm.cli.output import print_json, print_lines
-from pytest_cassette_llm.report.words import counted
+from pytest_cassette_llm.report.render.words import counted
 
 _ADVICE = {
     "edit": "Record an edited cassette afresh with --llm-record=all, or pass --allow-edits.",

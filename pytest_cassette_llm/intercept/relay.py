@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
-from pytest_cassette_llm.cassette.exchange import Failure
+from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.recorder.turns import Capture, Headers, Playback

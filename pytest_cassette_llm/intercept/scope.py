@@ -13,20 +13,20 @@ from typing import get_args
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.imports import Watcher
+from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.recorder.live import LiveCassette
+from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.store import open_session, save
 
 _ADAPTERS = {
-    "httpx": "for_httpx",
-    "httpx2": "for_httpx",
-    "urllib3": "for_urllib3",
-    "aiohttp": "for_aiohttp",
-    "respx": "for_respx",
+    "httpx": "adapters.for_httpx",
+    "httpx2": "adapters.for_httpx",
+    "urllib3": "adapters.for_urllib3",
+    "aiohttp": "adapters.for_aiohttp",
+    "respx": "adapters.for_respx",
     "socket": "safety_net",
 }
 """A library's adapter is loaded when the app imports that library, before or during the test."""

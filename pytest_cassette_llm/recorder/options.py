@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_cassette_llm._errors import CassetteMiss
-from pytest_cassette_llm.cassette.rules import PRESETS, Rules
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
 from pytest_cassette_llm.recorder.turns import Capture
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from pytest_cassette_llm.cassette.estimates import Timeline
-from pytest_cassette_llm.cassette.exchange import Exchange
-from pytest_cassette_llm.cassette.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.turns import Turn
 

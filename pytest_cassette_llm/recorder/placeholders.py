@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from pytest_cassette_llm.cassette.credentials import KEY_VARIABLES, PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES, PLACEHOLDER
 
 
 @contextlib.contextmanager

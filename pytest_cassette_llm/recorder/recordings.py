@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.exchange import Exchange, Request
-from pytest_cassette_llm.cassette.fingerprint import Matcher
-from pytest_cassette_llm.cassette.secrets import SHORTEST
+from pytest_cassette_llm.cassette.matching.difference import differences
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.model import Exchange, Request
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.secrets import SHORTEST
 from pytest_cassette_llm.cassette.urls import stable_url
-from pytest_cassette_llm.recorder.difference import differences
-from pytest_cassette_llm.wire.values import encode
+from pytest_cassette_llm.wire.json_values import encode
 
 
 class Recordings:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote, urljoin, urlsplit
 
-from pytest_cassette_llm.cassette.exchange import Exchange
+from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.turns import Headers

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pytest_cassette_llm.cassette.exchange import Exchange, Request
+from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.recorder.turns import Turn
 
 Key = Callable[[Request], str]

@@ -8,13 +8,13 @@ from pathlib import Path
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
-from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.estimates import Estimates
-from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request
-from pytest_cassette_llm.cassette.files import shown
-from pytest_cassette_llm.cassette.fingerprint import Matcher
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.options import Options

@@ -9,11 +9,11 @@ import re
 import socket
 from urllib.parse import urlencode, urlsplit
 
-from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.exchange import Request, Response
+from pytest_cassette_llm.cassette.model import Request, Response
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
+from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols import find_protocol
-from pytest_cassette_llm.wire.values import Object, encode
 
 # Each of these is matched against host and path.
 _DOWNLOAD = re.compile(

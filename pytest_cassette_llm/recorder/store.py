@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError, printable
-from pytest_cassette_llm.cassette.exchange import Contents, Exchange
-from pytest_cassette_llm.cassette.files import read_file, shown, write_file
+from pytest_cassette_llm.cassette.model import Contents, Exchange
+from pytest_cassette_llm.cassette.storage import read_file, shown, write_file
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.order import in_file_order
 from pytest_cassette_llm.recorder.saving import after_a_failure, after_a_pass, shut_out

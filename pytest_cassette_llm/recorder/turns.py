@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.cassette.exchange import Exchange, Failure, Request, Response, timestamp
-from pytest_cassette_llm.cassette.scrub import kept_headers
+from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
+from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
-from pytest_cassette_llm.wire.reader import is_last_frame
+from pytest_cassette_llm.wire.reply_reader import is_last_frame
 
 Headers = list[tuple[str, str]]
 _RETRIED = (408, 409, 429)

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pytest_cassette_llm.cassette.exchange import Exchange
 from pytest_cassette_llm.cassette.media import describe
-from pytest_cassette_llm.wire.values import Object, at, objects, parse, string
+from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.wire.json_values import Object, at, objects, parse, string
 
 _BESIDE = ("thought", "thoughtSignature", "thought_signature", "cache_control")
 _ROLES = {"model": "assistant", "function": "tool"}

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_cassette_llm.cassette.exchange import Exchange
+from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.pieces import PieceMap
-from pytest_cassette_llm.cassette.scrub import Scrubber
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.report.blocks import Said, of_answer, of_message, of_tool, spelled
-from pytest_cassette_llm.report.data import Block, Transcript
+from pytest_cassette_llm.report.model import Block, Transcript
 
 _SHOWN_AS_BLOCKS = {
     *("model", "messages", "contents", "input", "prompt", "tools", "functions"),

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.recorder.live import LiveCassette
+from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, headline

@@ -7,9 +7,9 @@ from typing import Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.rules import Rules, parse_path, parse_patterns
+from pytest_cassette_llm.cassette.matching.rules import Rules, parse_path, parse_patterns
 from pytest_cassette_llm.checks.budget import Budget, parse_budget
-from pytest_cassette_llm.checks.gate import Gate, Threshold, parse_count, parse_threshold
+from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_count, parse_threshold
 from pytest_cassette_llm.runner.settings import Settings, set_by
 
 Node = pytest.Item | pytest.Collector

@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from pytest_cassette_llm.cassette.files import read_file
-from pytest_cassette_llm.cassette.naming import file_name, imported_name, vcr_name
+from pytest_cassette_llm.cassette.file_names import file_name, imported_name, vcr_name
+from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.runner.markers import Node
 from pytest_cassette_llm.runner.settings import settings_of
 

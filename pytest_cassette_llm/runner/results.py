@@ -11,15 +11,15 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.report.data import Row, add_row, report_of
+from pytest_cassette_llm.report.model import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.turns import Capture
-    from pytest_cassette_llm.runner.limits import LiveLimits
-    from pytest_cassette_llm.runner.rows import Rows
-    from pytest_cassette_llm.runner.unused import Unused
+    from pytest_cassette_llm.runner.live_limits import LiveLimits
+    from pytest_cassette_llm.runner.report_rows import Rows
+    from pytest_cassette_llm.runner.unused.apply import Unused
     from pytest_cassette_llm.runner.uses import Use
 
 _NAME = "llm-cassette-results"
@@ -49,14 +49,14 @@ class Results:
         self._limits: LiveLimits | None = None
         self._unused: Unused | None = None
         if option.llm_max_calls is not None or option.llm_max_cost is not None:
-            from pytest_cassette_llm.runner import limits
+            from pytest_cassette_llm.runner import live_limits
 
-            self._limits = limits.LiveLimits(config, self.prices)
+            self._limits = live_limits.LiveLimits(config, self.prices)
             config.pluginmanager.register(self._limits)
         if option.llm_unused:
-            from pytest_cassette_llm.runner import unused
+            from pytest_cassette_llm.runner.unused import apply
 
-            self._unused = unused.Unused(config, self._outcomes)
+            self._unused = apply.Unused(config, self._outcomes)
             config.pluginmanager.register(self._unused)
 
     def may_send(self, capture: Capture) -> str | None:
@@ -70,7 +70,7 @@ class Results:
         if use:
             rows.append(self._new_row.of(use, fixture=False))
             if self._junit:
-                from pytest_cassette_llm.runner.rows import properties
+                from pytest_cassette_llm.runner.report_rows import properties
 
                 # On the report and not on the item, where they would pile up over reruns.
                 report.user_properties.extend(properties(rows[-1]["calls"]))
@@ -82,7 +82,7 @@ class Results:
 
     @cached_property
     def _new_row(self) -> Rows:
-        from pytest_cassette_llm.runner.rows import Rows
+        from pytest_cassette_llm.runner.report_rows import Rows
 
         priced = self._config.option.llm_usage or self._paths or self._junit
         prices = self.prices if priced else None
@@ -102,7 +102,7 @@ class Results:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._is_worker or not self._paths or self._config.option.collectonly:
             return
-        from pytest_cassette_llm.report.files import write_report
+        from pytest_cassette_llm.report.report_files import write_report
 
         report = report_of(self._rows.values())
         for path in self._paths:
@@ -128,7 +128,7 @@ def _report_paths(config: pytest.Config) -> tuple[list[Path], bool]:
     """And whether any of them needs transcripts."""
     if not config.option.llm_report:
         return [], False
-    from pytest_cassette_llm.report.files import has_transcripts, report_path
+    from pytest_cassette_llm.report.report_files import has_transcripts, report_path
 
     with set_by("--llm-report"):
         paths = [report_path(t, config.invocation_params.dir) for t in config.option.llm_report]

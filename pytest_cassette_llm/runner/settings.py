@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.rules import (
+from pytest_cassette_llm.cassette.matching.rules import (
     PATH_START,
     PRESETS,
     Rules,
@@ -19,7 +19,7 @@ from pytest_cassette_llm.cassette.rules import (
     parse_path,
     parse_patterns,
 )
-from pytest_cassette_llm.checks.gate import Threshold, parse_count, parse_threshold
+from pytest_cassette_llm.checks.thresholds import Threshold, parse_count, parse_threshold
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.options import Mode

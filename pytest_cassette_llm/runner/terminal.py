@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import pytest
 
-from pytest_cassette_llm.report import words
-from pytest_cassette_llm.report.data import Row, report_of
+from pytest_cassette_llm.report.model import Row, report_of
+from pytest_cassette_llm.report.render import words
 
 _TESTS_SHOWN = 20
 
@@ -38,7 +38,7 @@ def show_summary(
 
 
 def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
-    from pytest_cassette_llm.report.table import usage_table
+    from pytest_cassette_llm.report.render.usage_table import usage_table
 
     section(terminal, "LLM usage")
     width = terminal.config.get_terminal_writer().fullwidth
@@ -52,7 +52,7 @@ def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None
     compared = {row["id"]: row["comparison"] for row in rows if "comparison" in row}
     if not compared:
         return
-    from pytest_cassette_llm.report.changes import describe_changes, tally
+    from pytest_cassette_llm.report.comparison import describe_changes, tally
 
     section(terminal, "LLM answers against their recordings")
     names = sorted(name for name, found in compared.items() if found["changes"])

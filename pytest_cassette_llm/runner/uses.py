@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.exchange import FOREIGN_EDITION, Contents
+from pytest_cassette_llm.cassette.model import FOREIGN_EDITION, Contents
 from pytest_cassette_llm.intercept.scope import switched_on
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
@@ -37,7 +37,7 @@ class Use:
 
     def switch_on(self) -> None:
         if self.by_vcr:
-            from pytest_cassette_llm.intercept.for_vcr import observing
+            from pytest_cassette_llm.intercept.adapters.for_vcr import observing
 
             self._on.enter_context(observing(self.session))
         else:

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_cassette_llm.checks.budget import check_budget
 from pytest_cassette_llm.checks.drift import check_drift
-from pytest_cassette_llm.checks.gate import Gate
+from pytest_cassette_llm.checks.thresholds import Gate
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.uses import Use
 
@@ -19,7 +19,7 @@ def verdicts(item: pytest.Item, use: Use, fixtures: list[Use]) -> list[str]:
         found.append(check_budget(calls, plan.budget, results_of(item.config).prices))
     if plan.stable_prefix:
         from pytest_cassette_llm.checks.prefix import moved_prefixes
-        from pytest_cassette_llm.report.moved import describe_moved
+        from pytest_cassette_llm.report.render.moved_prefix import describe_moved
 
         if moved := list(moved_prefixes(calls)):
             found.append(describe_moved(moved, use.session.scrubber))

@@ -15,8 +15,8 @@ from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._pieces import Outliner
 from pytest_cassette_llm.tokens._rates import Rates, shipped
 from pytest_cassette_llm.tokens._turns import Message, apply_prune, can_open_tail
+from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.prompt import Prompt, system_text
-from pytest_cassette_llm.wire.values import Object
 
 Tools = Iterable[Mapping[str, Any]] | None
 System = str | list[dict[str, Any]] | None

@@ -16,7 +16,7 @@ from pytest_cassette_llm.tokens._ledger import (
 )
 from pytest_cassette_llm.tokens._rates import Rates
 from pytest_cassette_llm.tokens._turns import Message, apply_prune, prunable_indices, system_length
-from pytest_cassette_llm.wire.values import Object
+from pytest_cassette_llm.wire.json_values import Object
 
 
 class Conversation:

@@ -7,7 +7,7 @@ from pytest_cassette_llm.tokens._media import identify
 from pytest_cassette_llm.tokens._schemas import add_tool, spell
 from pytest_cassette_llm.tokens._tally import MEDIA, SEALED, SERVER_TOOLS, STORED_STATE, Tally
 from pytest_cassette_llm.tokens._turns import Message, is_system
-from pytest_cassette_llm.wire.values import Object, at, objects, parse, string
+from pytest_cassette_llm.wire.json_values import Object, at, objects, parse, string
 
 # A block's kind is its `type`, or for Gemini and Bedrock the field that holds it.
 _MEDIA = r"(?i)image|audio|video|document|file|inline_?data|upload|screenshot"

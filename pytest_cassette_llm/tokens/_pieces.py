@@ -9,8 +9,8 @@ from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._request import tally_settings, tally_system, tally_tool
 from pytest_cassette_llm.tokens._tally import Tally
 from pytest_cassette_llm.tokens._turns import opens_turn, system_length
+from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.prompt import Prompt
-from pytest_cassette_llm.wire.values import Object
 
 Sizer = Callable[[Tally, bool], float]
 """The size of a piece, given whether it is from before the current turn."""

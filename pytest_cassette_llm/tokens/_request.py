@@ -5,8 +5,8 @@ from typing import Any
 from pytest_cassette_llm.tokens._media import identify
 from pytest_cassette_llm.tokens._schemas import add_format, add_tool, spell
 from pytest_cassette_llm.tokens._tally import MEDIA, SERVER_TOOLS, STORED_STATE, Tally
+from pytest_cassette_llm.wire.json_values import Object, at, parse, string
 from pytest_cassette_llm.wire.prompt import Prompt
-from pytest_cassette_llm.wire.values import Object, at, parse, string
 
 _HIDING = {
     "previous_response_id": STORED_STATE,

@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_cassette_llm.tokens._media import without_base64
 from pytest_cassette_llm.tokens._tally import SERVER_TOOLS, Tally
-from pytest_cassette_llm.wire.values import Object, at, objects, one_or_many
+from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many
 
 SCHEMA_FIELDS = (
     "parameters",

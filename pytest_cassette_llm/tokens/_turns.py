@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pytest_cassette_llm.wire.values import Object, objects
+from pytest_cassette_llm.wire.json_values import Object, objects
 
 Message = Mapping[str, Any]
 

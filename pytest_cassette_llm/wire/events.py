@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from pytest_cassette_llm.wire.values import count
+from pytest_cassette_llm.wire.json_values import count
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from typing import Literal
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.wire import eventstream
-from pytest_cassette_llm.wire.values import at, encode, parse
+from pytest_cassette_llm.wire.json_values import at, encode, parse
 
 Framing = Literal["sse", "lines", "aws"]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pytest_cassette_llm.wire.values import Object, at, objects, string
+from pytest_cassette_llm.wire.json_values import Object, at, objects, string
 
 
 class Parts(NamedTuple):

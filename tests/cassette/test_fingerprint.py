@@ -6,12 +6,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pytest_cassette_llm.cassette.bodies import read_body
-from pytest_cassette_llm.cassette.exchange import Request
-from pytest_cassette_llm.cassette.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.rules import Rules
+from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.pieces import PieceDecoder
-from pytest_cassette_llm.cassette.rules import Rules
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from tests.support.values import json_objects, json_values
 
 URL = "https://llm.example.test/v1/chat?a=1&b=2"

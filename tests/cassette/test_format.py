@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_cassette_llm import Cassette, CassetteError, CassetteMiss, use_cassette
-from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Failure, Request, Response
-from pytest_cassette_llm.cassette.files import read_file, write_file
-from pytest_cassette_llm.cassette.writer import digest_of, dumps
-from pytest_cassette_llm.wire.values import encode
+from pytest_cassette_llm.cassette.formats.writer import digest_of, dumps
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Request, Response
+from pytest_cassette_llm.cassette.storage import read_file, write_file
+from pytest_cassette_llm.wire.json_values import encode
 from tests.support import replies
 from tests.support.stacks import chat, send
 from tests.support.values import json_objects, json_values

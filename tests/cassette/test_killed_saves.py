@@ -7,8 +7,8 @@ import pytest
 KILLER = """
 import os, random, signal, sys, time
 from pathlib import Path
-from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request, Response
-from pytest_cassette_llm.cassette.files import read_file, write_file
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
+from pytest_cassette_llm.cassette.storage import read_file, write_file
 
 def version(letter):
     answer = Response(200, {}, (letter * 300_000,))

@@ -1,9 +1,9 @@
 import pytest
 
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.checks.prefix import moved_prefixes
-from pytest_cassette_llm.report.moved import describe_moved
+from pytest_cassette_llm.report.render.moved_prefix import describe_moved
 from tests.support import replies
 from tests.support.calls import CHAT, MESSAGES, assistant, chat, exchange, measured, system, user
 

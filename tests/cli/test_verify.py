@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from tests.support import replies
 from tests.support.calls import CHAT, assistant, chat, exchange, save, save_as_vcr, user
 

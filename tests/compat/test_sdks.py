@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cassette_llm.cassette.credentials import KEY_VARIABLES
+from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES
 from tests.support.project import KEY
 
 SUITES = sorted((Path(__file__).parent / "suites").glob("with_*.py"))

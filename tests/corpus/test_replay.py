@@ -14,7 +14,7 @@ import yaml
 import zstandard
 
 from pytest_cassette_llm import Cassette, use_cassette
-from pytest_cassette_llm.cassette.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cli import main
 
 CODECS = {

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_cassette_llm.cassette.exchange import Exchange, Failure, Request, Response
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
-from pytest_cassette_llm.report.data import report_of
-from pytest_cassette_llm.report.markdown import markdown
-from pytest_cassette_llm.report.table import usage_table
+from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.report.model import report_of
+from pytest_cassette_llm.report.render.markdown import markdown
+from pytest_cassette_llm.report.render.usage_table import usage_table
 from pytest_cassette_llm.report.transcript import transcripts
 from tests.support import replies
 from tests.support.calls import CHAT, MARKUP, MESSAGES, assistant, chat, exchange, row, user

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import yaml
 
-from pytest_cassette_llm.cassette.exchange import Contents, Exchange, Request, Response
-from pytest_cassette_llm.cassette.files import write_file
-from pytest_cassette_llm.cassette.scrub import Scrubber
-from pytest_cassette_llm.cassette.secrets import Secrets
-from pytest_cassette_llm.checks.gate import Gate, Threshold
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.storage import write_file
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
+from pytest_cassette_llm.checks.thresholds import Gate, Threshold
+from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.tokens._estimators import Estimate
 from tests.support import replies
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_cassette_llm.cassette.files import find_cassettes
+from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.calibrate import read_recording
 from pytest_cassette_llm.tokens._rates import shipped
 from pytest_cassette_llm.tokens._samples import Score, samples

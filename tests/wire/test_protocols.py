@@ -9,7 +9,7 @@ from pytest_cassette_llm import Usage
 from pytest_cassette_llm.wire.events import End, Error, ToolCall, total
 from pytest_cassette_llm.wire.frames import framing_of
 from pytest_cassette_llm.wire.protocols import PROTOCOLS
-from pytest_cassette_llm.wire.reader import is_last_frame, read_reply, read_usage
+from pytest_cassette_llm.wire.reply_reader import is_last_frame, read_reply, read_usage
 from tests.support import more_replies, replies
 from tests.support.more_replies import aws_message
 

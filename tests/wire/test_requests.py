@@ -9,13 +9,13 @@ import openai
 import pytest
 
 from pytest_cassette_llm import Cassette, CassetteError, Usage, _limits, chat_request
+from pytest_cassette_llm.wire.json_values import decode_checked
 from pytest_cassette_llm.wire.protocols import (
     PROTOCOLS,
     find_protocol,
     read_prompt,
     requested_model,
 )
-from pytest_cassette_llm.wire.values import decode_checked
 from tests.support import more_replies, replies
 
 BY_NAME = {protocol.name: protocol for protocol in PROTOCOLS}
@@ -145,7 +145,7 @@ def test_the_nesting_limit():
 
 
 def test_the_wire_layer_imports_no_heavy_library():
-    code = "import sys, pytest_cassette_llm.wire.reader; print(*sys.modules)"
+    code = "import sys, pytest_cassette_llm.wire.reply_reader; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

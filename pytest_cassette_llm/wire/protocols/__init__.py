@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pytest_cassette_llm.wire.builder import ReplyBuilder
+from pytest_cassette_llm.wire.json_values import Object, string
 from pytest_cassette_llm.wire.prompt import Parts, Prompt
 from pytest_cassette_llm.wire.protocols import (
     anthropic,
@@ -23,7 +23,7 @@ from pytest_cassette_llm.wire.protocols import (
     openai_embeddings,
     openai_responses,
 )
-from pytest_cassette_llm.wire.values import Object, string
+from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 @dataclass(frozen=True)

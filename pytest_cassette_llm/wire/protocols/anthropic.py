@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pytest_cassette_llm.wire.builder import ReplyBuilder
 from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, objects
 from pytest_cassette_llm.wire.prompt import Parts, system_text
-from pytest_cassette_llm.wire.values import Object, at, objects
+from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 USAGE_IN_PARTS = True
 

@@ -1,9 +1,9 @@
 """Cohere's v2 chat. Its usage is the billed units, which leave out Cohere's own template."""
 
-from pytest_cassette_llm.wire.builder import ReplyBuilder
 from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many
 from pytest_cassette_llm.wire.prompt import Parts
-from pytest_cassette_llm.wire.values import Object, at, objects, one_or_many
+from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def parts(body: Object) -> Parts:

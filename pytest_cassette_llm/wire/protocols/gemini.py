@@ -1,9 +1,9 @@
 """Gemini's generateContent, from Google AI or Vertex."""
 
-from pytest_cassette_llm.wire.builder import ReplyBuilder
 from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many, string
 from pytest_cassette_llm.wire.prompt import Parts, system_text
-from pytest_cassette_llm.wire.values import Object, at, objects, one_or_many, string
+from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def parts(body: Object) -> Parts:

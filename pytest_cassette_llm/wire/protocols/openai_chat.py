@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pytest_cassette_llm.wire.builder import ReplyBuilder
 from pytest_cassette_llm.wire.events import Usage, usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, count, objects
 from pytest_cassette_llm.wire.prompt import Parts
-from pytest_cassette_llm.wire.values import Object, at, count, objects
+from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def chat_request(

@@ -1,0 +1,129 @@
+"""Other recorders' cassettes: vcrpy's in each of its layouts, and cassetter's."""
+
+import contextlib
+import datetime
+import email.utils
+import json
+import tomllib
+from typing import Any
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.bodies import read_body
+from pytest_cassette_llm.cassette.compression import decompress
+from pytest_cassette_llm.cassette.formats.loader import checked_url
+from pytest_cassette_llm.cassette.model import (
+    FOREIGN_EDITION,
+    Contents,
+    Exchange,
+    Request,
+    Response,
+    timestamp,
+)
+from pytest_cassette_llm.cassette.pieces import PieceDecoder
+from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.wire.frames import framing_of, split
+from pytest_cassette_llm.wire.json_values import Object, at
+
+_CASSETTER_KINDS = ("json", "text", "binary", "none")
+
+
+def parse_toml(text: str) -> Any:
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise CassetteError(f"it is not valid TOML ({error})") from None
+
+
+def load(document: Any) -> Contents:
+    interactions = at(document, "interactions")
+    if not isinstance(interactions, list):
+        raise CassetteError("it has no list of calls or interactions, so it may be no cassette")
+    reader, exchanges = InteractionReader(), []
+    for number, interaction in enumerate(interactions, 1):
+        try:
+            exchanges.append(reader.exchange(interaction))
+        except (CassetteError, ValueError, TypeError) as error:
+            raise CassetteError(f"interaction {number}: {error}") from None
+    # cassetter sorts its files by URL, and an estimate learns from the calls that came before.
+    moments = [_moment(interaction.get("recorded_at")) for interaction in interactions]
+    if all(moments):
+        order = sorted(zip(moments, range(len(moments)), strict=True))
+        exchanges = [exchanges[index] for _, index in order]
+    return Contents(exchanges, FOREIGN_EDITION, foreign=True, headers=reader.headers)
+
+
+class InteractionReader:
+    """Takes the interactions of one cassette."""
+
+    def __init__(self) -> None:
+        self._decoder = PieceDecoder()
+        self.headers: list[tuple[str, list[tuple[str, str]]]] = []
+
+    def exchange(self, interaction: Any) -> Exchange:
+        request, response = at(interaction, "request"), at(interaction, "response")
+        if not (isinstance(request, dict) and isinstance(response, dict)):
+            raise CassetteError("it lacks a request or a response")
+        moment = _moment(interaction.get("recorded_at") or _headers(response).get("date"))
+        recorded_at = timestamp(moment) if moment else None
+        return Exchange(self.request(request), self._response(response), recorded_at)
+
+    def request(self, stored: Object) -> Request:
+        method, url, headers = stored.get("method"), stored.get("uri"), _headers(stored)
+        if not (isinstance(method, str) and isinstance(url, str)):
+            raise CassetteError("the request lacks a method or a uri")
+        self.headers.append((checked_url(url), list(headers.items())))
+        body = read_body(_content(stored, headers), headers.get("content-type", ""), self._decoder)
+        return Request(method.upper(), url, *body)
+
+    def _response(self, stored: Object) -> Response:
+        headers = _headers(stored)
+        status = stored.get("status_code") or at(stored, "status", "code") or stored.get("status")
+        if type(status) is not int or not 100 <= status <= 999:
+            raise CassetteError("the response lacks a status code")
+        self.headers.append(("", Secrets.granted_by(headers.items())))
+        chunks = split(framing_of(headers.get("content-type", "")), _content(stored, headers))
+        return Response(status, kept_headers(headers.items()), tuple(chunks))
+
+
+def _headers(message: Object) -> dict[str, str]:
+    headers = message.get("headers")
+    return {
+        str(name).lower(): ", ".join(map(_text, value if isinstance(value, list) else [value]))
+        for name, value in (headers.items() if isinstance(headers, dict) else ())
+    }
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _content(message: Object, headers: dict[str, str]) -> bytes:
+    if "parsed_body" in message:
+        return _json(message["parsed_body"])
+    kind = None
+    body: Any = message.get("body", message.get("content"))
+    if "body_type" in message:  # cassetter's TOML, where JSON is text already
+        kind, body = message["body_type"], message.get("body_content")
+    elif isinstance(body, dict) and "string" in body:
+        body = body["string"]
+    elif at(body, "type") in _CASSETTER_KINDS and set(body) <= {"type", "content"}:
+        kind, body = body["type"], body.get("content")
+        body = _json(body) if kind == "json" else body
+    if isinstance(body, str):
+        body = bytes.fromhex(body) if kind == "binary" else body.encode()
+    elif not isinstance(body, bytes):
+        body = b"" if body is None else _json(body)
+    return decompress(body, headers.get("content-encoding", ""))
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_text).encode()
+
+
+def _moment(value: Any) -> datetime.datetime | None:
+    for parse in (datetime.datetime.fromisoformat, email.utils.parsedate_to_datetime):
+        with contextlib.suppress(ValueError, OverflowError):
+            moment = parse(str(value))
+            return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(datetime.UTC)
+    return None

@@ -1,0 +1,1 @@
+"""These modules decide whether two requests are the same, and show where they differ."""

@@ -1,0 +1,69 @@
+"""Where two JSON values differ, and how to show it in a line."""
+
+import bisect
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from pytest_cassette_llm.wire.json_values import encode, encode_sorted
+
+ABSENT: Any = object()
+_CONTEXT = 30
+_SHOWN = 90
+
+
+class Difference(NamedTuple):
+    path: str
+    old: Any
+    new: Any
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            inner = f"{path}.{key}" if path else key
+            yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), inner)
+    elif isinstance(old, list) and isinstance(new, list):
+        # Leave out an equal end, so that one inserted item is one difference.
+        end = 0
+        while end < min(len(old), len(new)) and _same(old[-1 - end], new[-1 - end]):
+            end += 1
+        pairs = zip_longest(old[: len(old) - end], new[: len(new) - end], fillvalue=ABSENT)
+        for index, pair in enumerate(pairs):
+            if not _same(*pair):
+                yield from differences(*pair, f"{path}[{index}]")
+    elif old != new or isinstance(old, bool) != isinstance(new, bool):
+        yield Difference(path, old, new)
+
+
+def _same(old: Any, new: Any) -> bool:
+    return old is new or (old == new and encode_sorted(old) == encode_sorted(new))
+
+
+def _shared_start(old: str, new: str) -> int:
+    lengths = range(1, min(len(old), len(new)) + 1)
+    return bisect.bisect(lengths, False, key=lambda length: old[:length] != new[:length])
+
+
+def _shared_ends(old: str, new: str) -> tuple[int, int]:
+    start = _shared_start(old, new)
+    return start, _shared_start(old[start:][::-1], new[start:][::-1])
+
+
+def size(difference: Difference) -> int:
+    """About how many characters changed."""
+    old, new = ("" if v is ABSENT else encode(v).decode() for v in difference[1:])
+    return len(old) + len(new) - 2 * sum(_shared_ends(old, new))
+
+
+def excerpts(difference: Difference) -> tuple[str, str]:
+    """Both sides, each cut to the part that differs."""
+    old, new = ("(absent)" if v is ABSENT else encode(v).decode() for v in difference[1:])
+    start, end = _shared_ends(old, new)
+    first = max(start - _CONTEXT, 0)
+
+    def cut(text: str) -> str:
+        last = min(len(text) - end + _CONTEXT, first + _SHOWN)
+        return "..." * (first > 0) + text[first:last] + "..." * (last < len(text))
+
+    return cut(old), cut(new)

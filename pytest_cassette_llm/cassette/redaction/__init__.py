@@ -1,0 +1,1 @@
+"""These modules find secrets, and remove them from whatever is stored or shown."""

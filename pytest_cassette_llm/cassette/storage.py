@@ -1,0 +1,167 @@
+"""Cassettes on disk: finding them, reading any kind, and writing ours whole or not at all."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from pytest_cassette_llm import _limits
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.file_names import SUFFIX
+from pytest_cassette_llm.cassette.formats import loader, writer
+from pytest_cassette_llm.cassette.formats.schema import VERSION
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
+
+_CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
+_JSON_OBJECT = re.compile(rb"\s*\{")
+_RESTORE = "Restore it from version control, or record it afresh with --llm-record=all"
+
+
+class _Explained(CassetteError):
+    """Its message already says what to do."""
+
+
+def shown(path: Path) -> str:
+    """From the working directory, if it lies inside."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """The files named, and the cassettes of any recorder under the folders named."""
+    found: dict[Path, None] = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise CassetteError(f"{path} does not exist. Give a cassette, or a folder of them.")
+        inside = (
+            sorted(filter(_looks_like_a_cassette, path.rglob("*"))) if path.is_dir() else [path]
+        )
+        found.update(dict.fromkeys(inside))
+    return list(found)
+
+
+def _looks_like_a_cassette(path: Path) -> bool:
+    if path.suffix.lower() not in (".json", ".toml", ".yaml", ".yml") or not path.is_file():
+        return False
+    if path.name.endswith(SUFFIX):
+        return True
+    with path.open("rb") as file:
+        return bool(
+            re.search(rb'\binteractions"?\s*[:\]=]|^version https://git-lfs', file.read(4096))
+        )
+
+
+def read_file(path: str | os.PathLike[str]) -> Contents:
+    """Read our format, vcrpy's or cassetter's."""
+    path = Path(path)
+    try:
+        _check_size(path.stat().st_size)
+        return _parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), path)
+    except OSError as error:
+        problem = f"{error.strerror}. Check the path"
+    except _Explained as error:
+        problem = str(error)
+    except RecursionError:
+        problem = f"{TooDeep()}. {_RESTORE}"
+    except CassetteError as error:
+        problem = f"{error}. {_RESTORE}"
+    raise CassetteError(f"Can't read the cassette {shown(path)}: {problem}.")
+
+
+def _check_size(size: int) -> None:
+    if size > _limits.CASSETTE_BYTES:
+        limit = _limits.CASSETTE_BYTES // _limits.MB
+        raise _Explained(f"it is larger than the limit of {limit} MB. Split the test that made it")
+
+
+def _parse(data: bytes, path: Path) -> Contents:
+    try:
+        stored = loader.decode_file(data)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        return _parse_other(data, path, str(error))
+    _check_version(stored.version)
+    return loader.load(stored)
+
+
+def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
+    """Another recorder's file, or else the reason why this is no cassette."""
+    # YAML is slow to import.
+    from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml
+
+    if data.startswith(b"version https://git-lfs"):
+        raise _Explained("it is a Git LFS pointer. Fetch the file with `git lfs pull`")
+    if conflict := _CONFLICT.search(data):
+        line = data.count(b"\n", 0, conflict.start()) + 1
+        raise CassetteError(f"line {line} has a merge conflict marker")
+    if not data.strip():
+        raise CassetteError("it is empty")
+    try:
+        text = data.decode()
+    except UnicodeError as error:
+        raise _Explained(f"it is not UTF-8 ({error}). Save it as UTF-8") from None
+    if path.suffix.lower() == ".toml":
+        return other_recorders.load(other_recorders.parse_toml(text))
+    if path.suffix.lower() != ".json" and not _JSON_OBJECT.match(data):
+        return other_recorders.load(plain_yaml.parse_yaml(text))
+    try:
+        document = decode(data)
+    except RecursionError:
+        raise
+    except NOT_JSON as error:
+        raise CassetteError(_syntax_error(text, str(error))) from None
+    if at(document, "interactions") is not None:
+        return other_recorders.load(document)
+    _check_version(count(at(document, "version")) or VERSION)
+    raise CassetteError(problem)
+
+
+def _syntax_error(text: str, problem: str) -> str:
+    try:
+        json.loads(text)  # for the line and column
+    except json.JSONDecodeError as error:
+        what = "truncated" if "truncated" in problem else f"not valid JSON ({error.msg})"
+        return f"it is {what} at line {error.lineno}, column {error.colno}"
+    except ValueError:
+        pass
+    return problem
+
+
+def _check_version(version: int) -> None:
+    if version > VERSION:
+        raise _Explained(
+            f"it has the newer format version {version}, and this release reads up to {VERSION}. "
+            "Upgrade pytest-cassette-llm"
+        )
+    if version < 1:
+        raise CassetteError(f"there is no format version {version}")
+
+
+def write_file(path: Path, contents: Contents) -> None:
+    try:
+        data = writer.dumps(contents)
+        _check_size(len(data))
+        replace_file(path, data)
+    except (OSError, CassetteError) as error:
+        raise CassetteError(
+            f"Can't save the cassette {shown(path)}: {error}. What was there is unchanged."
+        ) from None
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A crash at any moment leaves the old file or the new one."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

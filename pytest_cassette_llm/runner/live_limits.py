@@ -1,0 +1,90 @@
+"""`--llm-max-calls` and `--llm-max-cost`. Workers share nothing, so each has a part of a limit."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_cassette_llm.checks.prices import Prices, how_to_price, is_billed, parse_usd, usd
+from pytest_cassette_llm.checks.thresholds import parse_count
+from pytest_cassette_llm.runner.settings import set_by
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.recorder.turns import Capture
+
+_PLACE = "llm_cassette_place"
+_NEXT = "What was recorded is kept. To go on from there, run again with --llm-record."
+
+
+class LiveLimits:
+    def __init__(self, config: pytest.Config, prices: Prices) -> None:
+        calls, cost = config.option.llm_max_calls, config.option.llm_max_cost
+        with set_by("--llm-max-calls"):
+            self._most_calls = None if calls is None else parse_count(calls)
+        with set_by("--llm-max-cost"):
+            self._most_cost = None if cost is None else parse_usd(cost)
+        self._flags = f"--llm-max-calls={calls}", f"--llm-max-cost={cost}"
+        worker = getattr(config, "workerinput", {})
+        self._place, self._workers = worker.get(_PLACE, 0), worker.get("workercount", 1)
+        self._started = 0
+        self._prices = prices
+        self._lock = threading.Lock()
+        self._calls, self._cost = 0, 0.0
+        self._in_flight: list[Capture] = []
+        self._unknown: str | None = None
+        self._refused: list[str] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_PLACE] = self._started
+        self._started += 1
+
+    def may_send(self, capture: Capture) -> str | None:
+        with self._lock:
+            self._add_up([each for each in self._in_flight if each.done])
+            if reason := self._reason():
+                self._refused.append(reason)
+                return f"{reason}.\n{_NEXT}"
+            self._calls += 1
+            if self._most_cost is not None:
+                self._in_flight.append(capture)
+            return None
+
+    def end_test(self) -> list[str]:
+        """Why each call was refused, since the last test."""
+        with self._lock:
+            self._add_up(self._in_flight[:])
+            refused, self._refused = self._refused, []
+            return refused
+
+    def _add_up(self, ended: list[Capture]) -> None:
+        from pytest_cassette_llm.checks.measured import no_usage
+
+        for capture in ended:
+            self._in_flight.remove(capture)
+            if (exchange := capture.exchange) is None:
+                continue
+            if (cost := self._prices.cost(exchange)) is not None:
+                self._cost += cost
+            elif exchange.usage:
+                self._unknown = f"no price for {exchange.model}. {how_to_price()}"
+            elif is_billed(exchange):
+                self._unknown = no_usage(exchange)
+
+    def _reason(self) -> str | None:
+        calls, cost = self._flags
+        share = f" (this worker's share, of {self._workers})" if self._workers > 1 else ""
+        if self._place >= self._workers:
+            return "this worker replaces a crashed one, whose share of the limit may be spent"
+        if self._most_calls is not None:
+            most = len(range(self._place, self._most_calls, self._workers))
+            if self._calls >= most:
+                return f"{calls} is reached, at {most}{share}"
+        if self._most_cost is not None:
+            if self._unknown:
+                return f"{cost} can't be held, as a call's cost is unknown ({self._unknown})"
+            if self._cost >= self._most_cost / self._workers:
+                return f"{cost} is reached, at {usd(self._cost)}{share}"
+        return None
