@@ -10,9 +10,10 @@ import os
 from itertools import chain
 from pathlib import Path
 
+from pytest_cassette_llm.cli.progress import progress
+
 from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.calibrate import read_recording
-from pytest_cassette_llm.cli.progress import progress
 from pytest_cassette_llm.tokens._calibration import Calibration
 from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._plain import Chars4, Tiktoken

@@ -1,4 +1,9 @@
-"""The `llm-cassette` command. Each subcommand is a module with `add_parser` and `run`."""
+"""This package is the `llm-cassette` command. It runs without pytest.
+
+Each module here is one subcommand and is named for it. It has `add_parser(commands)`, which
+declares the arguments, and `run(args)`, which returns the exit code. What several subcommands need
+is in `shared/`.
+"""
 
 import argparse
 import importlib
@@ -7,13 +12,39 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pytest_cassette_llm._errors import CassetteError, printable
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cli.shared.output import EXIT_BAD_INPUT, print_error
 
-_COMMANDS = ("show", "usage", "diff", "explain", "verify", "report", "importing", "calibrate")
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+# `--help` lists the commands in this order.
+_COMMANDS = ("show", "usage", "diff", "explain", "verify", "report", "import_", "calibrate")
+
+# A shell gives these codes to a process that SIGINT or SIGPIPE ended.
+_EXIT_INTERRUPTED = 130
+_EXIT_PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand that the arguments name, and return its exit code."""
+    args = _build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A recording may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        exit_code = int(args.run(args))
+        sys.stdout.flush()
+        return exit_code
+    except BrokenPipeError:
+        # The reader has gone, as after `| head`. Python flushes again on exit, which must not fail.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _EXIT_PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    except (CassetteError, OSError) as error:
+        print_error(str(error))
+        return EXIT_BAD_INPUT
+
+
+def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="llm-cassette",
         description="Work with recorded LLM calls: our cassettes, vcrpy's and cassetter's.",
@@ -23,19 +54,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
         module.add_parser(commands).set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        code = int(args.run(args))
-        sys.stdout.flush()
-        return code
-    except BrokenPipeError:
-        # As after `| head`. Python flushes again on exit, which must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except (CassetteError, OSError) as error:
-        print(f"llm-cassette: {printable(str(error))}", file=sys.stderr)
-        return 2
+    return parser

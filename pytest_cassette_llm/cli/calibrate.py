@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
-from pytest_cassette_llm.cli.progress import progress
+from pytest_cassette_llm.cli.shared.progress import progress
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
 from pytest_cassette_llm.tokens._samples import Recording, Results, Score, samples
 

@@ -1,9 +1,8 @@
-"""`llm-cassette diff`: what differs between two recordings."""
+"""`llm-cassette diff` prints what differs between two recordings. It writes no file."""
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX, imported_name
@@ -11,16 +10,23 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes
-from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.output import print_json, print_lines
+from pytest_cassette_llm.cli.shared import parsers, reading
+from pytest_cassette_llm.cli.shared.output import print_json, print_lines
+from pytest_cassette_llm.cli.shared.progress import progress_if_many
 from pytest_cassette_llm.report.comparison import compare, describe_changes, tally, total_changes
 from pytest_cassette_llm.report.model import Comparison
 
-_Pair = tuple[str, Path | None, Path | None]
+
+class _Pair(NamedTuple):
+    """A pair is two cassettes to compare. A side is `None` if its folder lacks the file."""
+
+    name: str
+    old: Path | None
+    new: Path | None
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser = reading.new_parser(
+    parser = parsers.new_parser(
         commands,
         "diff",
         "compare two cassettes, or two folders of them",
@@ -31,19 +37,24 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     )
     parser.add_argument("old", type=Path, metavar="OLD", help="a cassette or a folder")
     parser.add_argument("new", type=Path, metavar="NEW", help="one of the same kind")
-    reading.add_rules(parser)
-    reading.add_secrets(parser)
-    parser.add_argument("--json", action="store_true", help="print the differences as JSON")
+    parsers.add_rules(parser)
+    parsers.add_secrets(parser)
+    parsers.add_json(parser, "the differences")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
-    rules, reader, compared = reading.rules_of(args), reading.Reader(), dict[str, Comparison]()
-    for name, *paths in reading.counting(list(_pairs(args.old, args.new)), "Comparing"):
-        old, new = (reader.read(path) if path else Contents([], 1) for path in paths)
+    """Compare each pair of cassettes, print the differences, and return the exit code."""
+    rules = parsers.rules_of(args)
+    reader = reading.Reader()
+    compared: dict[str, Comparison] = {}
+    for pair in progress_if_many(_pairs(args.old, args.new), "Comparing"):
+        old = _read_side(reader, pair.old)
+        new = _read_side(reader, pair.new)
         if old and new:
             matcher = Matcher(rules, scrubber_for(args.secret, old, new))
-            compared[name] = compare(old.exchanges, new.exchanges, matcher)
+            compared[pair.name] = compare(old.exchanges, new.exchanges, matcher)
+
     differing = {name: found["changes"] for name, found in compared.items() if found["changes"]}
     if args.json:
         files = [{"file": name, "changes": changes} for name, changes in differing.items()]
@@ -52,22 +63,40 @@ def run(args: argparse.Namespace) -> int:
         for name, changes in differing.items():
             print_lines([(name, "bold"), *describe_changes(changes)])
         print(tally(compared.values()))
-    return reader.exit_code(bool(differing))
+    return reader.exit_code(has_findings=bool(differing))
 
 
-def _pairs(old: Path, new: Path) -> Iterator[_Pair]:
-    before, after = ({p.relative_to(top): p for p in find_cassettes([top])} for top in (old, new))
+def _read_side(reader: reading.Reader, path: Path | None) -> Contents | None:
+    """Read one side of a pair. A side that has no file counts as a cassette with no calls."""
+    if path is None:
+        return Contents([], 1)
+    return reader.read(path)
+
+
+def _pairs(old: Path, new: Path) -> list[_Pair]:
+    """Pair two files with each other, or the cassettes of two folders by their relative paths."""
+    before = _by_relative_path(old)
+    after = _by_relative_path(new)
     if old.is_dir() != new.is_dir():
         raise CassetteError(f"Of {old} and {new}, only one is a folder. Give two of a kind.")
     if not old.is_dir():
-        yield str(new), old, new
-        return
-    if not (before or after):
+        return [_Pair(str(new), old, new)]
+    if not before and not after:
         raise CassetteError(f"Found no cassette in {old} or {new}. Check the paths.")
-    for name in sorted(before):
-        twin = name
-        if name not in after and not name.name.endswith(SUFFIX):
-            imported = name.with_name(imported_name(name.stem))
-            twin = imported if imported in after and imported not in before else name
-        yield twin.as_posix(), before[name], after.pop(twin, None)
-    yield from ((name.as_posix(), None, path) for name, path in after.items())
+
+    pairs = []
+    for old_name in sorted(before):
+        new_name = old_name
+        if old_name not in after and not old_name.name.endswith(SUFFIX):
+            # Another recorder's file is compared with the file that `import` made of it.
+            imported = old_name.with_name(imported_name(old_name.stem))
+            if imported in after and imported not in before:
+                new_name = imported
+        pairs.append(_Pair(new_name.as_posix(), before[old_name], after.pop(new_name, None)))
+    for new_name, path in after.items():
+        pairs.append(_Pair(new_name.as_posix(), None, path))
+    return pairs
+
+
+def _by_relative_path(top: Path) -> dict[Path, Path]:
+    return {path.relative_to(top): path for path in find_cassettes([top])}

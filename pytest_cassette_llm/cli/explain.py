@@ -13,15 +13,15 @@ from pytest_cassette_llm.cassette.formats.loader import checked_url
 from pytest_cassette_llm.cassette.matching.difference import differences, size
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
-from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.output import print_json
+from pytest_cassette_llm.cli.shared import parsers
+from pytest_cassette_llm.cli.shared.output import print_json
 from pytest_cassette_llm.recorder import miss
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser = reading.new_parser(
+    parser = parsers.new_parser(
         commands,
         "explain",
         "tell whether a request would replay, and if not, why",
@@ -33,8 +33,8 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add("cassette", type=Path, metavar="CASSETTE", help="the recording")
     add("request", metavar="REQUEST", help="a file with the JSON body, or - for standard input")
     add("--url", help="where it is posted (default: where the closest recorded request went)")
-    reading.add_rules(parser)
-    reading.add_secrets(parser)
+    parsers.add_rules(parser)
+    parsers.add_secrets(parser)
     add("--json", action="store_true", help="print the answer as JSON")
     return parser
 
@@ -42,7 +42,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 def run(args: argparse.Namespace) -> int:
     path = args.cassette.absolute()
     options = Options(
-        rules=reading.rules_of(args),
+        rules=parsers.rules_of(args),
         secrets=tuple(args.secret),
         command=lambda mode: "pytest --llm-record",
     )

@@ -1,17 +1,17 @@
-"""`llm-cassette report`: merge the JSON reports of CI shards."""
+"""`llm-cassette report` merges the JSON reports of CI shards. It reads no cassette."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.output import add_outputs, print_json, print_table
+from pytest_cassette_llm.cli.shared import parsers
+from pytest_cassette_llm.cli.shared.output import EXIT_FINE, print_json, print_table
 from pytest_cassette_llm.report.model import Row, add_row, report_of
 from pytest_cassette_llm.report.report_files import read_report, report_path, write_report
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser = reading.new_parser(
+    parser = parsers.new_parser(
         commands,
         "report",
         "merge JSON reports, and write them in any format",
@@ -20,11 +20,12 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "report shard1.json shard2.json -o usage.html",
     )
     parser.add_argument("reports", nargs="+", type=Path, metavar="REPORT", help="JSON reports")
-    add_outputs(parser)
+    parsers.add_report_outputs(parser)
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
+    """Merge the reports, write or print the result, and return the exit code."""
     outputs = [report_path(text, Path()) for text in args.output]
     rows: dict[str, Row] = {}
     for path in args.reports:
@@ -37,4 +38,4 @@ def run(args: argparse.Namespace) -> int:
         print_json(report)
     elif not outputs:
         print_table(report, "llm_prices")
-    return 0
+    return EXIT_FINE

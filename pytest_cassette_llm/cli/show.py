@@ -1,4 +1,4 @@
-"""`llm-cassette show`: a cassette as a transcript."""
+"""`llm-cassette show` prints cassettes as transcripts, without secrets. It writes no file."""
 
 import argparse
 from collections.abc import Iterator
@@ -6,18 +6,19 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_cassette_llm._errors import printable
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import shown
-from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.output import coloured, print_json
+from pytest_cassette_llm.cli.shared import parsers, reading
+from pytest_cassette_llm.cli.shared.output import coloured, print_json, print_line
 from pytest_cassette_llm.report.model import Block
-from pytest_cassette_llm.report.render.words import counted, one_line
+from pytest_cassette_llm.report.render.words import one_line
 from pytest_cassette_llm.report.transcript import transcripts
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser = reading.new_parser(
+    parser = parsers.new_parser(
         commands,
         "show",
         "print a cassette as a transcript",
@@ -25,58 +26,82 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "secrets. It leaves out the provider's ids and the time, so it serves as a git textconv.",
         "show tests/cassettes/test_app/test_chat.llm.json",
     )
-    reading.add_paths(parser)
-    reading.add_secrets(parser)
-    parser.add_argument("--json", action="store_true", help="print the transcripts as JSON")
+    parsers.add_paths(parser)
+    parsers.add_secrets(parser)
+    parsers.add_json(parser, "the transcripts")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
-    paths, reader, files = reading.cassettes_in(args.paths), reading.Reader(), []
-    for path, contents in reader.each(paths):
+    """Print the transcript of each cassette, and return the exit code."""
+    paths = reading.cassettes_in(args.paths)
+    # As a textconv, git hands over one file under a temporary name, which must not be in the diff.
+    is_one_named_file = paths == args.paths[:1]
+    reader = reading.Reader()
+    files = []
+    for path in paths:
+        contents = reader.read(path)
+        if contents is None:
+            continue
         calls = list(_calls(contents, args.secret))
         if args.json:
             files.append({"file": shown(path), "calls": calls})
             continue
-        if paths != args.paths[:1]:  # git hands over one file, under a name of its own
-            print(coloured(f"==> {one_line(shown(path))} <==", "bold"))
+        if not is_one_named_file:
+            print_line(f"==> {shown(path)} <==", "bold")
         for call in calls:
-            print("\n".join(_lines(call)), end="\n\n")
+            print("\n".join(_call_lines(call)), end="\n\n")
     if args.json:
         print_json({"files": files})
     return reader.exit_code()
 
 
 def _calls(contents: Contents, secrets: list[str]) -> Iterator[dict[str, Any]]:
+    """Yield each call of a cassette as the plain data that `--json` prints."""
     scrubber = scrubber_for(secrets, contents)
     pairs = zip(contents.exchanges, transcripts(contents.exchanges, scrubber), strict=True)
     for number, (exchange, transcript) in enumerate(pairs, 1):
-        yield {
-            "number": number,
-            "model": exchange.model and scrubber.secrets.text(exchange.model),
-            "usage": exchange.usage and asdict(exchange.usage),
-            **transcript,
-        }
+        call: dict[str, Any] = {"number": number, "model": exchange.model, "usage": None}
+        if exchange.model:
+            call["model"] = scrubber.secrets.text(exchange.model)
+        if exchange.usage:
+            call["usage"] = asdict(exchange.usage)
+        yield {**call, **transcript}
 
 
-def _lines(call: dict[str, Any]) -> Iterator[str]:
-    head = "  ".join(filter(None, [f"call {call['number']}", call["model"], call["request"]]))
-    yield coloured(one_line(head), "bold")
+def _call_lines(call: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that show one call: its heading, its prompt, its answer and its usage."""
+    heading = _joined("  ", f"call {call['number']}", call["model"], call["request"])
+    yield coloured(one_line(heading), "bold")
     if call["settings"]:
         yield f"  settings: {one_line(call['settings'])}"
     if call["repeats_call"]:
         yield f"  ({counted(call['repeated_blocks'], 'block')} as in call {call['repeats_call']})"
-    for mark, style, blocks in (">", "cyan", call["sent"]), ("<", "green", call["answer"]):
-        for block in blocks:
-            yield coloured(f"  {mark} {one_line(_title(block))}", style)
-            # Indented, so that no text can pass for a heading.
-            lines = printable(block["text"].replace("\r\n", "\n")).split("\n")
-            yield from (f"      {line}" if line else "" for line in lines)
+    for block in call["sent"]:
+        yield from _block_lines(block, ">", "cyan")
+    for block in call["answer"]:
+        yield from _block_lines(block, "<", "green")
+
     usage = call["usage"]
-    tokens = usage and f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-    yield "  " + one_line("; ".join(filter(None, [call["finish_reason"], tokens or "no usage"])))
+    tokens = "no usage"
+    if usage:
+        tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    yield "  " + one_line(_joined("; ", call["finish_reason"], tokens))
 
 
-def _title(block: Block) -> str:
-    kind = "" if block["kind"] == "text" else f"{block['kind']} {block['name']}".strip()
-    return ": ".join(filter(None, [block["role"], kind]))
+def _block_lines(block: Block, arrow: str, style: str) -> Iterator[str]:
+    """Yield a block's title and then its text."""
+    kind = ""
+    if block["kind"] != "text":
+        kind = f"{block['kind']} {block['name']}".strip()
+    title = _joined(": ", block["role"], kind)
+    yield coloured(f"  {arrow} {one_line(title)}", style)
+    # The text is indented, so that none of it can pass for a heading.
+    text = printable(block["text"].replace("\r\n", "\n"))
+    for line in text.split("\n"):
+        yield f"      {line}" if line else ""
+
+
+def _joined(separator: str, *parts: str | None) -> str:
+    """Join the parts that are not empty."""
+    return separator.join(part for part in parts if part)

@@ -1,4 +1,7 @@
-"""`llm-cassette usage`: tokens, cost and drift of recordings, with no test run."""
+"""`llm-cassette usage` adds up the tokens, cost and drift of recordings.
+
+It runs no test and sends nothing. The only files that it writes are the reports that `-o` names.
+"""
 
 import argparse
 import sys
@@ -7,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.estimates import learn
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
@@ -14,18 +18,18 @@ from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_threshold
-from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.output import add_outputs, print_json, print_table
+from pytest_cassette_llm.cli.shared import parsers, reading
+from pytest_cassette_llm.cli.shared.output import print_error, print_json, print_table
+from pytest_cassette_llm.cli.shared.progress import progress_if_many
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.report.model import Row, report_of
-from pytest_cassette_llm.report.render.words import counted
 from pytest_cassette_llm.report.report_files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser = reading.new_parser(
+    parser = parsers.new_parser(
         commands,
         "usage",
         "add up the tokens, cost and drift of cassettes",
@@ -33,49 +37,30 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "Exits with 1 if a call drifts past --drift-threshold.",
         "usage tests/ -o usage.html",
     )
-    reading.add_paths(parser)
+    parsers.add_paths(parser)
     add = parser.add_argument
     add("--drift-threshold", default="off", metavar="V", help="10%%, 0.1 or off (the default)")
     add("--estimator", default="usage-history", metavar="NAME", help="as in llm_estimator")
     add("--rates", type=Path, metavar="FILE", help="as in llm_rates")
-    reading.add_list(parser, "--price", "LINE", "'model: input, output' in USD per million tokens")
-    reading.add_secrets(parser)
-    add_outputs(parser)
+    parsers.add_list(parser, "--price", "LINE", "'model: input, output' in USD per million tokens")
+    parsers.add_secrets(parser)
+    parsers.add_report_outputs(parser)
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
+    """Measure every cassette, print and write the report, and return the exit code."""
     outputs = [report_path(text, Path()) for text in args.output]
-    threshold = Threshold(parse_threshold(args.drift_threshold), "--drift-threshold")
-    gate, prices = Gate(threshold, threshold), Prices(args.price)
-    if ":" in args.estimator:
-        sys.path.insert(0, "")  # as under `python -m`
-    with placeholder_keys():  # the app's module may build a client
-        new_estimator = load_estimator(args.estimator, args.rates)
-    reader, rows = reading.Reader(), list[Row]()
-
-    def add_row(path: Path) -> None:
-        """Only the figures outlive this call, so memory holds one file at a time."""
-        if not (contents := reader.read(path)):
-            return
-        try:
-            calls = list(_measured(contents, new_estimator))
-        except CassetteError as error:
-            raise CassetteError(f"{shown(path)}: {error}") from None
-        found = [figures(call, "file", gate) for call in calls]
-        scrubber = scrubber_for(args.secret, contents)
-        add_costs(found, calls, scrubber, prices)
-        if any(map(has_transcripts, outputs)):
-            add_transcripts(found, calls, scrubber)
-        name, limits = Path(shown(path)).as_posix(), limits_of(gate)
-        rows.append(
-            Row(id=name, kind="file", outcome=None, cassette=name, threshold=limits, calls=found)
-        )
-
-    for path in reading.counting(reading.cassettes_in(args.paths), "Reading"):
-        add_row(path)
+    meter = _Meter(args, with_transcripts=any(has_transcripts(path) for path in outputs))
+    reader = reading.Reader()
+    rows = []
+    for path in progress_if_many(reading.cassettes_in(args.paths), "Reading"):
+        row = meter.read_row(path, reader)
+        if row is not None:
+            rows.append(row)
     if not rows:
         return reader.exit_code()
+
     report = report_of(rows)
     for output in outputs:
         write_report(output, report)
@@ -84,13 +69,56 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_table(report, "--price")
     if reader.unreadable:
-        left_out = counted(reader.unreadable, "unreadable file")
-        print(f"llm-cassette: the totals leave out {left_out}.", file=sys.stderr)
-    return reader.exit_code(bool(report["totals"]["calls_over_threshold"]))
+        print_error(f"the totals leave out {counted(reader.unreadable, 'unreadable file')}.")
+    return reader.exit_code(has_findings=report["totals"]["calls_over_threshold"] > 0)
+
+
+class _Meter:
+    """A meter turns cassettes into rows, with the command line's gate, prices and estimator."""
+
+    def __init__(self, args: argparse.Namespace, *, with_transcripts: bool) -> None:
+        threshold = Threshold(parse_threshold(args.drift_threshold), "--drift-threshold")
+        self._gate = Gate(threshold, threshold)
+        self._prices = Prices(args.price)
+        self._secrets = args.secret
+        self._with_transcripts = with_transcripts
+        if ":" in args.estimator:
+            # The user's module is found in the current folder, as under `python -m`.
+            sys.path.insert(0, "")
+        # Importing that module may build a client, which needs a key.
+        with placeholder_keys():
+            self._new_estimator = load_estimator(args.estimator, args.rates)
+
+    def read_row(self, path: Path, reader: reading.Reader) -> Row | None:
+        """Return the report's row for a cassette, or `None` if the file can't be read.
+
+        Only the row outlives this call, so memory holds one file at a time.
+        """
+        contents = reader.read(path)
+        if contents is None:
+            return None
+        try:
+            calls = list(_measured(contents, self._new_estimator))
+        except CassetteError as error:
+            raise CassetteError(f"{shown(path)}: {error}") from None
+
+        call_rows = [figures(call, "file", self._gate) for call in calls]
+        scrubber = scrubber_for(self._secrets, contents)
+        add_costs(call_rows, calls, scrubber, self._prices)
+        if self._with_transcripts:
+            add_transcripts(call_rows, calls, scrubber)
+        name = Path(shown(path)).as_posix()
+        limits = limits_of(self._gate)
+        return Row(
+            id=name, kind="file", outcome=None, cassette=name, threshold=limits, calls=call_rows
+        )
 
 
 def _measured(contents: Contents, new: Callable[[int], Estimator]) -> Iterator[Measured]:
-    """In a file that tests share, each test's calls learn from its own, as in a test run."""
+    """Yield each call of a cassette with its estimate.
+
+    In a file that tests share, each test has an estimator of its own, as it has in a test run.
+    """
     estimators: dict[str | None, Estimator] = {}
     for number, exchange in enumerate(contents.exchanges, 1):
         if exchange.test not in estimators:

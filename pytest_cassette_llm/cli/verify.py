@@ -1,4 +1,4 @@
-"""`llm-cassette verify`: format, hand edits and leftover secrets."""
+"""`llm-cassette verify` looks for damage, hand edits and leftover secrets. It writes no file."""
 
 import argparse
 from collections.abc import Iterator
@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.formats.writer import digest_of
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.leaks import leaks
 from pytest_cassette_llm.cassette.storage import read_file, shown
-from pytest_cassette_llm.cli import reading
-from pytest_cassette_llm.cli.output import print_json, print_lines
-from pytest_cassette_llm.report.render.words import counted
+from pytest_cassette_llm.cli.shared import parsers, reading
+from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json, print_line
+from pytest_cassette_llm.cli.shared.progress import progress_if_many
 
 _ADVICE = {
     "edit": "Record an edited cassette afresh with --llm-record=all, or pass --allow-edits.",
@@ -21,13 +22,15 @@ _ADVICE = {
 
 
 class _Finding(NamedTuple):
+    """A finding is one problem in one file. Its kind is "format", "edit" or "secret"."""
+
     file: str
     kind: str
     message: str
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser = reading.new_parser(
+    parser = parsers.new_parser(
         commands,
         "verify",
         "check cassettes for damage, hand edits and secrets",
@@ -36,41 +39,59 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "Exits with 1 if anything is found.",
         "verify tests/",
     )
-    reading.add_paths(parser)
+    parsers.add_paths(parser)
     parser.add_argument("--allow-edits", action="store_true", help="don't report hand edits")
-    reading.add_secrets(parser)
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parsers.add_secrets(parser)
+    parsers.add_json(parser, "the findings")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
+    """Check every cassette, print the findings, and return the exit code."""
     paths = reading.cassettes_in(args.paths)
-    found = [each for path in reading.counting(paths, "Verifying") for each in _check(path, args)]
+    findings: list[_Finding] = []
+    for path in progress_if_many(paths, "Verifying"):
+        findings.extend(_check(path, args))
     if args.json:
-        print_json({"files": len(paths), "findings": [each._asdict() for each in found]})
-        return int(bool(found))
-    for file, kind, message in found:
-        print_lines([(message if kind == "format" else f"{file}: {message}", "")])
-    print_lines((text, "") for kind, text in _ADVICE.items() if any(f.kind == kind for f in found))
-    result = f"Verified {counted(len(paths), 'cassette')}: {counted(len(found), 'finding')}."
-    print_lines([(result, "red" if found else "green")])
-    return int(bool(found))
+        print_json({"files": len(paths), "findings": [each._asdict() for each in findings]})
+    else:
+        _print_findings(findings, len(paths))
+    return EXIT_FINDINGS if findings else EXIT_FINE
+
+
+def _print_findings(findings: list[_Finding], file_count: int) -> None:
+    """Print each finding, the advice for each kind that was found, and the totals."""
+    for finding in findings:
+        if finding.kind == "format":
+            print_line(finding.message)  # The loader's message names the file already.
+        else:
+            print_line(f"{finding.file}: {finding.message}")
+    kinds = {finding.kind for finding in findings}
+    for kind, advice in _ADVICE.items():
+        if kind in kinds:
+            print_line(advice)
+    totals = f"Verified {counted(file_count, 'cassette')}: {counted(len(findings), 'finding')}."
+    print_line(totals, "red" if findings else "green")
 
 
 def _check(path: Path, args: argparse.Namespace) -> Iterator[_Finding]:
+    """Yield everything that is wrong with one file."""
     name = shown(path)
     try:
         contents = read_file(path)
     except CassetteError as error:
         yield _Finding(name, "format", str(error))
         return
-    if not (args.allow_edits or contents.foreign):
-        yield from (_Finding(name, "edit", message) for message in _edits(contents))
+    # Other recorders store no digest, so an edit of their files can't be seen.
+    if not args.allow_edits and not contents.foreign:
+        for message in _edits(contents):
+            yield _Finding(name, "edit", message)
     for place in leaks(path, contents, args.secret):
         yield _Finding(name, "secret", f"a secret in {place}")
 
 
 def _edits(contents: Contents) -> Iterator[str]:
+    """Yield a message for each call that is not as it was recorded."""
     for number, exchange in enumerate(contents.exchanges, 1):
         if not exchange.digest:
             yield f"call {number} has no digest, so it was written or edited by hand"

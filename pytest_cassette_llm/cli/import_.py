@@ -1,8 +1,10 @@
-"""`llm-cassette import`: other recorders' cassettes to ours."""
+"""`llm-cassette import` converts other recorders' cassettes to our format.
+
+It writes new files and never changes a source. The module's name has an underscore because
+`import` is a keyword.
+"""
 
 import argparse
-import json
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,16 @@ from pytest_cassette_llm.cassette.formats.writer import dumps
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, shown, write_file
-from pytest_cassette_llm.cli.progress import progress
+from pytest_cassette_llm.cli.shared import parsers
+from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json
+from pytest_cassette_llm.cli.shared.progress import progress
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 
 
 @dataclass
 class _Outcome:
+    """An outcome adds up what was converted and skipped. Its fields are the keys of `--json`."""
+
     converted: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     calls: int = 0
@@ -28,59 +34,74 @@ class _Outcome:
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = commands.add_parser(
+    parser = parsers.new_parser(
+        commands,
         "import",
-        help="convert vcrpy's and cassetter's cassettes",
-        description="Convert cassettes, scrubbing their secrets. The sources are never changed. "
+        "convert vcrpy's and cassetter's cassettes",
+        "Convert cassettes, scrubbing their secrets. The sources are never changed. "
         "Afterwards, swap @pytest.mark.vcr for @pytest.mark.llm_cassette. "
         "Exits with 1 if a file was skipped.",
     )
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files or folders")
+    parsers.add_paths(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="write here, not beside each source"
     )
     parser.add_argument("--force", action="store_true", help="replace files that differ")
-    parser.add_argument(
-        "--secret",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a further header, field or environment variable to scrub; may be repeated",
-    )
-    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+    parsers.add_secrets(parser, "a further header, field or environment variable to scrub")
+    parsers.add_json(parser, "the outcome")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
-    jobs = dict(_jobs(args.paths, args.output))
-    if not jobs:
+    """Convert every file that can be converted, print the outcome, and return the exit code."""
+    targets = _targets_by_source(args.paths, args.output)
+    if not targets:
         raise CassetteError("Found no cassette to import. Give a folder of vcrpy's or cassetter's.")
-    outcome, written = _Outcome(), dict[Path, Path]()
-    for source in progress(list(jobs), "Importing"):
-        target = jobs[source]
+
+    outcome = _Outcome()
+    written: dict[Path, Path] = {}
+    for source in progress(list(targets), "Importing"):
+        target = targets[source]
         try:
+            # Two sources, such as a.yaml and a.yml, can have the same target.
             if target in written:
                 raise CassetteError(f"{shown(written[target])} has become {shown(target)} already.")
             _convert(source, target, args, outcome)
             written[target] = source
         except CassetteError as error:
             outcome.skipped[shown(source)] = str(error)
-    print(json.dumps(asdict(outcome), indent=2) if args.json else printable(_summary(outcome)))
-    return 1 if outcome.skipped else 0
+
+    if args.json:
+        print_json(asdict(outcome))
+    else:
+        print(printable(_summary(outcome)))
+    return EXIT_FINDINGS if outcome.skipped else EXIT_FINE
 
 
-def _jobs(paths: list[Path], output: Path | None) -> Iterator[tuple[Path, Path]]:
+def _targets_by_source(paths: list[Path], output: Path | None) -> dict[Path, Path]:
+    """Return each file to convert, with the path that its conversion is written to."""
+    targets = {}
     for given in paths:
         top = given if given.is_dir() else given.parent
-        # A YAML file too damaged to look like a cassette is reported, not passed over.
-        yamls = filter(Path.is_file, [*given.rglob("*.yaml"), *given.rglob("*.yml")])
-        for source in sorted({*find_cassettes([given]), *yamls}):
-            folder = output / source.parent.relative_to(top) if output else source.parent
-            if source == given or not source.name.endswith(SUFFIX):
-                yield source.absolute(), folder.absolute() / imported_name(source.name)
+        for source in _sources_in(given):
+            folder = source.parent
+            if output:
+                folder = output / source.parent.relative_to(top)
+            targets[source.absolute()] = folder.absolute() / imported_name(source.name)
+    return targets
+
+
+def _sources_in(given: Path) -> list[Path]:
+    """Return the given file, or the files of other recorders in the given folder."""
+    found = set(find_cassettes([given]))
+    # A YAML file too damaged to look like a cassette is reported, not passed over.
+    for pattern in ("*.yaml", "*.yml"):
+        found.update(path for path in given.rglob(pattern) if path.is_file())
+    return [path for path in sorted(found) if path == given or not path.name.endswith(SUFFIX)]
 
 
 def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Outcome) -> None:
+    """Write the source's calls to the target without their secrets, and add to the outcome."""
     found = read_file(source)
     if not found.foreign:
         raise CassetteError("It is in our format already.")

@@ -1,0 +1,1 @@
+"""These modules hold what several commands need. None of them imports a command."""

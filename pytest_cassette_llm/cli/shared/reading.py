@@ -1,0 +1,42 @@
+"""This module finds and reads the cassettes that a command was given. It writes no file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
+from pytest_cassette_llm.cli.shared import output
+
+
+def cassettes_in(paths: Sequence[Path]) -> list[Path]:
+    """Return the cassettes in these files and folders. It is an error if there is none."""
+    found = find_cassettes(paths)
+    if not found:
+        places = ", ".join(str(path) for path in paths)
+        raise CassetteError(f"Found no cassette in {places}. Check the path.")
+    return found
+
+
+class Reader:
+    """A reader reports and counts damaged files, so that a command can go on to the others."""
+
+    def __init__(self) -> None:
+        self.unreadable = 0
+
+    def read(self, path: Path) -> Contents | None:
+        """Return what the file holds, or print why it can't be read and return `None`."""
+        try:
+            return read_file(path)
+        except CassetteError as error:
+            output.print_error(str(error))
+            self.unreadable += 1
+            return None
+
+    def exit_code(self, has_findings: bool = False) -> int:
+        """Return the command's exit code, in which an unreadable file outranks a finding."""
+        if self.unreadable:
+            return output.EXIT_BAD_INPUT
+        if has_findings:
+            return output.EXIT_FINDINGS
+        return output.EXIT_FINE
