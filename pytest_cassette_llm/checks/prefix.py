@@ -155,11 +155,13 @@ def _lost(earlier: _Turn, first: Block) -> tuple[int, int]:
     prompt, estimator = earlier.prompt, load_estimator("usage-history")(EDITION)
     name, _, index = first.path.rstrip("]").partition("[")
     if name == "tools":
-        kept = replace(prompt, tools=prompt.tools[: int(index)], system=None, messages=[])
+        kept = replace(
+            prompt, definitions=prompt.definitions[: int(index)], system=None, history=()
+        )
     elif name == "system":
-        kept = replace(prompt, system=None, messages=[])
+        kept = replace(prompt, system=None, history=())
     else:
-        kept = replace(prompt, messages=prompt.messages[: int(index)])
+        kept = replace(prompt, history=prompt.history[: int(index)])
     whole = max(estimator.estimate(prompt).tokens, 1)
     stays = estimator.estimate(kept).tokens if kept.tools or kept.system or kept.messages else 0
     counted = earlier.call.reported or whole

@@ -16,7 +16,9 @@ from pytest_cassette_llm.tokens._pieces import Outliner
 from pytest_cassette_llm.tokens._rates import Rates, shipped
 from pytest_cassette_llm.tokens._turns import Message, apply_prune, can_open_tail
 from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.message_reader import read_message
 from pytest_cassette_llm.wire.prompt import Prompt, system_text
+from pytest_cassette_llm.wire.tool_reader import read_tool
 
 Tools = Iterable[Mapping[str, Any]] | None
 System = str | list[dict[str, Any]] | None
@@ -111,7 +113,8 @@ def _as_prompt(
     flat_tools = any(tool.get("type") == "function" and "name" in tool for tool in tools)
     items = any("type" in message for message in history)
     protocol = "openai-responses" if flat_tools or items else "openai-chat"
-    return Prompt({}, model, protocol, system_text(system), list(history), tools)
+    messages, definitions = tuple(map(read_message, history)), tuple(map(read_tool, tools))
+    return Prompt(model, protocol, system_text(system), messages, definitions)
 
 
 def total_tokens(

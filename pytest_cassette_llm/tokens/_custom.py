@@ -16,7 +16,13 @@ from pytest_cassette_llm.wire.prompt import Prompt
 
 
 @dataclass(frozen=True)
-class CounterPrompt(Prompt):
+class CounterPrompt:
+    body: dict[str, Any]
+    model: str | None
+    protocol: str
+    system: str | None
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
     records: list[UsageRecord]
     """What the provider counted for earlier calls that this one continues."""
 
@@ -62,7 +68,11 @@ class Custom(Estimator):
         self._records.learn(prompt, input_tokens)
 
     def estimate(self, prompt: Prompt) -> Estimate:
-        given = CounterPrompt(**copy.deepcopy(vars(prompt)), records=self._records.of(prompt))
+        body, messages, tools = copy.deepcopy((prompt.body, prompt.messages, prompt.tools))
+        records = self._records.of(prompt)
+        given = CounterPrompt(
+            body, prompt.model, prompt.protocol, prompt.system, messages, tools, records
+        )
         try:
             tokens = self._function(given)
         except Exception as error:

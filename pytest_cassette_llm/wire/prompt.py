@@ -1,42 +1,77 @@
-"""What a request asks of the model."""
+"""A prompt: what one request asks of a model, in the same terms for every protocol."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from pytest_cassette_llm.wire.json_values import Object, at, objects, string
+from pytest_cassette_llm.wire.json_values import Object, objects, string
+from pytest_cassette_llm.wire.messages import Message, Tool
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt_options import PromptOptions, read_options
 
 
-class Parts(NamedTuple):
-    """Where a protocol keeps its prompt. Messages and tools are in the protocol's own shape."""
+class Sections(NamedTuple):
+    """The sections of a prompt, as a protocol finds them in a request's body."""
 
-    system: str | None
-    messages: list[Object]
-    tools: list[Object]
+    history_field: str
+    """The name of the field that holds the messages."""
+    history: tuple[Message, ...]
+    system: str | None = None
+    definitions: tuple[Tool, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prompt:
-    body: Object
+    """The typed form of a request to a model.
+
+    `body`, `messages` and `tools` give the provider's own shape. They are shared with the
+    request, so they must not be changed, and users must be given copies.
+    """
+
     model: str | None
     protocol: str
     system: str | None
     """The system prompt, where the protocol keeps it apart from the messages."""
-    messages: list[Object]
-    tools: list[Object]
+    history: tuple[Message, ...]
+    definitions: tuple[Tool, ...] = ()
+    history_field: str = "messages"
+    parts: Body = field(default=Body({}), repr=False)
+    """The whole request. It is empty for a history that came with no request."""
+
+    @cached_property
+    def options(self) -> PromptOptions:
+        """Return what the request's settings add to the prompt."""
+        return read_options(self.parts, self.model)
+
+    @property
+    def body(self) -> Object:
+        """Return the request's JSON body."""
+        body: Object = self.parts.value
+        return body
+
+    @cached_property
+    def messages(self) -> list[Any]:
+        """Return the messages in the provider's own shape."""
+        return [message.source for message in self.history]
+
+    @cached_property
+    def tools(self) -> list[Any]:
+        """Return the tool definitions in the provider's own shape."""
+        return [tool.source for tool in self.definitions]
+
+
+def system_length(history: Sequence[Message]) -> int:
+    """Return how many messages at the start of `history` are the system prompt."""
+    for index, message in enumerate(history):
+        if not message.is_system:
+            return index
+    return len(history)
 
 
 def system_text(value: Any) -> str | None:
-    """A system prompt that may be a string or a list of text blocks."""
+    """Return the text of a system prompt that is a string or a list of text blocks."""
     if isinstance(value, str):
         return value or None
-    return "\n".join(filter(None, (string(at(part, "text")) for part in objects(value)))) or None
-
-
-def as_messages(value: Any) -> list[Object]:
-    """Input that may be one text, several texts, or messages already."""
-    items = value if isinstance(value, list) else [value]
-    return [
-        item if isinstance(item, dict) else {"role": "user", "content": item}
-        for item in items
-        if isinstance(item, dict | str)
-    ]
+    texts = [string(block.get("text")) for block in objects(value)]
+    return "\n".join(filter(None, texts)) or None

@@ -1,6 +1,6 @@
 """The table of protocols. A protocol is found from the path, so any host or gateway works.
 
-To add one, write a module with `parts` and `read`, and give it a row.
+To add one, write a module with `sections` and `read`, and give it a row.
 """
 
 import functools
@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pytest_cassette_llm.wire.json_values import Object, string
-from pytest_cassette_llm.wire.prompt import Parts, Prompt
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Prompt, Sections
 from pytest_cassette_llm.wire.protocols import (
     anthropic,
     bedrock,
@@ -31,7 +32,7 @@ class Protocol:
     name: str
     path: str
     """A pattern for the end of the path."""
-    parts: Callable[[Object], Parts]
+    sections: Callable[[Body], Sections]
     read: Callable[[Object, ReplyBuilder], None]
     """Called with the whole JSON body, or with the JSON of each frame in turn."""
     usage_in_parts: bool
@@ -55,7 +56,7 @@ _ROWS = (
     ("openai-completions", r"/completions", openai_completions),
 )
 PROTOCOLS = tuple(
-    Protocol(name, path, module.parts, module.read, getattr(module, "USAGE_IN_PARTS", False))
+    Protocol(name, path, module.sections, module.read, getattr(module, "USAGE_IN_PARTS", False))
     for name, path, module in _ROWS
 )
 
@@ -80,4 +81,6 @@ def requested_model(url: str, body: Any) -> str | None:
 def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
     if not isinstance(body, dict):
         return None
-    return Prompt(body, requested_model(url, body), protocol.name, *protocol.parts(body))
+    parts = Body.of(body)
+    field, history, system, tools = protocol.sections(parts)
+    return Prompt(requested_model(url, body), protocol.name, system, history, tools, field, parts)

@@ -4,15 +4,20 @@ from typing import Any
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects
-from pytest_cassette_llm.wire.prompt import Parts, system_text
+from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tools
 
 USAGE_IN_PARTS = True
 
 
-def parts(body: Object) -> Parts:
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    history = read_messages(body.items("messages"))
     system = system_text(body.get("system"))
-    return Parts(system, objects(body.get("messages")), objects(body.get("tools")))
+    return Sections("messages", history, system, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

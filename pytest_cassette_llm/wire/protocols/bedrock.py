@@ -4,13 +4,18 @@ from typing import Any
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects
-from pytest_cassette_llm.wire.prompt import Parts, system_text
+from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tool
 
 
-def parts(body: Object) -> Parts:
-    tools = objects(at(body, "toolConfig", "tools"))
-    return Parts(system_text(body.get("system")), objects(body.get("messages")), tools)
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    history = read_messages(body.items("messages"))
+    tools = tuple(map(read_tool, objects(at(body.get("toolConfig"), "tools"))))
+    return Sections("messages", history, system_text(body.get("system")), tools)
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

@@ -1,13 +1,18 @@
 """Cohere's v2 chat. Its usage is the billed units, which leave out Cohere's own template."""
 
 from pytest_cassette_llm.wire.events import usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many
-from pytest_cassette_llm.wire.prompt import Parts
+from pytest_cassette_llm.wire.json_values import Object, at, one_or_many
+from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tools
 
 
-def parts(body: Object) -> Parts:
-    return Parts(None, objects(body.get("messages")), objects(body.get("tools")))
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    history = read_messages(body.items("messages"))
+    return Sections("messages", history, None, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

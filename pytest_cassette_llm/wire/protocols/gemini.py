@@ -2,17 +2,19 @@
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many, string
-from pytest_cassette_llm.wire.prompt import Parts, system_text
+from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tools
 
 
-def parts(body: Object) -> Parts:
-    system = at(body.get("systemInstruction") or body.get("system_instruction"), "parts")
-    return Parts(
-        system_text(one_or_many(system)),
-        one_or_many(body.get("contents")),
-        one_or_many(body.get("tools")),
-    )
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    instruction = body.get("systemInstruction") or body.get("system_instruction")
+    system = system_text(one_or_many(at(instruction, "parts")))
+    history = read_messages(body.one_or_many("contents"))
+    return Sections("contents", history, system, read_tools(body.one_or_many("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

@@ -2,13 +2,21 @@
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects
-from pytest_cassette_llm.wire.prompt import Parts, as_messages, system_text
+from pytest_cassette_llm.wire.message_reader import read_inputs
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tools
 
 
-def parts(body: Object) -> Parts:
-    messages = as_messages(body.get("messages") or body.get("prompt") or body.get("input"))
-    return Parts(system_text(body.get("system")), messages, objects(body.get("tools")))
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    # Chat sends `messages`, generate sends `prompt`, and embed sends `input`.
+    filled = [name for name in ("messages", "prompt", "input") if body.get(name)]
+    field = filled[0] if filled else "messages"
+    history = read_inputs(body.one_or_many(field))
+    system = system_text(body.get("system"))
+    return Sections(field, history, system, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

@@ -6,8 +6,11 @@ from typing import Any
 
 from pytest_cassette_llm.wire.events import Usage, usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects
-from pytest_cassette_llm.wire.prompt import Parts
+from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tools
 
 
 def chat_request(
@@ -33,9 +36,10 @@ def chat_request(
     return body
 
 
-def parts(body: Object) -> Parts:
-    tools = objects(body.get("tools") or body.get("functions"))
-    return Parts(None, objects(body.get("messages")), tools)
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    tools = read_tools(body.items("tools") or body.items("functions"))
+    return Sections("messages", read_messages(body.items("messages")), None, tools)
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

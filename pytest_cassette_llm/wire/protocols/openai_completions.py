@@ -1,13 +1,16 @@
 """OpenAI's legacy text completions."""
 
 from pytest_cassette_llm.wire.json_values import Object
-from pytest_cassette_llm.wire.prompt import Parts, as_messages
+from pytest_cassette_llm.wire.message_reader import read_inputs
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.protocols.openai_chat import first_choice
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
-def parts(body: Object) -> Parts:
-    return Parts(None, as_messages(body.get("prompt")), [])
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    return Sections("prompt", read_inputs(body.one_or_many("prompt")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

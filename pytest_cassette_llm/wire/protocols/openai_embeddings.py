@@ -2,12 +2,15 @@
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at
-from pytest_cassette_llm.wire.prompt import Parts, as_messages
+from pytest_cassette_llm.wire.message_reader import read_inputs
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
-def parts(body: Object) -> Parts:
-    return Parts(None, as_messages(body.get("input")), [])
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    return Sections("input", read_inputs(body.one_or_many("input")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:

@@ -4,15 +4,20 @@ from typing import Any
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects
-from pytest_cassette_llm.wire.prompt import Parts, as_messages, system_text
+from pytest_cassette_llm.wire.message_reader import read_inputs
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+from pytest_cassette_llm.wire.tool_reader import read_tools
 
 _TOOL_CALLS = ("function_call", "custom_tool_call")
 
 
-def parts(body: Object) -> Parts:
+def sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    history = read_inputs(body.one_or_many("input"))
     system = system_text(body.get("instructions"))
-    return Parts(system, as_messages(body.get("input")), objects(body.get("tools")))
+    return Sections("input", history, system, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
