@@ -1,4 +1,4 @@
-"""`llm-cassette explain`: would this request replay?"""
+"""`llm-cassette explain` tells whether a request would replay, and if not, why."""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""One module for each HTTP library. Nothing else in the package imports one."""
+"""This layer patches the HTTP libraries, and hands their requests to the session that is on."""

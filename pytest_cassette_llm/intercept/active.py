@@ -1,4 +1,4 @@
-"""Which session a request belongs to, and whether an adapter is already dealing with it."""
+"""This module knows which session a request belongs to, and whether it is already being sent."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,28 +7,34 @@ from contextvars import ContextVar
 from pytest_cassette_llm.recorder.session import Session
 
 sessions: list[Session] = []
-"""Those that are on, outermost first. It is global, since a test's threads inherit no context."""
+"""These are switched on, outermost first. It is global, since threads inherit no context."""
 blocks: set[Session] = set()
-"""Those that `use_cassette` opened, which tasks and threads may do side by side."""
+"""These were opened by `use_cassette`, which tasks and threads may do side by side."""
 block: ContextVar[Session | None] = ContextVar("llm_cassette_block", default=None)
+"""This is the session of the innermost `use_cassette` block around the running code."""
 capturing: ContextVar[bool] = ContextVar("llm_cassette_capturing", default=False)
-"""Set while a captured request is sent, so that a transport further down leaves it alone."""
+"""This is set while a captured request is sent, so that a transport below leaves it alone."""
 passing: list[None] = []
-"""An item for each request that is being let out on purpose."""
+"""This has an item for each request that is being let out of the machine on purpose."""
 
 
 def current() -> Session | None:
-    on = sessions[:]
-    if not on or capturing.get():
+    """Return the session that a request made here and now belongs to."""
+    switched_on = sessions[:]
+    if not switched_on or capturing.get():
         return None
-    own = block.get()
-    return own if on[-1] in blocks and own in on else on[-1]
+    innermost, own = switched_on[-1], block.get()
+    if innermost in blocks and own in switched_on:
+        return own
+    return innermost
 
 
 @contextlib.contextmanager
 def sending(*, captured: bool, leaves_the_machine: bool) -> Iterator[None]:
+    """Mark the block as the sending of a request that a session has let through."""
     token = capturing.set(captured)
-    passing.extend([None] * leaves_the_machine)
+    if leaves_the_machine:
+        passing.append(None)
     try:
         yield
     finally:

@@ -1,4 +1,7 @@
-"""Hearing of a library's import. wrapt has such hooks, but it loads asyncio, which is slow."""
+"""This module tells a listener when one of some libraries has been imported.
+
+wrapt has such hooks, but importing it loads asyncio, which is slow.
+"""
 
 import sys
 from collections.abc import Callable, Container
@@ -10,25 +13,32 @@ Listener = Callable[[str, ModuleType], None]
 
 
 class Watcher:
-    """For the front of `sys.meta_path`."""
+    """A finder for the front of `sys.meta_path`. The other finders still do the finding."""
 
     def __init__(self, names: Container[str], listener: Listener) -> None:
-        self._names, self._listener = names, listener
+        self._names = names
+        self._listener = listener
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in self._names:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
-                loader: Any = spec.loader and _Loader(spec, self._listener)
+            spec = finder.find_spec(name, path, target)
+            if spec is None:
+                continue
+            if spec.loader:
+                loader: Any = _ReportingLoader(spec, self._listener)
                 spec.loader = loader
-                return spec
+            return spec
         return None
 
 
-class _Loader:
+class _ReportingLoader:
+    """This stands in for a module's loader until the module is run, and then calls the listener."""
+
     def __init__(self, spec: ModuleSpec, listener: Listener) -> None:
-        self._spec, self._listener = spec, listener
+        self._spec = spec
+        self._listener = listener
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The way of a request, written once for every library, sync and async.
+"""This module takes a request to its session, in one way for every library, sync and async.
 
 An adapter describes its request as an `Outgoing`. A sync one never really waits in its `async`
 methods, so `run_sync` can run `relay` to its end with no event loop.
@@ -13,7 +13,9 @@ from urllib.parse import urlsplit
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.recorder.turns import Capture, Headers, Playback
+from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
+from pytest_cassette_llm.recorder.playback import Playback
 
 R = TypeVar("R")
 _UNDONE_BY_DECODING = ("content-encoding", "content-length")
@@ -42,9 +44,10 @@ async def relay(request: Outgoing[R]) -> R:
     # A WebSocket is no exchange. In a replay it runs into the safety net.
     if session is None or any(name.lower() == "upgrade" for name, _ in request.headers):
         return await request.send(captured=False)
-    head = request.method, request.url, request.headers
-    wanted = session.router.may_want(*head)
-    answer = session.begin(*head, await request.content()) if wanted else None
+    head = RequestHead(request.method, request.url, request.headers)
+    answer = None
+    if session.may_answer(head):
+        answer = session.answer(head, await request.content())
     if isinstance(answer, Playback):
         if answer.response.status is None and answer.response.failure:
             raise request.error(answer.response.failure)

@@ -1,1 +1,4 @@
-"""Replay or record this request? Knows no HTTP library and no pytest."""
+"""This layer decides whether a request is replayed, recorded or refused, and what is saved.
+
+It knows no HTTP library and no pytest. `session.py` is its entrance.
+"""

@@ -1,15 +1,14 @@
-"""What `llm_cassette` and `use_cassette` give."""
+"""This module holds the object that the `llm_cassette` fixture and `use_cassette` give."""
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.call import BodyIndex, Call
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.wire.events import Usage, total
@@ -31,35 +30,39 @@ class LiveCassette:
 
     @property
     def path(self) -> Path:
+        """This is the cassette's file, which need not exist yet."""
         return self._session.path
 
     @property
     def calls(self) -> list[Call]:
-        """In the order in which they began, each with the request as it was sent now."""
-        estimates = self._session.estimates
-        return [self._calls.setdefault(each, Call(each, estimates)) for each in self._made()]
+        """These are in the order in which they began, each with the request as it was sent now."""
+        made = self._made()
+        for exchange in made:
+            if exchange not in self._calls:
+                self._calls[exchange] = self._session.as_call(exchange)
+        return [self._calls[exchange] for exchange in made]
 
     @property
     def usage(self) -> Usage | None:
-        return total(each.usage for each in self._made())
+        """This is the sum over the calls, or `None` if none of them reported any."""
+        return total(exchange.usage for exchange in self._made())
 
     def token_drift(self) -> tuple[int, int] | None:
-        """`(estimated, reported)` input tokens of the latest call; `None` if unreported."""
-        for call in self.calls[-1:]:
-            if call.usage and call.estimate is not None:
-                return call.estimate, call.usage.input_tokens
-        return None
+        """Return the estimated and reported input tokens of the latest call, if it has both."""
+        calls = self.calls
+        if not calls or calls[-1].usage is None or calls[-1].estimate is None:
+            return None
+        return calls[-1].estimate, calls[-1].usage.input_tokens
 
     def reported_usage(self, body: Any) -> Usage | None:
-        """The recorded usage for a request body, without playing it; `None` if unrecorded."""
-        live = [turn.exchange for turn in self._session.turns if not turn.recording]
-        for index in BodyIndex(list(filter(None, live)), self._matcher.body_key), self._stored:
-            if found := index.find(body):
-                return found.usage
-        return None
+        """Return the recorded usage for a request body without playing it, or `None`."""
+        calls = self._session.calls()
+        live = [call.exchange for call in calls if call.exchange and not call.recording]
+        found = BodyIndex(live, self._matcher.body_key).find(body) or self._stored.find(body)
+        return found.usage if found else None
 
     def conversation(self) -> "Conversation":
-        """The latest call's messages, with the provider's counts for it and its earlier turns."""
+        """Return the latest call's messages, with the counts for it and for its earlier turns."""
         from pytest_cassette_llm.tokens._estimators import conversation
 
         prompts = [(each.prompt, each.usage) for each in self._made() if each.prompt]
@@ -68,35 +71,22 @@ class LiveCassette:
         counts = [(prompt, usage.input_tokens) for prompt, usage in prompts if usage]
         return conversation(prompts[-1][0], counts, self._session.edition, self._rates_path)
 
-    @contextlib.contextmanager
-    def expect_miss(self) -> Iterator[None]:
-        """The block must make an unrecorded request. It is not sent, even while recording."""
-        session = self._session
-        before, session.expecting_a_miss = len(session.misses), True
-        try:
-            yield
-        except (CassetteMiss, Exception, BaseExceptionGroup) as error:
-            # An app may wrap the miss in an error of its own.
-            if len(session.misses) == before or isinstance(error, AssertionError):
-                raise
-        else:
-            if len(session.misses) == before:
-                raise AssertionError("expect_miss(): the block made no unrecorded request")
-        finally:
-            session.expecting_a_miss = False
-            del session.misses[before:]
+    def expect_miss(self) -> AbstractContextManager[None]:
+        """Require that a block makes an unrecorded request. It is not sent, even when recording."""
+        return self._session.misses.expected()
 
     def _made(self) -> list[Exchange]:
-        return [each for turn in list(self._session.turns) if (each := turn.exchange)]
+        exchanges = [call.exchange for call in self._session.calls()]
+        return [exchange for exchange in exchanges if exchange]
 
     @cached_property
     def _matcher(self) -> Matcher:
-        """Under `sequence` no body counts, so it could tell none from another."""
+        """This tells bodies apart, which the session's own matcher doesn't under `sequence`."""
         rules = self._session.options.rules
-        match = "exact" if rules.match == "sequence" else rules.match
-        rules = Rules(match, rules.ignore_fields, rules.ignore_patterns)
-        return Matcher(rules, self._session.scrubber)
+        if rules.match == "sequence":
+            rules = replace(rules, match="exact")
+        return Matcher(rules, self._session.matcher.scrubber)
 
     @cached_property
     def _stored(self) -> BodyIndex:
-        return BodyIndex(self._session.contents.exchanges, self._matcher.body_key)
+        return BodyIndex(self._session.stored.exchanges, self._matcher.body_key)

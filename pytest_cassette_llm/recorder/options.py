@@ -1,4 +1,4 @@
-"""How a cassette is to be used."""
+"""This module holds the choices that a session is opened with."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Literal
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
-from pytest_cassette_llm.recorder.turns import Capture
+from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 Mode = Literal["replay", "record", "all", "live"]
@@ -14,21 +14,24 @@ Mode = Literal["replay", "record", "all", "live"]
 
 @dataclass(frozen=True)
 class Options:
+    """How a cassette is to be used. The defaults are those of `use_cassette`."""
+
     mode: Mode = "replay"
     rules: Rules = field(default_factory=Rules)
     presets: dict[str, str] = field(default_factory=PRESETS.copy)
-    """The patterns that a miss may suggest."""
+    """These are the patterns that a miss may suggest, by name."""
     allow_repeats: bool = False
     ignore_hosts: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     placeholder_keys: bool = True
     owner: str | None = None
-    """Who is recording, in a cassette that tests share. Only its own calls are its to drop."""
+    """This names the test, in a cassette that tests share. It may drop only its own calls."""
     new_estimator: Callable[[int], Estimator] = field(
         default_factory=lambda: load_estimator("usage-history")
     )
+    """This makes an estimator for an edition of the token rates."""
     command: Callable[[Mode], str] = lambda mode: f'use_cassette(..., mode="{mode}")'
-    """How the user would run this again in another mode."""
+    """This tells the user how to run the same thing again in another mode."""
     may_send: Callable[[Capture], str | None] = lambda capture: None
-    """Asked before each live call. Gives the reason if it must not be sent."""
+    """This is asked before each live call, and returns the reason if it must not be sent."""
     miss_type: Callable[[str], CassetteMiss] = CassetteMiss

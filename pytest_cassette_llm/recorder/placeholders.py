@@ -1,4 +1,4 @@
-"""SDKs won't start without a key, though a replay needs none."""
+"""This module fills in unset API keys, which a replay has no use for but SDKs insist on."""
 
 import contextlib
 import os
@@ -9,16 +9,18 @@ from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES, PL
 
 @contextlib.contextmanager
 def placeholder_keys() -> Iterator[None]:
-    """An empty variable counts as unset, since that is how CI passes a secret that it lacks."""
-    before = {name: value for name in KEY_VARIABLES if not (value := os.environ.get(name))}
-    for name in before:
+    """Put the placeholder in each unset key variable for the length of the block."""
+    # An empty variable counts as unset, since that is how CI passes a secret that it lacks.
+    values = {name: os.environ.get(name) for name in KEY_VARIABLES}
+    unset = {name: value for name, value in values.items() if not value}
+    for name in unset:
         os.environ[name] = PLACEHOLDER
     try:
         yield
     finally:
-        for name, value in before.items():
+        for name, value in unset.items():
             if os.environ.get(name) != PLACEHOLDER:
-                continue
+                continue  # The app has set it since, and keeps its own value.
             if value is None:
                 del os.environ[name]
             else:

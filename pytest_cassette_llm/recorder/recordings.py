@@ -1,4 +1,4 @@
-"""The recordings of a cassette, by fingerprint. Equal requests replay in order, each once."""
+"""This module finds the recording of a request. Equal requests replay in order, each once."""
 
 import re
 from collections import deque

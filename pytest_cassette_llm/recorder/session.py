@@ -1,149 +1,169 @@
-"""One use of one cassette: each request is replayed, captured, passed through or refused."""
+"""A session is one use of one cassette, by a test, a fixture or a `use_cassette` block.
+
+An adapter gives each request to `Session.answer`, which does one of four things with it:
+
+1. A sign-in or a telemetry upload is never stored. In a replay it gets a stand-in answer.
+2. Any other request that doesn't belong in a cassette passes through untouched.
+3. The rest are offered to the session's sources in turn: the recordings, and then the network.
+   The mode says which sources there are.
+4. A request that no source takes is a miss.
+
+A session reads the file when it is opened, and writes it only in `save`.
+"""
 
 import threading
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
-from pytest_cassette_llm.cassette.bodies import read_body
-from pytest_cassette_llm.cassette.compression import decompress
+from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
-from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.cassette.storage import shown
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.checks.measured import Measured
-from pytest_cassette_llm.recorder import side_traffic
+from pytest_cassette_llm.recorder import diagnosis, save, side_traffic
+from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
+from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.order import timeline
+from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
+from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
-from pytest_cassette_llm.recorder.turns import Capture, Headers, Playback, Turn
+from pytest_cassette_llm.recorder.sources import (
+    Answer,
+    LiveSource,
+    RecordedSource,
+    Source,
+    SourceContext,
+)
 from pytest_cassette_llm.tokens._estimators import EDITION
 
 
 class Session:
-    def __init__(self, path: Path, options: Options, contents: Contents) -> None:
-        self.path = path
-        self.options = options
-        self.contents = contents
-        """What the file held at the start."""
-        self.turns: list[Turn] = []
-        self.misses: list[CassetteMiss] = []
-        self.expecting_a_miss = False
-        self.secrets = Secrets(options.secrets)
-        self.secrets.learn_environment()
-        for url, headers in contents.headers:
-            self.secrets.learn_sent(url, headers)
-        self.scrubber = Scrubber(self.secrets)
-        matcher = Matcher(options.rules, self.scrubber)
-        self.recordings = Recordings(contents.exchanges, matcher, options.owner)
-        self.router = Router(options.ignore_hosts, contents.exchanges)
-        self.estimates = Estimates(
-            partial(options.new_estimator, self.edition),
-            partial(timeline, self.turns, self.recordings),
+    """One use of one cassette. Any thread may call its methods."""
+
+    def __init__(self, path: Path, options: Options, stored: Contents) -> None:
+        """`stored` is what the file holds now."""
+        self._path = path
+        self._options = options
+        self._stored = stored
+        self._lock = threading.RLock()
+        self._scrubber = scrubber_for(options.secrets, stored)
+        self._matcher = Matcher(options.rules, self._scrubber)
+        self._recordings = Recordings(stored.exchanges, self._matcher, options.owner)
+        self._router = Router(options.ignore_hosts, stored.exchanges)
+        self._calls = CallLog(self._recordings)
+        self._misses = MissLog(options.miss_type, self._scrubber.secrets)
+        new_estimator = partial(options.new_estimator, self.edition)
+        self._estimates = Estimates(new_estimator, self._calls.timeline)
+        self._sources = self._sources_for_the_mode()
+
+    @classmethod
+    def open(cls, path: Path, options: Options) -> "Session":
+        """Read the cassette at `path`, which need not exist, and start a session on it."""
+        return cls(path, options, save.read_for(path, options.mode))
+
+    def _sources_for_the_mode(self) -> list[Source]:
+        secrets = self._scrubber.secrets
+        context = SourceContext(
+            self._path, self._options, self._calls, self._misses, self._router, secrets
         )
-        self.lock = threading.RLock()
-        self._thread = threading.get_ident()
-        self._in_flight: list[tuple[Turn, Capture]] = []
+        sources: list[Source] = []
+        if self._options.mode in ("replay", "record"):
+            sources.append(RecordedSource(context, self._recordings))
+        if self._options.mode != "replay":
+            sources.append(LiveSource(context))
+        return sources
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
+    def stored(self) -> Contents:
+        """This is what the file held when the session began."""
+        return self._stored
+
+    @property
+    def matcher(self) -> Matcher:
+        """This holds the session's matching rules, and the scrubber that knows its secrets."""
+        return self._matcher
+
+    @property
+    def misses(self) -> MissLog:
+        return self._misses
 
     @property
     def edition(self) -> int:
-        """The file's, until all of it is recorded afresh."""
-        return EDITION if self.options.mode == "all" else self.contents.edition
+        """This is the edition of the token rates: the file's, unless all is recorded afresh."""
+        return EDITION if self._options.mode == "all" else self._stored.edition
 
-    def begin(
-        self, method: str, url: str, headers: Headers, content: bytes
-    ) -> Playback | Capture | None:
-        """With a `Capture` or `None`, the adapter sends the request."""
-        mode = self.options.mode
-        if stand_in := side_traffic.stand_in(method, url, content):
-            offline = mode == "replay" and not side_traffic.is_served_here(url)
+    def ignores(self, host: str, port: int | None) -> bool:
+        """Return whether the user lets traffic to this host pass unrecorded."""
+        return self._router.ignores(host, port)
+
+    def may_answer(self, head: RequestHead) -> bool:
+        """Return whether `answer` must see this request. If not, its body is left unread."""
+        return self._router.may_want(*head)
+
+    def answer(self, head: RequestHead, content: bytes) -> Answer | None:
+        """Return the answer to a request, or `None` if it passes through. A miss is raised."""
+        stand_in = side_traffic.stand_in(head.method, head.url, content)
+        if stand_in:
+            offline = self._options.mode == "replay" and not side_traffic.is_served_here(head.url)
             return Playback(stand_in) if offline else None
-        if not self.router.wants(method, url, headers, content):
+        if not self._router.wants(*head, content):
             return None
-        with self.lock:
-            request = self.read(method, url, headers, content)
-            if mode in ("replay", "record"):
-                recording = self.recordings.take(request, repeat=self.options.allow_repeats)
-                if recording:
-                    return self._play(request, recording)
-            if mode == "replay" or self.expecting_a_miss:
-                from pytest_cassette_llm.recorder import miss
+        with self._lock:
+            request = self._read(head, content)
+            for source in self._sources:
+                answer = source.answer(request, head, content)
+                if answer:
+                    return answer
+            raise self._miss(request)
 
-                raise self.refuse(miss.explain(request, self.recordings, self.path, self.options))
-            sent = " ".join([url, *(value for _, value in headers)])
-            if PLACEHOLDER in sent or PLACEHOLDER.encode() in content:
-                raise self.refuse(
-                    f"{method} {request.url} was not sent: it holds {PLACEHOLDER!r}, which a "
-                    "replay gave in place of a secret.\nTo record every call with the real one: "
-                    + self.options.command("all")
-                )
-            return self._capture(request)
-
-    def read(self, method: str, url: str, headers: Headers, content: bytes) -> Request:
-        """A request as it is being sent, whose credentials are secrets from now on."""
-        self.secrets.learn_sent(url, headers)
-        named = {name.lower(): value for name, value in headers}
-        url = self.secrets.url(url)
+    def _read(self, head: RequestHead, content: bytes) -> Request:
+        secrets = self._scrubber.secrets
         try:
-            content = decompress(content, named.get("content-encoding", ""))
-            body = read_body(content, named.get("content-type", ""), self.contents.pieces)
+            return read_request(head, content, secrets, self._stored)
         except CassetteError as error:
-            raise self.refuse(
-                f"{method} {url} was not sent: {error}.\n"
+            raise self._misses.add(
+                f"{head.method} {secrets.url(head.url)} was not sent: {error}.\n"
                 "Send less, or list its host in llm_ignore_hosts."
             ) from None
-        return Request(method, url, *body)
 
-    def refuse(self, message: str) -> CassetteMiss:
-        """The exception to raise. It is remembered, since the app may swallow it."""
-        error = self.options.miss_type(self.secrets.text(message))
-        self.misses.append(error)
-        return error
+    def _miss(self, request: Request) -> CassetteMiss:
+        message = diagnosis.explain(request, self._recordings, self._path, self._options)
+        return self._misses.add(message)
 
-    def measured(self) -> list[Measured]:
-        """The calls so far, each with its estimate."""
-        with self.lock:
-            calls = [(turn, call) for turn in self.turns if (call := turn.exchange)]
-            return [
-                Measured(number, call, self.estimates.of(call), turn.stale, not turn.recording)
-                for number, (turn, call) in enumerate(calls, 1)
-            ]
+    def calls(self) -> list[LoggedCall]:
+        """Return the calls so far, in the order in which they began."""
+        return self._calls.as_begun()
 
-    def _play(self, request: Request, recording: Exchange) -> Playback:
-        self._add(Turn(replace(recording, request=request), recording))
-        self.router.follow(request.url, list(recording.response.headers.items()))
-        return Playback(recording.response, lambda: self._overread(request, recording))
+    def as_call(self, exchange: Exchange) -> Call:
+        """Return the public view of one of this session's calls."""
+        return Call(exchange, self._estimates)
 
-    def _overread(self, request: Request, recording: Exchange) -> CassetteMiss:
-        return self.refuse(
-            "Cassette miss: the answer was read further than it was recorded\n"
-            f"  request   {request.method} {request.url}\n  cassette  {shown(self.path)}\n"
-            f"That time the client stopped after {len(recording.response.chunks)} frame(s).\n"
-            f"To record all of it: {self.options.command('all')}"
-        )
+    def measured(self, *, estimate: bool = True) -> list[Measured]:
+        """Return the calls that have an answer or an error, for the checks and the reports."""
+        measured: list[Measured] = []
+        with self._lock:
+            for call in self.calls():
+                exchange = call.exchange
+                if exchange is None:
+                    continue
+                estimated = self._estimates.of(exchange) if estimate else None
+                number, live = len(measured) + 1, call.recording is None
+                measured.append(Measured(number, exchange, estimated, call.stale, live))
+        return measured
 
-    def _capture(self, request: Request) -> Capture:
-        def on_headers(headers: Headers) -> None:
-            with self.lock:
-                self.secrets.learn_sent("", Secrets.granted_by(headers))
-                self.router.follow(request.url, headers)
-
-        capture = Capture(request, on_headers, self.refuse)
-        if reason := self.options.may_send(capture):
-            raise self.refuse(f"{request.method} {request.url} was not sent: {reason}")
-        turn = self._add(Turn(capture))
-        self._in_flight.append((turn, capture))
-        return capture
-
-    def _add(self, turn: Turn) -> Turn:
-        self._in_flight = [entry for entry in self._in_flight if not entry[1].done]
-        for other, _ in self._in_flight:
-            other.overlapped = turn.overlapped = True
-        turn.off_thread = threading.get_ident() != self._thread
-        self.turns.append(turn)
-        return turn
+    def save(self, *, passed: bool) -> None:
+        """Write what this run has recorded. `save.py` says what is kept."""
+        with self._lock:
+            run = save.Run(self._calls, self._recordings, self.edition, passed)
+            save.save(self._path, self._options, self._stored, run)

@@ -1,67 +1,77 @@
-"""A test's life with its cassette. Registered only when some test uses one."""
+"""This module holds pytest's hooks for the life of a test with its cassette.
+
+The cassette is opened before the test's first fixture. The checks run after the test's body, and
+the cassette is saved after its last fixture. The hooks are registered only when some test of the
+run uses a cassette.
+"""
 
 import contextlib
+import functools
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.intercept.support import UnsupportedLibrary
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, headline
+from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, set_headline
 from pytest_cassette_llm.runner.fixtures import WideFixtures
-from pytest_cassette_llm.runner.markers import Plan, plan_for
-from pytest_cassette_llm.runner.paths import path_of_test
+from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of
-from pytest_cassette_llm.runner.uses import Use, is_for_vcr, open_for_test, options_for
-from pytest_cassette_llm.runner.verdicts import verdicts
+from pytest_cassette_llm.runner.verdicts import failed_checks
 
 _NAME = "llm-cassette-runner"
 
 
 def runner_of(config: pytest.Config) -> "Runner":
+    """Return the run's `Runner`, and register it with pytest if this is the first time."""
     runner = config.pluginmanager.get_plugin(_NAME)
     if not isinstance(runner, Runner):
-        config.pluginmanager.register(runner := Runner(config), _NAME)
+        runner = Runner(config)
+        config.pluginmanager.register(runner, _NAME)
     return runner
 
 
 class Runner:
+    """The pytest plugin that switches cassettes on and off, and fails a test that breaks a rule."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._settings = settings_of(config)
         self._results = results_of(config)
-        self._fixtures = WideFixtures(self._options)
+        self._fixtures = WideFixtures()
         self._item: pytest.Item | None = None
-        self._use: Use | None = None
-        self._ran = False
+        self._use: CassetteUse | None = None
+        self._body_ran = False
 
     def expect(self, items: list[pytest.Item]) -> None:
+        """Note the collected tests that use a cassette, so that their wider fixtures get one."""
         for item in items:
-            for name in () if is_for_vcr(item) else getattr(item, "fixturenames", ()):
-                self._fixtures.wanted.setdefault(name, []).append(item)
+            if not is_for_vcr(item):
+                self._fixtures.expect(item)
 
-    def start(self, item: pytest.Item) -> Use:
-        """Before the test's first fixture."""
-        self._item, self._ran = item, False
+    def start(self, item: pytest.Item) -> CassetteUse:
+        """Open the test's cassette and switch it on."""
+        self._item, self._body_ran = item, False
         with as_failure():
-            plan = plan_for(item, self._settings)
-            use = open_for_test(item, path_of_test(item, plan.name), plan, self._options(plan))
+            use = open_for_test(item)
         use.switch_on()
         self._use = use
         return use
 
     def cassette(self, item: pytest.Item) -> LiveCassette:
-        return LiveCassette((self._use or self.start(item)).session, self._settings.rates)
-
-    def _options(self, plan: Plan) -> Options:
-        assert self._item
-        return options_for(self._item, plan)
+        """Return the value of the fixture. A test that asks for it while it runs starts here."""
+        use = self._use or self.start(item)
+        return LiveCassette(use.session, self._settings.rates)
 
     def _sessions(self, item: pytest.Item) -> list[Session]:
-        uses = [*self._fixtures.used_by(item), *filter(None, [self._use])]
+        """Return the sessions whose misses fail this test: its wider fixtures', and its own."""
+        uses = self._fixtures.used_by(item)
+        if self._use:
+            uses.append(self._use)
         return [use.session for use in uses]
 
     @pytest.hookimpl(tryfirst=True)
@@ -72,30 +82,35 @@ class Runner:
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
-        if request.scope == "function":
+        if request.scope == "function" or self._item is None:
             return (yield)
-        ours = bool(self._use and not self._use.session.contents.foreign)
-        return (yield from self._fixtures.set_up(fixturedef, request, in_a_cassette=ours))
+        in_a_cassette = self._use is not None and not self._use.session.stored.foreign
+        options = functools.partial(options_for, self._item)
+        set_up = self._fixtures.set_up(fixturedef, request, options, in_a_cassette=in_a_cassette)
+        return (yield from set_up)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        """Raising here gives FAILED, and works with xfail, unittest, subtests and reruns."""
+        """Apply the checks. Failing here works with xfail, unittest, subtests and reruns."""
         result = yield
-        if message := describe_misses(self._sessions(item), swallowed=False):
+        message = describe_misses(self._sessions(item), swallowed=False)
+        if message:
             fail(message)
         if self._use:
             with as_failure():
-                failures = verdicts(item, self._use, self._fixtures.used_by(item))
+                failures = failed_checks(item, self._use, self._fixtures.used_by(item))
             if failures:
                 fail("\n\n".join(failures))
         return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, object, object]:
-        if not (use := self._use):
+        use = self._use
+        if use is None:
             return (yield)
-        use.passed &= self._ran and not use.session.misses
-        use.session.misses.clear()  # they have failed the test already
+        if use.session.misses or not self._body_ran:
+            use.passed = False
+        use.session.misses.clear()  # They have failed the test already.
         try:
             result = yield
         except BaseException:
@@ -104,7 +119,8 @@ class Runner:
         finally:
             with as_failure():
                 use.finish()
-        if message := describe_misses([use.session], swallowed=True):
+        message = describe_misses([use.session], swallowed=True)
+        if message:
             fail(message)
         return result
 
@@ -112,30 +128,47 @@ class Runner:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """A normal return from the call is no pass under unittest or with subtests: reports are."""
+        """Learn from the reports whether the test passed.
+
+        Under unittest and with subtests, a test that failed still returns normally.
+        """
         report = yield
-        use, error = self._use, call.excinfo and call.excinfo.value
         if not report.passed and not hasattr(report, "wasxfail"):
-            sessions = self._sessions(item)
-            if call.when == "teardown":
-                sessions = [use.session] if use else []
-            raised = any(error is miss for session in sessions for miss in session.misses)
-            if message := describe_misses(sessions, swallowed=not raised):
-                headline(report, item, message)
-            elif use and isinstance(error, CassetteError):
-                headline(report, item, str(error))
-        if use:
-            use.passed &= report.passed
-            self._ran |= call.when == "call"
+            self._explain_failure(report, item, call)
+        use = self._use
+        if use and not report.passed:
+            use.passed = False
+        if call.when == "call":
+            self._body_ran = True
         if call.when == "teardown":
-            finished, self._fixtures.finished, self._use = self._fixtures.finished, [], None
-            self._results.attach(report, item, use, finished)
+            self._use = None
+            self._results.attach(report, item, use, self._fixtures.take_finished())
         return report
+
+    def _explain_failure(
+        self, report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> None:
+        """Put a miss or an error of ours at the head of the report, whatever the app raised."""
+        error = call.excinfo.value if call.excinfo else None
+        if call.when != "teardown":
+            sessions = self._sessions(item)
+        else:  # A fixture's miss has failed the test already.
+            sessions = [self._use.session] if self._use else []
+        raised = any(error is miss for session in sessions for miss in session.misses.errors())
+        message = describe_misses(sessions, swallowed=not raised)
+        if message:
+            set_headline(report, item, message)
+        elif isinstance(error, UnsupportedLibrary):
+            set_headline(report, item, str(error))
+            item.session.shouldfail = "every test with a cassette would fail in the same way"
+        elif self._use and isinstance(error, CassetteError):
+            set_headline(report, item, str(error))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        """After Ctrl-C the running test has had no teardown, and its calls were paid for."""
-        if use := self._use:
-            use.passed, self._use = False, None
+        """Save the calls of a test that Ctrl-C stopped, since it has had no teardown."""
+        use, self._use = self._use, None
+        if use:
+            use.passed = False
             with contextlib.suppress(CassetteError):
                 use.finish()

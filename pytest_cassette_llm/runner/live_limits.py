@@ -1,4 +1,7 @@
-"""`--llm-max-calls` and `--llm-max-cost`. Workers share nothing, so each has a part of a limit."""
+"""This module enforces `--llm-max-calls` and `--llm-max-cost`.
+
+xdist workers share nothing, so each of them has an equal part of a limit.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,15 @@ from pytest_cassette_llm.checks.thresholds import parse_count
 from pytest_cassette_llm.runner.settings import set_by
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.turns import Capture
+    from pytest_cassette_llm.recorder.capture import Capture
 
 _PLACE = "llm_cassette_place"
 _NEXT = "What was recorded is kept. To go on from there, run again with --llm-record."
 
 
 class LiveLimits:
+    """This counts the live calls of one process, and refuses those that are past a limit."""
+
     def __init__(self, config: pytest.Config, prices: Prices) -> None:
         calls, cost = config.option.llm_max_calls, config.option.llm_max_cost
         with set_by("--llm-max-calls"):
@@ -38,13 +43,16 @@ class LiveLimits:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Number the workers as they start. A replacement gets a number past the last."""
         node.workerinput[_PLACE] = self._started
         self._started += 1
 
     def may_send(self, capture: Capture) -> str | None:
+        """Count a call that is about to be sent, or return why it must not be."""
         with self._lock:
             self._add_up([each for each in self._in_flight if each.done])
-            if reason := self._reason():
+            reason = self._reason()
+            if reason:
                 self._refused.append(reason)
                 return f"{reason}.\n{_NEXT}"
             self._calls += 1
@@ -53,7 +61,7 @@ class LiveLimits:
             return None
 
     def end_test(self) -> list[str]:
-        """Why each call was refused, since the last test."""
+        """Return why each call was refused since the last test ended."""
         with self._lock:
             self._add_up(self._in_flight[:])
             refused, self._refused = self._refused, []
@@ -64,9 +72,11 @@ class LiveLimits:
 
         for capture in ended:
             self._in_flight.remove(capture)
-            if (exchange := capture.exchange) is None:
+            exchange = capture.exchange
+            if exchange is None:
                 continue
-            if (cost := self._prices.cost(exchange)) is not None:
+            cost = self._prices.cost(exchange)
+            if cost is not None:
                 self._cost += cost
             elif exchange.usage:
                 self._unknown = f"no price for {exchange.model}. {how_to_price()}"
@@ -79,6 +89,7 @@ class LiveLimits:
         if self._place >= self._workers:
             return "this worker replaces a crashed one, whose share of the limit may be spent"
         if self._most_calls is not None:
+            # The calls are dealt out in turn, so the first workers get the remainder.
             most = len(range(self._place, self._most_calls, self._workers))
             if self._calls >= most:
                 return f"{calls} is reached, at {most}{share}"

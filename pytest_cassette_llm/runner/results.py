@@ -1,4 +1,8 @@
-"""What the tests' calls came to. It rides on their reports as plain data, so it crosses xdist."""
+"""This module gathers what the tests' calls came to, and writes the summary and the reports.
+
+The rows ride on each test's last report as plain data, which is how they reach an xdist
+controller. The controller loads this module and records nothing, so the rest is imported late.
+"""
 
 from __future__ import annotations
 
@@ -16,32 +20,36 @@ from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.turns import Capture
+    from pytest_cassette_llm.recorder.capture import Capture
+    from pytest_cassette_llm.runner.cassette_use import CassetteUse
     from pytest_cassette_llm.runner.live_limits import LiveLimits
-    from pytest_cassette_llm.runner.report_rows import Rows
+    from pytest_cassette_llm.runner.report_rows import RowBuilder
     from pytest_cassette_llm.runner.unused.apply import Unused
-    from pytest_cassette_llm.runner.uses import Use
 
 _NAME = "llm-cassette-results"
 _ATTACHED = "llm_cassette"
 
 
 def results_of(config: pytest.Config) -> Results:
+    """Return the run's `Results`, and register it with pytest if this is the first time."""
     results = config.pluginmanager.get_plugin(_NAME)
     if not isinstance(results, Results):
         with as_usage_error():
-            config.pluginmanager.register(results := Results(config), _NAME)
+            results = Results(config)
+        config.pluginmanager.register(results, _NAME)
     return results
 
 
 class Results:
+    """The pytest plugin that adds up the whole run."""
+
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         self.prices = read_setting(config, "llm_prices", Prices, Prices())
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._junit = bool(getattr(option, "xmlpath", None))
-        self._paths, self._transcripts = _report_paths(config)
+        self._report_paths = _report_paths(config)
         self._rows: dict[str, Row] = {}
         self._outcomes: dict[str, str] = {}
         self._refused = Counter[str]()
@@ -60,20 +68,25 @@ class Results:
             config.pluginmanager.register(self._unused)
 
     def may_send(self, capture: Capture) -> str | None:
+        """Return why a live call must not be sent, or `None` if it may be."""
         return self._limits.may_send(capture) if self._limits else None
 
     def attach(
-        self, report: pytest.TestReport, item: pytest.Item, use: Use | None, fixtures: list[Use]
+        self,
+        report: pytest.TestReport,
+        item: pytest.Item,
+        use: CassetteUse | None,
+        fixtures: list[CassetteUse],
     ) -> None:
-        """Called with every test's last report. `fixtures` are the wide ones that have ended."""
-        rows = [self._new_row.of(each, fixture=True) for each in fixtures if each.session.turns]
+        """Put a test's row on its last report, with those of the wider fixtures that have ended."""
+        rows = [self._builder.of_fixture(each) for each in fixtures if each.session.calls()]
         if use:
-            rows.append(self._new_row.of(use, fixture=False))
+            rows.append(self._builder.of_test(use))
             if self._junit:
-                from pytest_cassette_llm.runner.report_rows import properties
+                from pytest_cassette_llm.runner.report_rows import junit_properties
 
-                # On the report and not on the item, where they would pile up over reruns.
-                report.user_properties.extend(properties(rows[-1]["calls"]))
+                # They go on the report, since on the item they would pile up over reruns.
+                report.user_properties.extend(junit_properties(rows[-1]["calls"]))
         refused = self._limits.end_test() if self._limits else []
         if rows or refused:
             vars(report)[_ATTACHED] = {"rows": rows, "refused": refused}
@@ -81,31 +94,35 @@ class Results:
             self._unused.census.note([use, *fixtures] if use else fixtures)
 
     @cached_property
-    def _new_row(self) -> Rows:
-        from pytest_cassette_llm.runner.report_rows import Rows
+    def _builder(self) -> RowBuilder:
+        from pytest_cassette_llm.runner.report_rows import RowBuilder
 
-        priced = self._config.option.llm_usage or self._paths or self._junit
-        prices = self.prices if priced else None
-        return Rows(self._config.rootpath, prices, transcripts=self._transcripts)
+        # The price list is slow to import, so it is left alone unless a cost will be shown.
+        shows_cost = self._config.option.llm_usage or self._report_paths or self._junit
+        prices = self.prices if shows_cost else None
+        transcripts = _need_transcripts(self._report_paths)
+        return RowBuilder(self._config.rootpath, prices, transcripts=transcripts)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._is_worker:
             return
+        # A rerun starts afresh with its set-up.
         before = None if report.when == "setup" else self._outcomes.get(report.nodeid)
         self._outcomes[report.nodeid] = _outcome(report, before)
         attached: dict[str, Any] = vars(report).get(_ATTACHED, {})
         for row in attached.get("rows", ()):
-            row["outcome"] = self._outcomes[report.nodeid] if row["kind"] == "test" else None
+            if row["kind"] == "test":
+                row["outcome"] = self._outcomes[report.nodeid]
             add_row(self._rows, row)
         self._refused.update(attached.get("refused", ()))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._is_worker or not self._paths or self._config.option.collectonly:
+        if self._is_worker or not self._report_paths or self._config.option.collectonly:
             return
         from pytest_cassette_llm.report.report_files import write_report
 
         report = report_of(self._rows.values())
-        for path in self._paths:
+        for path in self._report_paths:
             try:
                 write_report(path, report)
                 self._written.append((f"llm-cassette: wrote {path}", ""))
@@ -124,23 +141,34 @@ class Results:
         terminal.show_summary(terminalreporter, rows, self._refused, caveats=not usage)
 
 
-def _report_paths(config: pytest.Config) -> tuple[list[Path], bool]:
-    """And whether any of them needs transcripts."""
+def _report_paths(config: pytest.Config) -> list[Path]:
     if not config.option.llm_report:
-        return [], False
-    from pytest_cassette_llm.report.report_files import has_transcripts, report_path
+        return []
+    from pytest_cassette_llm.report.report_files import report_path
 
     with set_by("--llm-report"):
-        paths = [report_path(t, config.invocation_params.dir) for t in config.option.llm_report]
-    return paths, any(map(has_transcripts, paths))
+        base = config.invocation_params.dir
+        return [report_path(text, base) for text in config.option.llm_report]
+
+
+def _need_transcripts(report_paths: list[Path]) -> bool:
+    if not report_paths:
+        return False
+    from pytest_cassette_llm.report.report_files import has_transcripts
+
+    return any(has_transcripts(path) for path in report_paths)
 
 
 def _outcome(report: pytest.TestReport, before: str | None) -> str:
-    """Of the test so far. A failed subtest stays a failure, whatever comes after."""
+    """Return the test's outcome so far. A failed subtest stays a failure, whatever comes after."""
     if before in ("failed", "error"):
         return before
     if hasattr(report, "wasxfail"):
         return "xfailed" if report.skipped else "xpassed"
+    if report.skipped:
+        return "skipped"
+    if report.when == "call":
+        return "passed" if report.passed else "failed"
     if not report.passed:
-        return "skipped" if report.skipped else "failed" if report.when == "call" else "error"
-    return "passed" if report.when == "call" else before or "not run"
+        return "error"
+    return before or "not run"

@@ -1,26 +1,32 @@
-"""The checks that a test must pass once its body has run."""
+"""This module applies the checks that a test must pass once its body has run."""
+
+from dataclasses import replace
 
 import pytest
 
 from pytest_cassette_llm.checks.budget import check_budget
 from pytest_cassette_llm.checks.drift import check_drift
-from pytest_cassette_llm.checks.thresholds import Gate
+from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.results import results_of
-from pytest_cassette_llm.runner.uses import Use
 
 
-def verdicts(item: pytest.Item, use: Use, fixtures: list[Use]) -> list[str]:
-    """A message for each check that fails. A fixture's drift fails each test that uses it."""
-    plan, gate, calls = use.plan, use.plan.gate, use.session.measured()
-    found = [check_drift(calls, gate)]
-    inherited = Gate(gate.under, gate.over, gate.tolerance)
-    found += (check_drift(f.session.measured(), inherited, f" of {f.label}") for f in fixtures)
+def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUse]) -> list[str]:
+    """Return a message for each check that the test fails."""
+    plan, calls = use.plan, use.session.measured()
+    scrubber = use.session.matcher.scrubber
+    messages = [check_drift(calls, plan.gate)]
+    # A fixture's drift fails each test that uses it, but it needn't have a call to check.
+    fixture_gate = replace(plan.gate, explicit=False)
+    for fixture in fixtures:
+        whose = f" of {fixture.label}"
+        messages.append(check_drift(fixture.session.measured(), fixture_gate, whose))
     if plan.budget:
-        found.append(check_budget(calls, plan.budget, results_of(item.config).prices))
+        messages.append(check_budget(calls, plan.budget, results_of(item.config).prices))
     if plan.stable_prefix:
         from pytest_cassette_llm.checks.prefix import moved_prefixes
         from pytest_cassette_llm.report.render.moved_prefix import describe_moved
 
-        if moved := list(moved_prefixes(calls)):
-            found.append(describe_moved(moved, use.session.scrubber))
-    return [use.session.secrets.text(message) for message in found if message]
+        moved = list(moved_prefixes(calls))
+        if moved:
+            messages.append(describe_moved(moved, scrubber))
+    return [scrubber.secrets.text(message) for message in messages if message]

@@ -9,12 +9,13 @@ import fastapi
 import httpx
 import httpx2
 import pytest
+import urllib3
 import uvicorn
 from fastapi.testclient import TestClient
 
-from pytest_cassette_llm import CassetteMiss
+from pytest_cassette_llm import CassetteError, CassetteMiss
 from tests.support import replies
-from tests.support.stacks import NO_CERTIFICATES, chat, send
+from tests.support.stacks import NO_CERTIFICATES, STACKS, chat, send
 
 
 class OwnSocket:
@@ -144,3 +145,28 @@ def test_the_libraries_are_as_they_were_afterwards(tape):
     with tape.record():
         assert httpx.HTTPTransport.handle_request is not before[0]
     assert (httpx.HTTPTransport.handle_request, aiohttp.ClientSession._request) == before
+
+
+def test_a_private_name_that_is_gone_is_one_clear_error(project, monkeypatch):
+    monkeypatch.delattr(httpx2.AsyncClient, "_transport_for_url")
+    project.tests('@pytest.mark.parametrize("n", range(3))\ndef test_it(llm_cassette, n): ask()')
+    result = project.run()
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["*can't work with httpx2 *no AsyncClient._transport_for_url*"])
+
+
+@pytest.mark.parametrize(
+    ("stack", "owner", "name", "needed"),
+    [
+        ("requests", urllib3, "HTTPResponse", "urllib3 2.2 or later"),
+        ("aiohttp", aiohttp, "Payload", "aiohttp 3.12.1 or later"),
+    ],
+)
+def test_a_release_that_is_too_old_says_so_and_sends_nothing(
+    tape, monkeypatch, stack, owner, name, needed
+):
+    with tape.record():
+        monkeypatch.setattr(owner, name, object)
+        with pytest.raises(CassetteError, match=needed):
+            STACKS[stack](tape.url)
+    assert not tape.server.seen

@@ -19,14 +19,23 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.relay import rebuild, relay
-from pytest_cassette_llm.recorder.turns import Capture, Playback
+from pytest_cassette_llm.intercept.support import require
+from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.outgoing import Headers
+from pytest_cassette_llm.recorder.playback import Playback
 
+_OLDEST = "3.12.1"
+_PATCHED = ("ClientSession._request",)
+_CALLED = ("Payload.as_bytes", "StreamReader._wait")
 _BUFFER = 2**16
 
 
 def install(module: Any, patches: Patches) -> None:
-    if hasattr(module, "ClientMiddlewareType"):
-        patches.wrap(module.ClientSession, "_request", _request)
+    """Add our middleware to every request."""
+    if not hasattr(module, "ClientMiddlewareType"):
+        return  # A release with no middleware is left to the safety net.
+    require(module, _PATCHED, _OLDEST)
+    patches.wrap(module.ClientSession, "_request", _request)
 
 
 def _request(send: Callable[..., Any], session: Any, *args: Any, **options: Any) -> Any:
@@ -48,6 +57,8 @@ class _Request:
         self.headers = [(str(name), value) for name, value in request.headers.items()]
 
     async def content(self) -> bytes:
+        # This is checked only here, so that an old release still serves what passes through.
+        require(aiohttp, _CALLED, _OLDEST)
         body = self._request.body
         return bytes(body if isinstance(body, bytes) else await body.as_bytes())
 

@@ -12,13 +12,23 @@ from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay, run_sync
-from pytest_cassette_llm.recorder.turns import Capture, Headers, Playback
+from pytest_cassette_llm.intercept.support import require
+from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.outgoing import Headers
+from pytest_cassette_llm.recorder.playback import Playback
 
+_NAMES = (
+    "HTTPTransport.handle_request",
+    "AsyncHTTPTransport.handle_async_request",
+    "Client._transport_for_url",
+    "AsyncClient._transport_for_url",
+)
 _DEEPEST_NESTING = 8
 
 
 def install(httpx: Any, patches: Patches) -> None:
     """Stock transports are patched themselves, so each attempt of a retrying wrapper is seen."""
+    require(httpx, _NAMES, oldest="0.27")
     patches.wrap(httpx.HTTPTransport, "handle_request", _sync, httpx)
     patches.wrap(httpx.AsyncHTTPTransport, "handle_async_request", _async, httpx)
     for client in httpx.Client, httpx.AsyncClient:
@@ -37,7 +47,8 @@ async def _handle(request: "_Request") -> Any:
     if "respx" in sys.modules and active.current():
         from pytest_cassette_llm.intercept.adapters import for_respx
 
-        if (mocked := await for_respx.offer(request)) is not None:
+        mocked = await for_respx.offer(request.httpx, request.request, request.content)
+        if mocked is not None:
             return mocked
     return await relay(request)
 

@@ -1,4 +1,4 @@
-"""respx and a cassette in one test: a matching route wins, and the cassette takes the rest.
+"""This adapter lets a matching respx route win, and gives every other request to the cassette.
 
 respx sits below our adapter and can't see httpx2, so its routes are tried from here instead.
 """
@@ -6,7 +6,7 @@ respx sits below our adapter and can't see httpx2, so its routes are tried from 
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -17,12 +17,14 @@ from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.relay import rebuild
+from pytest_cassette_llm.intercept.support import require
 
-if TYPE_CHECKING:
-    from pytest_cassette_llm.intercept.adapters.for_httpx import _Request
+_NAMES = ("mocks.Mocker.handler", "mocks.Mocker.async_handler", "mocks.Mocker.registry")
 
 
 def install(respx: Any, patches: Patches) -> None:
+    """Make respx pass on whatever reaches it while a cassette is on."""
+    require(respx, _NAMES, oldest="0.22")
     for name in "handler", "async_handler":
         patches.replace(Mocker, name, classmethod(_step_aside(vars(Mocker)[name].__func__)))
 
@@ -36,26 +38,27 @@ def _step_aside(handler: Callable[..., Any]) -> Callable[..., Any]:
     return patched
 
 
-async def offer(outgoing: "_Request") -> Any:
-    """The response of the route that matches, in the caller's library; `None` if none does."""
+async def offer(library: Any, original: Any, read: Callable[[], Awaitable[bytes]]) -> Any:
+    """Return the response of the route that matches `original`, or `None` if none does.
+
+    `library` is httpx or httpx2, and `read` gives the request's body.
+    """
     routers = [router for mocker in Mocker.registry.values() for router in mocker.routers]
     if not routers:
         return None
-    content, original = await outgoing.content(), outgoing.request
     request = httpx.Request(
-        outgoing.method,
-        outgoing.url,
+        original.method,
+        str(original.url),
         headers=original.headers.raw,
-        content=content,
+        content=await read(),
         extensions=original.extensions,
     )
-    library = outgoing.httpx
     with _errors_of(library):
         response = await _resolve(routers, request)
     if response is None:
         return None
     if isinstance(response.stream, httpx.ByteStream):
-        response.read()  # as respx does, so that `route.calls` shows the content
+        response.read()  # respx does this too, so that `route.calls` shows the content.
     return library.Response(
         response.status_code,
         headers=response.headers.raw,
@@ -66,7 +69,7 @@ async def offer(outgoing: "_Request") -> Any:
 
 @contextlib.contextmanager
 def _errors_of(library: Any) -> Iterator[None]:
-    """Routes raise httpx's errors, and an SDK on httpx2 knows only that library's."""
+    """Turn httpx's errors, which routes raise, into those of the library that the app uses."""
     try:
         yield
     except httpx.RequestError as error:
@@ -78,7 +81,7 @@ def _errors_of(library: Any) -> Iterator[None]:
 
 @functools.cache
 def _stream_type(library: Any) -> Any:
-    """A client takes only its own library's streams."""
+    """Return a stream class of `library`, since a client takes only its own library's streams."""
 
     class Stream(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[misc]
         def __init__(self, mocked: Any) -> None:
@@ -101,8 +104,9 @@ async def _resolve(routers: list[Any], request: httpx.Request) -> httpx.Response
         for route in router.routes:
             try:
                 result = route.match(request)
-                result = await result if inspect.isawaitable(result) else result
-            except StopIteration:  # its list of side effects is used up
+                if inspect.isawaitable(result):
+                    result = await result
+            except StopIteration:  # Its list of side effects is used up.
                 continue
             except Exception as error:
                 router.record(request, route=route)

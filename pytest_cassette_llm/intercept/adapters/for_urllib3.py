@@ -12,22 +12,30 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import urllib3
-from urllib3.util import request as request_tools
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay, run_sync
-from pytest_cassette_llm.recorder.turns import Capture, Playback
+from pytest_cassette_llm.intercept.support import require
+from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.outgoing import Headers
+from pytest_cassette_llm.recorder.playback import Playback
 
+_OLDEST = "2.2"
+_PATCHED = ("HTTPConnectionPool._make_request", "HTTPSConnectionPool._prepare_proxy")
+_CALLED = ("HTTPResponse.read1", "HTTPConnectionPool._put_conn", "util.request.body_to_chunks")
 _TUNNEL = "_llm_cassette_tunnel"
 _BLOCK = 65_536
 
 
 def install(module: Any, patches: Patches) -> None:
-    if not module.__version__.startswith("1."):
-        patches.wrap(module.HTTPConnectionPool, "_make_request", _make_request)
-        patches.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _put_off_tunnel)
+    """Patch the sending of one request, below urllib3's retries and redirects."""
+    if module.__version__.startswith("1."):
+        return  # It is built quite differently, and is left to the safety net.
+    require(module, _PATCHED, _OLDEST)
+    patches.wrap(module.HTTPConnectionPool, "_make_request", _make_request)
+    patches.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _put_off_tunnel)
 
 
 def _put_off_tunnel(prepare: Callable[..., None], pool: Any, conn: Any) -> None:
@@ -64,10 +72,12 @@ class _Request:
         self.headers = [(_text(k), _text(v)) for k, v in (options.get("headers") or {}).items()]
 
     async def content(self) -> bytes:
+        # This is checked only here, so that an old release still serves what passes through.
+        require(urllib3, _CALLED, _OLDEST)
         body = self._options.get("body")
         if body is None:
             return b""
-        chunks: Any = request_tools.body_to_chunks(body, self.method, _BLOCK).chunks
+        chunks: Any = urllib3.util.request.body_to_chunks(body, self.method, _BLOCK).chunks
         content = b"".join(each.encode() if isinstance(each, str) else each for each in chunks)
         self._options["body"] = content
         return content

@@ -1,6 +1,11 @@
-"""What a run collected, and which cassettes it opened and played, as plain data for a verdict."""
+"""This module gathers the facts that `--llm-unused` decides on. It changes no file.
+
+The facts are which tests were collected, and which cassettes were opened and played. They are
+plain data, since each xdist worker sends its own to the controller.
+"""
 
 import contextlib
+import tempfile
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import Any, TypedDict
@@ -8,18 +13,18 @@ from typing import Any, TypedDict
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.call import Cassette
+from pytest_cassette_llm.cassette import open_log
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.markers import plan_for
 from pytest_cassette_llm.runner.paths import folder_of, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.settings import settings_of
-from pytest_cassette_llm.runner.uses import Use
+from pytest_cassette_llm.runner.cassette_use import CassetteUse
 
 
 class Claim(TypedDict):
-    """A test, and the cassette that is its own by name."""
+    """A collected test, and the cassette that its name leads to."""
 
     test: str
     file: str | None
@@ -28,6 +33,8 @@ class Claim(TypedDict):
 
 
 class Module(TypedDict):
+    """A test module, and the tests that were collected from it."""
+
     path: str
     whole: bool
     """Every test in it was collected, even if it was then deselected."""
@@ -35,56 +42,66 @@ class Module(TypedDict):
 
 
 class Play(TypedDict):
+    """One use of a cassette by a test or a fixture."""
+
     passed: bool
     live: bool
     stored: list[str | None]
-    """The digests of the file's calls."""
+    """These are the digests of the file's calls."""
     played: list[int]
 
 
 class Facts(TypedDict):
-    """Paths are from the root directory, since a remote worker has its own."""
+    """What one process saw. Paths are from the root directory, since a worker has its own."""
 
     modules: dict[str, Module]
-    """By the folder of their cassettes."""
+    """The key is the folder of a module's cassettes."""
     directories: list[str]
     plays: dict[str, list[Play]]
     by_path: list[str]
-    """Opened by `use_cassette` or `Cassette.load`."""
+    """These files were opened by their path, and not as the cassette of a test."""
 
 
 class Census:
+    """The pytest plugin that watches one process, and gives its `Facts` at the end."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._reports: dict[pytest.Collector, list[pytest.Item | pytest.Collector] | None] = {}
         self._collected: set[int] = set()
         self._modules: dict[str, Module] = {}
         self._plays: dict[str, dict[str, Play]] = {}
-        self._opened: dict[int, str] = {}
-        self._by_path: set[str] = set()
-        patches = Patches()
-        for reader in Session, Cassette:
-            patches.wrap(reader, "__init__", self._open)
-        config.add_cleanup(patches.undo)
+        self._log = self._start_open_log()
+
+    def _start_open_log(self) -> Path:
+        """Have this process and its children note each cassette that they open by its path."""
+        folder = tempfile.TemporaryDirectory(prefix="llm-cassette-")
+        self._config.add_cleanup(folder.cleanup)
+        log = Path(folder.name, "opened")
+        log.touch()
+        environment = pytest.MonkeyPatch()
+        environment.setenv(open_log.VARIABLE, str(log))
+        self._config.add_cleanup(environment.undo)
+        return log
 
     def facts(self) -> Facts:
+        """Return what this process has collected, opened and played."""
         directories = [each.path for each in self._reports if isinstance(each, pytest.Directory)]
         return {
             "modules": self._modules,
             "directories": sorted(set(map(self._name, directories))),
             "plays": {file: list(plays.values()) for file, plays in self._plays.items()},
-            "by_path": sorted(self._by_path.union(self._opened.values())),
+            "by_path": sorted(map(self._name, open_log.read_log(self._log))),
         }
 
-    def note(self, uses: Iterable[Use]) -> None:
-        """Of a test that was rerun, the last attempt counts."""
+    def note(self, uses: Iterable[CassetteUse]) -> None:
+        """Note what these uses played. Of a test that was rerun, the last attempt counts."""
         for use in uses:
             session = use.session
-            self._opened.pop(id(session), None)
-            if use.by_vcr or session.contents.foreign:
+            if use.by_vcr or session.stored.foreign:
                 continue
-            played = {turn.recording for turn in session.turns}
-            stored = session.contents.exchanges
+            played = {call.recording for call in session.calls()}
+            stored = session.stored.exchanges
             self._plays.setdefault(self._name(session.path), {})[use.label] = {
                 "passed": use.passed and not session.misses,
                 "live": None in played,
@@ -96,13 +113,13 @@ class Census:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Innermost, to see the tests before --lf takes some away."""
+        """Note a collector's children. This runs innermost, before --lf takes some away."""
         report = yield
         self._reports[collector] = list(report.result) if report.passed else None
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collected.add(id(item))  # xdist may change a node id, and with it the hash
+        self._collected.add(id(item))  # xdist may change a node id, and with it the hash.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
@@ -125,19 +142,10 @@ class Census:
     def _claim(self, item: pytest.Item) -> Claim:
         vcr = item.get_closest_marker("vcr") is not None
         claim = Claim(test=item.nodeid, file=None, shared=False, vcr=vcr)
-        with contextlib.suppress(CassetteError):  # which the test reports itself, if it runs
+        with contextlib.suppress(CassetteError):  # The test reports it, if it runs.
             name = plan_for(item, settings_of(self._config)).name
             claim["file"], claim["shared"] = self._name(path_of_test(item, name)), bool(name)
         return claim
-
-    def _open(
-        self, init: Callable[..., None], reader: object, path: Path, *args: Any, **more: Any
-    ) -> None:
-        """Until `note` shows it to be a test's or a fixture's, it was opened by its path."""
-        if earlier := self._opened.get(id(reader)):  # a dead object's id is used again
-            self._by_path.add(earlier)
-        self._opened[id(reader)] = self._name(path)
-        init(reader, path, *args, **more)
 
     def _name(self, path: Path) -> str:
         return from_root(path, self._config.rootpath)

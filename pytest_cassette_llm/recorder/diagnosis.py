@@ -1,4 +1,4 @@
-"""Why a request has no recording, and what to do about it."""
+"""This module writes the message of a miss: why a request has no recording, and what to do."""
 
 import contextlib
 import difflib
@@ -15,13 +15,14 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.difference import Difference, differences, excerpts, size
 from pytest_cassette_llm.cassette.matching.rules import masked
-from pytest_cassette_llm.cassette.model import Request
+from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.wire.protocols import find_protocol
 
 _DIFFERENCES_SHOWN = 3
+_DIFFERENCES_NAMED = 5
 _DIFFERENCES_COUNTED = 50
 _NEIGHBOURS_READ = 50
 _NEIGHBOUR_BYTES = 1_000_000
@@ -29,9 +30,11 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.
 
 
 def explain(request: Request, recordings: Recordings, path: Path, options: Options) -> str:
+    """Return the message for a request that the cassette at `path` can't answer."""
     key = recordings.key_for(request)
+    equal = recordings.by_key.get(key)
     details: list[str] = []
-    if equal := recordings.by_key.get(key):
+    if equal:
         times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
         reason = f"this request was recorded {times}, used up"
         details = ["To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"]
@@ -47,24 +50,38 @@ def explain(request: Request, recordings: Recordings, path: Path, options: Optio
     if not find_protocol(request.method, request.url):
         host = urlsplit(request.url).hostname
         details.append(f"If {host} should be reached and not recorded, add it to llm_ignore_hosts.")
-    return "\n".join(
-        [
-            f"Cassette miss: {reason}",
-            f"  request   {request.method} {request.url}",
-            f"  cassette  {shown(path)}",
-            *(f"  from      {place}" for place in islice(_callers(), 1)),
-            *details,
-            f"Nothing was sent. To record it: {options.command('record')}",
-        ]
-    )
+    lines = _opening(reason, request, path)
+    caller = _caller()
+    if caller:
+        lines.append(f"  from      {caller}")
+    advice = f"Nothing was sent. To record it: {options.command('record')}"
+    return "\n".join([*lines, *details, advice])
+
+
+def read_too_far(request: Request, recording: Exchange, path: Path, options: Options) -> str:
+    """Return the message for an app that reads on where it stopped while it was recorded."""
+    lines = _opening("the answer was read further than it was recorded", request, path)
+    lines.append(f"That time the client stopped after {len(recording.response.chunks)} frame(s).")
+    lines.append(f"To record all of it: {options.command('all')}")
+    return "\n".join(lines)
+
+
+def _opening(reason: str, request: Request, path: Path) -> list[str]:
+    return [
+        f"Cassette miss: {reason}",
+        f"  request   {request.method} {request.url}",
+        f"  cassette  {shown(path)}",
+    ]
 
 
 def _closest(request: Request, recordings: Recordings) -> tuple[int, list[Difference]]:
+    """Return the number of the recording that is most like `request`, and how the two differ."""
     view = recordings.matcher.view(request)
     ranked = []
     for number, exchange in enumerate(recordings.exchanges, 1):
         recorded = recordings.matcher.view(exchange.request)
         found = list(islice(differences(recorded, view), _DIFFERENCES_COUNTED))
+        # One to the same URL that is still waiting is the likeliest, however much it differs.
         elsewhere = recorded["url"] != view["url"]
         rank = elsewhere, exchange in recordings.played, len(found), sum(map(size, found))
         ranked.append((rank, number, found))
@@ -79,33 +96,44 @@ def _name(difference: Difference) -> str:
 def _show(found: list[Difference]) -> Iterator[str]:
     for difference in found[:_DIFFERENCES_SHOWN]:
         old, new = excerpts(difference)
-        yield from (f"  {_name(difference)}", f"    - recorded  {old}", f"    + sent      {new}")
-    if rest := found[_DIFFERENCES_SHOWN:]:
-        yield f"  also at {', '.join(map(_name, rest[:5]))}{', ...' * (len(rest) > 5)}"
+        yield f"  {_name(difference)}"
+        yield f"    - recorded  {old}"
+        yield f"    + sent      {new}"
+    rest = [_name(difference) for difference in found[_DIFFERENCES_SHOWN:]]
+    if len(rest) > _DIFFERENCES_NAMED:
+        rest[_DIFFERENCES_NAMED:] = ["..."]
+    if rest:
+        yield f"  also at {', '.join(rest)}"
 
 
 def _preset_advice(found: list[Difference], presets: dict[str, str]) -> Iterator[str]:
+    """Name the fewest presets that would hide every difference, if any set of them would."""
+
     def hide_it(names: list[str]) -> bool:
         patterns = [re.compile(presets[name]) for name in names]
         return all(masked(old, patterns) == masked(new, patterns) for _, old, new in found)
 
     needed = list(presets)
-    if hide_it(needed) and not hide_it([]):
-        for name in presets:
-            if hide_it(fewer := [other for other in needed if other != name]):
-                needed = fewer
-        yield "Only text that changes with each run differs. To replay as it is, set in pytest.ini:"
-        yield f"  llm_ignore_patterns = {' '.join(needed)}"
+    if hide_it([]) or not hide_it(needed):
+        return
+    for name in presets:
+        fewer = [other for other in needed if other != name]
+        if hide_it(fewer):
+            needed = fewer
+    yield "Only text that changes with each run differs. To replay as it is, set in pytest.ini:"
+    yield f"  llm_ignore_patterns = {' '.join(needed)}"
 
 
 def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
-    """After a test, its parameters or its module were renamed, the recording is still nearby."""
+    """Look for the request nearby, where it lies after a test or its module was renamed."""
     beside = {each.name: each for each in path.parent.glob(f"*{SUFFIX}") if each != path}
     names = difflib.get_close_matches(path.name, beside, _NEIGHBOURS_READ, cutoff=0)
     moved = [folder / path.name for folder in path.parent.parent.glob("*") if folder != path.parent]
-    for other in [*map(beside.__getitem__, names), *moved]:
+    for other in [beside[name] for name in names] + moved:
         with contextlib.suppress(CassetteError, OSError):
-            calls = read_file(other).exchanges if other.stat().st_size < _NEIGHBOUR_BYTES else []
+            if other.stat().st_size >= _NEIGHBOUR_BYTES:
+                continue
+            calls = read_file(other).exchanges
             if any(recordings.matcher.key(call.request) == key for call in calls):
                 yield f"{shown(other)} has this request."
                 yield f"If the test was renamed or its ids changed, move that file to {path.name}."
@@ -116,9 +144,10 @@ def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
             yield f"A cassette with a similar name, {stem}{SUFFIX}, has other requests."
 
 
-def _callers() -> Iterator[str]:
-    """The user's own frames, innermost first."""
+def _caller() -> str | None:
+    """Return the innermost line of the user's own code that is running."""
     for frame, line in traceback.walk_stack(None):
         file = frame.f_code.co_filename
         if not file.startswith(_LIBRARIES) and "-packages" not in file:
-            yield f"{shown(Path(file))}:{line}"
+            return f"{shown(Path(file))}:{line}"
+    return None

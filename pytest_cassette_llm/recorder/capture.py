@@ -1,4 +1,4 @@
-"""One call of a run while it happens: played back from a recording, or captured from the wire."""
+"""This module collects the answer to a live call while the app reads it."""
 
 import contextlib
 import datetime
@@ -10,40 +10,13 @@ from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
 from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
+from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
 from pytest_cassette_llm.wire.reply_reader import is_last_frame
 
-Headers = list[tuple[str, str]]
-_RETRIED = (408, 409, 429)
-
-
-@dataclass(frozen=True)
-class Playback:
-    """An answer for an adapter to hand to its library."""
-
-    response: Response
-    overread: Callable[[], CassetteMiss] | None = None
-
-    @property
-    def headers(self) -> Headers:
-        response, headers = self.response, dict(self.response.headers)
-        if response.status in _RETRIED or (response.status or 0) >= 500:
-            # SDKs prefer this header to Retry-After, which stays for the app to see.
-            headers["retry-after-ms"] = "1"
-        if not (response.framing or response.cut or response.failure):
-            headers["content-length"] = str(sum(map(len, response.chunks)))
-        return list(headers.items())
-
-    def chunks(self, as_error: Callable[[Failure], Exception]) -> Iterator[bytes]:
-        yield from self.response.chunks
-        if self.response.failure:
-            raise as_error(self.response.failure)
-        if self.response.cut and self.overread:
-            raise self.overread()
-
 
 class Capture:
-    """Told by an adapter what a live call brings, as it comes."""
+    """An adapter tells a capture each part of a live answer as that part arrives."""
 
     def __init__(
         self,
@@ -137,17 +110,3 @@ class Capture:
             return self._snapshot
 
 
-@dataclass(eq=False)
-class Turn:
-    source: Exchange | Capture
-    """With the request as it was sent now."""
-    recording: Exchange | None = None
-    """What answered it; `None` for a live call."""
-    stale: bool = False
-    """Another recorder answered it with what a different request got."""
-    overlapped: bool = False
-    off_thread: bool = False
-
-    @property
-    def exchange(self) -> Exchange | None:
-        return self.source.exchange if isinstance(self.source, Capture) else self.source

@@ -1,0 +1,57 @@
+"""This module remembers the requests that were refused, since an app may swallow the error."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from pytest_cassette_llm._errors import CassetteMiss
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+
+
+class MissLog:
+    """The misses of one session that have not yet failed a test."""
+
+    def __init__(self, new_error: Callable[[str], CassetteMiss], secrets: Secrets) -> None:
+        self._new_error = new_error
+        self._secrets = secrets
+        self._errors: list[CassetteMiss] = []
+        self._expecting = False
+
+    def __bool__(self) -> bool:
+        return bool(self._errors)
+
+    @property
+    def is_expected(self) -> bool:
+        """This is true inside `expect_miss()`, where nothing may be sent in any mode."""
+        return self._expecting
+
+    def add(self, message: str) -> CassetteMiss:
+        """Note a miss, and return the exception that the caller must raise."""
+        error = self._new_error(self._secrets.text(message))
+        self._errors.append(error)
+        return error
+
+    def errors(self) -> list[CassetteMiss]:
+        """Return the misses in the order in which they happened."""
+        return list(self._errors)
+
+    def clear(self) -> None:
+        """Forget the misses, once they have been reported."""
+        self._errors.clear()
+
+    @contextlib.contextmanager
+    def expected(self) -> Iterator[None]:
+        """Require that the block has a miss, and forget the misses that it has."""
+        before = len(self._errors)
+        self._expecting = True
+        try:
+            yield
+        except (CassetteMiss, Exception, BaseExceptionGroup) as error:
+            # An app may wrap the miss in an error of its own, but a failed assertion is the test's.
+            if len(self._errors) == before or isinstance(error, AssertionError):
+                raise
+        else:
+            if len(self._errors) == before:
+                raise AssertionError("expect_miss(): the block made no unrecorded request")
+        finally:
+            self._expecting = False
+            del self._errors[before:]

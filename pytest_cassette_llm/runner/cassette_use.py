@@ -1,0 +1,41 @@
+"""This module holds the record of one test's or one fixture's use of a cassette."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.recorder.observed import ObservedSession
+from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner.markers import Plan
+
+
+@dataclass(eq=False)
+class CassetteUse:
+    """A session, with the test or fixture that it serves and how that has fared so far."""
+
+    label: str
+    """This is a test's node id, or `fixture NAME`."""
+    session: Session
+    plan: Plan
+    by_vcr: bool = False
+    """vcrpy does the replay, and we read along."""
+    passed: bool = True
+    _patches: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def switch_on(self) -> None:
+        """Give the requests that are made from now on to the session."""
+        if self.by_vcr and isinstance(self.session, ObservedSession):
+            # vcrpy is an extra, and slow to import.
+            from pytest_cassette_llm.intercept.adapters.for_vcr import observing
+
+            self._patches.enter_context(observing(self.session))
+        else:
+            self._patches.enter_context(switched_on(self.session))
+
+    def switch_off(self) -> None:
+        self._patches.close()
+
+    def finish(self) -> None:
+        """Switch the session off, and save what it recorded."""
+        self.switch_off()
+        self.session.save(passed=self.passed and not self.session.misses)

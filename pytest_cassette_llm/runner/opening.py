@@ -1,0 +1,85 @@
+"""This module opens the session that a test's markers and the run's settings ask for."""
+
+import functools
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+
+import pytest
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.recorder.observed import ObservedSession
+from pytest_cassette_llm.recorder.options import Mode, Options
+from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.failures import Miss
+from pytest_cassette_llm.runner.markers import Plan, plan_for
+from pytest_cassette_llm.runner.paths import path_of_test
+from pytest_cassette_llm.runner.results import results_of
+from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, set_by, settings_of
+from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
+
+_estimators = pytest.StashKey[dict[str, Callable[[int], Estimator]]]()
+
+
+def open_for_test(item: pytest.Item) -> CassetteUse:
+    """Open the cassette of a test, without switching it on."""
+    plan = plan_for(item, settings_of(item.config))
+    path, options = path_of_test(item, plan.name), options_for(item, plan)
+    if not is_for_vcr(item):
+        if plan.name:
+            options = replace(options, owner=item.nodeid.partition("::")[2])
+        return CassetteUse(item.nodeid, Session.open(path, options), plan)
+    if item.config.pluginmanager.hasplugin("cassetter"):
+        raise CassetteError(
+            "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
+            "its cassette with `llm-cassette import`, and swap the marker for llm_cassette."
+        )
+    # Under --disable-recording vcrpy patches nothing, so our own adapters must see the calls.
+    disabled = item.config.getoption("--disable-recording", default=False)
+    return CassetteUse(item.nodeid, ObservedSession(path, options), plan, by_vcr=not disabled)
+
+
+def is_for_vcr(item: pytest.Item) -> bool:
+    """Return whether another recorder's plugin will replay this test."""
+    has_plugin = item.config.pluginmanager.hasplugin
+    loaded = any(has_plugin(name) for name in (*VCRPY_PLUGINS, "cassetter"))
+    return loaded and item.get_closest_marker("vcr") is not None
+
+
+def options_for(item: pytest.Item, plan: Plan) -> Options:
+    """Return the options for a session. `item` is the running test, which advice will name."""
+    settings = settings_of(item.config)
+    return Options(
+        mode=settings.mode,
+        rules=plan.rules,
+        presets=settings.presets,
+        allow_repeats=plan.allow_repeats,
+        ignore_hosts=settings.ignore_hosts,
+        secrets=settings.secrets,
+        placeholder_keys=settings.placeholder_keys != "off",
+        new_estimator=_estimator_of(item.config, plan),
+        command=functools.partial(_command, item),
+        may_send=results_of(item.config).may_send,
+        miss_type=Miss,
+    )
+
+
+def _estimator_of(config: pytest.Config, plan: Plan) -> Callable[[int], Estimator]:
+    """Load the plan's estimator, once for the run."""
+    name, source = plan.estimator
+    loaded = config.stash.setdefault(_estimators, {})
+    if name not in loaded:
+        # All that can go wrong with the default estimator is its rates file.
+        with set_by("llm_rates" if name == "usage-history" else source):
+            loaded[name] = load_estimator(name, settings_of(config).rates)
+    return loaded[name]
+
+
+def _command(item: pytest.Item, mode: Mode) -> str:
+    """Return the command that records this one test."""
+    flag = "--llm-record=all" if mode == "all" else "--llm-record"
+    _, separator, test = item.nodeid.partition("::")
+    module = os.path.relpath(item.path, item.config.invocation_params.dir)
+    return shlex.join(["pytest", flag, module + separator + test])
