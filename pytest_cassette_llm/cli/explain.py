@@ -11,11 +11,15 @@ from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.formats.loader import checked_url
 from pytest_cassette_llm.cassette.matching.difference import differences, size
-from pytest_cassette_llm.cassette.model import Request
+from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import print_json
-from pytest_cassette_llm.recorder import miss
+from pytest_cassette_llm.recorder import diagnosis
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
+from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
 
@@ -40,23 +44,24 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the calls that would replay, or the diagnosis of the miss."""
     path = args.cassette.absolute()
-    options = Options(
-        rules=parsers.rules_of(args),
-        secrets=tuple(args.secret),
-        command=lambda mode: "pytest --llm-record",
-    )
-    session = Session(path, options, read_file(path))
-    request, recordings = _request(session, _body(args.request), args.url), session.recordings
+    options = Options(rules=parsers.rules_of(args), command=lambda mode: "pytest --llm-record")
+    stored = read_file(path)
+    matcher = Matcher(options.rules, scrubber_for(args.secret, stored))
+    recordings = Recordings(stored.exchanges, matcher, owner=None)
+    body = _body(args.request)
+    urls = [_whole(args.url)] if args.url else _posted_urls(path, stored)
+    request = _closest([_request(url, body, matcher, stored) for url in urls], recordings)
     found = recordings.by_key.get(recordings.key_for(request), [])
-    numbers = [n for n, each in enumerate(recordings.exchanges, 1) if each in found]
+    numbers = [number for number, each in enumerate(stored.exchanges, 1) if each in found]
     if numbers:
         text = f"It would replay: call {', then '.join(map(str, numbers))} of {shown(path)}"
     else:
-        lines = miss.explain(request, recordings, path, options).split("\n")
+        lines = diagnosis.explain(request, recordings, path, options).split("\n")
         # The only caller is this command.
         text = "\n".join(line for line in lines if not line.startswith("  from "))
-    text = session.secrets.text(text)
+    text = matcher.scrubber.secrets.text(text)
     if args.json:
         print_json({"replays": bool(numbers), "calls": numbers, "diagnosis": text})
     else:
@@ -78,21 +83,37 @@ def _body(source: str) -> bytes:
         raise CassetteError(f"{name} is not JSON ({error}). Give the request's body.") from None
 
 
-def _request(session: Session, body: bytes, url: str | None) -> Request:
-    posted = [each.request for each in session.contents.exchanges if each.request.method == "POST"]
-    if not (url or posted):
-        raise CassetteError(f"{shown(session.path)} has no POST to take a URL from. Give --url.")
-    if url and "://" not in url:
+def _whole(url: str) -> str:
+    if "://" not in url:
         raise CassetteError(f"{url!r} is not a whole URL. Give --url with its scheme and host.")
-    view = session.recordings.matcher.view
+    return url
+
+
+def _posted_urls(path: Path, stored: Contents) -> list[str]:
+    urls = [each.request.url for each in stored.exchanges if each.request.method == "POST"]
+    if not urls:
+        raise CassetteError(f"{shown(path)} has no POST to take a URL from. Give --url.")
+    return list(dict.fromkeys(urls))
+
+
+def _request(url: str, body: bytes, matcher: Matcher, stored: Contents) -> Request:
     try:
-        request = session.read("POST", checked_url(url or posted[0].url), [], body)
-        if url:
-            return request
-        sent = view(request)["body"]
-        closest = min(
-            posted, key=lambda each: sum(map(size, differences(view(each)["body"], sent)))
-        )
-        return session.read("POST", closest.url, [], body)
-    except (CassetteMiss, ValueError) as error:
+        head = RequestHead("POST", checked_url(url), [])
+        return read_request(head, body, matcher.scrubber.secrets, stored)
+    except (CassetteError, ValueError) as error:
         raise CassetteError(f"Can't use the request: {error}") from None
+
+
+def _closest(requests: list[Request], recordings: Recordings) -> Request:
+    """Of one body at several URLs, return the one whose URL has the most similar recording."""
+    if len(requests) == 1:
+        return requests[0]
+    view = recordings.matcher.view
+    sent = view(requests[0])["body"]
+    distances = []
+    for request in requests:
+        for exchange in recordings.exchanges:
+            recorded = view(exchange.request)
+            if recorded["method"] == "POST" and recorded["url"] == view(request)["url"]:
+                distances.append((sum(map(size, differences(recorded["body"], sent))), request))
+    return min(distances, key=lambda pair: pair[0])[1]
