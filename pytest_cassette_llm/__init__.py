@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_cassette_llm._errors import CassetteError, CassetteMiss
     from pytest_cassette_llm.cassette.call import Call, Cassette
-    from pytest_cassette_llm.intercept.scope import use_cassette
+    from pytest_cassette_llm.intercept.use_cassette import use_cassette
     from pytest_cassette_llm.wire.events import Usage
     from pytest_cassette_llm.wire.protocols.openai_chat import chat_request
 
@@ -28,7 +28,7 @@ _HOMES = {
     "CassetteMiss": "_errors",
     "Usage": "wire.events",
     "chat_request": "wire.protocols.openai_chat",
-    "use_cassette": "intercept.scope",
+    "use_cassette": "intercept.use_cassette",
 }
 
 if not TYPE_CHECKING:

@@ -12,6 +12,7 @@ from pytest_cassette_llm.cassette.estimates import Estimates, drift
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
+from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
@@ -114,6 +115,7 @@ class Cassette:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        note_opened(path)
         contents = read_file(path)
         self._exchanges = exchanges = contents.exchanges
         self._estimates = Estimates(

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm import _limits
-from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
+from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.formats.loader import checked_url
 from pytest_cassette_llm.cassette.matching.difference import differences, size
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Request
+from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import print_json
 from pytest_cassette_llm.recorder import diagnosis
-from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.session import Session
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:

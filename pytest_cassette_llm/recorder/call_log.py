@@ -72,7 +72,7 @@ class CallLog:
         return ordered
 
     def timeline(self) -> Timeline:
-        """Return the calls for the estimator, in the order of the file that holds or will hold them.
+        """Return the calls for the estimator, in the order that they have in the file.
 
         That gives a call the same estimate while it is recorded and on every replay.
         """

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
@@ -108,5 +107,3 @@ class Capture:
                 response = Response(self._status, self._headers, chunks, cut, failure)
                 self._snapshot = Exchange(self._request, response, self._sent_at)
             return self._snapshot
-
-

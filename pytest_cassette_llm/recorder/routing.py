@@ -13,7 +13,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
-from pytest_cassette_llm.recorder.turns import Headers
+from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.wire.protocols import find_protocol
 
 _MODEL_PATH = re.compile(

@@ -21,7 +21,6 @@ from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.relay import rebuild, relay
 from pytest_cassette_llm.intercept.support import require
 from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.recorder.playback import Playback
 
 _OLDEST = "3.12.1"

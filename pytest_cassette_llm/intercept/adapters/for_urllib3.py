@@ -19,7 +19,6 @@ from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay, run_sync
 from pytest_cassette_llm.intercept.support import require
 from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.recorder.playback import Playback
 
 _OLDEST = "2.2"

@@ -6,21 +6,19 @@ plain data, since each xdist worker sends its own to the controller.
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette import open_log
-from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.markers import plan_for
 from pytest_cassette_llm.runner.paths import folder_of, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.settings import settings_of
-from pytest_cassette_llm.runner.cassette_use import CassetteUse
 
 
 class Claim(TypedDict):
