@@ -1,8 +1,8 @@
-"""How near each token counter comes to what providers reported.
+"""Measure how near each token counter comes to what providers reported.
 
 FOLDER holds a folder of cassettes for each project. Each project is scored with rates fitted
-without it. Needs the `calibrate` and `tiktoken` extras, litellm and langchain-core, and matplotlib
-for the plot. Nothing is downloaded: the vocabularies are the ones in litellm's wheel.
+without it. It needs the `calibrate` and `tiktoken` extras, litellm and langchain-core, and
+matplotlib for the plot. Nothing is downloaded: the vocabularies are those in litellm's wheel.
 """
 
 import argparse
@@ -14,14 +14,14 @@ from pytest_cassette_llm.cli.progress import progress
 
 from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.calibrate import read_recording
-from pytest_cassette_llm.tokens._calibration import Calibration
-from pytest_cassette_llm.tokens._messages import tally_message
-from pytest_cassette_llm.tokens._plain import Chars4, Tiktoken
+from pytest_cassette_llm.tokens._calibration.samples import Score, estimates, samples
+from pytest_cassette_llm.tokens._calibration.validation import Calibration
+from pytest_cassette_llm.tokens._estimators.chars4 import Chars4
+from pytest_cassette_llm.tokens._estimators.usage_history import UsageHistory
+from pytest_cassette_llm.tokens._estimators.with_tiktoken import Tiktoken
+from pytest_cassette_llm.tokens._features.message_counts import tally_message
 from pytest_cassette_llm.tokens._rates import shipped
-from pytest_cassette_llm.tokens._samples import Score, estimates, samples
-from pytest_cassette_llm.tokens._schemas import SCHEMA_FIELDS
-from pytest_cassette_llm.tokens._usage_history import UsageHistory
-from pytest_cassette_llm.wire.json_values import at, objects
+from pytest_cassette_llm.wire.messages import Function
 
 FAMILIES = {"openai": "OpenAI", "claude": "Anthropic", "gemini": "Google"}
 THREE, OTHERS = "All three", "Others"
@@ -29,38 +29,45 @@ TURNS = {"first": False, "follow-up": True}
 
 
 def family(sample):
+    """Return the name of the table row for the sample's model."""
     groups = shipped().of(sample.prompt.model, sample.prompt.protocol).groups
     return next((FAMILIES[name] for name in groups if name in FAMILIES), OTHERS)
 
 
 def select(results, name, turn):
+    """Return the results that belong to one row of models and one kind of turn."""
     wanted = FAMILIES.values() if name == THREE else [name]
-    return [r for r in results if family(r[0]) in wanted and bool(r[0].earlier) == TURNS[turn]]
+    return [
+        (sample, estimate)
+        for sample, estimate in results
+        if family(sample) in wanted and bool(sample.earlier) == TURNS[turn]
+    ]
 
 
 def as_chat(prompt):
-    """LiteLLM and LangChain count OpenAI chat requests, so the others are rewritten as one."""
+    """Return the messages and tools in OpenAI's chat shape, which LiteLLM and LangChain count."""
     if prompt.protocol == "openai-chat":
         return prompt.messages, prompt.tools
-    messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
-    for message in prompt.messages:
+    messages = []
+    if prompt.system:
+        messages.append({"role": "system", "content": prompt.system})
+    for message in prompt.history:
         tally = tally_message(message)
-        role = "user" if message.get("role") == "user" else "assistant"
-        messages.append(
-            {"role": role, "content": " ".join(chain(tally.texts, *tally.asides.values()))}
-        )
+        role = "user" if message.role == "user" else "assistant"
+        text = " ".join(chain(tally.texts, *tally.asides.values()))
+        messages.append({"role": role, "content": text})
     tools = []
-    for tool in prompt.tools:
-        declared = tool.get("functionDeclarations") or tool.get("function_declarations")
-        for each in objects(declared) or [tool.get("function") or tool.get("toolSpec") or tool]:
-            schema = next(filter(None, map(each.get, SCHEMA_FIELDS)), {})
-            function = {"name": each.get("name", ""), "description": each.get("description") or ""}
-            function["parameters"] = at(schema, "json") or schema
-            tools.append({"type": "function", "function": function})
+    for tool in prompt.definitions:
+        for member in tool.members:
+            if isinstance(member, Function):
+                function = {"name": member.name, "description": member.description}
+                function["parameters"] = member.schema or {}
+                tools.append({"type": "function", "function": function})
     return messages, tools
 
 
 def libraries():
+    """Return the other libraries' counters by name."""
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     import litellm  # which also points tiktoken at its vocabularies
     from langchain_core.messages.utils import count_tokens_approximately
@@ -77,7 +84,7 @@ def libraries():
 
 
 def counted_by(count, usable):
-    """A call that the library refuses is left out of its score."""
+    """Return a library's count for each sample, without the calls that it refuses."""
     results = []
     for sample in usable:
         try:
@@ -94,7 +101,11 @@ def print_table(head, rows):
 
 
 def cell(results):
-    return "{:.1%} / {:.1%}".format(*Score.of(results)) if results else "-"
+    """Return the median error and the share that is near, as one cell of a table."""
+    if not results:
+        return "-"
+    score = Score.of(results)
+    return f"{score.median_error:.1%} / {score.near:.1%}"
 
 
 def print_scores(columns):
@@ -112,18 +123,33 @@ def print_projects(results, project_of):
     rows = []
     for project in sorted({project_of(sample) for sample, _ in results}):
         own = [result for result in results if project_of(result[0]) == project]
-        turns = [select(own, THREE, turn) for turn in TURNS]
-        rows.append([project, *chain(*((str(len(each)), cell(each)) for each in turns))])
+        row = [project]
+        for turn in TURNS:
+            chosen = select(own, THREE, turn)
+            row += [str(len(chosen)), cell(chosen)]
+        rows.append(row)
     print_table(["Project", "First turns", "Score", "Follow-ups", "Score"], rows)
 
 
+def share_passing(results, threshold, tolerance):
+    """Return the share of the results that the drift gate passes with these settings."""
+    passed = 0
+    for sample, estimate in results:
+        if abs(estimate - sample.tokens) <= max(tolerance, threshold * sample.tokens):
+            passed += 1
+    return passed / len(results)
+
+
 def print_thresholds(results):
-    thresholds, rows = (0.02, 0.05, 0.1, 0.15, 0.25), []
+    thresholds = (0.02, 0.05, 0.1, 0.15, 0.25)
+    rows = []
     for turn in TURNS:
-        misses = [(abs(n - s.tokens), s.tokens) for s, n in select(results, THREE, turn)]
-        for tolerance in (0, 8, 20) if misses else ():
-            passed = [sum(m <= max(tolerance, t * n) for m, n in misses) for t in thresholds]
-            rows.append([turn, str(tolerance), *(f"{n / len(misses):.1%}" for n in passed)])
+        chosen = select(results, THREE, turn)
+        if not chosen:
+            continue
+        for tolerance in (0, 8, 20):
+            shares = [share_passing(chosen, threshold, tolerance) for threshold in thresholds]
+            rows.append([turn, str(tolerance), *(f"{share:.1%}" for share in shares)])
     print("\nThe share of calls that pass a threshold, for the three families")
     print_table(["Turn", "Tolerance", *(f"{each:.0%}" for each in thresholds)], rows)
 
@@ -143,8 +169,12 @@ def plot(columns, path):
         axes.axline((1, 1), (10, 10), color="black", linewidth=0.5)
         for name, colour in colours.items():
             chosen = [each for turn in turns for each in select(columns[column], name, turn)]
-            points = [s.tokens for s, _ in chosen], [max(n, 1) for _, n in chosen]
-            axes.scatter(*points, s=9, color=colour, alpha=0.6, linewidths=0, label=name)
+            reported = [sample.tokens for sample, _ in chosen]
+            # A logarithmic axis has no place for 0.
+            estimated = [max(estimate, 1) for _, estimate in chosen]
+            axes.scatter(
+                reported, estimated, s=9, color=colour, alpha=0.6, linewidths=0, label=name
+            )
         axes.set(title=title, xlabel="reported input tokens", xscale="log", yscale="log")
     row[0].set_ylabel("estimate")
     row[0].legend(markerscale=2, frameon=False)
@@ -161,7 +191,8 @@ def main():
     args = parser.parse_args()
     paths = find_cassettes([args.folder])
     recordings = [read_recording(path) for path in progress(paths, "Reading")]
-    if not (usable := samples(recordings)):
+    usable = samples(recordings)
+    if not usable:
         parser.error(f"{args.folder} has no calls with usage and a visible prompt")
 
     def project_of(sample):

@@ -1,4 +1,8 @@
-"""Each call's estimate, made from its request and from the calls recorded before it."""
+"""Drive an estimator through a cassette's calls in recorded order.
+
+A call's estimate rests on its request and on the calls recorded before it. It never rests on the
+call's own count, or the drift gate would compare a number with itself.
+"""
 
 from collections.abc import Callable
 
@@ -6,20 +10,27 @@ from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
 
 Timeline = list[tuple[Exchange, list[Exchange]]]
-"""In recorded order: each recording, and the calls it answered. All of those are estimated before
-its usage is learned, so no estimate sees its own count, even on a repeat."""
+"""A timeline lists each recording in recorded order, with the calls that it answered. All of those
+are estimated before its usage is learned, so no estimate sees its own count, even on a repeat."""
 
 
 def drift(estimate: int | None, reported: int | None) -> float | None:
-    return (estimate - reported) / reported if estimate is not None and reported else None
+    """Return the estimate's error as a share of the reported count, if both are known."""
+    if estimate is None or not reported:
+        return None
+    return (estimate - reported) / reported
 
 
 def learn(estimator: Estimator, exchange: Exchange) -> None:
-    if exchange.prompt and (usage := exchange.usage) and usage.input_tokens:
+    """Tell `estimator` what the provider counted for a call, if the reply says."""
+    usage = exchange.usage
+    if exchange.prompt and usage and usage.input_tokens:
         estimator.learn(exchange.prompt, usage.input_tokens, usage.reasoning_tokens)
 
 
 class Estimates:
+    """The estimates of one cassette's calls. They are made only once one of them is asked for."""
+
     def __init__(self, new: Callable[[], Estimator], timeline: Callable[[], Timeline]) -> None:
         self._new = new
         self._timeline = timeline
@@ -28,18 +39,25 @@ class Estimates:
         self._made: dict[Request, Estimate | None] = {}
 
     def of(self, exchange: Exchange) -> Estimate | None:
+        """Return the estimate for a call, or `None` if its request is not a prompt."""
         if exchange.request not in self._made:
             self._catch_up()
         return self._made.get(exchange.request)
 
     def _catch_up(self) -> None:
+        """Estimate the calls that have been made since the last time."""
         timeline = self._timeline()
+        # Recordings after the last one that answered a call can't bear on any estimate yet.
         while timeline and not timeline[-1][1]:
             timeline.pop()
         if self._estimator is None or timeline[: len(self._passed)] != self._passed:
-            self._estimator, self._passed = self._new(), []
+            # A call may have come out of recorded order. An estimator can't forget the counts
+            # that come after that call, so a new one starts from the beginning.
+            self._estimator = self._new()
+            self._passed = []
         for recording, calls in timeline[len(self._passed) :]:
-            if self._passed:  # only now, since the last call has none to teach
+            if self._passed:
+                # A count is learned only when a later call needs it.
                 learn(self._estimator, self._passed[-1][0])
             for call in calls:
                 prompt = call.prompt

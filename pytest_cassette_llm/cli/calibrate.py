@@ -1,4 +1,7 @@
-"""`llm-cassette calibrate`: fit token rates to recorded calls."""
+"""The command `llm-cassette calibrate`, which fits token rates to recorded calls.
+
+It only reads cassettes. It writes one rates file, and never replaces a file of another kind.
+"""
 
 import argparse
 import importlib.util
@@ -8,13 +11,14 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
 from pytest_cassette_llm.cli.shared.progress import progress
+from pytest_cassette_llm.tokens._calibration.samples import Recording, Results, Score, samples
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
-from pytest_cassette_llm.tokens._samples import Recording, Results, Score, samples
 
 _FEWEST_CALLS = 5
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
+    """Add the command and its options to `subparsers`, and return its parser."""
     parser: argparse.ArgumentParser = subparsers.add_parser(
         "calibrate",
         help="fit token rates to your own cassettes",
@@ -35,11 +39,13 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not all(map(importlib.util.find_spec, ("numpy", "scipy"))):
+    """Write the rates file, print the error before and after, and return the exit status."""
+    if not all(importlib.util.find_spec(name) for name in ("numpy", "scipy")):
         raise CassetteError(
             "calibrate needs numpy and scipy: pip install 'pytest-cassette-llm[calibrate]'"
         )
-    from pytest_cassette_llm.tokens._calibration import Calibration
+    # This imports numpy and scipy, which the other commands must work without.
+    from pytest_cassette_llm.tokens._calibration.validation import Calibration
 
     output: Path = args.output
     if output.exists() and not is_rates_file(output):
@@ -65,20 +71,24 @@ def run(args: argparse.Namespace) -> int:
 
 
 def read_recording(path: Path) -> Recording:
-    return [
-        (exchange.prompt, exchange.usage.input_tokens, exchange.usage.reasoning_tokens)
-        for exchange in read_file(path).exchanges
-        if exchange.prompt and exchange.usage and exchange.usage.input_tokens
-    ]
+    """Return the calls of a cassette that have both a prompt and a reported count."""
+    recording = []
+    for exchange in read_file(path).exchanges:
+        prompt, usage = exchange.prompt, exchange.usage
+        if prompt and usage and usage.input_tokens:
+            recording.append((prompt, usage.input_tokens, usage.reasoning_tokens))
+    return recording
 
 
 def _table(before: Results, after: Results) -> str:
+    """Return the scores before and after the fit, for first turns and for follow-ups."""
     lines = [
         f"{'':16}{'median error':>18}{'within 10% or 8 tokens':>25}",
         f"{'':10}{'calls':>6}{'before':>10}{'after':>8}{'before':>17}{'after':>8}",
     ]
     for label, follows in (("first turn", False), ("follow-up", True)):
-        old, new = ([r for r in each if bool(r[0].earlier) == follows] for each in (before, after))
+        old = [(sample, tokens) for sample, tokens in before if bool(sample.earlier) == follows]
+        new = [(sample, tokens) for sample, tokens in after if bool(sample.earlier) == follows]
         if old:
             was, now = Score.of(old), Score.of(new)
             lines.append(

@@ -1,4 +1,8 @@
-"""Rates files: tokens per counted thing, for groups of models."""
+"""Read and write rates files, which give the tokens for each counted thing by group of models.
+
+The shipped editions and the files that `llm-cassette calibrate` writes have the same format. A file
+stored by one release must open, with the same meaning, in every later one.
+"""
 
 import functools
 import re
@@ -8,63 +12,86 @@ from typing import Annotated
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._text import TEXT_COUNTS
+from pytest_cassette_llm.tokens._features.tally import OLD_NAMES, SEALED, Tally
+from pytest_cassette_llm.tokens._features.text_counts import TEXT_COUNTS
 
 EDITION = 1
-"""The edition of the shipped rates that a new cassette is recorded under."""
+"""A new cassette is recorded under this edition of the shipped rates."""
 VERSION = 1
-"""Of the file format."""
+"""This is the newest version of the file format."""
 FOLDER = Path(__file__).with_name("rates")
 
 ALL_TEXT = "all text"
-"""Multiplies every text rate, which is most of how two tokenizers differ."""
+"""This rate multiplies every text rate, which is most of how two tokenizers differ."""
 
 _LARGEST_FILE = 10_000_000
 _Rate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 
 
 class Group(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """A model's rates are the sum over all the groups that it is in."""
+    """Rates for some models. A model's rates are the sum over all the groups that it is in."""
 
     name: str
     within: str | None = None
-    """The name of an earlier group that the model must be in."""
+    """A model must also be in the earlier group of this name."""
     models: str | None = None
-    """A pattern to find in the model's name. Without one, any model."""
+    """This pattern must be found in the model's name. Without one, any model will do."""
     protocols: tuple[str, ...] = ()
     rates: dict[str, _Rate]
 
     def holds(self, model: str | None, protocol: str) -> bool:
-        return (not self.protocols or protocol in self.protocols) and (
-            self.models is None or bool(re.search(self.models, model or "", re.IGNORECASE))
-        )
+        """Return whether the model and the protocol match. The caller checks `within`."""
+        if self.protocols and protocol not in self.protocols:
+            return False
+        if self.models is None:
+            return True
+        return re.search(self.models, model or "", re.IGNORECASE) is not None
 
 
 class RatesFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """The content of a rates file."""
+
     version: Annotated[int, msgspec.Meta(ge=1)]
     extends: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    """The shipped edition whose groups come before these."""
+    """The groups of this shipped edition come before the file's own."""
     groups: list[Group]
 
     def base(self) -> list[Group]:
+        """Return the groups of the edition that the file extends."""
         return shipped(self.extends).groups if self.extends else []
 
     def rates(self) -> "Rates":
+        """Return the rates that the file gives, with those of its edition."""
         return Rates(self.base() + self.groups)
 
 
 def _is_by_length(name: str) -> bool:
-    """Whether this counts text. Such a rate is never negative, or more text would cost less."""
+    """Return whether the count of this name grows with the length of a text."""
     return name in TEXT_COUNTS or name.endswith((" text", "sealed thinking", " byte"))
 
 
 class ModelRates(msgspec.Struct):
+    """The rates of one model under one protocol."""
+
     per: dict[str, float]
+    """This gives the tokens for one of each counted thing."""
     groups: tuple[str, ...]
     known: bool
+    """This is false if no group names the model, so that it has only the generic rates."""
+
+    def size(self, tally: Tally, is_old: bool) -> float:
+        """Return the tokens of `tally`. It is old if the user has spoken since."""
+        return tally.size(self.per, is_old)
+
+    def sealed_size(self, tally: Tally, is_old: bool) -> float:
+        """Return the part of `size` that is for encrypted thinking."""
+        name = OLD_NAMES[SEALED] if is_old else SEALED
+        return tally.things.get(SEALED, 0) * self.per.get(name, 0)
 
 
 class Rates:
+    """The rates of all models. `of(model, protocol)` returns those of one."""
+
     def __init__(self, groups: list[Group]) -> None:
         self.groups = groups
         self.of = functools.lru_cache(maxsize=256)(self._of)
@@ -73,18 +100,25 @@ class Rates:
         groups: dict[str, Group] = {}
         per: dict[str, float] = {}
         for group in self.groups:
-            if (not group.within or group.within in groups) and group.holds(model, protocol):
+            if group.within and group.within not in groups:
+                continue
+            if group.holds(model, protocol):
                 groups[group.name] = group
                 for name, rate in group.rates.items():
                     per[name] = per.get(name, 0) + rate
-        per |= {name: 0 for name, rate in per.items() if rate < 0 and _is_by_length(name)}
-        scale = per[ALL_TEXT] = per.get(ALL_TEXT) or 1
-        per |= {name: per[name] * scale for name in TEXT_COUNTS.intersection(per)}
+        for name, rate in per.items():
+            # A fit can give a negative sum, but more text must never cost less.
+            if rate < 0 and _is_by_length(name):
+                per[name] = 0
+        per[ALL_TEXT] = per.get(ALL_TEXT) or 1
+        for name in TEXT_COUNTS.intersection(per):
+            per[name] *= per[ALL_TEXT]
         return ModelRates(per, tuple(groups), any(group.models for group in groups.values()))
 
 
 @functools.cache
 def shipped(edition: int = EDITION) -> Rates:
+    """Return an edition of the rates that come with this package."""
     if not 1 <= edition <= EDITION:
         raise CassetteError(
             f"Edition {edition} of the token rates is not in this release, whose newest is "
@@ -95,6 +129,7 @@ def shipped(edition: int = EDITION) -> Rates:
 
 
 def read_rates(path: Path) -> Rates:
+    """Return the rates in a user's file, or raise a `CassetteError` that names its fault."""
     try:
         status = path.stat()
         if status.st_size > _LARGEST_FILE:
@@ -113,12 +148,15 @@ def read_rates(path: Path) -> Rates:
 
 
 class _Versioned(msgspec.Struct):
+    """The version alone is read first, since a later format may have fields that we refuse."""
+
     version: int
 
 
 @functools.lru_cache(maxsize=8)
 def _parse(text: str) -> Rates:
-    if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+    version = msgspec.json.decode(text, type=_Versioned).version
+    if version > VERSION:
         raise CassetteError(
             f"It has format version {version}, and this release reads up to {VERSION}. "
             "Upgrade pytest-cassette-llm."
@@ -131,7 +169,9 @@ def _parse(text: str) -> Rates:
                 f"{group.name!r} is within {group.within!r}, which is no earlier group"
             )
         names.add(group.name)
-        if unknown := group.rates.keys() - shipped().groups[0].rates.keys():
+        # The first shipped group has a rate for everything that is counted.
+        unknown = group.rates.keys() - shipped().groups[0].rates.keys()
+        if unknown:
             raise ValueError(
                 f"{group.name!r} has a rate for {min(unknown)!r}, which is not counted"
             )
@@ -143,7 +183,7 @@ def _parse(text: str) -> Rates:
 
 
 def is_rates_file(path: Path) -> bool:
-    """Whether this is one, even a damaged one, or is empty: so whether it may be replaced."""
+    """Return whether the file is empty or starts as a rates file does, and so may be replaced."""
     try:
         with path.open("rb") as file:
             start = file.read(4096)
@@ -154,4 +194,5 @@ def is_rates_file(path: Path) -> bool:
 
 
 def dumps(file: RatesFile) -> bytes:
+    """Return the file as indented JSON."""
     return msgspec.json.format(msgspec.json.encode(file)) + b"\n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_cassette_llm.tokens import _pieces
+from pytest_cassette_llm.tokens import _outline
 from tests.support.histories import (
     TOOL,
     assistant,
@@ -120,8 +120,8 @@ def test_what_a_server_tool_added_is_not_carried_on():
 def test_a_turn_sizes_only_what_it_adds(monkeypatch):
     sized = []
     for name in "tally_message", "tally_tool":
-        real = getattr(_pieces, name)
-        monkeypatch.setattr(_pieces, name, lambda v, real=real: sized.append(v) or real(v))
+        real = getattr(_outline, name)
+        monkeypatch.setattr(_outline, name, lambda v, real=real: sized.append(v.source) or real(v))
     learner, history = estimator(), [user(f"Message {n}") for n in range(30)]
     for length in range(1, 31):
         each = prompt(history[:length], tools=[TOOL])

@@ -1,9 +1,11 @@
-"""Making a rates file from recordings, and measuring what it gains."""
+"""Make a rates file from recordings, and measure what it gains on calls that it never saw."""
 
 import re
 from collections.abc import Hashable, Sequence
 
-from pytest_cassette_llm.tokens._fit import fit, own_leeway
+from pytest_cassette_llm.tokens._calibration.regression import fit, own_leeway
+from pytest_cassette_llm.tokens._calibration.samples import Recording, Results, Sample, estimates
+from pytest_cassette_llm.tokens._estimators.usage_history import UsageHistory
 from pytest_cassette_llm.tokens._rates import (
     EDITION,
     FOLDER,
@@ -14,34 +16,42 @@ from pytest_cassette_llm.tokens._rates import (
     read_rates,
     shipped,
 )
-from pytest_cassette_llm.tokens._samples import Recording, Results, Sample, estimates
-from pytest_cassette_llm.tokens._usage_history import UsageHistory
 
 _FOLDS = 5
 
 
 class Calibration:
+    """This fits and scores rates for a set of recordings.
+
+    By default it fits each model apart, starting from the shipped rates. With `from_priors` it fits
+    every family afresh, which is how a shipped edition is made.
+    """
+
     def __init__(self, recordings: Sequence[Recording], from_priors: bool = False) -> None:
         self._recordings = recordings
         self._from_priors = from_priors
         self._start = read_rates(FOLDER / "priors.json") if from_priors else shipped()
 
     def fit(self, samples: Sequence[Sample]) -> RatesFile:
+        """Return the rates file that best explains `samples`."""
         if self._from_priors:
             generic, *families = self._start.groups
             return RatesFile(version=VERSION, groups=[generic, *fit(samples, [generic], families)])
+        models = sorted({(sample.prompt.model or "").lower() for sample in samples})
         own = [
             Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
-            for model in sorted({(sample.prompt.model or "").lower() for sample in samples})
+            for model in models
         ]
         groups = fit(samples, self._start.groups, own, own_leeway)
         return RatesFile(version=VERSION, extends=EDITION, groups=[g for g in groups if g.rates])
 
     def before(self, samples: Sequence[Sample]) -> Results:
+        """Return each sample's estimate by the rates that the fit starts from."""
         return self._score(self._start, samples)
 
     def cross_validated(self, samples: Sequence[Sample]) -> Results:
-        """Whole cassettes are held out, if there are enough of them, and else single calls."""
+        """Return each sample's estimate by rates that were fitted without it."""
+        # The calls of one cassette are much alike, so whole cassettes are held out if possible.
         units = [sample.recording for sample in samples]
         if len(set(units)) < _FOLDS:
             units = list(range(len(samples)))
@@ -49,7 +59,7 @@ class Calibration:
         return self.held_out(samples, [folds[unit] for unit in units])
 
     def held_out(self, samples: Sequence[Sample], folds: Sequence[Hashable]) -> Results:
-        """Each sample's estimate, by rates fitted without the samples of its fold."""
+        """Return each sample's estimate by rates fitted without the samples of its fold."""
         results = []
         pairs = list(zip(samples, folds, strict=True))
         for held in dict.fromkeys(folds):

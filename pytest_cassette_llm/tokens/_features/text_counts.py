@@ -1,4 +1,4 @@
-"""Text as counts of what tokenizers split on.
+"""Count the things in a text that tokenizers split on, such as words, digits and punctuation.
 
 Each character is mapped to a class and patterns are counted in the result, with no Python loop
 over the text. Stored rates were fitted to these counts, so what a name counts never changes.
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 
 def _classes(**members: Iterable[int]) -> bytes:
-    """A table that maps each byte to the name of its class, and the rest to `_`."""
+    """Return a table that maps each byte to the name of its class, and the rest to `_`."""
     table = bytearray(b"_" * 256)
     for name, group in members.items():
         for byte in group:
@@ -32,29 +32,42 @@ _SCRIPTS = {
 }
 _LETTERS = string.ascii_letters.encode() + _SCRIPTS["accented letter"]
 _DIGITS, _MARKS = string.digits.encode(), string.punctuation.encode()
+
+# Each table turns a text into one letter for each character, in which patterns are then counted.
+# In this one a is a letter, d a digit, m a mark, s a space and n a line break.
 _KINDS = _classes(a=_LETTERS, d=_DIGITS, m=_MARKS, s=b" \t", n=b"\r\n")
+# In these, `_x` is the start of a run of letters, of digits or of marks.
 _RUNS = [_classes(x=members) for members in (_LETTERS, _DIGITS, _MARKS)]
 _CASES = _classes(a=string.ascii_lowercase.encode(), A=string.ascii_uppercase.encode())
+# Here c is a consonant, e a vowel that often ends an English word, and v any other vowel.
 _SOUNDS = _classes(c=_LETTERS, v=b"aiouAIOU", e=b"eyEY" + _SCRIPTS["accented letter"])
 _RARE = _classes(x=b"jkqvxzJKQVXZ")
 
 
 def count_text(text: str) -> dict[str, float]:
+    """Return how many of each counted thing `text` has."""
+    # The padding lets a pattern match at either end of the text.
     data = f"\0{text}\0".encode(errors="replace")
-    scripts = {}
+    scripts: dict[str, float] = {}
     if not text.isascii():
         data = data.translate(None, _LATER_BYTES)
-        scripts = {name: len(data) - len(data.translate(None, of)) for name, of in _SCRIPTS.items()}
+        for name, first_bytes in _SCRIPTS.items():
+            scripts[name] = len(data) - len(data.translate(None, first_bytes))
     kinds = data.translate(_KINDS).count
-    cases, sounds = data.translate(_CASES).count, data.translate(_SOUNDS).count
+    cases = data.translate(_CASES).count
+    sounds = data.translate(_SOUNDS).count
     words, numbers, mark_runs = [data.translate(table).count(b"_x") for table in _RUNS]
-    spaced, joined, after_mark = kinds(b"sa"), kinds(b"ama"), kinds(b"mn")
+    # Tokenizers merge a word with the space or single mark before it, and a line break with the
+    # mark before it, so these are counted apart.
+    spaced = kinds(b"sa")
+    joined = kinds(b"ama")
+    after_mark = kinds(b"mn")
     return {
         "word": spaced,
         "joined word": joined,
         "bare word": words - spaced - joined,
         "letter": kinds(b"a"),
-        # Signs of a word that is not common English, and so is several tokens.
+        # The next five are signs of a word that is not common English, and so is several tokens.
         "case change": cases(b"aA"),
         "capitals": cases(b"AA"),
         "rare letter": data.translate(_RARE).count(b"x"),
@@ -74,3 +87,4 @@ def count_text(text: str) -> dict[str, float]:
 
 
 TEXT_COUNTS = frozenset(count_text("é"))
+"""These are the names of all the counts. Only text beyond ASCII has those of the scripts."""

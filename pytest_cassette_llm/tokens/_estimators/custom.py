@@ -1,4 +1,4 @@
-"""The app's own counter, named as `module:function`."""
+"""The estimator that calls the app's own counter, which is named as `module:function`."""
 
 import copy
 import numbers
@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._estimate import Estimate, Estimator
-from pytest_cassette_llm.tokens._ledger import UsageRecord
-from pytest_cassette_llm.tokens._pieces import Outline, Outliner
+from pytest_cassette_llm.tokens._api.values import UsageRecord
+from pytest_cassette_llm.tokens._estimators.base import Estimate, Estimator
+from pytest_cassette_llm.tokens._estimators.record_finder import RecordFinder
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
 @dataclass(frozen=True)
 class CounterPrompt:
+    """The argument of the app's counter. It is the counter's own copy, in the provider's shape."""
+
     body: dict[str, Any]
     model: str | None
     protocol: str
@@ -24,28 +26,11 @@ class CounterPrompt:
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
     records: list[UsageRecord]
-    """What the provider counted for earlier calls that this one continues."""
-
-
-class Records:
-    """The usage records that hold for a prompt: same model, system prompt and tools."""
-
-    def __init__(self) -> None:
-        self._outline = Outliner(lambda tally, old: 0)
-        self._records: dict[tuple[str | None, str, Outline], UsageRecord] = {}
-
-    def learn(self, prompt: Prompt, input_tokens: int) -> None:
-        key = prompt.model, prompt.protocol, self._outline(prompt)
-        self._records[key] = UsageRecord(len(prompt.messages), input_tokens)
-
-    def of(self, prompt: Prompt) -> list[UsageRecord]:
-        outline = self._outline(prompt)
-        fixed, messages = outline.fixed, outline.messages
-        keys = ((prompt.model, prompt.protocol, Outline(fixed, p)) for p in messages.shrinking())
-        return [self._records[key] for key in keys if key in self._records][::-1]
+    """These are the provider's counts for the earlier calls that this one continues."""
 
 
 def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
+    """Import the function `name`, or raise a `CassetteError` that says why it can't be used."""
     try:
         function = pkgutil.resolve_name(name)
     except Exception as error:
@@ -59,17 +44,19 @@ def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
 
 
 class Custom(Estimator):
+    """This estimator asks the app's counter, and checks that its answer is a count."""
+
     def __init__(self, name: str, function: Callable[[CounterPrompt], Any]) -> None:
         self._name = name
         self._function = function
-        self._records = Records()
+        self._records = RecordFinder()
 
     def learn(self, prompt: Prompt, input_tokens: int, reasoning_tokens: int | None = None) -> None:
         self._records.learn(prompt, input_tokens)
 
     def estimate(self, prompt: Prompt) -> Estimate:
         body, messages, tools = copy.deepcopy((prompt.body, prompt.messages, prompt.tools))
-        records = self._records.of(prompt)
+        records = self._records.records_for(prompt)
         given = CounterPrompt(
             body, prompt.model, prompt.protocol, prompt.system, messages, tools, records
         )
@@ -91,11 +78,16 @@ class Custom(Estimator):
 
 
 def _describe(error: Exception, function: object = None) -> str:
-    """The exception, and the last line that it passed in the user's own file."""
+    """Return the exception as text, with the last line that it passed in the user's own file."""
+    # The first frame is ours.
     frames = traceback.extract_tb(error.__traceback__)[1:]
     if function is None:
+        # The import failed, and the user's lines are those at the top level of a module.
         frames = [frame for frame in frames if frame.name == "<module>"]
-    home = getattr(getattr(function, "__code__", None), "co_filename", None)
-    own = [frame for frame in frames if frame.filename == home] or frames
-    where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-    return f"{type(error).__name__}: {error}{where}"
+    code = getattr(function, "__code__", None)
+    if code is not None:
+        frames = [frame for frame in frames if frame.filename == code.co_filename] or frames
+    description = f"{type(error).__name__}: {error}"
+    if frames:
+        description += f" at {frames[-1].filename}:{frames[-1].lineno}"
+    return description

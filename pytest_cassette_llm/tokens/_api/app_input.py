@@ -1,0 +1,163 @@
+"""Read what an app passes to the token API: dicts, SDK objects and LangChain messages.
+
+Something that can't be read raises `TypeError`, since counting it as nothing would let a history
+overflow unnoticed. No SDK is imported: an object is read through pydantic's `model_dump`.
+"""
+
+import base64
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from pytest_cassette_llm.tokens._api import from_langchain
+from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.message_reader import read_message
+from pytest_cassette_llm.wire.messages import Block, Message, Other, ToolResult
+from pytest_cassette_llm.wire.prompt import Prompt
+from pytest_cassette_llm.wire.tool_reader import read_tool
+
+
+class PydanticModel(Protocol):
+    """A message, block or tool from a provider's SDK or from LangChain."""
+
+    def model_dump(self, *, exclude_none: bool = ...) -> Any: ...
+
+
+AppMessage = Mapping[str, Any] | PydanticModel
+Tools = Iterable[Mapping[str, Any] | PydanticModel] | None
+System = str | Sequence[Any] | AppMessage | None
+
+_JSON_TYPES = (dict, list, str, int, float, type(None))
+_MESSAGE_FIELDS = ("role", "type", "content", "parts")
+_SHORTEST_PROSE = 25
+"""Text of this length with a space in it is something that was said, and not an id or a label."""
+
+_WHAT_TO_PASS = (
+    "Pass messages as they are sent to OpenAI, Anthropic, Gemini or Bedrock, as dicts or as those "
+    "SDKs' objects, or pass LangChain messages."
+)
+
+
+def read_prompt_of_app(
+    history: Sequence[AppMessage], model: str | None, tools: Tools, system: System
+) -> Prompt:
+    """Return the prompt that a request with these arguments would carry."""
+    messages = read_history(history)
+    definitions = plain_tools(tools)
+    # Only OpenAI's two protocols have different rates for one model, so only they are told apart.
+    has_flat_tools = any(tool.get("type") == "function" and "name" in tool for tool in definitions)
+    has_items = any("type" in message.source for message in messages)
+    protocol = "openai-responses" if has_flat_tools or has_items else "openai-chat"
+    text = "\n".join(filter(None, _system_texts(plain_data(system))))
+    return Prompt(model, protocol, text or None, messages, tuple(map(read_tool, definitions)))
+
+
+def read_history(history: Sequence[AppMessage]) -> tuple[Message, ...]:
+    """Return the typed form of each message."""
+    return tuple(read_app_message(each, f"history[{index}]") for index, each in enumerate(history))
+
+
+def read_app_message(given: AppMessage, where: str) -> Message:
+    """Return the typed form of one message. An error calls the message `where`."""
+    data = plain_data(given)
+    name = type(given).__name__
+    if not isinstance(data, dict):
+        raise TypeError(f"{where} is a {name}, not a dict. {_WHAT_TO_PASS}")
+    if from_langchain.is_langchain_wrapper(data):
+        raise TypeError(
+            f"{where} is a RemoveMessage or a stored form of a LangChain message. "
+            "Pass the messages that are sent, or their model_dump()."
+        )
+    if from_langchain.is_langchain(data):
+        data = from_langchain.as_chat_message(data)
+    elif not isinstance(given, Mapping) and data.keys().isdisjoint(_MESSAGE_FIELDS):
+        raise TypeError(f"{where} is a {name}, which is not a message. {_WHAT_TO_PASS}")
+
+    message = read_message(data)
+    for unread in _unread_values(message):
+        if not isinstance(unread, _JSON_TYPES):
+            raise TypeError(
+                f"{where} holds a {type(unread).__name__}, which can't be read. {_WHAT_TO_PASS}"
+            )
+        if _holds_prose(unread):
+            raise TypeError(
+                f"{where} holds text in a shape that can't be read: {unread!r:.80}. {_WHAT_TO_PASS}"
+            )
+    return message
+
+
+def plain_tools(tools: Tools) -> list[Object]:
+    """Return the tool definitions as dicts."""
+    definitions = []
+    for index, tool in enumerate(tools or ()):
+        # A LangChain tool is a pydantic model too, but its fields are not what is sent.
+        data = None if hasattr(tool, "args_schema") else plain_data(tool)
+        if not isinstance(data, dict):
+            raise TypeError(
+                f"tools[{index}] is a {type(tool).__name__}, not a tool's definition. Pass the "
+                "dict that is sent. For a LangChain tool, that is convert_to_openai_tool(tool)."
+            )
+        definitions.append(data)
+    return definitions
+
+
+def plain_data(value: Any, in_model: bool = False) -> Any:
+    """Return a copy in which every mapping and pydantic model is a dict, and every tuple a list."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return {name: plain_data(item, in_model) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_data(item, in_model) for item in value]
+    if is_model(value):
+        return plain_data(value.model_dump(exclude_none=True), in_model=True)
+    if in_model and isinstance(value, bytes):
+        # Gemini's SDK holds signatures and media as bytes, and sends them as base64.
+        return base64.urlsafe_b64encode(value).decode()
+    return value
+
+
+def is_model(value: Any) -> bool:
+    """Return whether `value` is an instance of a pydantic model."""
+    return hasattr(value, "model_dump") and not isinstance(value, type)
+
+
+def _system_texts(system: Any) -> Iterator[str]:
+    """Yield the texts of a system prompt that is text, blocks or a message."""
+    if isinstance(system, str):
+        yield system
+    elif isinstance(system, list):
+        for block in system:
+            yield from _system_texts(block)
+    elif isinstance(system, dict):
+        yield from _system_texts(system.get("text") or system.get("content") or system.get("parts"))
+    elif system is not None:
+        raise TypeError(f"system holds a {type(system).__name__}. Pass text, blocks or a message.")
+
+
+def _unread_values(message: Message) -> Iterator[Any]:
+    """Yield the parts of a message in which the reader found nothing that it knows."""
+    calls = message.source.get("tool_calls")
+    if isinstance(calls, list):
+        yield from (call for call in calls if not isinstance(call, dict))
+    if not message.blocks:
+        yield message.source
+    yield from _unread_blocks(message.blocks)
+
+
+def _unread_blocks(blocks: Iterable[Block]) -> Iterator[Any]:
+    for block in blocks:
+        if isinstance(block, Other) and not block.texts and not block.content:
+            yield block.source
+        elif isinstance(block, Other | ToolResult):
+            yield from _unread_blocks(block.content)
+
+
+def _holds_prose(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_prose, value.values()))
+    if isinstance(value, list):
+        return any(map(_holds_prose, value))
+    if isinstance(value, str):
+        # Chinese and Japanese have no spaces, and no id is written in them.
+        return len(value) >= _SHORTEST_PROSE and (" " in value or not value.isascii())
+    return False

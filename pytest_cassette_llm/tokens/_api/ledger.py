@@ -1,0 +1,187 @@
+"""What each prefix of an app's history costs, given the app's usage records.
+
+The total comes from the engine in `_history.py`, as the drift gate's does. This module adds what
+only the token API needs: it puts odd records in order, and shares each count out among the
+messages that it covers, so that a cut can be priced.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from pytest_cassette_llm.tokens import _history as engine
+from pytest_cassette_llm.tokens._api.values import (
+    CarriedRecord,
+    EstimateSource,
+    UsageRecord,
+    checked,
+)
+from pytest_cassette_llm.tokens._outline import Outline
+from pytest_cassette_llm.tokens._rates import ModelRates
+
+
+class Size(NamedTuple):
+    """The size of one message, or of the fixed cost, by the rates alone."""
+
+    tokens: float
+    hidden: bool = False
+    """This is true if more than `tokens` will be billed, as for an image."""
+
+
+class Ledger:
+    """The running totals of a history, as it would be billed if it were sent whole."""
+
+    def __init__(
+        self, outlines: Sequence[Outline], records: Iterable[UsageRecord], rates: ModelRates
+    ) -> None:
+        """Work out the totals. `outlines[n]` is the prompt that sends the first `n` messages."""
+        records = [checked(record) for record in records]
+        self._rates = rates
+        self._outlines = outlines
+        self._whole = outlines[-1]
+        self.sizes = _message_sizes(outlines)
+        self.records = _usable_records(records, outlines)
+        self._lengths = [record.history_len for record in self.records]
+
+        counts = self._counts()
+        if counts:
+            self.correction = counts[-1].correction
+            totals = self._totals_from_counts(counts)
+        else:
+            self.correction = engine.Correction()
+            total = engine.total(engine.parts_without_count(self._whole))
+            totals = _share_by_size(0, total, [Size(self._whole.fixed.size), *self.sizes])
+        ceiling = self._ceiling(records)
+        self._totals = [min(total, ceiling) for total in totals]
+
+    def tokens(self, length: int) -> int:
+        """Return the tokens of the fixed cost and the first `length` messages."""
+        return round(self._totals[length])
+
+    def cost(self, index: int) -> float:
+        """Return the share of the total that falls on one message."""
+        return self._totals[index + 1] - self._totals[index]
+
+    def source(self, length: int) -> EstimateSource:
+        """Return what `tokens(length)` rests on."""
+        if not self.records:
+            return EstimateSource.NO_DATA
+        covering = bisect_left(self._lengths, length)
+        if covering == len(self.records) or isinstance(self.records[covering], CarriedRecord):
+            return EstimateSource.EXTRAPOLATED
+        if self._lengths[covering] == length and not self.has_dropped_thinking(length):
+            return EstimateSource.MEASURED
+        return EstimateSource.INTERPOLATED
+
+    def has_dropped_thinking(self, length: int) -> bool:
+        """Return whether the first `length` messages, sent alone, bill thinking that is now old."""
+        return bool(engine.dropped_thinking(self._outlines[length], self._whole))
+
+    def _counts(self) -> list[engine.Count]:
+        """Give the records to the engine in order, as a replay gives it a cassette's calls."""
+        counts: list[engine.Count] = []
+        for record in self.records:
+            outline, tokens = self._outlines[record.history_len], record.input_tokens
+            if isinstance(record, CarriedRecord):
+                counts.append(engine.Count(outline, tokens, record.correction, reported=False))
+            elif counts:
+                counts.append(engine.next_count(counts[-1], outline, self._rates, tokens))
+            else:
+                counts.append(engine.first_count(outline, tokens))
+        return counts
+
+    def _totals_from_counts(self, counts: list[engine.Count]) -> list[float]:
+        """Return the total of every prefix, by sharing out the steps between the counts."""
+        total = engine.total(engine.parts_since(counts[-1], self._whole, self._rates))
+        known = [engine.tokens_still_sent(count, self._whole) for count in counts]
+        # Dropped thinking is an estimate. Its error must not give a message a negative cost.
+        ceiling = total
+        for position in reversed(range(len(known))):
+            ceiling = known[position] = min(known[position], ceiling)
+
+        totals = _share_with_media(0, known[0], self._first_sizes(known))
+        for (start, before), (end, after) in pairwise(zip(self._lengths, known, strict=True)):
+            totals += _share_with_media(before, after, self.sizes[start:end])
+        return totals + _share_by_size(known[-1], total, self.sizes[self._lengths[-1] :])
+
+    def _first_sizes(self, known: list[int]) -> list[Size]:
+        """Return the sizes among which the first count is shared: the fixed cost, then messages."""
+        fixed = Size(self._whole.fixed.size, bool(self._whole.fixed.hidden))
+        messages = self.sizes[: self._lengths[0]]
+        rate = self._later_rate(known)
+        if rate is not None and not any(size.hidden for size in [fixed, *messages]):
+            # Later records show what messages cost. A first count far above that includes tools
+            # or a system prompt that the caller left out, and no cut would save those.
+            sized = sum(size.tokens for size in messages)
+            if known[0] > engine.UNEXPLAINED * rate * (sized + fixed.tokens):
+                fixed = Size(known[0] - rate * sized)
+        return [fixed, *messages]
+
+    def _later_rate(self, known: list[int]) -> float | None:
+        """Return the tokens for each unit of size after the first record, if any are known."""
+        counted = sized = 0.0
+        for (start, before), (end, after) in pairwise(zip(self.records, known, strict=True)):
+            sizes = self.sizes[start.history_len : end.history_len]
+            # The step between a carried record and a reported one includes the former's error.
+            if type(start) is type(end) and not any(size.hidden for size in sizes):
+                counted += after - before
+                sized += sum(size.tokens for size in sizes)
+        if not sized:
+            return None
+        return max(counted / sized, 1)
+
+    def _ceiling(self, records: list[UsageRecord]) -> float:
+        """Return the lowest count of a longer history, since that included all of this one."""
+        floor = self.records[-1].input_tokens if self.records else 0
+        longer = [tokens for length, tokens in records if length > len(self.sizes)]
+        return min((tokens for tokens in longer if tokens >= floor), default=math.inf)
+
+
+def _message_sizes(outlines: Sequence[Outline]) -> list[Size]:
+    """Return the size of each message as a part of the whole history."""
+    sizes = [
+        Size(item.old_size if is_old else item.size, bool(item.tally.hidden))
+        for item, is_old in outlines[-1].messages.with_ages()
+    ]
+    # The rest are the system prompt, which is in the fixed cost, or precede a server's summary.
+    weightless = len(outlines) - 1 - len(sizes)
+    return [Size(0)] * weightless + sizes
+
+
+def _usable_records(records: list[UsageRecord], outlines: Sequence[Outline]) -> list[UsageRecord]:
+    """Return the records that describe a prefix of the history, in order of length."""
+    newest = {record.history_len: record for record in records}
+    kept: list[UsageRecord] = []
+    for length in sorted(newest, reverse=True):
+        if length >= len(outlines):
+            continue
+        record, outline = newest[length], outlines[length]
+        if outline.messages.summary is not outlines[-1].messages.summary:
+            # A server's summary has replaced the messages that this record counted.
+            continue
+        if kept and record.input_tokens > kept[-1].input_tokens:
+            # A longer history costs less only when the model has dropped thinking.
+            longer = outlines[kept[-1].history_len]
+            if not engine.dropped_thinking(outline, longer):
+                continue
+        kept.append(record)
+    return kept[::-1]
+
+
+def _share_with_media(start: int, end: int, sizes: Sequence[Size]) -> list[float]:
+    """Return running totals from `start` to `end`. What sizes don't explain goes to any media."""
+    excess = end - start - sum(size.tokens for size in sizes)
+    hiding = sum(1 for size in sizes if size.hidden)
+    if hiding and excess > 0:
+        sizes = [Size(size.tokens + excess / hiding) if size.hidden else size for size in sizes]
+    return _share_by_size(start, end, sizes)
+
+
+def _share_by_size(start: int, end: int, sizes: Sequence[Size]) -> list[float]:
+    """Return running totals from `start` to `end`, one after each of `sizes`."""
+    running = list(accumulate(size.tokens for size in sizes))
+    if not any(running):
+        return [end] * len(sizes)
+    return [start + (end - start) * (so_far / running[-1]) for so_far in running]

@@ -1,0 +1,157 @@
+"""Fit rates to recorded calls, by a robust regression that stays near the rates it starts from.
+
+This is the only module that imports numpy and scipy, which come with the `calibrate` extra.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import msgspec
+import numpy as np
+from scipy import sparse  # type: ignore[import-untyped,unused-ignore]
+from scipy.sparse.linalg import spsolve  # type: ignore[import-untyped,unused-ignore]
+
+from pytest_cassette_llm.tokens._calibration.samples import Sample
+from pytest_cassette_llm.tokens._features.text_counts import TEXT_COUNTS
+from pytest_cassette_llm.tokens._rates import ALL_TEXT, Group, Rates
+
+_Unknown = tuple[str, str]
+"""An unknown is the name of a group, and the name of one of its rates."""
+
+_FEWEST_CALLS = 2
+"""A group's rate is fitted only if this many of its calls have something to count."""
+
+_LEEWAY = {
+    ALL_TEXT: 0.03,
+    **dict.fromkeys(TEXT_COUNTS, 0.025),
+    "message": 0.15,  # it is documented, or in a public template
+    "system message": 0.3,
+    "digit": 0.005,
+    "letter": 0.005,
+    "base64 byte": 0.03,
+    **dict.fromkeys(("token id", "tagged thinking text", "old tagged thinking text"), 0),
+    **dict.fromkeys(("tools", "format", "deferred tools", "added tools"), 30),
+    **dict.fromkeys(("request", "forced tool", "adaptive thinking"), 10),
+    **dict.fromkeys(("no system", "tools with system", "thinking on"), 4),
+    **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 4),
+    **dict.fromkeys(("lax format", "tool with parameters", "unbilled signature"), 4),
+}
+
+
+def leeway(name: str) -> float:
+    """Return how far a family's rate is expected to lie from its prior, as a standard deviation."""
+    if name in _LEEWAY:
+        return _LEEWAY[name]
+    # The rate of a kind of text is a share from 0 to 1, and the other rates are in tokens.
+    return 0.15 if name.endswith(" text") else 1.5
+
+
+def own_leeway(name: str) -> float:
+    """Return the leeway of a rate for a user's own model, which may be much further off."""
+    # Its template is unknown, and it may take digits one by one or in threes.
+    return {"digit": 0.3, "message": 4, "system message": 4}.get(name, 3 * leeway(name))
+
+
+def fit(
+    samples: Sequence[Sample],
+    fixed: list[Group],
+    free: list[Group],
+    leeway_of: Callable[[str], float] = leeway,
+) -> list[Group]:
+    """Return `free` with the rates that best explain `samples` when added to those of `fixed`."""
+    start = Rates(fixed + free)
+    free_names = {group.name for group in free}
+    equations = [_equation(sample, start, free_names) for sample in samples]
+    rows = [row for row, _ in equations]
+    misses = [miss for _, miss in equations]
+
+    support = Counter(key for row in rows for key in row)
+    leeways = {key: leeway_of(key[1]) for key in support if support[key] >= _FEWEST_CALLS}
+    changes = _solve(rows, misses, leeways)
+
+    # A change that moves no estimate by more than the noise is left out, and the rest refitted.
+    effects: Counter[_Unknown] = Counter()
+    for row in rows:
+        effects.update({key: (count * changes.get(key, 0)) ** 2 for key, count in row.items()})
+    worth_fitting = {key: each for key, each in leeways.items() if effects[key] > 0.5}
+    changes = _solve(rows, misses, worth_fitting)
+    return [_changed(group, changes) for group in free]
+
+
+def _equation(
+    sample: Sample, start: Rates, free_names: set[str]
+) -> tuple[dict[_Unknown, float], float]:
+    """Return how far each unknown moves the sample's estimate, and how far that estimate misses.
+
+    Both are divided by the noise to expect, so that long calls don't outweigh short ones.
+    """
+    rates = start.of(sample.prompt.model, sample.prompt.protocol)
+    counts, tokens = sample.gain(rates.per)
+    costs = {name: count * rates.per.get(name, 0) for name, count in counts.items()}
+    expected = sum(costs.values())
+    noise = math.hypot(2, 0.03 * max(tokens, expected))
+
+    # A text rate is multiplied by the rate for all text, so each one's effect includes the other.
+    scale = rates.per[ALL_TEXT]
+    for name in TEXT_COUNTS.intersection(counts):
+        counts[name] *= scale
+    counts[ALL_TEXT] = sum(cost for name, cost in costs.items() if _is_text(name)) / scale
+
+    row = {}
+    for group in rates.groups:
+        if group in free_names:
+            row.update({(group, name): count / noise for name, count in counts.items() if count})
+    return row, (tokens - expected) / noise
+
+
+def _is_text(name: str) -> bool:
+    return name in TEXT_COUNTS or name.endswith(" text")
+
+
+def _solve(
+    rows: list[dict[_Unknown, float]], misses: list[float], leeways: dict[_Unknown, float]
+) -> dict[_Unknown, float]:
+    """Return the change to each unknown, found by reweighted ridge regression.
+
+    Huber's loss first finds the bulk of the calls, and Cauchy's loss then ignores the outliers.
+    The pull on a fixed cost is Huber's too, so that it can go far, as for a hidden system prompt.
+    """
+    if not leeways:
+        return {}
+    columns = {key: column for column, key in enumerate(leeways)}
+    # Each column is scaled by its leeway, so that one pull suits all the unknowns.
+    cells = [
+        (count * leeways[key], number, columns[key])
+        for number, row in enumerate(rows)
+        for key, count in row.items()
+        if key in columns
+    ]
+    values, down, across = map(np.array, zip(*cells, strict=True))
+    matrix = sparse.csr_array((values, (down, across)), shape=(len(rows), len(columns)))
+    may_go_far = np.array([not _is_text(name) for _, name in columns])
+    weights, pulls = np.ones(len(rows)), np.ones(len(columns))
+    for step in range(24):
+        weighted = matrix.T.multiply(weights)
+        normal = (weighted @ matrix + sparse.diags(pulls)).tocsc()
+        moves = spsolve(normal, weighted @ np.array(misses))
+        left = np.abs(matrix @ moves - misses)
+        huber = 1 / np.maximum(left, 1)
+        cauchy = 1 / (1 + (left / 2) ** 2)
+        weights = huber if step < 16 else cauchy
+        pulls = 1 / np.maximum(np.abs(moves) / 2 * may_go_far, 1)
+    return {key: float(moves[column]) * leeways[key] for key, column in columns.items()}
+
+
+def _changed(group: Group, changes: dict[_Unknown, float]) -> Group:
+    """Return `group` with its changes added, and its rates rounded so that the file is readable."""
+    rates = dict(group.rates)
+    for (group_name, name), change in changes.items():
+        if group_name == group.name:
+            rates[name] = rates.get(name, 0) + change
+    kept = {}
+    for name in sorted(rates):
+        rounded = round(rates[name], 3 if _is_text(name) else 2)
+        if rounded:
+            kept[name] = rounded
+    return msgspec.structs.replace(group, rates=kept)

@@ -1,0 +1,157 @@
+"""Count what a message holds: its framing, and each of its blocks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pytest_cassette_llm.tokens._features.base64_text import identify, spell
+from pytest_cassette_llm.tokens._features.tally import (
+    MEDIA,
+    SEALED,
+    SERVER_TOOLS,
+    STORED_STATE,
+    TAGGED_THINKING,
+    THINKING,
+    Tally,
+)
+from pytest_cassette_llm.tokens._features.tool_counts import add_tool
+from pytest_cassette_llm.wire import messages
+from pytest_cassette_llm.wire.messages import Block, Message
+
+# Encrypted thinking has about this many characters even when there is no thinking in it.
+_SEALED_ENVELOPE = 800
+_SIGNATURE_ENVELOPE = 100
+
+
+def tally_system(system: str) -> Tally:
+    """Return the tally of a system prompt that the protocol keeps apart from the messages."""
+    tally = Tally()
+    tally.add("system message")
+    tally.add_text(system)
+    return tally
+
+
+def tally_message(message: Message) -> Tally:
+    """Return the tally of one item of a history."""
+    tally = Tally()
+    tally.marks.append(message.role or "user")
+    if message.form == "item":
+        # A block that stands alone has no framing but its own.
+        _add_blocks(message.content, tally)
+        return tally
+
+    if message.form == "message":
+        tally.add("system message" if message.is_system else "message")
+        if message.speaker:
+            tally.add("speaker name")
+            tally.add_text(message.speaker)
+    _add_blocks(message.content, tally)
+    if message.role == "assistant":
+        _move_tagged_thinking(tally)
+    _add_extras(message.extras, tally)
+
+    # OpenAI wraps several calls in one message in a call of its own.
+    calls = tally.things.get("tool call", 0)
+    if calls > 1:
+        tally.add("parallel calls")
+        tally.add("parallel call", calls)
+    return tally
+
+
+def _move_tagged_thinking(tally: Tally) -> None:
+    """Count thinking between `<think>` tags apart, since an open model's template may cut it."""
+    if tally.texts and tally.texts[0].startswith("<think>"):
+        thinking, tag, answer = tally.texts[0].rpartition("</think>")
+        tally.texts[0] = answer
+        tally.add_text(thinking + tag, kind=TAGGED_THINKING)
+
+
+def _add_extras(extras: Iterable[Block], tally: Tally) -> None:
+    has_thinking = False
+    for block in extras:
+        if not isinstance(block, messages.Thinking):
+            _add_block(block, tally)
+        elif block.kind == "tool_plan":
+            # Cohere shows the model its plans in every later turn.
+            tally.add_text(*block.texts)
+        elif not has_thinking:
+            # A gateway may repeat the thinking in several fields, and the model reads it once.
+            _add_block(block, tally)
+            has_thinking = True
+
+
+def _add_blocks(blocks: Iterable[Block], tally: Tally) -> None:
+    for block in blocks:
+        _add_block(block, tally)
+
+
+def _add_block(block: Block, tally: Tally) -> None:
+    match block:
+        case messages.Text():
+            tally.add_text(block.text)
+        case messages.ToolUse():
+            tally.add("tool call")
+            tally.add_text(block.name, kind="call name text")
+            _add_arguments(block.parsed_arguments or block.arguments, tally)
+        case messages.ToolResult():
+            tally.add("tool result")
+            if block.structured:
+                tally.add_text(block.name)
+                _add_arguments(block.value, tally)
+            _add_blocks(block.content, tally)
+        case messages.Thinking():
+            tally.add_text(*block.texts, kind=THINKING)
+            if block.sealed is not None:
+                _add_sealed(len(block.sealed) - _SEALED_ENVELOPE, tally)
+            if block.stored:
+                tally.hide(STORED_STATE, block.id)
+        case messages.Signature():
+            _add_signature(block, tally)
+        case messages.Json():
+            tally.add_text(spell(block.value, tally))
+        case messages.Document(cited=True):
+            # The provider cuts it into passages, and adds instructions on citing them.
+            tally.hide(SERVER_TOOLS, identify(block.source))
+        case messages.Document():
+            tally.add("document")
+            tally.add_text(spell(block.text, tally), block.title)
+        case messages.Media():
+            tally.hide(MEDIA, identify(block.source))
+        case messages.ServerTool():
+            tally.hide(SERVER_TOOLS, block.kind)
+        case messages.StoredState():
+            tally.hide(STORED_STATE, block.id)
+            tally.restarts = block.replaces_history
+        case messages.AddedTools():
+            tally.add("added tools")
+            for tool in block.tools:
+                add_tool(tool, tally)
+        case messages.LoadedTool():
+            tally.add("loaded tool")
+            tally.loaded_tools += (block.name,)
+        case messages.Other():
+            tally.add_text(*block.texts)
+            _add_blocks(block.content, tally)
+
+
+def _add_arguments(arguments: Any, tally: Tally) -> None:
+    """Count names and values without their JSON, since each provider writes them its own way."""
+    if isinstance(arguments, dict):
+        for name, value in arguments.items():
+            tally.add("argument")
+            tally.add_text(str(name), spell(value, tally))
+    elif isinstance(arguments, str) and arguments != "{}":
+        tally.add_text(arguments)
+
+
+def _add_signature(block: messages.Signature, tally: Tally) -> None:
+    # Gemini's signatures have two formats. Only the one that starts with `E` is billed as the
+    # thinking in it, and not when it signs plain text.
+    if not block.signature.startswith("E"):
+        tally.add("unbilled signature")
+    elif block.kind != "text":
+        _add_sealed(len(block.signature) - _SIGNATURE_ENVELOPE, tally)
+
+
+def _add_sealed(characters: int, tally: Tally) -> None:
+    """Count encrypted thinking in hundreds of characters, as its length shows what is inside."""
+    tally.add(SEALED, max(characters, 0) / 100)

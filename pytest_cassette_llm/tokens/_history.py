@@ -1,0 +1,191 @@
+"""The engine: how a count that the provider reported bears on a later prompt.
+
+The drift gate and the token API both take their figures from here, so they can't disagree. Each
+of them only decides which earlier count a prompt continues. The rule is:
+
+    estimate = the earlier count
+             + the change in system prompt, tools and settings
+             - the thinking that the model has dropped since
+             + the size of the new messages * this conversation's correction
+
+The engine sees outlines, which are already sized. It reads no text and no provider's shape, so any
+way of sizing a tally can run on it. Stored cassettes rely on its arithmetic, rounding included.
+"""
+
+import msgspec
+
+from pytest_cassette_llm.tokens._outline import Outline
+from pytest_cassette_llm.tokens._rates import ModelRates
+
+Parts = dict[str, float]
+"""An estimate's tokens, under the names that a drift failure shows."""
+
+UNEXPLAINED = 1.5
+"""A first count this many times its size holds a fixed cost that the request doesn't show."""
+
+_REASONING_STEP = 64
+"""OpenAI rounds the reasoning tokens that it reports down to a multiple of this."""
+
+
+class Correction(msgspec.Struct, frozen=True):
+    """The tokens that the provider counted for a conversation's messages, and their size."""
+
+    # Both start above zero, so that a few short messages move the factor little.
+    counted: float = 50.0
+    sized: float = 50.0
+
+    @property
+    def factor(self) -> float:
+        """Return the number by which the size of a new message is multiplied."""
+        return self.counted / self.sized
+
+    def after(self, counted: float, sized: float) -> "Correction":
+        """Return the correction once messages of size `sized` were counted as `counted`."""
+        if counted <= 0 or sized <= 0:
+            return self
+        return Correction(self.counted + counted, self.sized + sized)
+
+
+class Count(msgspec.Struct, frozen=True):
+    """The input tokens of one prompt, and what its conversation had taught by then."""
+
+    outline: Outline
+    tokens: int
+    correction: Correction
+    reasoning: int = 0
+    """The tokens that the model spent on thinking in its reply, or 0 if they are not known."""
+    reported: bool = True
+    """This is false for a count that was worked out after the history had been edited."""
+
+
+def first_count(outline: Outline, tokens: int, reasoning: int = 0) -> Count:
+    """Return the count of a prompt that continues no earlier one."""
+    correction = Correction()
+    sized = outline.messages.size
+    if sized and not outline.hidden:
+        ratio = tokens / outline.size
+        # A count far from its size shows a hidden prompt, and says nothing about the text.
+        if 0.5 < ratio < UNEXPLAINED:
+            # The count mixes in the fixed cost, so it teaches only as far as messages fill it.
+            weight = sized * (sized / outline.size) ** 2
+            correction = correction.after(ratio * weight, weight)
+    return Count(outline, tokens, correction, reasoning)
+
+
+def next_count(
+    earlier: Count, now: Outline, rates: ModelRates, tokens: int, reasoning: int = 0
+) -> Count:
+    """Return the count of a prompt that continues `earlier`, with the correction updated."""
+    then = earlier.outline
+    correction = earlier.correction
+    if earlier.reported and _adds_only_visible_messages(then, now, rates):
+        correction = correction.after(tokens - earlier.tokens, now.size - then.size)
+    return Count(now, tokens, correction, reasoning)
+
+
+def parts_without_count(now: Outline) -> Parts:
+    """Return the estimate of a prompt from its size alone."""
+    return {**now.fixed.parts, "new messages": now.messages.size}
+
+
+def parts_since(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
+    """Return the estimate of a prompt that continues `earlier`: that count, and each change."""
+    then = earlier.outline
+    parts = {"measured prefix": float(earlier.tokens)}
+    for name, size in now.fixed.parts.items():
+        parts[name] = _tokens_of_change(earlier, size - then.fixed.parts[name])
+    dropped = dropped_thinking(then, now)
+    parts["dropped thinking"] = _tokens_of_change(earlier, dropped)
+
+    # The correction is learned from readable text, so it does not apply to encrypted thinking.
+    sealed = _sealed_size(then, now, rates)
+    new = now.messages.size - then.messages.size - dropped - sealed
+    parts["new messages"] = max(new, 0) * earlier.correction.factor
+    parts["thinking sent back"] = _tokens_of_sealed(sealed, earlier.reasoning)
+    return parts
+
+
+def shared_error(similar: Count, now: Outline) -> float:
+    """Return the part of another prompt's error that falls on what `now` has in common with it.
+
+    The two prompts have the same fixed cost, but neither continues the other.
+    """
+    then = similar.outline
+    if not then.size:
+        return 0
+    its_messages = {prefix.last for prefix in then.messages.shrinking()}
+    our_messages = {prefix.last for prefix in now.messages.shrinking()}
+    shared = then.fixed.size + sum(message.size for message in its_messages & our_messages)
+    return (similar.tokens - then.size) * min(shared / then.size, 1)
+
+
+def whole_parts(parts: Parts) -> dict[str, int]:
+    """Return the parts as whole numbers, without those that round to nothing."""
+    rounded = {name: round(tokens) for name, tokens in parts.items()}
+    return {name: tokens for name, tokens in rounded.items() if tokens}
+
+
+def total(parts: Parts) -> int:
+    """Return the estimate. Each part is rounded first, so that a breakdown adds up to it."""
+    return max(sum(map(round, parts.values())), 0)
+
+
+def tokens_still_sent(earlier: Count, now: Outline) -> int:
+    """Return what the prompt that `earlier` counted costs as the start of `now`."""
+    dropped = dropped_thinking(earlier.outline, now)
+    return max(earlier.tokens + round(_tokens_of_change(earlier, dropped)), 0)
+
+
+def dropped_thinking(then: Outline, now: Outline) -> float:
+    """Return how the size of the messages of `then` has changed, if the user has spoken since."""
+    if now.messages.turns > then.messages.turns:
+        return then.messages.old_size - then.messages.size
+    return 0
+
+
+def adds_hidden(then: Outline, now: Outline) -> bool:
+    """Return whether `now` has media, server tools or stored state that `then` did not have."""
+    if now.fixed is not then.fixed and now.fixed.hidden:
+        return True
+    return now.messages.hiding > then.messages.hiding
+
+
+def _adds_only_visible_messages(then: Outline, now: Outline, rates: ModelRates) -> bool:
+    """Return whether the difference of the two counts is the cost of text that was sized."""
+    return (
+        now.fixed is then.fixed
+        and not adds_hidden(then, now)
+        and not dropped_thinking(then, now)
+        and not _sealed_size(then, now, rates)
+    )
+
+
+def _sealed_size(then: Outline, now: Outline, rates: ModelRates) -> float:
+    """Return the size of the encrypted thinking in the messages that `now` adds."""
+    size = 0.0
+    for tally, is_old in now.messages.added_since(then.messages):
+        if tally.has_thinking:
+            size += rates.sealed_size(tally, is_old)
+    return size
+
+
+def _tokens_of_change(earlier: Count, change: float) -> float:
+    """Return the tokens that a change of size adds to the prompt that `earlier` counted."""
+    # What is removed takes its share of the count with it. That share is unknown if the count
+    # includes something hidden.
+    if change < 0 and not earlier.outline.hidden:
+        return change * earlier.tokens / earlier.outline.size
+    return change
+
+
+def _tokens_of_sealed(guess: float, reported: int) -> float:
+    """Return the tokens in encrypted thinking, given a guess from its length.
+
+    The reply that made it reported its reasoning tokens, which is the better figure.
+    """
+    if not guess / 2 < reported < guess * 2:
+        # The two are so far apart that the thinking must be from another reply.
+        return guess
+    if reported % _REASONING_STEP == 0:
+        return min(max(guess, reported), reported + _REASONING_STEP)
+    return reported
