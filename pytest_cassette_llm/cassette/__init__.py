@@ -1,1 +1,1 @@
-"""Calls and cassettes: what is stored, how it is matched and scrubbed, and the files."""
+"""These modules say what a cassette holds, and match, scrub, read and write it."""

@@ -1,4 +1,7 @@
-"""A request's bytes as plain data, free of what changes from one sending to the next."""
+"""Read a request's bytes as data, without what changes from one sending to the next.
+
+That is the spacing of JSON and the boundary of a multipart form.
+"""
 
 import codecs
 import contextlib
@@ -12,33 +15,36 @@ from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette import media
 from pytest_cassette_llm.cassette.model import BodyKind
-from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.wire.frames import media_type
 from pytest_cassette_llm.wire.json_values import NOT_JSON, Object, TooDeep
+from pytest_cassette_llm.wire.parts import Body
 
 _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 _LARGEST_FILE_AS_TEXT = 65_536
 
 
 def check_size(size: int, what: str) -> None:
+    """Raise `CassetteError` if a body is larger than the limit. `what` names it in the message."""
     if size > _limits.BODY_BYTES:
         limit = _limits.BODY_BYTES // _limits.MB
         raise CassetteError(f"{what} is larger than the limit of {limit} MB")
 
 
-def read_body(
-    content: bytes, content_type: str, decoder: PieceDecoder
-) -> tuple[BodyKind | None, Any]:
+def read_body(content: bytes, content_type: str) -> tuple[BodyKind | None, Body]:
+    """Return the kind of a request's body, and the body."""
     if not content:
-        return None, None
+        return None, Body.of(None)
     check_size(len(content), "the request body")
     kind = media_type(content_type)
-    if kind.startswith("multipart/") and (boundary := _BOUNDARY.search(content_type)):
-        parts = (b"\r\n" + content).split(b"\r\n--" + boundary[1].encode())
-        if len(parts) > 2:
-            return "form", _form(_multipart_fields(parts[1:-1]))
+    boundary = _BOUNDARY.search(content_type) if kind.startswith("multipart/") else None
+    if boundary:
+        sections = (b"\r\n" + content).split(b"\r\n--" + boundary[1].encode())
+        # The first and the last section lie outside the fields.
+        if len(sections) > 2:
+            return "form", Body.of(_form(_multipart_fields(sections[1:-1])))
+    # JSON is tried whatever the content type, since clients send it under others, or under none.
     try:
-        return "json", decoder.decode(content.removeprefix(codecs.BOM_UTF8))
+        return "json", Body.decode(content.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
         raise TooDeep from None
     except NOT_JSON:
@@ -46,12 +52,13 @@ def read_body(
     with contextlib.suppress(ValueError):
         text = content.decode()
         if kind == "application/x-www-form-urlencoded":
-            return "form", _form(parse_qsl(text, keep_blank_values=True, errors="strict"))
-        return "text", text
-    return "binary", media.describe(content, kind)
+            return "form", Body.of(_form(parse_qsl(text, keep_blank_values=True, errors="strict")))
+        return "text", Body.of(text)
+    return "binary", Body.of(media.describe(content, kind))
 
 
 def _form(fields: Iterable[tuple[str, Any]]) -> Object:
+    """Return a form's fields by name, with a list for a name that is given more than once."""
     grouped: dict[str, list[Any]] = {}
     for name, value in fields:
         grouped.setdefault(name, []).append(value)
@@ -59,6 +66,7 @@ def _form(fields: Iterable[tuple[str, Any]]) -> Object:
 
 
 def _multipart_fields(parts: list[bytes]) -> Iterator[tuple[str, Any]]:
+    """Yield the name and value of each field. A large or binary file becomes a label."""
     for part in parts:
         head, _, content = part.partition(b"\r\n\r\n")
         headers = email.parser.HeaderParser().parsestr(head.lstrip().decode(errors="replace"))

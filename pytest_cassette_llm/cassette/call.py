@@ -1,5 +1,10 @@
-"""What users hold: a `Call`, and a `Cassette` of them."""
+"""These are the classes that users hold: a `Call`, and a `Cassette` of calls.
 
+Whatever they return that can be changed is a copy, so a test cannot alter its recording.
+"""
+
+import copy
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -13,7 +18,6 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.open_log import note_opened
-from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import read_file
@@ -35,58 +39,67 @@ class Call:
 
     @property
     def request(self) -> Request:
+        """Return the request."""
         return self._exchange.request
 
-    @property
+    @cached_property
     def response(self) -> Response:
-        return self._exchange.response
+        """Return the response, as far as the client read it."""
+        # The headers are copied, so that a user who changes them does not change what is saved.
+        response = self._exchange.response
+        return dataclasses.replace(response, headers=dict(response.headers))
 
     @property
     def protocol(self) -> str | None:
+        """Return the name of the protocol, or `None` if it is none that we read."""
         protocol = self._exchange.protocol
         return protocol.name if protocol else None
 
     @property
     def model(self) -> str | None:
-        """The model asked for, or else the one that answered."""
+        """Return the model that was asked for, or else the one that answered."""
         return self._exchange.model
 
     @cached_property
     def frames(self) -> list[Frame]:
-        """A stream's frames; none for a plain reply."""
+        """Return the frames of a stream. A plain reply has none."""
         framing = self.response.framing
         return list(parse_frames(framing, self.response.chunks)) if framing else []
 
     @property
     def events(self) -> list[Event]:
+        """Return what the reply means, as events that are the same for every protocol."""
         return list(self._exchange.reply.events)
 
     @property
     def text(self) -> str:
+        """Return the text of the answer."""
         return self._exchange.reply.text
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return list(self._exchange.reply.tool_calls)
+        """Return the tool calls that the model asked for."""
+        return copy.deepcopy(self._exchange.reply.tool_calls)
 
     @property
     def finish_reason(self) -> str | None:
-        """In the provider's own words."""
+        """Return why the model stopped, in the provider's own words."""
         return self._exchange.reply.finish_reason
 
     @property
     def usage(self) -> Usage | None:
+        """Return the token counts that the provider reported, if it did."""
         return self._exchange.usage
 
     @property
     def estimate(self) -> int | None:
-        """Input tokens, estimated from the request and the earlier calls of the cassette."""
+        """Return the input tokens as estimated from the request and the earlier calls."""
         estimate = self._estimates.of(self._exchange)
         return estimate.tokens if estimate else None
 
     @property
     def drift(self) -> float | None:
-        """`(estimate - reported) / reported`, on input tokens."""
+        """Return `(estimate - reported) / reported` for the input tokens."""
         usage = self.usage
         return drift(self.estimate, usage.input_tokens if usage else None)
 
@@ -99,15 +112,16 @@ class BodyIndex:
         self._found: dict[str, Exchange] = {}
         # The first that has usage wins, so a 429 doesn't hide its retry.
         for exchange in sorted(exchanges, key=lambda each: each.usage is None):
-            self._found.setdefault(key(exchange.request.body), exchange)
+            self._found.setdefault(key(exchange.request.parts), exchange)
 
     def find(self, body: Any) -> Exchange | None:
+        """Return the exchange that sent `body`, which is JSON data, text or bytes."""
         try:
             content = body.encode() if isinstance(body, str) else body
             content = content if isinstance(content, bytes) else encode(content)
         except TypeError as error:
             raise CassetteError(f"Give the request body as JSON data or text: {error}") from None
-        return self._found.get(self._key(read_body(content, "", PieceDecoder())[1]))
+        return self._found.get(self._key(read_body(content, "")[1]))
 
 
 class Cassette:
@@ -131,18 +145,21 @@ class Cassette:
 
     @property
     def calls(self) -> list[Call]:
+        """Return the calls in the order in which they were recorded."""
         return list(self._calls.values())
 
     @property
     def usage(self) -> Usage | None:
+        """Return the sum of the reported token counts, or `None` if no call has any."""
         return total(exchange.usage for exchange in self._exchanges)
 
     def find(self, body: Any) -> Call | None:
-        """The call that sent this body, given as JSON data or text."""
+        """Return the call that sent this body, given as JSON data or text."""
         exchange = self._index.find(body)
         return self._calls[exchange] if exchange else None
 
     def reported_usage(self, body: Any) -> Usage | None:
+        """Return the token counts of the call that sent this body, if there is one."""
         call = self.find(body)
         return call.usage if call else None
 

@@ -10,12 +10,17 @@ from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
 
+# One byte past the limit is enough to know that a body is too large.
 _MOST = _limits.BODY_BYTES + 1
 _WHAT = "a decompressed body"
 
 
 def decompress(content: bytes, encodings: str) -> bytes:
-    """Recorders keep the header on a body that they have decoded, so the bytes have the say."""
+    """Return `content` with the encodings of a Content-Encoding header undone.
+
+    Other recorders keep the header on a body that they have decoded, so an encoding is undone only
+    if the bytes look encoded.
+    """
     for encoding in reversed(encodings.lower().replace(",", " ").split()):
         try:
             content = _decompress(content, encoding)
@@ -35,15 +40,18 @@ def _decompress(content: bytes, encoding: str) -> bytes:
         plain = bytes(codec.stream_reader(content, read_across_frames=True).read(_MOST))
         check_size(len(plain), _WHAT)
         # Only the reader takes a limit, and only this knows whether the data came to its end.
-        (probe := codec.decompressobj()).decompress(content)
+        probe = codec.decompressobj()
+        probe.decompress(content)
         whole = probe.eof
     elif encoding not in ("deflate", "br") or _is_text(content):
+        # These two begin with no fixed bytes, so valid UTF-8 is taken as decoded already.
         return content
     elif encoding == "br":
         codec = _codec("brotli").Decompressor()
         plain = bytes(codec.process(content, output_buffer_limit=_MOST))
         whole = codec.is_finished()
     else:
+        # Servers send deflate both with and without the zlib header that this looks for.
         wrapped = int.from_bytes(content[:2]) % 31 == 0 and content[0] & 0x0F == 8
         codec = zlib.decompressobj(zlib.MAX_WBITS * (1 if wrapped else -1))
         plain, whole = codec.decompress(content, _MOST), codec.eof

@@ -1,4 +1,4 @@
-"""File names that every file system takes, and that no two tests share."""
+"""Make file names that every file system takes, and that no two tests share."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ _EXTENSION = re.compile(r"(\.llm)?\.json$|\.(ya?ml|toml)$", re.IGNORECASE)
 
 
 def file_name(name: str, classes: str = "") -> str:
-    """`classes` is `Outer.Inner.` for a test in a class.
+    """Return the file name for a test. `classes` is `Outer.Inner.` for a test in a class.
 
     A name that had to change gets a digest of the original. So does one with capitals, since
     Windows and macOS would take it for its lower-case twin.
@@ -29,14 +29,14 @@ def file_name(name: str, classes: str = "") -> str:
 
 
 def imported_name(name: str) -> str:
-    """The file name for `Class.test[id]`, given as one text, with any recorder's extension."""
+    """Return our file name for `Class.test[id]`, which may have any recorder's extension."""
     stem = _EXTENSION.sub("", name)
     classes, dot, _ = stem.partition("[")[0].rpartition(".")
     return file_name(stem.removeprefix(classes + dot), classes + dot)
 
 
 def vcr_name(cls: str | None, test: str) -> str:
-    """What pytest-recording calls a test's cassette."""
+    """Return the name that pytest-recording gives to a test's cassette."""
     name = _NOT_IN_VCR_NAMES.sub("-", f"{cls}.{test}" if cls else test)
     if len(name) > _LONGEST_VCR_NAME:
         digest = hashlib.md5(name.encode(errors="surrogatepass"), usedforsecurity=False).hexdigest()

@@ -1,4 +1,4 @@
-"""Large media in a request is kept as type, size and digest, which is all that matching needs."""
+"""Replace large media in a request with its type, size and digest, which suffice to match it."""
 
 import hashlib
 import re
@@ -17,24 +17,44 @@ _STEP = 1 << 20
 
 
 def describe(content: bytes, media_type: str) -> str:
+    """Return the label that stands for these bytes."""
     return _label(media_type, len(content), hashlib.sha256(content).hexdigest())
 
 
 def without_media(value: Any, name: str = "", parent: Object | None = None) -> Any:
+    """Return a copy of `value` with a label in place of each large piece of base64.
+
+    `name` is the field that holds `value`, and `parent` is the object that has that field.
+    """
     if isinstance(value, dict):
         return {key: without_media(item, key, value) for key, item in value.items()}
     if isinstance(value, list):
         return [without_media(item, name, parent) for item in value]
+    # The model reads a text field as text, even if it looks like base64.
     if not isinstance(value, str) or len(value) < _SMALLEST or name in _TEXT_FIELDS:
         return value
-    if found := _DATA_URL.match(value):
-        return _describe_base64(value, found.end(), found[1])
-    media_type = next(filter(None, (string((parent or {}).get(key)) for key in _TYPE_FIELDS)), "")
-    placed = name in _BASE64_FIELDS or (name == "data" and media_type)
-    return _describe_base64(value, 0, media_type) if placed and _BASE64.match(value) else value
+    data_url = _DATA_URL.match(value)
+    if data_url:
+        return _describe_base64(value, data_url.end(), data_url[1])
+    # Bare base64 is media only where a provider puts media. `data` also holds encrypted thinking,
+    # which has no media type beside it.
+    media_type = _media_type_in(parent or {})
+    holds_media = name in _BASE64_FIELDS or (name == "data" and media_type)
+    if holds_media and _BASE64.match(value):
+        return _describe_base64(value, 0, media_type)
+    return value
+
+
+def _media_type_in(parent: Object) -> str:
+    for field in _TYPE_FIELDS:
+        media_type = string(parent.get(field))
+        if media_type:
+            return media_type
+    return ""
 
 
 def _describe_base64(text: str, start: int, media_type: str) -> str:
+    """Return the label for the base64 from `start` on, without decoding or copying it whole."""
     digest = hashlib.sha256()
     for offset in range(start, len(text), _STEP):
         digest.update(text[offset : offset + _STEP].encode())

@@ -1,4 +1,7 @@
-"""One request and what came back."""
+"""These frozen values are what a cassette holds: requests, and what came back for each.
+
+They are the same for every file format, and do no I/O.
+"""
 
 import datetime
 from dataclasses import dataclass, field
@@ -7,35 +10,49 @@ from typing import Any, Literal
 
 import msgspec
 
-from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.wire.events import Reply, Usage
 from pytest_cassette_llm.wire.frames import Framing, framing_of
-from pytest_cassette_llm.wire.json_values import decode, encode
+from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.protocols import Protocol, find_protocol, read_prompt, requested_model
 from pytest_cassette_llm.wire.reply_reader import read_reply, read_usage
 
 BodyKind = Literal["json", "form", "text", "binary"]
+_NO_BODY = Body.of(None)
 FOREIGN_EDITION = 1
 """Other recorders' files name no edition of the rates, and no upgrade may move their estimates."""
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    """One HTTP request, without its headers.
+
+    The body is held as immutable `parts`, which are what is matched and saved. `body` and `json`
+    are copies for users. Code in this package reads `parts`, since a copy takes time and memory.
+    """
+
     method: str
     url: str
     kind: BodyKind | None = field(default=None, repr=False)
-    body: Any = field(default=None, repr=False)
-    """Plain data whose parts are shared with other requests, so never changed in place."""
+    parts: Body = field(default=_NO_BODY, repr=False)
+    """Plain data may be given for this, and is copied into parts."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parts", Body.of(self.parts))
+
+    @cached_property
+    def body(self) -> Any:
+        """Return the body as plain data. Changing it changes nothing that is matched or saved."""
+        return self.parts.copy_value()
 
     @cached_property
     def json(self) -> Any:
-        """The JSON body, as the caller's own copy; `None` for any other body."""
-        return decode(encode(self.body)) if self.kind == "json" else None
+        """Return a copy of the JSON body, or `None` for any other kind of body."""
+        return self.parts.copy_value() if self.kind == "json" else None
 
 
 class Failure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """An exception from the HTTP library, by the name of its class."""
+    """An exception from the HTTP library, known by the name of its class."""
 
     type: str
     message: str = ""
@@ -43,25 +60,30 @@ class Failure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Response:
+    """What came back for a request, as far as the client read it."""
+
     status: int | None
-    """`None` when the connection failed before any answer."""
+    """This is `None` when the connection failed before any answer."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     chunks: tuple[bytes, ...] = field(default=(), repr=False)
-    """The decompressed body: a stream's frames, or else one piece."""
+    """This is the decompressed body: a stream's frames, or else one piece."""
     cut: bool = field(default=False, repr=False)
     """The client stopped reading, so the rest is unknown."""
     failure: Failure | None = field(default=None, repr=False)
 
     @property
     def content(self) -> bytes:
+        """Return the whole decompressed body."""
         return b"".join(self.chunks)
 
     @property
     def framing(self) -> Framing | None:
+        """Return how the body is cut into frames, or `None` if it is no stream."""
         return framing_of(self.headers.get("content-type", ""))
 
     @property
     def problem(self) -> str | None:
+        """Return the broken connection or the error status in words, if there was one."""
         if self.failure:
             return f"{self.failure.type}: {self.failure.message}"
         return f"HTTP {self.status}" if (self.status or 0) >= 400 else None
@@ -69,31 +91,42 @@ class Response:
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
+    """One request with its response. What they mean is read when it is first asked for."""
+
     request: Request
     response: Response
     recorded_at: str | None = None
     digest: str | None = None
-    """As found in the file; `None` until the exchange has been stored."""
+    """This is the digest that the file gave. It is `None` until the exchange has been stored."""
     test: str | None = None
-    """The test that recorded it, in a cassette that tests share."""
+    """In a cassette that tests share, this names the test that recorded the exchange."""
 
     @property
     def protocol(self) -> Protocol | None:
+        """Return the protocol of the request, or `None` if it is none that we read."""
         return find_protocol(self.request.method, self.request.url)
 
     @property
     def model(self) -> str | None:
-        asked = self.protocol and requested_model(self.request.url, self.request.body)
+        """Return the model that was asked for, or else the one that answered."""
+        asked = self.protocol and requested_model(self.request.url, self.request.parts)
         return asked or self.reply.model
+
+    @property
+    def is_embedding(self) -> bool:
+        """Return whether the request asks for an embedding."""
+        return self.protocol is not None and self.protocol.is_embedding(self.request.url)
 
     @cached_property
     def prompt(self) -> Prompt | None:
+        """Return what the request asks of the model, or `None` if it is no model call."""
         if self.protocol is None or self.request.kind != "json":
             return None
-        return read_prompt(self.protocol, self.request.url, self.request.body)
+        return read_prompt(self.protocol, self.request.url, self.request.parts)
 
     @cached_property
     def reply(self) -> Reply:
+        """Return what the response means. It is empty if the protocol is unknown."""
         if self.protocol is None:
             return Reply()
         response = self.response
@@ -101,6 +134,7 @@ class Exchange:
 
     @cached_property
     def usage(self) -> Usage | None:
+        """Return the provider's token counts, which is quicker than reading the whole reply."""
         if self.protocol is None:
             return None
         return read_usage(self.protocol, self.response.framing, self.response.chunks)
@@ -108,21 +142,20 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a cassette file holds."""
+    """Everything that one cassette file holds."""
 
     exchanges: list[Exchange]
     edition: int
-    """The edition of the token rates that it was recorded under."""
+    """The file was recorded under this edition of the token rates."""
     foreign: bool = False
-    """Another recorder's file, which we read and never write."""
+    """The file is another recorder's, which we read and never write."""
     imported_from: str | None = None
     headers: list[tuple[str, list[tuple[str, str]]]] = field(default_factory=list, repr=False)
-    """URLs and headers in which another recorder may have kept credentials."""
-    pieces: PieceDecoder = field(default_factory=PieceDecoder, repr=False)
-    """Knows the stored requests, so what is sent again is not scrubbed and hashed again."""
+    """The URLs and headers in which another recorder may have kept credentials. There are two for
+    each exchange, in the same order: its request's, then its response's with an empty URL."""
 
 
 def timestamp(moment: datetime.datetime) -> str:
-    """The form of `recorded_at`. A moment with no zone is taken as UTC."""
+    """Return a moment in the form of `recorded_at`. One with no zone is taken as UTC."""
     moment = moment.astimezone(datetime.UTC) if moment.tzinfo else moment
     return moment.replace(tzinfo=None).isoformat(timespec="seconds") + "Z"

@@ -1,4 +1,8 @@
-"""Cassettes on disk: finding them, reading any kind, and writing ours whole or not at all."""
+"""Find cassettes on disk, read those of any recorder, and write ours whole or not at all.
+
+This module turns each failure into a message that says what to do. The formats themselves are in
+`formats`.
+"""
 
 import codecs
 import json
@@ -13,7 +17,6 @@ from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.formats import loader, writer
-from pytest_cassette_llm.cassette.formats.schema import VERSION
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
 
@@ -23,24 +26,24 @@ _RESTORE = "Restore it from version control, or record it afresh with --llm-reco
 
 
 class _Explained(CassetteError):
-    """Its message already says what to do."""
+    """An error whose message already says what to do, so that no general advice is added."""
 
 
 def shown(path: Path) -> str:
-    """From the working directory, if it lies inside."""
+    """Return a path for a message, relative to the working directory if it lies inside that."""
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """The files named, and the cassettes of any recorder under the folders named."""
+    """Return the files named, and the cassettes of any recorder under the folders named."""
     found: dict[Path, None] = {}
     for path in map(Path, paths):
         if not path.exists():
             raise CassetteError(f"{path} does not exist. Give a cassette, or a folder of them.")
-        inside = (
-            sorted(filter(_looks_like_a_cassette, path.rglob("*"))) if path.is_dir() else [path]
-        )
+        inside = [path]
+        if path.is_dir():
+            inside = sorted(filter(_looks_like_a_cassette, path.rglob("*")))
         found.update(dict.fromkeys(inside))
     return list(found)
 
@@ -57,7 +60,7 @@ def _looks_like_a_cassette(path: Path) -> bool:
 
 
 def read_file(path: str | os.PathLike[str]) -> Contents:
-    """Read our format, vcrpy's or cassetter's."""
+    """Return the contents of a file in our format, vcrpy's or cassetter's."""
     path = Path(path)
     try:
         _check_size(path.stat().st_size)
@@ -81,21 +84,23 @@ def _check_size(size: int) -> None:
 
 def _parse(data: bytes, path: Path) -> Contents:
     try:
-        stored = loader.decode_file(data)
+        return loader.load(data)
     except (msgspec.DecodeError, UnicodeError) as error:
         return _parse_other(data, path, str(error))
-    _check_version(stored.version)
-    return loader.load(stored)
 
 
 def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
-    """Another recorder's file, or else the reason why this is no cassette."""
+    """Return the contents of another recorder's file, or raise the reason why it is no cassette.
+
+    `problem` is why it could not be read as one of ours.
+    """
     # YAML is slow to import.
     from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml
 
     if data.startswith(b"version https://git-lfs"):
         raise _Explained("it is a Git LFS pointer. Fetch the file with `git lfs pull`")
-    if conflict := _CONFLICT.search(data):
+    conflict = _CONFLICT.search(data)
+    if conflict:
         line = data.count(b"\n", 0, conflict.start()) + 1
         raise CassetteError(f"line {line} has a merge conflict marker")
     if not data.strip():
@@ -116,7 +121,7 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
         raise CassetteError(_syntax_error(text, str(error))) from None
     if at(document, "interactions") is not None:
         return other_recorders.load(document)
-    _check_version(count(at(document, "version")) or VERSION)
+    _refuse_newer(count(at(document, "version")) or 0)
     raise CassetteError(problem)
 
 
@@ -131,17 +136,16 @@ def _syntax_error(text: str, problem: str) -> str:
     return problem
 
 
-def _check_version(version: int) -> None:
-    if version > VERSION:
+def _refuse_newer(version: int) -> None:
+    if version > loader.NEWEST_VERSION:
         raise _Explained(
-            f"it has the newer format version {version}, and this release reads up to {VERSION}. "
-            "Upgrade pytest-cassette-llm"
+            f"it has the newer format version {version}, and this release reads up to "
+            f"{loader.NEWEST_VERSION}. Upgrade pytest-cassette-llm"
         )
-    if version < 1:
-        raise CassetteError(f"there is no format version {version}")
 
 
 def write_file(path: Path, contents: Contents) -> None:
+    """Save `contents`, which must be scrubbed already. On an error the old file stays."""
     try:
         data = writer.dumps(contents)
         _check_size(len(data))
@@ -153,7 +157,7 @@ def write_file(path: Path, contents: Contents) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """A crash at any moment leaves the old file or the new one."""
+    """Write a file so that a crash at any moment leaves either the old one or the new one."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")

@@ -1,4 +1,4 @@
-"""What part of a URL says where a request goes."""
+"""Tell which part of a URL says where a request goes, and which part is chance."""
 
 import functools
 import ipaddress
@@ -9,6 +9,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 @functools.lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
+    """Return whether `host` names this machine, without looking the name up."""
     host = host.lower().rstrip(".")
     try:
         address = ipaddress.ip_address(host)
@@ -19,15 +20,22 @@ def is_loopback(host: str) -> bool:
 
 
 def port_of(parts: SplitResult) -> int:
+    """Return a URL's port, or else the default one for its scheme."""
     return parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)
 
 
 @functools.lru_cache(maxsize=256)
 def stable_url(url: str) -> str:
-    """Without a default port, or the port that a local server happened to get."""
+    """Return `url` without a default port, or the port that a local server happened to get."""
     parts = urlsplit(url)
     host = parts.netloc.lower()
     default = parts.port == _DEFAULT_PORTS.get(parts.scheme)
     if parts.port is not None and (default or is_loopback(parts.hostname or "")):
         host = host.rpartition(":")[0]
     return parts._replace(netloc=host, path=parts.path or "/").geturl()
+
+
+def checked_url(url: str) -> str:
+    """Return `url`. Raise `ValueError` at once if matching it would raise that later."""
+    _ = urlsplit(url).port
+    return url

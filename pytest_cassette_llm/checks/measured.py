@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pytest_cassette_llm.cassette.estimates import drift
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.tokens._estimators import Estimate
-from pytest_cassette_llm.wire.json_values import at
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,8 @@ def no_usage(exchange: Exchange) -> str:
         return "no usage: the call failed"
     if response.cut:
         return "no usage: the stream was closed early"
-    optional = protocol.name in ("openai-chat", "openai-completions") and response.framing
-    if optional and not at(exchange.request.body, "stream_options", "include_usage"):
-        return 'no usage: send stream_options={"include_usage": true}'
+    if response.framing and protocol.usage_advice:
+        advice = protocol.usage_advice(exchange.request.parts)
+        if advice:
+            return f"no usage: {advice}"
     return "no usage: the provider reported none"

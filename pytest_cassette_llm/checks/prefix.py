@@ -1,168 +1,197 @@
-"""Whether each turn starts with the prompt of the turn before, which the provider has cached."""
+"""Check that each turn starts with the prompt of the turn before, which the provider has cached.
 
+A cassette may hold several conversations, and no request says which one it belongs to. So each
+call is compared with the earlier calls that are most like it, and its prefix has moved only if it
+continues none of them. This module only finds such calls. `report` words the message.
+"""
+
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pytest_cassette_llm.cassette.pieces import PieceMap
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
-from pytest_cassette_llm.tokens._turns import system_length
-from pytest_cassette_llm.wire.json_values import at, encode_sorted, whole_numbers
-from pytest_cassette_llm.wire.prompt import Prompt
+from pytest_cassette_llm.wire.cache_marks import only_adds_blocks, without_cache_marks
+from pytest_cassette_llm.wire.json_values import encode_sorted, whole_numbers
+from pytest_cassette_llm.wire.messages import Message, Tool
+from pytest_cassette_llm.wire.prompt import Prompt, system_length
 
+# These are ids and numbers, which are most of what changes by accident in a system prompt.
 _VOLATILE = re.compile(rb"[0-9a-f-]{32,36}|\d+")
-_MESSAGE_FIELDS = ("messages", "contents", "input", "prompt")
+
+_AsCached = Callable[[Message | Tool], tuple[Any, bytes]]
 
 
-class Block(NamedTuple):
+class Segment(NamedTuple):
+    """One tool, system prompt or message, as the provider's cache sees it."""
+
+    section: Literal["tools", "system", "history"]
+    position: int
     path: str
+    """Where it is in the request, such as `messages[2]`."""
     value: Any
+    """Its content, or `None` if only the other of two compared prompts has this segment."""
     key: bytes
+    """Two segments are the same to the cache if their keys are equal."""
 
 
 @dataclass(frozen=True)
 class Moved:
+    """A call that does not start with the prompt of an earlier one, and where they first differ."""
+
     call: Measured
     earlier: Measured
-    old: Block
-    new: Block
+    old: Segment
+    new: Segment
     lost: int
-    """About how many of the earlier call's tokens can no longer come from the cache."""
+    """About this many of the earlier call's tokens can't come from the cache."""
     of: int
+    """The earlier call had this many input tokens."""
 
 
-class _Turn:
+class _CachedPrompt:
     """A prompt in the order in which providers cache it: tools, system prompt, messages."""
 
-    def __init__(self, call: Measured, prompt: Prompt, plain: PieceMap) -> None:
-        self.call, self.prompt = call, prompt
-        field = next((name for name in _MESSAGE_FIELDS if name in prompt.body), "messages")
-        parts = plain({"tools": prompt.tools, field: prompt.messages})
-        tools, messages = (
-            [
-                Block(f"{name}[{index}]", *pair)
-                for index, pair in enumerate(pairs)
-                if _is_sent(pair[0])
-            ]
-            for name, pairs in parts.items()
-        )
-        system = [Block("system", prompt.system, prompt.system.encode())] if prompt.system else []
-        start = system_length([block.value for block in messages])
-        self.tools, self.system, self.messages = tools, system + messages[:start], messages[start:]
-        self.keys = {block.key for block in self.messages}
-        self.role = sorted(_VOLATILE.sub(b"", block.key) for block in tools + self.system)
-        """The same for one agent, even if its tools are shuffled or its prompt has the time."""
-        self.has_history = any(_is_an_answer(block.value) for block in self.messages)
-        self.stored = bool(
-            at(prompt.body, "previous_response_id") or at(prompt.body, "conversation")
-        )
+    def __init__(self, call: Measured, prompt: Prompt, as_cached: _AsCached) -> None:
+        self.call = call
+        self.prompt = prompt
 
-    def follows(self, earlier: "_Turn") -> bool:
-        """Whether this is a later turn of that conversation, and not the start of another."""
+        # A deferred tool is kept out of the prefix, and a bare cache point leaves nothing.
+        self.tools: list[Segment] = []
+        for index, tool in enumerate(prompt.definitions):
+            value, key = as_cached(tool)
+            if value and not tool.deferred:
+                self.tools.append(Segment("tools", index, f"tools[{index}]", value, key))
+
+        self.system: list[Segment] = []
+        if prompt.system:
+            key = prompt.system.encode()
+            self.system.append(Segment("system", 0, "system", prompt.system, key))
+
+        self.messages: list[Segment] = []
+        opening = system_length(prompt.history)
+        for index, message in enumerate(prompt.history):
+            value, key = as_cached(message)
+            if value:
+                path = f"{prompt.history_field}[{index}]"
+                segments = self.system if index < opening else self.messages
+                segments.append(Segment("history", index, path, value, key))
+
+        self.keys = {segment.key for segment in self.messages}
+        self.has_answers = any(message.is_answer for message in prompt.history)
+        # This is the same for one agent, even if its tools are shuffled or its prompt has the time.
+        self.agent = sorted(_VOLATILE.sub(b"", each.key) for each in self.tools + self.system)
+
+    def follows(self, earlier: "_CachedPrompt") -> bool:
+        """Return whether this is a later turn of that conversation, and not another's start."""
         if self.keys.isdisjoint(earlier.keys):
-            return self.has_history and self.role == earlier.role
-        return self.has_history or len(self.messages) > len(earlier.messages)
+            # A history that was cut or summarized may share no message with the turn before.
+            return self.has_answers and self.agent == earlier.agent
+        return self.has_answers or len(self.messages) > len(earlier.messages)
 
-    def first_moved(self, earlier: "_Turn") -> tuple[Block, Block] | None:
-        moved = _first_unequal(earlier.tools, self.tools) or _first_unequal(
-            earlier.system, self.system
-        )
-        if moved or self.stored or not self.follows(earlier):
+    def first_moved(self, earlier: "_CachedPrompt") -> tuple[Segment, Segment] | None:
+        """Return the first segment of `earlier` that has changed, and what is in its place."""
+        moved = _first_unequal(earlier.tools, self.tools)
+        moved = moved or _first_unequal(earlier.system, self.system)
+        if moved:
             return moved
-        old, new = earlier.messages, self.messages[: len(earlier.messages)]
-        # Another last message is a branch, as in a few-shot prompt; more blocks in it move nothing.
-        if old and len(new) == len(old) and (new == self.messages or _extends(new[-1], old[-1])):
-            old, new = old[:-1], new[:-1]
-        return _first_unequal(old[: len(new)], new)
+        if self.prompt.options.continues_stored_history or not self.follows(earlier):
+            return None
+        # Going back to a shorter history moves nothing, so only the common length is compared.
+        length = min(len(earlier.messages), len(self.messages))
+        if length and length == len(earlier.messages):
+            # Another last message is a branch, as in a few-shot prompt. Blocks that are added to
+            # the last message come after all that was cached.
+            is_branch = length == len(self.messages)
+            if is_branch or only_adds_blocks(
+                self.messages[length - 1].value, earlier.messages[-1].value
+            ):
+                length -= 1
+        return _first_unequal(earlier.messages[:length], self.messages[:length])
 
 
 def moved_prefixes(calls: Sequence[Measured]) -> Iterator[Moved]:
-    plain = PieceMap(lambda _, piece: (value := _plain(piece), encode_sorted(whole_numbers(value))))
-    by_model: dict[object, list[_Turn]] = {}
+    """Yield each call whose prompt can't be served from what an earlier call left in the cache."""
+    as_cached = functools.cache(_as_cached)
+    by_model: dict[tuple[str, str | None], list[_CachedPrompt]] = {}
     for call in calls:
-        prompt = call.exchange.prompt
-        if not prompt or "embed" in call.exchange.request.url or call.exchange.response.problem:
+        exchange = call.exchange
+        prompt = exchange.prompt
+        # Providers cache neither the input of an embedding nor the prompt of a failed call.
+        if prompt is None or exchange.is_embedding or exchange.response.problem:
             continue
-        turn = _Turn(call, prompt, plain)
+        current = _CachedPrompt(call, prompt, as_cached)
         before = by_model.setdefault((prompt.protocol, prompt.model), [])
-        found = [(each, turn.first_moved(each)) for each in _closest(turn, before)]
-        if found and all(blocks for _, blocks in found):
-            earlier, blocks = found[-1]
-            assert blocks
-            yield Moved(call, earlier.call, *blocks, *_lost(earlier, blocks[0]))
-        before.append(turn)
+        moved = _compare(current, _closest(current, before))
+        if moved:
+            yield moved
+        before.append(current)
 
 
-def _closest(turn: _Turn, before: list[_Turn]) -> list[_Turn]:
-    """The earlier calls with most messages in common. It is enough to continue one of them."""
-    if turn.stored:
-        return [each for each in before if each.role == turn.role] or before[-1:]
-    related = [each for each in before if turn.role == each.role or turn.follows(each)]
-    shared = [len(turn.keys & each.keys) for each in related]
+def _as_cached(item: Message | Tool) -> tuple[Any, bytes]:
+    value = without_cache_marks(item.source)
+    return value, encode_sorted(whole_numbers(value))
+
+
+def _closest(current: _CachedPrompt, before: list[_CachedPrompt]) -> list[_CachedPrompt]:
+    """Return the related earlier calls that have the most messages in common with `current`."""
+    if current.prompt.options.continues_stored_history:
+        # The request repeats no message, so only its tools and system prompt can relate it.
+        return [each for each in before if each.agent == current.agent] or before[-1:]
+    related = [each for each in before if current.agent == each.agent or current.follows(each)]
+    shared = [len(current.keys & each.keys) for each in related]
     most = max(shared, default=0)
     return [each for each, count in zip(related, shared, strict=True) if count == most]
 
 
-def _first_unequal(old: list[Block], new: list[Block]) -> tuple[Block, Block] | None:
+def _compare(current: _CachedPrompt, candidates: list[_CachedPrompt]) -> Moved | None:
+    """Return how `current` differs from the latest candidate, unless it continues any of them."""
+    changed = None
+    for earlier in candidates:
+        changed = current.first_moved(earlier)
+        if changed is None:
+            break
+    if changed is None:
+        return None
+    latest = candidates[-1]
+    old, new = changed
+    lost, counted = _lost(latest, old)
+    return Moved(current.call, latest.call, old, new, lost, counted)
+
+
+def _first_unequal(old: list[Segment], new: list[Segment]) -> tuple[Segment, Segment] | None:
     for before, now in zip(old, new, strict=False):
         if before.key != now.key:
             return before, now
     if len(old) > len(new):
-        return old[len(new)], Block(old[len(new)].path, None, b"")
-    return (Block(new[len(old)].path, None, b""), new[len(old)]) if len(new) > len(old) else None
+        removed = old[len(new)]
+        return removed, removed._replace(value=None, key=b"")
+    if len(new) > len(old):
+        added = new[len(old)]
+        return added._replace(value=None, key=b""), added
+    return None
 
 
-def _extends(new: Block, old: Block) -> bool:
-    for field in "content", "parts":
-        blocks, start = _as_blocks(new.value.get(field)), _as_blocks(old.value.get(field))
-        if start and {**new.value, field: blocks[: len(start)]} == {**old.value, field: start}:
-            return True
-    return False
+def _lost(earlier: _CachedPrompt, first: Segment) -> tuple[int, int]:
+    """Return how many of the earlier call's tokens lie at or after `first`, and how many it had.
 
-
-def _as_blocks(content: Any) -> list[Any]:
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return content if isinstance(content, list) else []
-
-
-def _is_sent(piece: dict[str, Any]) -> bool:
-    """A deferred tool is kept out of the prefix, and a bare cache point leaves nothing."""
-    return bool(piece) and not piece.get("defer_loading")
-
-
-def _is_an_answer(message: dict[str, Any]) -> bool:
-    return message.get("role") in ("assistant", "model") or message.get("type") == "function_call"
-
-
-def _plain(value: Any) -> Any:
-    """Without cache breakpoints, and without the text block that was needed to carry one."""
-    if isinstance(value, list):
-        return [_plain(item) for item in value if at(item, "cachePoint") is None]
-    if not isinstance(value, dict):
-        return value
-    plain = {k: _plain(v) for k, v in value.items() if k not in ("cache_control", "cachePoint")}
-    match plain.get("content"):
-        case [{"type": "text", "text": str(text), **rest}] if not rest:
-            plain["content"] = text
-    return plain
-
-
-def _lost(earlier: _Turn, first: Block) -> tuple[int, int]:
-    """The provider's count, shared out by size between what stays and what comes after it."""
-    prompt, estimator = earlier.prompt, load_estimator("usage-history")(EDITION)
-    name, _, index = first.path.rstrip("]").partition("[")
-    if name == "tools":
-        kept = replace(
-            prompt, definitions=prompt.definitions[: int(index)], system=None, history=()
-        )
-    elif name == "system":
+    The provider's count is shared out by estimated size.
+    """
+    prompt = earlier.prompt
+    if first.section == "tools":
+        tools = prompt.definitions[: first.position]
+        kept = replace(prompt, definitions=tools, system=None, history=())
+    elif first.section == "system":
         kept = replace(prompt, system=None, history=())
     else:
-        kept = replace(prompt, history=prompt.history[: int(index)])
+        kept = replace(prompt, history=prompt.history[: first.position])
+
+    estimator = load_estimator("usage-history")(EDITION)
     whole = max(estimator.estimate(prompt).tokens, 1)
-    stays = estimator.estimate(kept).tokens if kept.tools or kept.system or kept.messages else 0
+    stays = 0
+    if kept.definitions or kept.system or kept.history:
+        stays = estimator.estimate(kept).tokens
     counted = earlier.call.reported or whole
     return round(counted * max(1 - stays / whole, 0)), counted

@@ -53,7 +53,7 @@ class Prices:
 def is_billed(exchange: Exchange) -> bool:
     """Whether a call with no usage may have cost something: it reached a model and succeeded."""
     request = exchange.request
-    names_a_model = isinstance(request.body, dict) and "model" in request.body
+    names_a_model = "model" in request.parts.fields
     for_a_model = exchange.protocol or (names_a_model and not re.search(_FREE_PATH, request.url))
     return bool(for_a_model) and not exchange.response.problem
 

@@ -9,12 +9,12 @@ from typing import Any
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.cassette.formats.loader import checked_url
 from pytest_cassette_llm.cassette.matching.difference import differences, size
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import read_file, shown
+from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import print_json
 from pytest_cassette_llm.recorder import diagnosis
@@ -98,7 +98,7 @@ def _posted_urls(path: Path, stored: Contents) -> list[str]:
 def _request(url: str, body: bytes, matcher: Matcher, stored: Contents) -> Request:
     try:
         head = RequestHead("POST", checked_url(url), [])
-        return read_request(head, body, matcher.scrubber.secrets, stored)
+        return read_request(head, body, matcher.scrubber.secrets)
     except (CassetteError, ValueError) as error:
         raise CassetteError(f"Can't use the request: {error}") from None
 

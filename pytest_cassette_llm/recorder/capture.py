@@ -11,6 +11,7 @@ from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Respo
 from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
 from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
+from pytest_cassette_llm.wire.protocols import find_protocol
 from pytest_cassette_llm.wire.reply_reader import is_last_frame
 
 
@@ -101,7 +102,8 @@ class Capture:
             if self._snapshot is None and (self._status or self._failure):
                 chunks = (*self._frames, *self._splitter.rest())
                 whole = self._ended or self._length == str(self._size)
-                whole = whole or any(map(is_last_frame, chunks[-2:]))
+                protocol = find_protocol(self._request.method, self._request.url)
+                whole = whole or any(is_last_frame(raw, protocol) for raw in chunks[-2:])
                 failure = None if whole else self._failure
                 cut = not (whole or failure)
                 response = Response(self._status, self._headers, chunks, cut, failure)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
-from pytest_cassette_llm.cassette.model import Contents, Request
+from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 
 Headers = list[tuple[str, str]]
@@ -23,13 +23,12 @@ def header(headers: Headers, wanted: str) -> str:
     return ", ".join(value for name, value in headers if name.lower() == wanted)
 
 
-def read_request(head: RequestHead, content: bytes, secrets: Secrets, stored: Contents) -> Request:
+def read_request(head: RequestHead, content: bytes, secrets: Secrets) -> Request:
     """Return the request with its body decoded, and tell `secrets` the credentials in it.
 
-    The body shares its parts with the requests in `stored`, so that what is sent again is not
-    decoded again. A body that is past a limit raises `CassetteError`.
+    A body that is past a limit raises `CassetteError`.
     """
     secrets.learn_sent(head.url, head.headers)
     content = decompress(content, header(head.headers, "content-encoding"))
-    kind, body = read_body(content, header(head.headers, "content-type"), stored.pieces)
+    kind, body = read_body(content, header(head.headers, "content-type"))
     return Request(head.method, secrets.url(head.url), kind, body)

@@ -75,8 +75,7 @@ class Recordings:
 def _is_literally(recorded: Request, sent: Request) -> bool:
     if (recorded.method, recorded.url) != (sent.method, stable_url(sent.url)):
         return False
-    # Python alone would take `true` for `1`.
-    return bool(recorded.body == sent.body) and encode(recorded.body) == encode(sent.body)
+    return recorded.parts.same_as(sent.parts)
 
 
 def _differ_in_secrets(recorded: Any, sent: Any) -> bool:

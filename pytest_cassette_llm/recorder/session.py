@@ -130,7 +130,7 @@ class Session:
     def _read(self, head: RequestHead, content: bytes) -> Request:
         secrets = self._scrubber.secrets
         try:
-            return read_request(head, content, secrets, self._stored)
+            return read_request(head, content, secrets)
         except CassetteError as error:
             raise self._misses.add(
                 f"{head.method} {secrets.url(head.url)} was not sent: {error}.\n"

@@ -79,7 +79,8 @@ def stand_in(method: str, url: str, content: bytes) -> Response | None:
 
 def is_side_traffic(request: Request) -> bool:
     """For a request that another recorder stored."""
-    body = urlencode(request.body).encode() if request.kind == "form" else encode(request.body)
+    value = request.parts.value
+    body = urlencode(value).encode() if request.kind == "form" else encode(value)
     return is_download(request.url) or stand_in(request.method, request.url, body) is not None
 
 

@@ -1,18 +1,28 @@
-"""Prompts and answers of any protocol, as blocks of text for a person to read."""
+"""Turn prompts and answers into blocks of text for a person to read.
+
+This module takes the typed messages of `wire`, so it is the same for every protocol. It does not
+remove secrets: its callers do.
+"""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm.cassette.media import describe
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.wire.json_values import Object, at, objects, parse, string
+from pytest_cassette_llm.wire import messages
+from pytest_cassette_llm.wire.block_reader import payload_of, read_tool_use
+from pytest_cassette_llm.wire.json_values import parse
+from pytest_cassette_llm.wire.tool_reader import named_definitions
 
-_BESIDE = ("thought", "thoughtSignature", "thought_signature", "cache_control")
 _ROLES = {"model": "assistant", "function": "tool"}
+# These kinds have settings beside their text or arguments, which a reader should see too.
+_SHOWN_AS_DATA = ("guardContent", "tool_search_call")
 
 
 class Said(NamedTuple):
+    """One block of a transcript: who said it, what sort of thing it is, and its text."""
+
     role: str
     kind: str
     text: str
@@ -20,59 +30,60 @@ class Said(NamedTuple):
 
 
 def spelled(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    """Return text as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def of_tool(tool: Object) -> Iterator[Said]:
-    declared = objects(tool.get("functionDeclarations") or tool.get("function_declarations"))
-    for each in declared or [tool]:
-        inner = next(iter(objects([each.get("function"), each.get("toolSpec")])), each)
-        name = string(inner.get("name")) or string(inner.get("type")) or next(iter(inner), "")
-        rest = {key: value for key, value in inner.items() if key not in ("name", *_BESIDE)}
+def of_tool(tool: messages.Tool) -> Iterator[Said]:
+    """Yield a block for each thing that a tool definition declares."""
+    for name, fields in named_definitions(tool):
+        rest = {key: value for key, value in fields.items() if key not in ("name", "cache_control")}
         yield Said("tools", "definition", spelled(rest), name)
 
 
-def of_message(message: Object) -> Iterator[Said]:
-    role = string(message.get("role")) or ("user" if "type" not in message else "assistant")
+def of_message(message: messages.Message) -> Iterator[Said]:
+    """Yield the blocks of a message, in the order in which a model produces them."""
+    role = message.role or ("assistant" if message.form == "item" else "user")
     role = _ROLES.get(role, role)
-    if message.get("type") not in (None, "message"):
-        yield from _block(role, message)
-        return
-    for field in "reasoning_content", "reasoning", "thinking", "tool_plan":
-        if thought := string(message.get(field)):
-            yield Said(role, "thinking", thought)
-    content = message.get("content") or message.get("parts") or message.get("refusal")
-    if role == "tool" and "parts" not in message:
-        yield _result(content, message.get("name"))
-    else:
-        yield from _content(role, content)
-    for call in objects(message.get("tool_calls")) + objects([message.get("function_call")]):
-        yield _call(call.get("function") or call.get("custom") or call)
-    if media := message.get("images") or message.get("audio"):
-        yield Said(role, "data", spelled(media), "media")
+    thinking = [block for block in message.extras if isinstance(block, messages.Thinking)]
+    refusals = [block for block in message.extras if isinstance(block, messages.Text)]
+    yield from _of_blocks(role, thinking)
+    yield from _of_blocks(role, message.content or refusals)
+    for block in message.extras:
+        if isinstance(block, messages.ToolUse):
+            yield _of_tool_use(block)
+        elif isinstance(block, messages.Media):
+            yield Said(role, "data", spelled(block.source), "media")
 
 
 def of_answer(exchange: Exchange) -> Iterator[Said]:
+    """Yield the blocks of what came back, and then what went wrong, if anything did."""
     reply, response = exchange.reply, exchange.response
     if reply.reasoning:
         yield Said("assistant", "thinking", reply.reasoning)
     if reply.text:
         yield Said("assistant", "text", reply.text)
     for call in reply.tool_calls:
-        yield _call({"name": call.name, "arguments": call.arguments})
+        # The next turn sends this call back, and is known as a repeat only if it reads the same.
+        fields = {"name": call.name, "arguments": call.arguments}
+        yield _of_tool_use(read_tool_use("tool_calls", fields, fields))
     if exchange.protocol is None and response.content:
         yield Said("response", "data", _body(exchange))
+
     if response.cut:
         yield Said("response", "error", "The client stopped reading here.")
-    elif error := reply.error or response.problem:
-        yield Said(
-            "response", "error", ": ".join(dict.fromkeys([response.problem or error, error]))
-        )
+    elif response.problem and reply.error and reply.error != response.problem:
+        yield Said("response", "error", f"{response.problem}: {reply.error}")
+    elif response.problem or reply.error:
+        yield Said("response", "error", response.problem or reply.error or "")
 
 
 def _body(exchange: Exchange) -> str:
     response = exchange.response
-    if (value := parse(response.content)) is not None:
+    value = parse(response.content)
+    if value is not None:
         return spelled(value)
     try:
         return response.content.decode()
@@ -80,53 +91,45 @@ def _body(exchange: Exchange) -> str:
         return describe(response.content, response.headers.get("content-type", ""))
 
 
-def _content(role: str, content: Any) -> Iterator[Said]:
-    for block in content if isinstance(content, list) else [content]:
-        if isinstance(block, dict):
-            yield from _block(role, block)
-        elif block not in (None, ""):
-            yield Said(role, "text", spelled(block))
+def _of_blocks(role: str, blocks: Iterable[messages.Block]) -> Iterator[Said]:
+    for block in blocks:
+        said = _of_block(role, block)
+        if said is not None:
+            yield said
 
 
-def _block(role: str, block: Object) -> Iterator[Said]:
-    """A block's kind is its `type`, or for Gemini and Bedrock the field that holds it."""
-    fields = {key: v for key, v in block.items() if v is not None and key not in _BESIDE}
-    kind = string(block.get("type")) or next(iter(fields), "text")
-    inner = next(iter(objects([block.get(kind)])), block)
-    match kind:
-        case "text" | "input_text" | "output_text":
-            if text := block.get("text"):
-                yield Said(role, "thinking" if block.get("thought") else "text", spelled(text))
-        case "thinking" | "reasoning" | "reasoningContent" | "redacted_thinking":
-            parts = [at(inner, "reasoningText"), *objects(block.get("summary"))]
-            parts += objects(block.get("content")) + objects(block.get("thinking"))
-            texts = map(string, [block.get("thinking"), *(at(part, "text") for part in parts)])
-            if text := "".join(filter(None, texts)):
-                yield Said(role, "thinking", text)
-        case "tool_use" | "function_call" | "functionCall" | "toolUse" | "custom_tool_call":
-            yield _call(inner)
-        case "tool_result" | "toolResult":
-            yield _result(inner.get("content"), None)
-        case "function_call_output" | "custom_tool_call_output":
-            yield _result(block.get("output"), None)
-        case "functionResponse" | "function_response":
-            yield _result(spelled(inner.get("response")), inner.get("name"))
-        case "cachePoint":
-            pass
-        case _:
-            fields.pop("type", None)
-            yield Said(
-                role, "data", spelled(fields[kind] if set(fields) == {kind} else fields), kind
-            )
+def _of_block(role: str, block: messages.Block) -> Said | None:
+    """Return the block as text, or `None` if it holds nothing that a person can read."""
+    if isinstance(block, messages.Signature | messages.CachePoint):
+        return None
+    if block.kind in _SHOWN_AS_DATA:
+        return _as_data(role, block)
+    if isinstance(block, messages.Text):
+        return Said(role, "text", block.text) if block.text else None
+    if isinstance(block, messages.Thinking):
+        thought = "".join(block.summary + block.texts)
+        return Said(role, "thinking", thought) if thought else None
+    if isinstance(block, messages.ToolUse):
+        return _of_tool_use(block)
+    if isinstance(block, messages.ToolResult):
+        return _of_tool_result(block)
+    return _as_data(role, block)
 
 
-def _call(call: Any) -> Said:
-    arguments = at(call, "arguments") or at(call, "input") or at(call, "args") or {}
-    if isinstance(arguments, str) and (parsed := parse(arguments)) is not None:
-        arguments = parsed
-    return Said("assistant", "tool call", spelled(arguments), string(at(call, "name")) or "")
+def _as_data(role: str, block: messages.Block) -> Said:
+    if not isinstance(block.source, dict):  # a bare value, such as a number, in a list of blocks
+        return Said(role, "text", spelled(block.source))
+    return Said(role, "data", spelled(payload_of(block)), block.kind)
 
 
-def _result(content: Any, name: Any) -> Said:
-    text = "\n".join(said.text for said in _content("tool", content))
-    return Said("tool", "tool result", text, string(name) or "")
+def _of_tool_use(call: messages.ToolUse) -> Said:
+    arguments = {} if call.arguments is None else call.parsed_arguments
+    return Said("assistant", "tool call", spelled(arguments), call.name)
+
+
+def _of_tool_result(result: messages.ToolResult) -> Said:
+    if result.structured:
+        text = spelled(result.value)
+    else:
+        text = "\n".join(said.text for said in _of_blocks("tool", result.content))
+    return Said("tool", "tool result", text, result.name)

@@ -1,54 +1,70 @@
-"""A cassette's calls as a conversation, in which each call shows only what it adds."""
+"""Lay out a cassette's calls as a conversation, in which each call shows only what it adds.
 
-from collections.abc import Iterable, Iterator, Sequence
+The result is plain data for the report, and holds no secret.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.cassette.pieces import PieceMap
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.report.blocks import Said, of_answer, of_message, of_tool, spelled
 from pytest_cassette_llm.report.model import Block, Transcript
+from pytest_cassette_llm.wire.messages import Message, Tool
 
-_SHOWN_AS_BLOCKS = {
+# These fields of a request are shown in other ways, so they are not listed among its settings.
+_NOT_SETTINGS = {
     *("model", "messages", "contents", "input", "prompt", "tools", "functions"),
     *("system", "instructions", "systemInstruction", "system_instruction"),
 }
 
 
 class _Shown:
-    """A tree of the runs of blocks so far, each with the latest call that had it."""
+    """A node in the tree of the runs of blocks shown so far. The root is the empty run."""
 
     def __init__(self) -> None:
         self.next: dict[Said, _Shown] = {}
-        self.call: int | None = None
+        self.latest_call: int | None = None
 
     def add(self, blocks: Iterable[Said], call: int) -> "_Shown":
+        """Note that `call` showed `blocks` after this node, and return the node at their end."""
         node = self
         for block in blocks:
-            node = node.next.get(block) or node.next.setdefault(block, _Shown())
-            node.call = call
+            if block not in node.next:
+                node.next[block] = _Shown()
+            node = node.next[block]
+            node.latest_call = call
         return node
 
     def find(self, blocks: Sequence[Said]) -> tuple[int | None, int]:
+        """Return the latest call that showed the longest start of `blocks`, and that length."""
         node, length = self, 0
         while length < len(blocks) and blocks[length] in node.next:
-            node, length = node.next[blocks[length]], length + 1
-        return node.call, length
+            node = node.next[blocks[length]]
+            length += 1
+        return node.latest_call, length
 
 
 def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[Transcript]:
+    """Yield the transcript of each exchange, less the blocks that an earlier one has shown."""
+
     def clean(blocks: Iterable[Said]) -> list[Said]:
-        """Decoding and joining can put together a secret that no one value held."""
+        # Decoding and joining can put together a secret that no one scrubbed value held.
         return [said._replace(text=scrubber.secrets.text(said.text)) for said in blocks]
 
-    read = PieceMap(lambda name, piece: clean((of_tool if name == "tools" else of_message)(piece)))
+    @functools.cache
+    def blocks_of(item: Message | Tool) -> list[Said]:
+        return clean(of_tool(item) if isinstance(item, Tool) else of_message(item))
+
     shown = _Shown()
     for number, exchange in enumerate(scrubber.exchanges(exchanges), 1):
-        sent, answer = _sent(exchange, read), clean(of_answer(exchange))
+        sent = _sent(exchange, blocks_of)
+        answer = clean(of_answer(exchange))
         call, repeated = shown.find(sent)
         end = shown.add(sent, number)
         # The next turn sends the answer back, with or without its thinking.
         end.add(answer, number)
-        end.add((said for said in answer if said.kind != "thinking"), number)
+        end.add([said for said in answer if said.kind != "thinking"], number)
         yield {
             "request": f"{exchange.request.method} {exchange.request.url}",
             "settings": _settings(exchange),
@@ -60,21 +76,32 @@ def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[T
         }
 
 
-def _sent(exchange: Exchange, read: PieceMap) -> list[Said]:
-    prompt, body = exchange.prompt, exchange.request.body
+def _sent(exchange: Exchange, blocks_of: Callable[[Message | Tool], list[Said]]) -> list[Said]:
+    prompt = exchange.prompt
     if prompt is None:
+        body = exchange.request.parts.value
         return [] if body is None else [Said("request", "data", spelled(body))]
-    parts = read({"tools": prompt.tools, "messages": prompt.messages})
-    system = [[Said("system", "text", prompt.system)]] if prompt.system else []
-    return [said for blocks in (*parts["tools"], *system, *parts["messages"]) for said in blocks]
+    sent: list[Said] = []
+    for tool in prompt.definitions:
+        sent += blocks_of(tool)
+    if prompt.system:
+        sent.append(Said("system", "text", prompt.system))
+    for message in prompt.history:
+        sent += blocks_of(message)
+    return sent
 
 
 def _settings(exchange: Exchange) -> str:
-    body = dict(exchange.prompt.body) if exchange.prompt else {}
-    if isinstance(config := body.get("toolConfig"), dict):
-        body["toolConfig"] = {key: value for key, value in config.items() if key != "tools"}
-    names = sorted(body.keys() - _SHOWN_AS_BLOCKS)
-    return ", ".join(f"{name}={spelled(body[name])}" for name in names)
+    if exchange.prompt is None:
+        return ""
+    body = exchange.prompt.parts
+    settings = []
+    for name in sorted(body.fields.keys() - _NOT_SETTINGS):
+        value = body.get(name)
+        if name == "toolConfig" and isinstance(value, dict):  # Bedrock keeps its tools in here
+            value = {key: item for key, item in value.items() if key != "tools"}
+        settings.append(f"{name}={spelled(value)}")
+    return ", ".join(settings)
 
 
 def _as_data(said: Said) -> Block:

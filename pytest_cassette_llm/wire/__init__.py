@@ -1,1 +1,1 @@
-"""Bytes to meaning: frames, events, usage and prompts. No I/O."""
+"""These modules turn bytes into prompts, frames, events and usage. They do no I/O."""

@@ -14,15 +14,9 @@ from pytest_cassette_llm.wire.json_values import Object, at, objects, string
 from pytest_cassette_llm.wire.messages import Block
 from pytest_cassette_llm.wire.tool_reader import read_tool
 
+_MARKS = ("thought", "thoughtSignature", "thought_signature", "cache_control")
 # These fields stand beside the one that holds a block, so they never name its kind.
-_ANNOTATIONS = (
-    "thought",
-    "thoughtSignature",
-    "thought_signature",
-    "videoMetadata",
-    "video_metadata",
-    "cache_control",
-)
+_ANNOTATIONS = (*_MARKS, "videoMetadata", "video_metadata")
 # Providers add kinds of these two sorts all the time, so they are known by their names.
 _SERVER_KINDS = re.compile(r"(?i)server_tool|mcp_|_tool_result|_call$|^tool_?(call|response)$|code")
 _MEDIA_KINDS = re.compile(r"(?i)image|audio|video|document|file|inline_?data|upload|screenshot")
@@ -59,6 +53,17 @@ def read_tool_use(kind: str, source: Any, call: Any) -> messages.ToolUse:
     """Return a tool call. `call` is the object in `source` that has its name and arguments."""
     arguments = at(call, "arguments") or at(call, "input") or at(call, "args") or None
     return messages.ToolUse(kind, source, string(at(call, "name")) or "", arguments)
+
+
+def payload_of(block: Block) -> Any:
+    """Return the provider's own fields of a block that is an object, without its kind and marks."""
+    fields = {}
+    for name, value in block.source.items():
+        if value is not None and name != "type" and name not in _MARKS:
+            fields[name] = value
+    if fields.keys() == {block.kind}:
+        return fields[block.kind]
+    return fields
 
 
 def _kind_of(source: Object) -> str:

@@ -1,4 +1,4 @@
-"""What a reply means, in the same terms for every protocol."""
+"""These values say what a reply means, in the same terms for every protocol."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -28,7 +28,10 @@ def usage_from(
     cache_write: Any = None,
     reasoning: Any = None,
 ) -> Usage | None:
-    """Add up a provider's fields. Without the first input field, nothing was reported."""
+    """Return the sum of a provider's fields for input and for output.
+
+    Return `None` if the first input field is missing, since then nothing was reported.
+    """
     if count(inputs[0]) is None:
         return None
     return Usage(
@@ -41,6 +44,7 @@ def usage_from(
 
 
 def total(usages: Iterable[Usage | None]) -> Usage | None:
+    """Return the sum of the usages that are known, or `None` if none is."""
     known = [usage for usage in usages if usage is not None]
     sums = (sum(getattr(usage, name) for usage in known) for name in Usage.__match_args__)
     return Usage(*sums) if known else None
@@ -48,14 +52,18 @@ def total(usages: Iterable[Usage | None]) -> Usage | None:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A whole call of a tool, as the model asked for it."""
+
     id: str | None
     name: str
     arguments: Any
-    """The parsed JSON; the text itself if the model wrote none that parses."""
+    """This is the parsed JSON, or the text itself if the model wrote none that parses."""
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
+    """The model has begun its reply."""
+
     type: ClassVar[str] = "start"
     id: str | None
     model: str | None
@@ -63,18 +71,24 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
+    """The next piece of the answer's text has come."""
+
     type: ClassVar[str] = "text"
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ReasoningDelta:
+    """The next piece of the model's reasoning has come."""
+
     type: ClassVar[str] = "reasoning"
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCallDelta:
+    """The next piece of a tool call has come. `index` counts the calls of the reply from 0."""
+
     type: ClassVar[str] = "tool_call"
     index: int
     id: str | None
@@ -84,6 +98,8 @@ class ToolCallDelta:
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """The reply has ended without an error."""
+
     type: ClassVar[str] = "end"
     finish_reason: str | None
     usage: Usage | None
@@ -91,6 +107,8 @@ class End:
 
 @dataclass(frozen=True, slots=True)
 class Error:
+    """The call has failed. No event follows this one."""
+
     type: ClassVar[str] = "error"
     message: str
 
@@ -100,6 +118,8 @@ Event = Start | TextDelta | ReasoningDelta | ToolCallDelta | End | Error
 
 @dataclass(frozen=True)
 class Reply:
+    """Everything that one response means, both as events and put together."""
+
     events: list[Event] = field(default_factory=list)
     text: str = ""
     reasoning: str = ""

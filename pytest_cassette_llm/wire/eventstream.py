@@ -1,17 +1,21 @@
-"""The binary messages of `application/vnd.amazon.eventstream`, which Bedrock streams.
+"""Read and write the messages of `application/vnd.amazon.eventstream`, which Bedrock streams.
 
-A message is: total length, headers' length, CRC-32 of those two; headers; payload; CRC-32 of all.
+A message holds its total length, the length of its headers and a CRC-32 of those two, then its
+headers, its payload and a CRC-32 of all that.
 """
 
 import struct
 import zlib
 
-_STRING = 7
-SMALLEST = 16
+_STRING = 7  # the code for the type of a header that is text
+SMALLEST = 16  # two lengths and two checksums
 
 
 def decode(raw: bytes) -> tuple[dict[str, str], bytes] | None:
-    """Headers and payload; `None` for a damaged message or one with a header that is not text."""
+    """Return a message's headers and payload.
+
+    Return `None` if it is damaged or has a header that is not text.
+    """
     headers: dict[str, str] = {}
     try:
         start, end = 12, 12 + struct.unpack_from(">I", raw, 4)[0]
@@ -24,10 +28,14 @@ def decode(raw: bytes) -> tuple[dict[str, str], bytes] | None:
     except (struct.error, IndexError, UnicodeError):
         return None
     payload = raw[end:-4]
-    return (headers, payload) if encode(headers, payload) == raw else None
+    # Encoding it again checks the lengths, the checksums and the types of the headers at once.
+    if encode(headers, payload) != raw:
+        return None
+    return headers, payload
 
 
 def encode(headers: dict[str, str], payload: bytes) -> bytes:
+    """Return the bytes of a message with these headers and this payload."""
     block = b""
     for name, value in ((name.encode(), value.encode()) for name, value in headers.items()):
         block += bytes([len(name)]) + name + struct.pack(">BH", _STRING, len(value)) + value

@@ -1,4 +1,7 @@
-"""Cut a stream into frames that keep their bytes: server-sent events, JSON lines, AWS messages."""
+"""Cut a stream into frames that keep their bytes.
+
+A frame is a server-sent event, a line of JSON or an AWS message.
+"""
 
 import base64
 import contextlib
@@ -35,21 +38,27 @@ class Frame:
 
 
 def media_type(content_type: str) -> str:
+    """Return a content type without its parameters, in lower case."""
     return content_type.partition(";")[0].strip().lower()
 
 
 def framing_of(content_type: str) -> Framing | None:
+    """Return how a body of this content type is cut into frames, or `None` if it is no stream."""
     return _FRAMINGS.get(media_type(content_type))
 
 
 def check_frames(frames: Iterable[Sized]) -> None:
+    """Raise `CassetteError` if any frame is larger than the limit."""
     if max(map(len, frames)) > _limits.FRAME_BYTES:
         limit = _limits.FRAME_BYTES // _limits.MB
         raise CassetteError(f"a frame is larger than the limit of {limit} MB")
 
 
 class Splitter:
-    """Takes bytes in any chunks and gives each frame's bytes. With no framing, one piece."""
+    """Takes the bytes of a body in any chunks, and gives the bytes of each frame.
+
+    A body with no framing is kept whole, and `rest` returns it.
+    """
 
     def __init__(self, framing: Framing | None) -> None:
         self._framing = framing
@@ -57,6 +66,7 @@ class Splitter:
         self._searched = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        """Take the next chunk, and return the frames that it completes."""
         self._buffer += chunk
         if self._framing is None:
             return []
@@ -72,19 +82,25 @@ class Splitter:
         return frames
 
     def rest(self) -> list[bytes]:
-        """What has come since the last whole frame."""
+        """Return what has come since the last whole frame, as a list of at most one item."""
         return [bytes(self._buffer)] if self._buffer else []
 
     def _ends(self) -> Iterator[int]:
-        buffer, end = self._buffer, 0
+        """Yield the offset of the end of each whole frame in the buffer."""
+        buffer = self._buffer
         if self._framing == "aws":
-            while (size := int.from_bytes(buffer[end : end + 4])) >= eventstream.SMALLEST:
-                if (end := end + size) > len(buffer):
+            end = 0
+            while True:
+                size = int.from_bytes(buffer[end : end + 4])
+                end += size
+                if size < eventstream.SMALLEST or end > len(buffer):
                     return
                 yield end
         elif self._framing == "lines":
-            while end := buffer.find(b"\n", end or self._searched) + 1:
-                yield end
+            newline = buffer.find(b"\n", self._searched)
+            while newline != -1:
+                yield newline + 1
+                newline = buffer.find(b"\n", newline + 1)
         else:
             for found in _BLANK_LINE.finditer(buffer, self._searched):
                 # A last CR may be half of a CRLF, which the next byte will show.
@@ -93,11 +109,13 @@ class Splitter:
 
 
 def split(framing: Framing | None, content: bytes) -> list[bytes]:
+    """Return the bytes of each frame of a whole body."""
     splitter = Splitter(framing)
     return splitter.feed(content) + splitter.rest()
 
 
 def parse_frames(framing: Framing, raws: Iterable[bytes]) -> Iterator[Frame]:
+    """Yield the parsed frame for the bytes of each frame."""
     if framing == "sse":
         return _server_sent(raws)
     if framing == "aws":
@@ -106,7 +124,8 @@ def parse_frames(framing: Framing, raws: Iterable[bytes]) -> Iterator[Frame]:
 
 
 def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
-    """The WHATWG rules for interpreting an event stream."""
+    """Yield frames by the WHATWG rules for interpreting an event stream."""
+    # Only the first frame may begin with a byte order mark.
     last_id, encoding = None, "utf-8-sig"
     for raw in raws:
         lines = _LINE_END.split(raw.decode(encoding, errors="replace"))
@@ -120,12 +139,14 @@ def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
                 event = value or None
             elif name == "id" and "\0" not in value:
                 last_id = value
+        # An event that no blank line ends was cut short, and a client never sees its data.
         dispatched = data and lines[-2:] == ["", ""]
         yield Frame(raw, "\n".join(data) if dispatched else None, event, last_id)
 
 
 def _aws(raw: bytes) -> Frame:
-    if (message := eventstream.decode(raw)) is None:
+    message = eventstream.decode(raw)
+    if message is None:
         return Frame(raw)
     headers, payload = message
     event = headers.get(":event-type") or headers.get(":exception-type")
@@ -136,7 +157,7 @@ def _aws(raw: bytes) -> Frame:
 
 
 def with_data(framing: Framing, frame: Frame, data: str) -> bytes:
-    """The bytes of `frame` with other data, which must be one line."""
+    """Return the bytes of `frame` with other data, which must be one line."""
     if framing == "lines":
         return data.encode() + b"\n"
     if framing == "aws":
@@ -147,4 +168,5 @@ def with_data(framing: Framing, frame: Frame, data: str) -> bytes:
         )
     lines = frame.raw.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
     kept = b"".join(line for line in lines[:-1] if not line.startswith(b"data"))
-    return kept + b"data: " + data.encode() + lines[-1] * 2
+    line_end = lines[-1]  # the blank line shows which line end this server uses
+    return kept + b"data: " + data.encode() + line_end + line_end

@@ -149,6 +149,10 @@ class Body:
         """Return the body as plain data that shares nothing with any request."""
         return decode(_encode(self.value))
 
+    def same_as(self, other: "Body") -> bool:
+        """Return whether both bodies are made of the very same parts."""
+        return self.whole is other.whole and self.fields == other.fields
+
     def get(self, name: str) -> Any:
         """Return the shared value of one field, or `None` if the body has no such field."""
         field = self.fields.get(name)

@@ -1,54 +1,59 @@
-"""Read a response body with its protocol."""
+"""Read a response body with its protocol, whether it is one JSON value or a stream of frames."""
 
 import codecs
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
 from pytest_cassette_llm.wire.events import Reply, Usage
 from pytest_cassette_llm.wire.frames import Framing, parse_frames, split
 from pytest_cassette_llm.wire.json_values import Object, objects, one_or_many, parse
-from pytest_cassette_llm.wire.protocols import Protocol
+from pytest_cassette_llm.wire.protocols import PROTOCOLS, Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
-_MAY_HOLD_USAGE = {
-    "sse": re.compile(rb'usage\w*+"(?!\s*:\s*null)'),
-    "lines": re.compile(rb"usage|eval_count"),
-    # The last three are `usage` in base64, in which Bedrock wraps a model's own events.
-    "aws": re.compile(rb"usage|dXNhZ2|VzYWdl|1c2FnZ"),
-}
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 _DATA_LINE = re.compile(rb"^data:(.*)", re.MULTILINE)
-_LAST_FRAME = re.compile(
-    rb"data: ?\[DONE\]\s*\Z"
-    rb'|"type": ?"(?:message_stop|message-end|response\.(?:completed|incomplete|failed))"'
-    rb'|"done": ?true'
-)
+# OpenAI began this mark, and gateways end a stream of any protocol with it.
+_DONE = rb"data: ?\[DONE\]\s*\Z"
 
 
 def read_reply(
     protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes], failure: str | None = None
 ) -> Reply:
-    """`failure` is what went wrong around the body: an HTTP status, a broken connection."""
-    reply, readable = ReplyBuilder(), False
+    """Return what a response body means.
+
+    `failure` is what went wrong around the body, such as an HTTP status or a broken connection.
+    An error in the body itself is preferred to it, since that says more.
+    """
+    reply = ReplyBuilder()
+    readable = False
     for document in _documents(framing, chunks):
         readable = True
         reply.fail(document.get("error"))
         protocol.read(document, reply)
-    reply.fail(failure or (None if readable else "the response is not JSON"))
+    reply.fail(failure)
+    if not readable:
+        reply.fail("the response is not JSON")
     return reply.build()
 
 
 def read_usage(
     protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]
 ) -> Usage | None:
-    """The usage of `read_reply`, without decoding the many frames that can't hold any."""
+    """Return the usage that `read_reply` finds, without decoding frames that can't hold any."""
     if framing is None or _is_json(framing, chunks):
         return _usage(protocol, framing, chunks)
-    may_hold = _MAY_HOLD_USAGE[framing].search
+    pattern = protocol.usage_frame
+    if framing == "aws" and protocol.usage_frame_in_aws:
+        pattern = protocol.usage_frame_in_aws
+    may_hold_usage = re.compile(pattern).search
     if protocol.usage_in_parts:
-        return _usage(protocol, framing, list(filter(may_hold, chunks)))
-    candidates = filter(may_hold, reversed(chunks))
-    return next(filter(None, (_usage(protocol, framing, [raw]) for raw in candidates)), None)
+        return _usage(protocol, framing, list(filter(may_hold_usage, chunks)))
+    for raw in filter(may_hold_usage, reversed(chunks)):
+        usage = _usage(protocol, framing, [raw])
+        if usage is not None:
+            return usage
+    return None
 
 
 def _usage(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]) -> Usage | None:
@@ -58,23 +63,39 @@ def _usage(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes])
     return reply.usage
 
 
-def is_last_frame(raw: bytes) -> bool:
-    """Whether a provider sends nothing after this frame, so that SDKs stop reading at it."""
-    return bool(_LAST_FRAME.search(raw)) and raw.endswith((b"\n", b"\r"))
+def is_last_frame(raw: bytes, protocol: Protocol | None = None) -> bool:
+    """Return whether a provider sends nothing after this frame, so that SDKs stop reading at it.
+
+    If the protocol is not known, the last frame of any protocol counts.
+    """
+    is_whole = raw.endswith((b"\n", b"\r"))
+    return is_whole and _last_frame_pattern(protocol).search(raw) is not None
+
+
+@functools.cache
+def _last_frame_pattern(protocol: Protocol | None) -> re.Pattern[bytes]:
+    protocols = PROTOCOLS if protocol is None else (protocol,)
+    patterns = [each.last_frame for each in protocols if each.last_frame]
+    return re.compile(b"|".join([_DONE, *patterns]))
 
 
 def _is_json(framing: Framing | None, chunks: Sequence[bytes]) -> bool:
-    """Gateways mislabel both ways, so the first byte tells JSON from server-sent events."""
+    """Return whether the body is plain JSON, and not server-sent events.
+
+    Gateways label each as the other, so the first byte decides and the content type does not.
+    """
     return framing in (None, "sse") and bool(chunks and _JSON_START.match(chunks[0]))
 
 
 def _documents(framing: Framing | None, chunks: Sequence[bytes]) -> Iterator[Object]:
+    """Yield each JSON object of a body, in the form that a protocol's `read` takes."""
     if _is_json(framing, chunks):
         content = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
-        if (whole := parse(content)) is not None:
+        whole = parse(content)
+        if whole is not None:
             yield from one_or_many(whole)
-        else:  # JSON lines under another label
-            yield from objects(list(map(parse, content.splitlines())))
+        else:  # these may be JSON lines under another content type
+            yield from objects([parse(line) for line in content.splitlines()])
         return
     if framing is None:
         framing, chunks = "sse", split("sse", b"".join(chunks))
@@ -84,6 +105,7 @@ def _documents(framing: Framing | None, chunks: Sequence[bytes]) -> Iterator[Obj
             # An editor or a server may drop the blank lines, and SDKs that go by line read on.
             yield from objects([parse(line) for line in _DATA_LINE.findall(frame.raw)])
         elif framing == "aws" and frame.event != "chunk":
+            # An AWS message has its event's name in a header, where `read` could not see it.
             name = frame.event or ""
             yield {"error" if name.endswith("Exception") else name: value}
         else:

@@ -9,7 +9,6 @@ from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.model import Request
-from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from tests.support.values import json_objects, json_values
@@ -18,7 +17,7 @@ URL = "https://llm.example.test/v1/chat?a=1&b=2"
 
 
 def key(text="{}", url=URL, method="POST"):
-    body = read_body(text.encode(), "application/json", PieceDecoder())
+    body = read_body(text.encode(), "application/json")
     return Matcher(Rules(), Scrubber(Secrets())).key(Request(method, url, *body))
 
 

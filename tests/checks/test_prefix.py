@@ -135,3 +135,16 @@ def test_the_marker_sees_what_the_fingerprint_ignores(project):
             "  and 1 more",
         ]
     )
+
+
+@pytest.mark.parametrize("host", ["embedded.test", "a.test/deployments/embed-and-chat"])
+def test_a_chat_is_checked_whatever_words_its_url_holds(host):
+    turns = [system("At 10:01"), U1], [system("At 10:02"), U1, A1, U2]
+    [found] = moved(*turns, url=f"https://{host}/chat/completions")
+    assert found.old.path == "messages[0]"
+
+
+@pytest.mark.parametrize(("path", "count"), [("/api/embed", 0), ("/api/generate", 1)])
+def test_only_the_embeddings_of_a_protocol_are_passed_over(path, count):
+    bodies = {"input": ["a", "b"]}, {"input": ["b", "a", "c"]}
+    assert len(moved(*bodies, url=f"https://a.test{path}")) == count

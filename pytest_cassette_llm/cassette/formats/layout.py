@@ -1,4 +1,4 @@
-"""JSON laid out for a diff: a line for each small thing, and for each vector."""
+"""Lay JSON out for a diff, with one line for each small thing and for each vector of numbers."""
 
 from typing import Any
 
@@ -14,10 +14,12 @@ class Lines(list[Any]):
 
 
 def one_line(value: Any) -> msgspec.Raw:
+    """Return the JSON text of `value` on one line, in a form that `lay_out` leaves as it is."""
     return msgspec.Raw(msgspec.json.format(encode(value), indent=0))
 
 
 def lay_out(value: Any, indent: bytes = b"") -> bytes:
+    """Return the JSON text of `value`, for a place that is indented by `indent`."""
     inner = indent + b"  "
     if not value or not isinstance(value, dict | list) or _fits_a_line(value, len(indent)):
         return bytes(one_line(value))
@@ -38,7 +40,10 @@ def _fits_a_line(value: dict[str, Any] | list[Any], indent: int) -> bool:
 
 
 def _is_flat(value: Any) -> bool:
-    """Messages, tools and frames come and go one by one, so their lists never share a line."""
+    """Return whether `value` holds no list of things that need a line each.
+
+    Messages, tools and frames come and go one by one, so their lists never share a line.
+    """
     if isinstance(value, dict):
         return all(map(_is_flat, value.values()))
     if isinstance(value, list):

@@ -1,71 +1,30 @@
-"""The text of a cassette file to exchanges."""
+"""Read a cassette file of ours, with the reader for the format version that it names.
 
-from typing import get_args
-from urllib.parse import urlsplit
+Every version that was ever released stays in the table, since a stored cassette must always open.
+"""
+
+from collections.abc import Callable
 
 import msgspec
 
-from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.formats import schema
-from pytest_cassette_llm.cassette.formats.references import Expander
-from pytest_cassette_llm.cassette.model import BodyKind, Contents, Exchange, Request, Response
-from pytest_cassette_llm.wire import eventstream
-from pytest_cassette_llm.wire.frames import check_frames
-from pytest_cassette_llm.wire.json_values import (
-    check_depth,
-    decode_checked,
-    decode_verbatim,
-    encode,
-)
+from pytest_cassette_llm.cassette.formats import v1_reader
+from pytest_cassette_llm.cassette.model import Contents
 
-decode_file = msgspec.json.Decoder(schema.StoredFile).decode
-_KINDS = get_args(BodyKind)
+_READERS: dict[int, Callable[[bytes], Contents]] = {1: v1_reader.read}
+NEWEST_VERSION = max(_READERS)
 
 
-def load(stored: schema.StoredFile) -> Contents:
-    expander, exchanges = Expander(), []
-    for number, call in enumerate(stored.calls, 1):
-        try:
-            request, response = _request(call.request, expander), _response(call.response)
-        except (CassetteError, ValueError, msgspec.DecodeError) as error:
-            raise CassetteError(f"call {number}: {error}") from None
-        exchanges.append(Exchange(request, response, call.recorded_at, call.digest, call.test))
-    return Contents(
-        exchanges, stored.rates, imported_from=stored.imported_from, pieces=expander.pieces
-    )
+class _Versioned(msgspec.Struct):
+    version: int
 
 
-def checked_url(url: str) -> str:
-    """Raises `ValueError` now for a URL that would raise it when it is matched."""
-    _ = urlsplit(url).port
-    return url
+def load(data: bytes) -> Contents:
+    """Return what the file holds.
 
-
-def _request(stored: schema.StoredRequest, expander: Expander) -> Request:
-    kind = next((kind for kind in _KINDS if getattr(stored, kind) is not msgspec.UNSET), None)
-    body = getattr(stored, kind) if kind else None
-    # The limit is on a piece, which lies up to two levels inside the body.
-    check_depth(body, above=2)
-    return Request(
-        stored.method.strip().upper(), checked_url(stored.url), kind, expander.expand(body)
-    )
-
-
-def _response(stored: schema.StoredResponse) -> Response:
-    if stored.status is None and stored.error is None:
-        raise CassetteError("the response has neither a status nor an error")
-    if stored.frames:
-        chunks = [
-            each.encode() if isinstance(each, str) else _frame(each) for each in stored.frames
-        ]
-        check_frames(chunks)
-    elif stored.json:
-        chunks = [encode(decode_checked(stored.json, decode_verbatim))]
-    else:
-        chunks = [content] if (content := stored.text.encode() or stored.base64) else []
-    headers = {name.lower(): value for name, value in stored.headers.items()}
-    return Response(stored.status, headers, tuple(chunks), stored.cut, stored.error)
-
-
-def _frame(frame: schema.StoredFrame) -> bytes:
-    return frame.base64 or eventstream.encode(frame.headers, frame.payload.encode())
+    Raise `msgspec.DecodeError` or `UnicodeError` if it does not have the shape of a version that
+    we know, as another recorder's file does not. Raise `CassetteError` if a call in it is damaged.
+    """
+    version = msgspec.json.decode(data, type=_Versioned).version
+    if version not in _READERS:
+        raise msgspec.ValidationError(f"there is no format version {version}")
+    return _READERS[version](data)

@@ -1,4 +1,4 @@
-"""Other recorders' cassettes: vcrpy's in each of its layouts, and cassetter's."""
+"""Read other recorders' cassettes: vcrpy's in each of its layouts, and cassetter's."""
 
 import contextlib
 import datetime
@@ -10,7 +10,6 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
-from pytest_cassette_llm.cassette.formats.loader import checked_url
 from pytest_cassette_llm.cassette.model import (
     FOREIGN_EDITION,
     Contents,
@@ -19,9 +18,9 @@ from pytest_cassette_llm.cassette.model import (
     Response,
     timestamp,
 )
-from pytest_cassette_llm.cassette.pieces import PieceDecoder
 from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.wire.frames import framing_of, split
 from pytest_cassette_llm.wire.json_values import Object, at
 
@@ -29,6 +28,7 @@ _CASSETTER_KINDS = ("json", "text", "binary", "none")
 
 
 def parse_toml(text: str) -> Any:
+    """Return the value of a TOML text, which is one of the formats that cassetter writes."""
     try:
         return tomllib.loads(text)
     except ValueError as error:
@@ -36,6 +36,7 @@ def parse_toml(text: str) -> Any:
 
 
 def load(document: Any) -> Contents:
+    """Return the contents of another recorder's parsed file."""
     interactions = at(document, "interactions")
     if not isinstance(interactions, list):
         raise CassetteError("it has no list of calls or interactions, so it may be no cassette")
@@ -47,20 +48,28 @@ def load(document: Any) -> Contents:
             raise CassetteError(f"interaction {number}: {error}") from None
     # cassetter sorts its files by URL, and an estimate learns from the calls that came before.
     moments = [_moment(interaction.get("recorded_at")) for interaction in interactions]
+    headers = reader.headers
     if all(moments):
-        order = sorted(zip(moments, range(len(moments)), strict=True))
-        exchanges = [exchanges[index] for _, index in order]
-    return Contents(exchanges, FOREIGN_EDITION, foreign=True, headers=reader.headers)
+        order = [index for _, index in sorted(zip(moments, range(len(moments)), strict=True))]
+        exchanges = [exchanges[index] for index in order]
+        # The two sets of headers of a call move with it, since their place says whose they are.
+        headers = []
+        for index in order:
+            headers += reader.headers[2 * index : 2 * index + 2]
+    return Contents(exchanges, FOREIGN_EDITION, foreign=True, headers=headers)
 
 
 class InteractionReader:
-    """Takes the interactions of one cassette."""
+    """Turns the interactions of one cassette into exchanges.
+
+    It collects their headers on the way, since those show which values are credentials.
+    """
 
     def __init__(self) -> None:
-        self._decoder = PieceDecoder()
         self.headers: list[tuple[str, list[tuple[str, str]]]] = []
 
     def exchange(self, interaction: Any) -> Exchange:
+        """Return the exchange for one stored request with its response."""
         request, response = at(interaction, "request"), at(interaction, "response")
         if not (isinstance(request, dict) and isinstance(response, dict)):
             raise CassetteError("it lacks a request or a response")
@@ -69,11 +78,12 @@ class InteractionReader:
         return Exchange(self.request(request), self._response(response), recorded_at)
 
     def request(self, stored: Object) -> Request:
+        """Return the request for one stored request."""
         method, url, headers = stored.get("method"), stored.get("uri"), _headers(stored)
         if not (isinstance(method, str) and isinstance(url, str)):
             raise CassetteError("the request lacks a method or a uri")
         self.headers.append((checked_url(url), list(headers.items())))
-        body = read_body(_content(stored, headers), headers.get("content-type", ""), self._decoder)
+        body = read_body(_content(stored, headers), headers.get("content-type", ""))
         return Request(method.upper(), url, *body)
 
     def _response(self, stored: Object) -> Response:
@@ -87,11 +97,14 @@ class InteractionReader:
 
 
 def _headers(message: Object) -> dict[str, str]:
-    headers = message.get("headers")
-    return {
-        str(name).lower(): ", ".join(map(_text, value if isinstance(value, list) else [value]))
-        for name, value in (headers.items() if isinstance(headers, dict) else ())
-    }
+    stored = message.get("headers")
+    if not isinstance(stored, dict):
+        return {}
+    headers = {}
+    for name, value in stored.items():
+        values = value if isinstance(value, list) else [value]
+        headers[str(name).lower()] = ", ".join(map(_text, values))
+    return headers
 
 
 def _text(value: Any) -> str:
@@ -99,6 +112,7 @@ def _text(value: Any) -> str:
 
 
 def _content(message: Object, headers: dict[str, str]) -> bytes:
+    """Return the decompressed body of a request or a response, wherever its layout keeps it."""
     if "parsed_body" in message:
         return _json(message["parsed_body"])
     kind = None
@@ -122,6 +136,7 @@ def _json(value: Any) -> bytes:
 
 
 def _moment(value: Any) -> datetime.datetime | None:
+    """Return an ISO or HTTP date in UTC, or `None` if `value` is neither."""
     for parse in (datetime.datetime.fromisoformat, email.utils.parsedate_to_datetime):
         with contextlib.suppress(ValueError, OverflowError):
             moment = parse(str(value))

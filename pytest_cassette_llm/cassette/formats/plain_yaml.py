@@ -1,4 +1,4 @@
-"""YAML as plain data, whichever recorder wrote it."""
+"""Read YAML as plain data, whichever recorder wrote it. No Python object is ever built from it."""
 
 import re
 from typing import Any
@@ -62,6 +62,7 @@ _MISFITS = ValueError, TypeError, LookupError, AttributeError, OverflowError
 
 
 def parse_yaml(text: str) -> Any:
+    """Return the value of a YAML text. Raise `CassetteError` if it is not plain data."""
     try:
         _check_expansion(text)
         return yaml.load(text, _Loader)
@@ -74,7 +75,7 @@ def parse_yaml(text: str) -> Any:
 
 
 def _check_expansion(text: str) -> None:
-    """Measure the document as its aliases would expand, before anything is built."""
+    """Refuse a document whose aliases would expand past the limit, before anything is built."""
     sizes: dict[str | None, int] = {}
     parents: list[tuple[str | None, int]] = []
     total, most = 0, min(_limits.CASSETTE_BYTES, _limits.ALIAS_GROWTH * len(text) + _limits.MB)

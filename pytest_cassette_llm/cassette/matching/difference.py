@@ -1,4 +1,4 @@
-"""Where two JSON values differ, and how to show it in a line."""
+"""Find where two JSON values differ, and show a difference in one line."""
 
 import bisect
 from collections.abc import Iterator
@@ -13,12 +13,15 @@ _SHOWN = 90
 
 
 class Difference(NamedTuple):
+    """One place at which two values differ. A side that lacks the place is `ABSENT`."""
+
     path: str
     old: Any
     new: Any
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
+    """Yield each innermost place at which `old` and `new` differ."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             inner = f"{path}.{key}" if path else key
@@ -37,33 +40,42 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
 
 
 def _same(old: Any, new: Any) -> bool:
+    # Python alone would take `true` for `1`, so the JSON texts are compared too.
     return old is new or (old == new and encode_sorted(old) == encode_sorted(new))
 
 
 def _shared_start(old: str, new: str) -> int:
+    """Return the length of the common start. Bisecting is quicker than a loop over long text."""
     lengths = range(1, min(len(old), len(new)) + 1)
     return bisect.bisect(lengths, False, key=lambda length: old[:length] != new[:length])
 
 
 def _shared_ends(old: str, new: str) -> tuple[int, int]:
+    """Return the lengths of the common start and the common end, which do not overlap."""
     start = _shared_start(old, new)
     return start, _shared_start(old[start:][::-1], new[start:][::-1])
 
 
+def _spelled(value: Any, if_absent: str) -> str:
+    return if_absent if value is ABSENT else encode(value).decode()
+
+
 def size(difference: Difference) -> int:
-    """About how many characters changed."""
-    old, new = ("" if v is ABSENT else encode(v).decode() for v in difference[1:])
+    """Return about how many characters changed."""
+    old, new = _spelled(difference.old, ""), _spelled(difference.new, "")
     return len(old) + len(new) - 2 * sum(_shared_ends(old, new))
 
 
 def excerpts(difference: Difference) -> tuple[str, str]:
-    """Both sides, each cut to the part that differs."""
-    old, new = ("(absent)" if v is ABSENT else encode(v).decode() for v in difference[1:])
+    """Return both sides as text, each cut to the part that differs."""
+    old, new = _spelled(difference.old, "(absent)"), _spelled(difference.new, "(absent)")
     start, end = _shared_ends(old, new)
     first = max(start - _CONTEXT, 0)
 
     def cut(text: str) -> str:
         last = min(len(text) - end + _CONTEXT, first + _SHOWN)
-        return "..." * (first > 0) + text[first:last] + "..." * (last < len(text))
+        before = "..." if first > 0 else ""
+        after = "..." if last < len(text) else ""
+        return before + text[first:last] + after
 
     return cut(old), cut(new)

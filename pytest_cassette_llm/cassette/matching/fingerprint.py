@@ -1,65 +1,83 @@
-"""Which requests are the same request."""
+"""Decide which requests are the same request, by giving each a fingerprint.
+
+A fingerprint is never stored. The rules and secrets of the current run are applied alike to a
+stored request and to a new one, so changing a rule needs no new recording.
+"""
 
 import functools
 import hashlib
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pytest_cassette_llm.cassette.matching.rules import Rules, masked, select, without
+from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules, masked, select, without
 from pytest_cassette_llm.cassette.model import Request
-from pytest_cassette_llm.cassette.pieces import PieceMap
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url
 from pytest_cassette_llm.wire.json_values import Object, encode_sorted, whole_numbers
+from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
 
 class Matcher:
-    """Applies today's rules and secrets alike to a stored request and to a new one."""
+    """Makes fingerprints under one set of rules and secrets."""
 
     def __init__(self, rules: Rules, scrubber: Scrubber) -> None:
         self.rules = rules
         self.scrubber = scrubber
         patterns = rules.ignore_patterns
-        self._masked = PieceMap(lambda _, piece: masked(piece, patterns) if patterns else piece)
-        self._digests = PieceMap(lambda _, piece: _digest(whole_numbers(piece)))
+        self._masked = PartCache(lambda _, part: Part.adopt(masked(part.value, patterns)))
+        # Neither the order of fields nor `1.0` for `1` makes a request another one.
+        self._digests = PartCache(lambda _, part: _digest(whole_numbers(part.value)))
 
     def key(self, request: Request) -> str:
-        body = self.body_key(request.body)
-        return _digest([request.method, self._url(request.url), body])
+        """Return the fingerprint of a request."""
+        return _digest([request.method, self._url(request.url), self.body_key(request.parts)])
 
-    def body_key(self, body: Any) -> str:
-        return _digest(self._digests(self._body(body)))
+    def body_key(self, body: Body) -> str:
+        """Return the fingerprint of a body alone, wherever it was sent."""
+        return _digest(self._digests.results(self._body(body)))
 
     def view(self, request: Request) -> Object:
-        """What the fingerprint is made of, for showing how two requests differ."""
+        """Return what the fingerprint is made of, for showing how two requests differ."""
         url = self._url(request.url)
-        return {"method": request.method, "url": url, "body": self._body(request.body)}
+        return {"method": request.method, "url": url, "body": self._body(request.parts).value}
 
-    def _body(self, body: Any) -> Any:
-        match = self.rules.match
-        if match == "sequence":
-            return None
+    def _body(self, body: Body) -> Body:
+        """Return what counts of a body: no secrets, and nothing that the rules leave out."""
+        rules = self.rules
+        if rules.match == "sequence":
+            return Body.of(None)
         body = self.scrubber.body(body)
-        for path in self.rules.ignore_fields:
-            body = without(body, path)
-        if isinstance(match, tuple):
-            chosen = {
-                ".".join(map(str, path)): found if "*" in path else found[0]
-                for path in match
-                if (found := select(body, path))
-            }
-            # With none of the fields there, as after a typo, any request would match any other.
-            body = chosen or body
-        return self._masked(body) if self.rules.ignore_patterns else body
+        for path in rules.ignore_fields:
+            body = Body.of(without(body.whole or body.fields, path))
+        if isinstance(rules.match, tuple):
+            body = _only(body, rules.match)
+        if rules.ignore_patterns:
+            body = self._masked.rewrite(body)
+        return body
 
     def _url(self, url: str) -> str:
-        return str(masked(_canonical(self.scrubber.secrets.url(url)), self.rules.ignore_patterns))
+        canonical = _canonical(self.scrubber.secrets.url(url))
+        return str(masked(canonical, self.rules.ignore_patterns))
+
+
+def _only(body: Body, paths: tuple[FieldPath, ...]) -> Body:
+    """Return a body with one field for each of `paths` that `body` has."""
+    chosen = {}
+    for path in paths:
+        found = select(body.whole or body.fields, path)
+        if found:
+            chosen[".".join(map(str, path))] = found if "*" in path else found[0]
+    # With none of the fields there, as after a typo, any request would match any other.
+    return Body.of(chosen) if chosen else body
 
 
 @functools.lru_cache(maxsize=256)
 def _canonical(scrubbed_url: str) -> str:
-    """A key in the query is left out whole, since another machine may send it in a header."""
+    """Return one spelling for all the ways to write a URL.
+
+    A key in the query is left out whole, since another machine may send it in a header.
+    """
     parts = urlsplit(stable_url(scrubbed_url))
     host = "localhost" if is_loopback(parts.hostname or "") else parts.netloc
     pairs = parse_qsl(parts.query, keep_blank_values=True, errors="backslashreplace")
@@ -69,7 +87,8 @@ def _canonical(scrubbed_url: str) -> str:
         if value != PLACEHOLDER
     )
     path = unquote(parts.path, errors="backslashreplace")
-    return f"{parts.scheme}://{host}{path}{'?' if query else ''}{query}"
+    url = f"{parts.scheme}://{host}{path}"
+    return f"{url}?{query}" if query else url
 
 
 def _digest(value: Any) -> str:

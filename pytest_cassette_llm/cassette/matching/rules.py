@@ -1,4 +1,4 @@
-"""What users may leave out of a fingerprint: fields by path, and text by pattern."""
+"""Parse and apply what users leave out of a fingerprint: fields by path, and text by pattern."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.wire.json_values import map_strings
+from pytest_cassette_llm.wire.parts import Part
 
 FieldPath = tuple[str | int, ...]
 
@@ -29,27 +31,35 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Rules:
+    """The user's choices of what counts when two requests are compared."""
+
     match: Literal["exact", "sequence"] | tuple[FieldPath, ...] = "exact"
     ignore_fields: tuple[FieldPath, ...] = ()
     ignore_patterns: tuple[re.Pattern[str], ...] = ()
 
 
 def parse_path(text: str) -> FieldPath:
+    """Return the steps of a path such as `messages[*].name`."""
     path = text.strip().removeprefix("$.")
     if not _FIELD_PATH.fullmatch(path):
         raise CassetteError(
             f"{text!r} is not a body path. Write it like metadata.trace_id or messages[*].name"
         )
-    return tuple(
-        name or (index if index == "*" else int(index)) for index, name in re.findall(_STEP, path)
-    )
+    steps: list[str | int] = []
+    for index, name in re.findall(_STEP, path):
+        if name or index == "*":
+            steps.append(name or index)
+        else:
+            steps.append(int(index))
+    return tuple(steps)
 
 
 def names_presets(line: str) -> list[str]:
-    """Its words, if every one is the name of a preset."""
+    """Return the words of `line` if every one names a preset, and otherwise nothing."""
     words = line.lower().replace(",", " ").split()
     if all(word in PRESETS for word in words):
         return words
+    # Taken as a regex, a misspelled preset would silently mask nothing.
     if all(re.fullmatch(r"(date|time|uuid|tmp.?path)s?", word) for word in words):
         raise CassetteError(f"{line!r} has a misspelled preset. They are {', '.join(PRESETS)}")
     return []
@@ -58,14 +68,15 @@ def names_presets(line: str) -> list[str]:
 def parse_patterns(
     lines: Iterable[str | re.Pattern[str]], presets: dict[str, str]
 ) -> list[re.Pattern[str]]:
-    """Each line is one regex, or the names of presets."""
+    """Return the patterns for `lines`, each of which is one regex or the names of presets."""
     patterns = []
     for line in filter(None, lines):
         if isinstance(line, re.Pattern):
             patterns.append(line)
             continue
+        sources = [presets[name] for name in names_presets(line)] or [line]
         try:
-            patterns += map(re.compile, [presets[name] for name in names_presets(line)] or [line])
+            patterns += map(re.compile, sources)
         except re.error as error:
             raise CassetteError(
                 f"{line!r} is not a regular expression ({error}). "
@@ -75,43 +86,61 @@ def parse_patterns(
 
 
 def _children(value: Any, step: str | int) -> list[Any]:
-    """The keys or indices of `value` that `step` names."""
+    """Return the keys or indices of `value` that `step` names."""
     if isinstance(value, dict):
-        return list(value) if step == "*" else [step] * (step in value)
-    if not isinstance(value, list):
-        return []
-    if isinstance(step, int):
-        return [step % len(value)] if -len(value) <= step < len(value) else []
-    return list(range(len(value))) if step == "*" else []
+        if step == "*":
+            return list(value)
+        return [step] if step in value else []
+    if isinstance(value, list | tuple):
+        if step == "*":
+            return list(range(len(value)))
+        if isinstance(step, int) and -len(value) <= step < len(value):
+            return [step % len(value)]
+    return []
 
 
 def without(value: Any, path: FieldPath) -> Any:
-    """`value` less what `path` names, sharing every part that stays the same."""
-    result = value
-    for key in reversed(_children(value, path[0])):
-        if path[1:] and (child := without(value[key], path[1:])) is value[key]:
-            continue
-        result = value.copy() if result is value else result
+    """Return `value` less what `path` names. `value` is JSON data that may have parts in it.
+
+    Whatever does not change is returned as the same object, so cached results for it still apply.
+    """
+    if isinstance(value, Part):
+        inner = without(value.value, path)
+        return value if inner is value.value else Part.adopt(inner)
+    keys = _children(value, path[0])
+    if path[1:]:
+        children = {key: without(value[key], path[1:]) for key in keys}
+        keys = [key for key in keys if children[key] is not value[key]]
+    if not keys:
+        return value
+    result: Any = dict(value) if isinstance(value, dict) else list(value)
+    # Going backwards keeps the indices of a list valid while items are deleted.
+    for key in reversed(keys):
         if path[1:]:
-            result[key] = child
+            result[key] = children[key]
         else:
             del result[key]
     return result
 
 
 def select(value: Any, path: FieldPath) -> list[Any]:
-    """Every value that `path` names."""
+    """Return every value that `path` names. `value` is JSON data that may have parts in it."""
     if not path:
         return [value]
-    return [found for key in _children(value, path[0]) for found in select(value[key], path[1:])]
+    if isinstance(value, Part):
+        value = value.value
+    found = []
+    for key in _children(value, path[0]):
+        found += select(value[key], path[1:])
+    return found
 
 
 def masked(value: Any, patterns: Iterable[re.Pattern[str]]) -> Any:
-    if isinstance(value, dict):
-        return {key: masked(item, patterns) for key, item in value.items()}
-    if isinstance(value, list):
-        return [masked(item, patterns) for item in value]
-    if isinstance(value, str):
+    """Return a copy of `value` in which every match of `patterns` is the same fixed text."""
+
+    def mask(text: str) -> str:
         for pattern in patterns:
-            value = pattern.sub("<ignored>", value)
-    return value
+            text = pattern.sub("<ignored>", text)
+        return text
+
+    return map_strings(value, mask)

@@ -1,4 +1,4 @@
-"""Where credentials are found: names of variables, headers and fields, and shapes of keys."""
+"""These tables say where credentials are found: in which names, and in keys of which shapes."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""Where a cassette holds what scrubbing would remove."""
+"""Find where a stored cassette holds a secret, by seeing what scrubbing it would remove."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,10 @@ _STAND_IN = re.compile(
 
 
 def leaks(path: Path, contents: Contents, names: Sequence[str]) -> list[str]:
-    """Each is a place, in words that hold no secret."""
+    """Return each place in a cassette that holds a secret, in words that hold none.
+
+    `names` are the further headers, fields and environment variables that hold secrets.
+    """
     scrubber = scrubber_for(names, contents)
     found = [*_in_headers(contents, scrubber.secrets)]
     pairs = zip(contents.exchanges, scrubber.exchanges(contents.exchanges), strict=True)
@@ -36,13 +39,14 @@ def leaks(path: Path, contents: Contents, names: Sequence[str]) -> list[str]:
 
 
 def _is_real(value: str) -> bool:
+    """Return whether a value could be a credential, and is not a stand-in for one."""
     probe = Secrets()
     probe.learn(value)
     return len(probe) > 0 and not _STAND_IN.search(value)
 
 
 def _in_headers(contents: Contents, secrets: Secrets) -> Iterator[str]:
-    """Other recorders keep them: a request's, then its response's."""
+    """Yield the places of credentials in the headers and URLs that another recorder kept."""
     for index, (url, headers) in enumerate(contents.headers):
         for name, value in headers:
             if any(map(_is_real, secrets.sent_in("", [(name, value)]))):
@@ -53,8 +57,10 @@ def _in_headers(contents: Contents, secrets: Secrets) -> Iterator[str]:
 
 
 def _view(exchange: Exchange) -> dict[str, Any]:
+    """Return an exchange as JSON data, so that a difference in it has a path."""
     request, response = exchange.request, exchange.response
-    if framing := response.framing:
+    framing = response.framing
+    if framing:
         body: Any = [
             parse(f.data or "") or repr(f.raw) for f in parse_frames(framing, response.chunks)
         ]
@@ -62,12 +68,13 @@ def _view(exchange: Exchange) -> dict[str, Any]:
         body = parse(response.content) or response.content.decode(errors="replace")
     error = response.failure and response.failure.message
     return {
-        "request": {"url": request.url, "body": request.body},
+        "request": {"url": request.url, "body": request.parts.value},
         "response": {"headers": response.headers, "body": body, "error": error},
     }
 
 
 def _lost_a_secret(old: Any, new: Any) -> bool:
+    """Return whether scrubbing `old` into `new` removed more than a stand-in."""
     if not (isinstance(old, str) and isinstance(new, str)):
         return False
     if new.count(PLACEHOLDER) <= old.count(PLACEHOLDER):
@@ -80,7 +87,7 @@ def _lost_a_secret(old: Any, new: Any) -> bool:
 
 
 def _in_lines(path: Path, secrets: Secrets) -> Iterator[str]:
-    """A key can also lie where no call has it: in a comment, or in a header of another name."""
+    """Yield the lines with a key that no call holds, as in a comment or an unknown header."""
     for number, line in enumerate(path.read_text("utf-8", "replace").split("\n"), 1):
         if any(not _STAND_IN.search(line[start:end]) for start, end in secrets.spans(line)):
             yield f"line {number}"

@@ -1,4 +1,4 @@
-"""An exchange as it may be stored or shown: no secrets, no bulky media, few headers."""
+"""Make exchanges fit to store or show: with no secrets, no large media and few headers."""
 
 import dataclasses
 import functools
@@ -9,7 +9,6 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.media import without_media
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Request, Response
-from pytest_cassette_llm.cassette.pieces import PieceMap
 from pytest_cassette_llm.cassette.redaction.secrets import Headers, Secrets, redact
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire import eventstream
@@ -21,6 +20,7 @@ from pytest_cassette_llm.wire.json_values import (
     decode_verbatim,
     encode,
 )
+from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
 _KEPT_HEADERS = re.compile(
     r"content-(type|disposition)|(operation-)?location|retry-after(-ms)?|x-should-retry"
@@ -33,7 +33,7 @@ _DELTA_FIELDS = re.compile(
 
 
 def kept_headers(headers: Headers) -> dict[str, str]:
-    """The response headers that SDKs act on. No request header is kept."""
+    """Return the response headers that SDKs act on. No request header is ever kept."""
     return dict(sorted((k.lower(), v) for k, v in headers if _KEPT_HEADERS.fullmatch(k.lower())))
 
 
@@ -51,14 +51,20 @@ def scrubber_for(names: Iterable[str], *files: Contents) -> "Scrubber":
 
 
 class Scrubber:
+    """Removes the secrets that `secrets` knows, and those that it learns on the way."""
+
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
         self._known = len(secrets)
-        self._clean = functools.partial(_clean_piece, secrets)
-        self._pieces = PieceMap(self._clean)
+        self._clean = functools.partial(_clean_part, secrets)
+        self._cleaned = PartCache(self._clean)
 
     def exchanges(self, exchanges: Sequence[Exchange]) -> list[Exchange]:
-        """A later call may show that something in an earlier one was secret, so go round again."""
+        """Return scrubbed copies of `exchanges`.
+
+        A later call may show that something in an earlier one was secret, so they are scrubbed
+        again until no new secret is learned.
+        """
         while True:
             known = len(self.secrets)
             clean = [
@@ -71,18 +77,21 @@ class Scrubber:
                 return clean
 
     def request(self, request: Request) -> Request:
+        """Return a scrubbed copy of `request`."""
         url = stable_url(self.secrets.url(request.url))
-        return Request(request.method, url, request.kind, self.body(request.body))
+        return Request(request.method, url, request.kind, self.body(request.parts))
 
-    def body(self, body: Any) -> Any:
+    def body(self, body: Body) -> Body:
+        """Return a request's body without its secrets and its large media."""
         while True:
             if self._known != len(self.secrets):
-                self._known, self._pieces = len(self.secrets), PieceMap(self._clean)
-            clean = self._pieces(body)
+                # A part that was cleaned earlier may hold the secret that has just been learned.
+                self._known = len(self.secrets)
+                self._cleaned = PartCache(self._clean)
+            clean = self._cleaned.rewrite(body)
             if self._known == len(self.secrets):
-                if isinstance(clean, dict):
-                    return {self.secrets.text(name): value for name, value in clean.items()}
-                return clean
+                fields = {self.secrets.text(name): field for name, field in clean.fields.items()}
+                return Body(fields, clean.whole)
 
     def _response(self, response: Response) -> Response:
         secrets, failure, framing = self.secrets, response.failure, response.framing
@@ -127,7 +136,7 @@ class Scrubber:
                 yield self._whole(raw) if frame.data is None else self._bytes(raw)
 
     def _across_frames(self, documents: list[Any]) -> None:
-        """A model that repeats a key spells it out over many frames."""
+        """Remove, in place, a key that a model repeats and so spells out over many frames."""
         runs: dict[str, list[tuple[Object, str]]] = {}
         for path, parent, key in _deltas(documents, ""):
             runs.setdefault(path, []).append((parent, key))
@@ -140,9 +149,10 @@ class Scrubber:
                 parent[key] = redact(parent[key][begun:], own)
 
 
-def _clean_piece(secrets: Secrets, name: str, piece: Any) -> Any:
-    [clean] = secrets.value({name: without_media(piece, name)}).values()
-    return piece if clean == piece else clean
+def _clean_part(secrets: Secrets, name: str, part: Part) -> Part:
+    # The value goes in under its field's name, since that name may be what marks it as a secret.
+    [clean] = secrets.value({name: without_media(part.value, name)}).values()
+    return part if clean == part.value else Part.adopt(clean)
 
 
 def _document(content: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""The secrets seen so far, and their removal from text, URLs and JSON."""
+"""Keep the secrets seen so far, and remove them from text, URLs and JSON."""
 
 import base64
 import contextlib
@@ -13,7 +13,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, fold
-from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.json_values import Object, map_strings
 
 Headers = Iterable[tuple[str, str]]
 Span = tuple[int, int]
@@ -29,6 +29,8 @@ _AWS_KEY_ID = re.compile(r"Credential=([^/]+)")
 
 
 class Secrets:
+    """The values that are known to be secret, in every spelling that a server may echo."""
+
     def __init__(self, names: Iterable[str] = ()) -> None:
         """`names` are further headers, fields and environment variables that hold secrets."""
         names = list(names)
@@ -132,7 +134,7 @@ class Secrets:
         clean = {}
         for key, item in value.items():
             if self._holds_secret(name, value, key, by_name):
-                clean[self.text(key)] = self._blank(item)
+                clean[self.text(key)] = map_strings(item, self._blank)
             else:
                 # Tool arguments are the model's words, which the app needs back as they were.
                 arguments = key in ("args", "arguments") or (key == "input" and "name" in value)
@@ -156,14 +158,11 @@ class Secrets:
             or (name.endswith("headers") and credentials.is_secret_header(key))
         )
 
-    def _blank(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._blank(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self._blank, value))
-        if not (value and isinstance(value, str)):
-            return value
-        self.learn(value.removeprefix("Bearer "))
+    def _blank(self, secret: str) -> str:
+        """Learn the value of a secret field, and return what is stored in its place."""
+        if not secret:
+            return secret
+        self.learn(secret.removeprefix("Bearer "))
         return PLACEHOLDER
 
 

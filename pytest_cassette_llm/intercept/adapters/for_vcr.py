@@ -122,7 +122,7 @@ class _Observer:
         sent = self._request(stored)
         headers = [(name, str(value)) for name, value in stored["headers"].items()]
         head = RequestHead(sent.method, request.uri, headers)
-        if self._session.counts(head, encode(sent.body)) and not is_side_traffic(sent):
+        if self._session.counts(head, encode(sent.parts.value)) and not is_side_traffic(sent):
             return sent
         return None
 

@@ -1,4 +1,4 @@
-"""Anthropic's messages, from Anthropic, Vertex or Bedrock."""
+"""This module reads Anthropic's messages, whether Anthropic, Vertex or Bedrock serves them."""
 
 from typing import Any
 
@@ -7,10 +7,9 @@ from pytest_cassette_llm.wire.json_values import Object, at, objects
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
-
-USAGE_IN_PARTS = True
 
 
 def sections(body: Body) -> Sections:
@@ -21,6 +20,7 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     index, delta = document.get("index"), document.get("delta")
     match document.get("type"):
         case "content_block_start":
@@ -49,7 +49,10 @@ def _block(key: Any, block: Any, reply: ReplyBuilder) -> None:
 
 
 def _usage(fields: Any, reply: ReplyBuilder) -> None:
-    """Each event's counts are running totals, and may leave fields out: the last value counts."""
+    """Add an event's counts to `reply`.
+
+    They are running totals that may leave fields out, so the last value of each field counts.
+    """
     if not isinstance(fields, dict):
         return
     latest = reply.notes
@@ -57,6 +60,7 @@ def _usage(fields: Any, reply: ReplyBuilder) -> None:
     read, written = latest.get("cache_read_input_tokens"), latest.get("cache_creation_input_tokens")
     reply.report(
         usage_from(
+            # Anthropic leaves the cached tokens out of `input_tokens`.
             [latest.get("input_tokens"), read, written],
             [latest.get("output_tokens")],
             cache_read=read,
@@ -64,3 +68,25 @@ def _usage(fields: Any, reply: ReplyBuilder) -> None:
             reasoning=at(latest, "output_tokens_details", "thinking_tokens"),
         )
     )
+
+
+PROTOCOL = Protocol(
+    name="anthropic",
+    # A bare `/messages` is not enough, since OpenAI's threads and many chat apps have that path.
+    path=(
+        r"/(v\d\w*|anthropic)/messages"
+        r"|/publishers/anthropic/models/[^/]+:(rawPredict|streamRawPredict)"
+        r"|/model/.*anthropic\.[^/]+/invoke(-with-response-stream)?"
+    ),
+    unmistakable_path=(
+        r"^(/openai)?/v1/messages(/|$)"
+        r"|:(rawPredict|streamRawPredict)$"
+        r"|/model/.*anthropic\..+/invoke[\w-]*$"
+    ),
+    sections=sections,
+    read=read,
+    last_frame=rb'"type": ?"message_stop"',
+    # The last three are `usage` in base64, at each of its three offsets.
+    usage_frame_in_aws=rb"usage|dXNhZ2|VzYWdl|1c2FnZ",
+    usage_in_parts=True,
+)

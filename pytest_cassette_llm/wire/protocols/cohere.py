@@ -1,10 +1,14 @@
-"""Cohere's v2 chat. Its usage is the billed units, which leave out Cohere's own template."""
+"""This module reads Cohere's v2 chat.
+
+Its usage is the billed units, which leave out Cohere's own template.
+"""
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, one_or_many
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
 
@@ -16,6 +20,7 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("id"), None)
     whole = document.get("delta", document)
     message = at(whole, "message")
@@ -30,3 +35,12 @@ def read(document: Object, reply: ReplyBuilder) -> None:
     reply.fail(at(whole, "error"))
     billed = at(whole, "usage", "billed_units")
     reply.report(usage_from([at(billed, "input_tokens")], [at(billed, "output_tokens")]))
+
+
+PROTOCOL = Protocol(
+    name="cohere",
+    path=r"/v2/chat",
+    sections=sections,
+    read=read,
+    last_frame=rb'"type": ?"message-end"',
+)

@@ -1,10 +1,11 @@
-"""Gemini's generateContent, from Google AI or Vertex."""
+"""This module reads Gemini's generateContent, whether Google AI or Vertex serves it."""
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many, string
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
 
@@ -18,6 +19,7 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("responseId"), document.get("modelVersion"))
     reply.finish(at(document, "promptFeedback", "blockReason"))
     for candidate in objects(document.get("candidates")):
@@ -25,8 +27,12 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             continue
         reply.finish(candidate.get("finishReason"))
         for part in objects(at(candidate, "content", "parts")):
-            (reply.reasoning if part.get("thought") else reply.text)(part.get("text"))
-            if string(at(call := part.get("functionCall"), "name")):
+            if part.get("thought"):
+                reply.reasoning(part.get("text"))
+            else:
+                reply.text(part.get("text"))
+            call = part.get("functionCall")
+            if string(at(call, "name")):
                 reply.tool_call(None, at(call, "id"), at(call, "name"), at(call, "args"))
     usage = document.get("usageMetadata")
     thoughts = at(usage, "thoughtsTokenCount")
@@ -38,3 +44,13 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             reasoning=thoughts,
         )
     )
+
+
+PROTOCOL = Protocol(
+    name="gemini",
+    path=r":(generateContent|streamGenerateContent)",
+    unmistakable_path=r":(stream)?[gG]enerateContent$|:(countTokens|embedContent)$",
+    model_in_path=r"/models/([^/:]+)",
+    sections=sections,
+    read=read,
+)

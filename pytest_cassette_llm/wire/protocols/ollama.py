@@ -1,10 +1,11 @@
-"""Ollama's own API: chat, generate and embed."""
+"""This module reads Ollama's own API: chat, generate and embed."""
 
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
 
@@ -20,6 +21,7 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(None, document.get("model"))
     message = document.get("message")
     reply.reasoning(at(message, "thinking") or document.get("thinking"))
@@ -30,3 +32,15 @@ def read(document: Object, reply: ReplyBuilder) -> None:
     reply.finish(document.get("done_reason"))
     # Older servers leave the input count out for a cached prompt, and then there is no usage.
     reply.report(usage_from([document.get("prompt_eval_count")], [document.get("eval_count")]))
+
+
+PROTOCOL = Protocol(
+    name="ollama",
+    # Many apps have an `/api/chat` of their own, so none of these paths is unmistakable.
+    path=r"/api/(chat|generate|embed|embeddings)",
+    embedding_path=r"/api/(embed|embeddings)",
+    sections=sections,
+    read=read,
+    last_frame=rb'"done": ?true',
+    usage_frame=rb"eval_count",
+)

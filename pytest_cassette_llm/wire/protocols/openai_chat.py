@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, which most gateways and local servers speak too."""
+"""This module reads OpenAI's chat completions, which most gateways and local servers speak too."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -9,6 +9,7 @@ from pytest_cassette_llm.wire.json_values import Object, at, count, objects
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
 
@@ -21,7 +22,7 @@ def chat_request(
     tools: Iterable[Mapping[str, Any]] = (),
     max_tokens: int | None = None,
 ) -> dict[str, Any]:
-    """A streamed OpenAI chat body that asks for usage, as the SDK would send it."""
+    """Return a streamed OpenAI chat body that asks for usage, as the SDK would send it."""
     opening = [{"role": "system", "content": system}] if system else []
     body: Object = {
         "model": model,
@@ -29,7 +30,8 @@ def chat_request(
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    if definitions := [dict(tool) for tool in tools]:
+    definitions = [dict(tool) for tool in tools]
+    if definitions:
         body["tools"] = definitions
     if max_tokens is not None:
         body["max_tokens"] = max_tokens
@@ -43,6 +45,7 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     for choice in first_choice(document, reply):
         streamed = "message" not in choice
         message = choice.get("delta" if streamed else "message")
@@ -59,12 +62,16 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             arguments = at(tool, "arguments") or at(tool, "input")
             key = _stream_key(call, reply) if streamed else None
             reply.tool_call(key, call.get("id"), at(tool, "name"), arguments)
-        if function := message.get("function_call"):
+        function = message.get("function_call")
+        if function:
             reply.tool_call("function", None, at(function, "name"), at(function, "arguments"))
 
 
 def _stream_key(call: Object, reply: ReplyBuilder) -> str:
-    """Some servers give every call index 0, or none, so a new id and name begin a new call."""
+    """Return a key for the tool call that a streamed piece belongs to.
+
+    Some servers give every call index 0, or none, so a new id and name begin a new call.
+    """
     index = str(call.get("index"))
     if call.get("id") and at(call, "function", "name"):
         reply.notes[index] = call["id"]
@@ -72,7 +79,7 @@ def _stream_key(call: Object, reply: ReplyBuilder) -> str:
 
 
 def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
-    """Read what chat and legacy completions have in common, and give the choice of index 0."""
+    """Read what chat and legacy completions share, and return the choice of index 0, if any."""
     reply.start(document.get("id"), document.get("model"))
     reply.report(read_usage(document.get("usage") or at(document, "x_groq", "usage")))
     choices = [choice for choice in objects(document.get("choices")) if not choice.get("index")]
@@ -82,6 +89,7 @@ def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
 
 
 def read_usage(fields: Any) -> Usage | None:
+    """Return the counts in a `usage` object, under OpenAI's names or another provider's."""
     if not isinstance(fields, dict):
         return None
     usage = usage_from(
@@ -100,3 +108,21 @@ def read_usage(fields: Any) -> Usage | None:
         if count(fields.get("total_tokens")) == usage.input_tokens + output:
             return dataclasses.replace(usage, output_tokens=output)
     return usage
+
+
+def usage_advice(body: Body) -> str | None:
+    """Return what a streamed request must add to get usage, or `None` if it has asked for it."""
+    if at(body.get("stream_options"), "include_usage"):
+        return None
+    return 'send stream_options={"include_usage": true}'
+
+
+PROTOCOL = Protocol(
+    name="openai-chat",
+    path=r"/chat/completions",
+    unmistakable_path=r"/chat/completions/?$",
+    model_in_path=r"/deployments/([^/:]+)",  # Azure
+    sections=sections,
+    read=read,
+    usage_advice=usage_advice,
+)

@@ -1,10 +1,11 @@
-"""OpenAI's legacy text completions."""
+"""This module reads OpenAI's legacy text completions."""
 
 from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
-from pytest_cassette_llm.wire.protocols.openai_chat import first_choice
+from pytest_cassette_llm.wire.protocols.openai_chat import first_choice, usage_advice
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
@@ -14,5 +15,16 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     for choice in first_choice(document, reply):
         reply.text(choice.get("text"))
+
+
+PROTOCOL = Protocol(
+    name="openai-completions",
+    path=r"/completions",
+    unmistakable_path=r"^(/openai)?/v1/completions(/|$)|/deployments/[^/]+/completions$",
+    sections=sections,
+    read=read,
+    usage_advice=usage_advice,
+)

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API."""
+"""This module reads OpenAI's Responses API."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from pytest_cassette_llm.wire.json_values import Object, at, objects
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
+from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
 
@@ -21,6 +22,7 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     delta, item = document.get("delta"), document.get("item")
     # llama.cpp sends no `output_index`.
     key = document.get("output_index", document.get("item_id") or at(item, "id"))
@@ -39,6 +41,7 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             reply.tool_arguments(key, delta)
             reply.notes[str(key)] = "streamed"
         case "response.output_item.done" if at(item, "type") in _TOOL_CALLS:
+            # Some servers stream no arguments, and give them only here.
             if str(key) not in reply.notes:
                 _whole_item(key, item, reply)
         case "error":
@@ -50,7 +53,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
 def _response(response: Any, reply: ReplyBuilder) -> None:
     reply.start(at(response, "id"), at(response, "model"))
     reply.fail(at(response, "error"))
-    if (status := at(response, "status")) not in ("queued", "in_progress"):
+    status = at(response, "status")
+    if status not in ("queued", "in_progress"):
         reply.finish(at(response, "incomplete_details", "reason") or status)
     usage = at(response, "usage")
     reply.report(
@@ -74,3 +78,13 @@ def _whole_item(key: Any, item: Any, reply: ReplyBuilder) -> None:
     elif item.get("type") == "reasoning":
         for part in objects(item.get("summary")) + objects(item.get("content")):
             reply.reasoning(part.get("text"))
+
+
+PROTOCOL = Protocol(
+    name="openai-responses",
+    path=r"/responses(/compact)?",
+    unmistakable_path=r"^(/openai)?/v1/responses(/|$)",
+    sections=sections,
+    read=read,
+    last_frame=rb'"type": ?"response\.(?:completed|incomplete|failed)"',
+)

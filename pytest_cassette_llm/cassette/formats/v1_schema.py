@@ -1,4 +1,7 @@
-"""The shape of a cassette file, version 1. docs/file-format.md describes it."""
+"""These classes are the shape of a file in format 1, which docs/file-format.md describes.
+
+The format is released, so a file that fits them today must always fit them.
+"""
 
 from typing import Annotated, Any
 
@@ -10,7 +13,7 @@ VERSION = 1
 
 
 class _Strict(Struct, forbid_unknown_fields=True):
-    """A field misspelled in a hand edit is an error, and not a silent change."""
+    """A base that makes a field misspelled in a hand edit an error, and not a silent change."""
 
 
 class StoredFrame(_Strict):
@@ -22,6 +25,8 @@ class StoredFrame(_Strict):
 
 
 class StoredRequest(_Strict):
+    """A request. At most one of its four kinds of body is present."""
+
     method: str
     url: str
     json: Any = UNSET
@@ -31,6 +36,8 @@ class StoredRequest(_Strict):
 
 
 class StoredResponse(_Strict):
+    """A response. At most one of `json`, `frames`, `text` and `base64` holds its body."""
+
     status: Annotated[int, Meta(ge=100, le=999)] | None = None
     headers: dict[str, str] = {}
     json: Raw = Raw()
@@ -42,6 +49,8 @@ class StoredResponse(_Strict):
 
 
 class StoredCall(_Strict):
+    """A request with its response, and notes on how it was recorded."""
+
     request: StoredRequest
     response: StoredResponse
     recorded_at: str | None = None
@@ -50,6 +59,8 @@ class StoredCall(_Strict):
 
 
 class StoredFile(_Strict):
+    """A whole file. `rates` is the edition of the token rates that it was recorded under."""
+
     version: int
     rates: Annotated[int, Meta(ge=1)]
     calls: list[StoredCall]

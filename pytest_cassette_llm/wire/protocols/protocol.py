@@ -1,0 +1,64 @@
+"""The description of a protocol, which holds everything that is particular to one model API."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections
+from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+
+USAGE_FIELD = rb'usage\w*+"(?!\s*:\s*null)'
+"""This pattern finds a field such as `usage` or `usageMetadata` that is not null."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """One model API: how to know its requests, and how to read them and their replies.
+
+    A pattern for a path is searched for in the unquoted path, and a pattern for a frame in the
+    frame's bytes.
+    """
+
+    name: str
+    path: str
+    """A POST whose path ends in this pattern speaks the protocol, whatever its host."""
+    unmistakable_path: str | None = None
+    """A path with this pattern is the provider's even on loopback, where most servers are the
+    user's own. It may cover the endpoints beside `path`, such as one that counts tokens."""
+    model_in_path: str | None = None
+    """The only group of this pattern is the model, for a request whose body names none."""
+    embedding_path: str | None = None
+    """A path that ends in this pattern asks for an embedding, and not for an answer."""
+
+    sections: Callable[[Body], Sections]
+    """This function finds the prompt in a request's body."""
+    read: Callable[[Object, ReplyBuilder], None]
+    """This function is called with a reply's whole JSON body, or with each frame's in turn."""
+
+    last_frame: bytes | None = None
+    """The provider sends nothing after a frame with this pattern, so SDKs stop reading at it."""
+    usage_frame: bytes = USAGE_FIELD
+    """Only a frame with this pattern can hold usage, so the rest need not be decoded for it."""
+    usage_frame_in_aws: bytes | None = None
+    """This takes the place of `usage_frame` where Bedrock wraps the frames in base64."""
+    usage_in_parts: bool = False
+    """A stream spreads its usage over frames. Otherwise the last frame with any has it all."""
+    usage_advice: Callable[[Body], str | None] | None = None
+    """This function says what a streamed request must add to get usage, if it lacks anything."""
+
+    def is_embedding(self, url: str) -> bool:
+        """Return whether a request of this protocol to `url` asks for an embedding."""
+        return self.embedding_path is not None and path_ends_in(self.embedding_path, url)
+
+
+def path_of(url: str) -> str:
+    """Return the path of `url` as the patterns of a protocol expect it."""
+    return unquote(urlsplit(url).path)
+
+
+def path_ends_in(pattern: str, url: str) -> bool:
+    """Return whether the path of `url` ends in `pattern`, with or without a last slash."""
+    return re.search(f"(?:{pattern})$", path_of(url).rstrip("/")) is not None
