@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     recordings = Recordings(stored.exchanges, matcher, owner=None)
     body = _body(args.request)
     urls = [_whole(args.url)] if args.url else _posted_urls(path, stored)
-    request = _closest([_request(url, body, matcher, stored) for url in urls], recordings)
+    request = _closest([_request(url, body, matcher) for url in urls], recordings)
     found = recordings.by_key.get(recordings.key_for(request), [])
     numbers = [number for number, each in enumerate(stored.exchanges, 1) if each in found]
     if numbers:
@@ -95,7 +95,7 @@ def _posted_urls(path: Path, stored: Contents) -> list[str]:
     return list(dict.fromkeys(urls))
 
 
-def _request(url: str, body: bytes, matcher: Matcher, stored: Contents) -> Request:
+def _request(url: str, body: bytes, matcher: Matcher) -> Request:
     try:
         head = RequestHead("POST", checked_url(url), [])
         return read_request(head, body, matcher.scrubber.secrets)
