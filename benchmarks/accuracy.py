@@ -10,10 +10,9 @@ import os
 from itertools import chain
 from pathlib import Path
 
-from pytest_cassette_llm.cli.progress import progress
-
 from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.calibrate import read_recording
+from pytest_cassette_llm.cli.shared.progress import progress
 from pytest_cassette_llm.tokens._calibration.samples import Score, estimates, samples
 from pytest_cassette_llm.tokens._calibration.validation import Calibration
 from pytest_cassette_llm.tokens._estimators.chars4 import Chars4
