@@ -62,7 +62,7 @@ class Part:
         """Return the part for `value` without copying it. The caller must never change `value`."""
         text = _encode(value)
         key = _key_of(text)
-        return _in_use.setdefault(key, Part(value, key, len(text)))
+        return _in_use.get(key) or _in_use.setdefault(key, Part(value, key, len(text)))
 
 
 def _value_of(part: object) -> Any:
@@ -92,6 +92,16 @@ def _decode_part(text: msgspec.Raw) -> Part:
     # A client may space or escape its JSON in another way than a cassette does. Encoding the value
     # again leads both texts to one part, which for large media is not worth the time.
     return _in_use.setdefault(key, Part.adopt(value))
+
+
+def _decode_parts(texts: list[msgspec.Raw]) -> tuple[Part, ...]:
+    """Return the parts for the items of a list."""
+    if max(map(len, texts), default=0) >= _LARGE:
+        return tuple(map(_decode_part, texts))
+    # This runs for every message of every turn. Nearly all are known and are their own keys, so
+    # they are looked up at once.
+    known = map(_in_use.get, map(bytes, texts))
+    return tuple([part or _decode_part(text) for part, text in zip(known, texts, strict=True)])
 
 
 Field = Part | tuple[Part, ...]
@@ -133,7 +143,7 @@ class Body:
         fields: dict[str, Field] = {}
         for name, text in texts.items():
             if memoryview(text)[0] == ord("["):
-                fields[name] = tuple(map(_decode_part, _decode_items(text)))
+                fields[name] = _decode_parts(_decode_items(text))
             else:
                 fields[name] = _decode_part(text)
         return Body(fields)

@@ -4,8 +4,9 @@
 in a top-level list. Both count from 1. Real text of that form is stored with one more `<`.
 """
 
+import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pytest_cassette_llm import _limits
@@ -21,6 +22,7 @@ _REFERENCE = re.compile(
 _WORTH_A_REFERENCE = 60
 
 _Items = tuple[Part, ...]
+_size_of_part: Callable[[Part], int] = operator.attrgetter("size")
 
 
 def _match_reference(value: Any) -> re.Match[str] | None:
@@ -37,7 +39,7 @@ def _escaped(part: Part) -> Any:
 def _size(field: Field) -> int:
     if isinstance(field, Part):
         return field.size
-    return sum([part.size for part in field])
+    return sum(map(_size_of_part, field))
 
 
 class Shortener:
