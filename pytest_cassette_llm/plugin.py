@@ -1,8 +1,13 @@
-"""The pytest entry point: options, markers and the fixture. The rest is imported on first use."""
+"""This module is the pytest entry point. It declares the flags, ini keys, markers and fixture.
+
+Every pytest run loads it, whether or not a test uses a cassette. So it only finds out whether the
+plugin is needed, and imports the rest of the package inside the functions that need it.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -13,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.live_cassette import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
 
+# Each switch has the name under which pytest stores it, and its help text.
 _SWITCHES = {
     "--llm-record": ("llm_record", "replay what matches, and record the rest"),
     "--llm-record=all": ("llm_record_all", "record every call afresh"),
@@ -34,7 +40,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--llm-max-calls": {"metavar": "N", "help": "stop sending live calls past this many"},
     "--llm-max-cost": {"metavar": "USD", "help": "stop sending live calls past this cost"},
 }
-_VALUES = {
+_INI_VALUES = {
     "llm_drift_threshold": "fail a test whose token estimate is off by more: 10%, 0.1 or off",
     "llm_drift_tolerance": "tokens of difference that never fail (default 0)",
     "llm_estimator": "usage-history (default), chars4, tiktoken or module:function",
@@ -43,7 +49,7 @@ _VALUES = {
     "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",
     "llm_observe_vcr": "report on and check @pytest.mark.vcr tests too (default false)",
 }
-_LISTS = {
+_INI_LISTS = {
     "llm_drift_markers": "lines of `name: threshold`, each of which becomes a marker",
     "llm_ignore_fields": "body paths left out of the fingerprint",
     "llm_ignore_patterns": "text masked in the fingerprint: regexes, date, time, uuid, tmp_path",
@@ -61,9 +67,14 @@ _MARKERS = {
     "llm_stable_prefix": ": fail if a later turn rewrites the prompt prefix that is cached",
 }
 
-_UNKNOWN = r"Unknown (?:config option: (\S+)|pytest\.mark\.(\w+))"
+_INI_KEYS = (*_INI_VALUES, *_INI_LISTS)
 
-_switches_on = pytest.StashKey[set[str]]()
+# These match pytest's own warnings.
+_UNKNOWN_KEY = r"Unknown config option: (\S+)"
+_UNKNOWN_MARKER = r"Unknown pytest\.mark\.(\w+)"
+
+# A test with one of these markers uses a cassette. They are ours and the user's drift markers.
+_CASSETTE_MARKERS = pytest.StashKey[set[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -73,10 +84,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for flag, arguments in _OPTIONS.items():
         group.addoption(flag, **arguments)
     # Native TOML has types, and pytest lets a key have several from 9.2 on.
-    scalar: Any = str | bool | int | float if pytest.version_tuple >= (9, 2) else "string"
-    for name, text in _VALUES.items():
+    scalar: Any = "string"
+    if pytest.version_tuple >= (9, 2):
+        scalar = str | bool | int | float
+    for name, text in _INI_VALUES.items():
         parser.addini(name, text, scalar, default="")
-    for name, text in _LISTS.items():
+    for name, text in _INI_LISTS.items():
         parser.addini(name, text, "linelist")
 
 
@@ -88,41 +101,45 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the markers, and check any settings now, so that a bad one stops the run early."""
     for name, text in _MARKERS.items():
         config.addinivalue_line("markers", name + text)
-    config.stash[_switches_on] = names = set(_MARKERS)
-    flagged = any(value for name, value in vars(config.option).items() if name.startswith("llm_"))
-    if flagged or any(config.getini(name) not in ("", []) for name in (*_VALUES, *_LISTS)):
+    config.stash[_CASSETTE_MARKERS] = set(_MARKERS)
+
+    has_flag = any(value for name, value in vars(config.option).items() if name.startswith("llm_"))
+    if has_flag or any(config.getini(key) not in ("", []) for key in _INI_KEYS):
         from pytest_cassette_llm.runner.settings import settings_of
 
-        settings = settings_of(config)
-        for name, threshold in settings.drift_markers.items():
+        for name, threshold in settings_of(config).drift_markers.items():
             config.addinivalue_line("markers", f"{name}: token drift threshold of {threshold}")
-        names.update(settings.drift_markers)
+            config.stash[_CASSETTE_MARKERS].add(name)
+
     # An xdist controller collects nothing, so it can't tell whether results will come.
-    if flagged or config.getoption("dist", "no") != "no":
+    if has_flag or config.getoption("dist", "no") != "no":
         from pytest_cassette_llm.runner.results import results_of
 
         results_of(config)
 
 
 def pytest_warning_recorded(warning_message: WarningMessage) -> None:
-    """pytest only warns of a misspelled name, which would leave a gate off or a test live."""
-    if found := re.match(_UNKNOWN, str(warning_message.message)):
-        import difflib
+    """Stop the run if one of our ini keys or markers is misspelled.
 
-        name, known = (found[1], [*_VALUES, *_LISTS]) if found[1] else (found[2], [*_MARKERS])
-        place = f" at {warning_message.filename}:{warning_message.lineno}"
-        for meant in difflib.get_close_matches(name.lower(), known, 1, 0.85):
-            what = f"setting {name}" if found[1] else f"marker {name}{place}"
-            raise pytest.UsageError(f"There is no {what}. If you meant {meant}, write that.")
+    pytest only warns of an unknown name, which would leave a gate off or a test live.
+    """
+    text = str(warning_message.message)
+    key = re.match(_UNKNOWN_KEY, text)
+    if key:
+        _refuse_if_misspelled(key[1], _INI_KEYS, f"setting {key[1]}")
+    marker = re.match(_UNKNOWN_MARKER, text)
+    if marker:
+        place = f"{warning_message.filename}:{warning_message.lineno}"
+        _refuse_if_misspelled(marker[1], _MARKERS, f"marker {marker[1]} at {place}")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    from pytest_cassette_llm.runner.survey import has_fixture_cassettes
-
-    users = list(filter(_uses_a_cassette, session.items))
-    if users or has_fixture_cassettes(session):
+    """Start the runner if any test or fixture of this run may use a cassette."""
+    users = [item for item in session.items if _uses_a_cassette(item)]
+    if users or _has_fixture_cassettes(session):
         _runner(session.config).expect(users)
 
 
@@ -138,6 +155,7 @@ def llm_cassette(request: pytest.FixtureRequest) -> LiveCassette:
 
 
 def _uses_a_cassette(item: pytest.Item) -> bool:
+    """Return whether a test asks for a cassette, with the fixture or with a marker."""
     markers = {marker.name for marker in item.iter_markers()}
     if "llm_cassette" in getattr(item, "fixturenames", ()):
         return True
@@ -146,7 +164,36 @@ def _uses_a_cassette(item: pytest.Item) -> bool:
 
         if settings_of(item.config).observe_vcr:
             return True
-    return not markers.isdisjoint(item.config.stash[_switches_on])
+    return not markers.isdisjoint(item.config.stash[_CASSETTE_MARKERS])
+
+
+def _has_fixture_cassettes(session: pytest.Session) -> bool:
+    """Return whether a fixture's cassette is stored where the collected tests could use it.
+
+    A recorded fixture replays for any test, marked or not, so that no selection of tests makes it
+    go live. Every run with no marked test asks this, so it only looks at the names of files.
+    """
+    config = session.config
+    if config.getini("llm_cassette_dir"):
+        from pytest_cassette_llm.runner.settings import settings_of
+
+        folders = {settings_of(config).cassette_dir}
+    else:
+        modules = {item.path for item in session.items}
+        parents = {parent for module in modules for parent in module.parents}
+        folders = {each / "cassettes" for each in parents if each.is_relative_to(config.rootpath)}
+    return any(folder and any(folder.rglob("*fixture.*.llm.json")) for folder in folders)
+
+
+def _refuse_if_misspelled(name: str, known: Iterable[str], description: str) -> None:
+    """Raise a usage error if the name is very like a known one. Any other may be a plugin's."""
+    import difflib
+
+    matches = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85)
+    if matches:
+        raise pytest.UsageError(
+            f"There is no {description}. If you meant {matches[0]}, write that."
+        )
 
 
 def _runner(config: pytest.Config) -> Runner:

@@ -1,13 +1,22 @@
-"""What a test's markers ask for. The closest marker wins, then the command line, then ini."""
+"""This module combines a test's markers with the run's settings into the test's `Plan`.
 
-import inspect
+For each argument the closest marker wins, then the command line, then the ini file. The lists of
+fields and patterns to ignore are the exception: they add up. Nothing here touches a file.
+
+To add an argument to `llm_cassette`, name it in `_CASSETTE`, give `Plan` a field, and fill that
+field in `_PlanBuilder.build`. Its help text is in `plugin.py`, and the parser of its value belongs
+in `cassette/matching/arguments.py`.
+"""
+
 from dataclasses import dataclass
+from inspect import Parameter, Signature
 from typing import Any
 
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.matching.rules import Rules, parse_path, parse_patterns
+from pytest_cassette_llm.cassette.matching import arguments
+from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.checks.budget import Budget, parse_budget
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_count, parse_threshold
 from pytest_cassette_llm.runner.settings import Settings, set_by
@@ -17,102 +26,138 @@ Node = pytest.Item | pytest.Collector
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan says how one test or fixture uses its cassette, and which checks it must pass."""
+
     name: str | None
+    """This is the name of a cassette that tests share, or `None` for the test's own."""
     rules: Rules
     allow_repeats: bool
     gate: Gate
     estimator: tuple[str, str]
+    """The pair is the estimator's name and the place where it was set."""
     budget: Budget
     stable_prefix: bool
 
 
-_CASSETTE = inspect.signature(
-    lambda name=None, *, match=0, ignore_fields=0, ignore_patterns=0, allow_repeats=0: None
+def _signature(*, positional: str | None = None, keywords: tuple[str, ...] = ()) -> Signature:
+    """Return the signature of a marker, all of whose arguments are optional."""
+    parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in keywords]
+    if positional:
+        parameters.insert(0, Parameter(positional, Parameter.POSITIONAL_OR_KEYWORD, default=None))
+    return Signature(parameters)
+
+
+_CASSETTE = _signature(
+    positional="name", keywords=("match", "ignore_fields", "ignore_patterns", "allow_repeats")
 )
-_DRIFT = inspect.signature(lambda threshold=0, *, under=0, over=0, tolerance=0, estimator=0: None)
-_BUDGET = inspect.signature(lambda *, calls=0, input_tokens=0, output_tokens=0, usd=0: None)
-NO_ARGUMENTS = inspect.Signature()
+_DRIFT = _signature(positional="threshold", keywords=("under", "over", "tolerance", "estimator"))
+_BUDGET = _signature(keywords=("calls", "input_tokens", "output_tokens", "usd"))
+_NO_ARGUMENTS = _signature()
 
 
-def arguments(mark: pytest.Mark, signature: inspect.Signature) -> dict[str, Any]:
-    """Those that were given and are not `None`."""
-    if not (mark.args or mark.kwargs):
+def plan_for(node: Node, settings: Settings) -> Plan:
+    """Return the node's plan. A marker that can't be used raises `CassetteError`."""
+    builder = _PlanBuilder(settings)
+    # pytest lists the closest marker first, and it must be applied last to win.
+    for mark in reversed(list(node.iter_markers())):
+        builder.apply(mark)
+    return builder.build()
+
+
+class _PlanBuilder:
+    """A builder starts from the settings, and each marker overrides the arguments that it gives."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._cassette_arguments: dict[str, Any] = {}
+        self._ignore_fields = settings.rules.ignore_fields
+        self._ignore_patterns = settings.rules.ignore_patterns
+        self._gate = Gate(settings.threshold, settings.threshold, settings.tolerance)
+        self._estimator = settings.estimator
+        self._budget = Budget()
+        self._stable_prefix = False
+
+    def apply(self, mark: pytest.Mark) -> None:
+        """Apply one marker. A marker that is not this plugin's changes nothing."""
+        source = f"@pytest.mark.{mark.name}"
+        if mark.name == "llm_cassette":
+            with set_by(source):
+                self._apply_cassette(_given_arguments(mark, _CASSETTE))
+        elif mark.name == "llm_drift":
+            with set_by(source):
+                self._apply_drift(_given_arguments(mark, _DRIFT), source)
+        elif mark.name == "llm_budget":
+            with set_by(source):
+                self._budget |= parse_budget(_given_arguments(mark, _BUDGET))
+        elif mark.name == "llm_stable_prefix":
+            with set_by(source):
+                _given_arguments(mark, _NO_ARGUMENTS)
+            self._stable_prefix = True
+        elif mark.name in self._settings.drift_markers:
+            with set_by(source):
+                _given_arguments(mark, _NO_ARGUMENTS)
+            threshold = self._settings.drift_markers[mark.name]
+            self._gate = Gate(threshold, threshold, self._gate.tolerance, explicit=True)
+
+    def build(self) -> Plan:
+        given = self._cassette_arguments
+        with set_by("@pytest.mark.llm_cassette"):
+            name = _parse_name(given.get("name"))
+            allow_repeats = arguments.parse_allow_repeats(given.get("allow_repeats", False))
+            match = arguments.parse_match(given.get("match", "exact"))
+        return Plan(
+            name=name,
+            rules=Rules(match, self._ignore_fields, self._ignore_patterns),
+            allow_repeats=allow_repeats,
+            gate=self._gate,
+            estimator=self._estimator,
+            budget=self._budget,
+            stable_prefix=self._stable_prefix,
+        )
+
+    def _apply_cassette(self, given: dict[str, Any]) -> None:
+        self._cassette_arguments.update(given)
+        self._ignore_fields += arguments.parse_ignore_fields(given.get("ignore_fields", ()))
+        self._ignore_patterns += arguments.parse_ignore_patterns(
+            given.get("ignore_patterns", ()), self._settings.presets
+        )
+
+    def _apply_drift(self, given: dict[str, Any], source: str) -> None:
+        outer = self._gate
+        if not given and not outer.is_on:
+            raise CassetteError('it has no threshold. Give one, as in llm_drift("10%")')
+        tolerance = parse_count(given.get("tolerance", outer.tolerance))
+        under = _threshold_for("under", given, source) or outer.under
+        over = _threshold_for("over", given, source) or outer.over
+        self._gate = Gate(under, over, tolerance, explicit=True)
+        if "estimator" in given:
+            self._estimator = (str(given["estimator"]), source)
+
+
+def _given_arguments(mark: pytest.Mark, signature: Signature) -> dict[str, Any]:
+    """Return a marker's arguments by name. An argument that is `None` counts as not given."""
+    if not mark.args and not mark.kwargs:
         return {}
     try:
         given = signature.bind(*mark.args, **mark.kwargs).arguments
     except TypeError as error:
         takes = ", ".join(signature.parameters) or "no arguments"
-        raise CassetteError(f"@pytest.mark.{mark.name}: {error}. It takes {takes}.") from None
+        raise CassetteError(f"{error}. It takes {takes}") from None
     return {name: value for name, value in given.items() if value is not None}
 
 
-def plan_for(node: Node, settings: Settings) -> Plan:
-    """Markers are applied from the farthest to the closest, argument by argument."""
-    given: dict[str, Any] = {}
-    fields, patterns = settings.rules.ignore_fields, settings.rules.ignore_patterns
-    gate = Gate(settings.threshold, settings.threshold, settings.tolerance)
-    estimator, budget, stable_prefix = settings.estimator, Budget(), False
-    for mark in reversed(list(node.iter_markers())):
-        source = f"@pytest.mark.{mark.name}"
-        if mark.name == "llm_cassette":
-            given |= (own := arguments(mark, _CASSETTE))
-            with set_by(source):
-                fields += tuple(map(parse_path, _texts(own, "ignore_fields")))
-                patterns += tuple(parse_patterns(_texts(own, "ignore_patterns"), settings.presets))
-        elif mark.name == "llm_drift":
-            own = arguments(mark, _DRIFT)
-            with set_by(source):
-                gate = _marked_gate(gate, own, source)
-            estimator = (str(own["estimator"]), source) if "estimator" in own else estimator
-        elif mark.name == "llm_budget":
-            own = arguments(mark, _BUDGET)
-            with set_by(source):
-                budget |= parse_budget(own)
-        elif mark.name == "llm_stable_prefix":
-            arguments(mark, NO_ARGUMENTS)
-            stable_prefix = True
-        elif threshold := settings.drift_markers.get(mark.name):
-            arguments(mark, NO_ARGUMENTS)
-            gate = Gate(threshold, threshold, gate.tolerance, explicit=True)
-    with set_by("@pytest.mark.llm_cassette"):
-        name, repeats = given.get("name"), given.get("allow_repeats", False)
-        if not (name is None or (name and isinstance(name, str))):
-            raise CassetteError(f"{name!r} is not a name. Give it as text")
-        if not isinstance(repeats, bool):
-            raise CassetteError(f"allow_repeats is {repeats!r}. Give True or False")
-        rules = Rules(_match(given), fields, patterns)
-        return Plan(name, rules, repeats, gate, estimator, budget, stable_prefix)
+def _threshold_for(side: str, given: dict[str, Any], source: str) -> Threshold | None:
+    """Return the threshold that an `llm_drift` marker sets for "under" or "over", if any."""
+    if side in given:
+        return Threshold(parse_threshold(given[side]), f"{source}({side}=...)")
+    if "threshold" in given:
+        return Threshold(parse_threshold(given["threshold"]), source)
+    return None
 
 
-def _marked_gate(outer: Gate, given: dict[str, Any], source: str) -> Gate:
-    def side(name: str, inherited: Threshold | None) -> Threshold | None:
-        if name in given:
-            return Threshold(parse_threshold(given[name]), f"{source}({name}=...)")
-        if "threshold" in given:
-            return Threshold(parse_threshold(given["threshold"]), source)
-        return inherited
-
-    if not given and not outer.is_on:
-        raise CassetteError('it has no threshold. Give one, as in llm_drift("10%")')
-    tolerance = parse_count(given.get("tolerance", outer.tolerance))
-    return Gate(side("under", outer.under), side("over", outer.over), tolerance, explicit=True)
-
-
-def _match(given: dict[str, Any]) -> Any:
-    match = given.get("match", "exact")
-    if isinstance(match, str) and match.strip().lower() in ("exact", "sequence"):
-        return match.strip().lower()
-    if isinstance(match, str) or not match:
-        raise CassetteError(
-            f'match={match!r} is unknown. Give "exact", "sequence" or a list of body fields'
-        )
-    return tuple(map(parse_path, _texts(given, "match")))
-
-
-def _texts(given: dict[str, Any], name: str) -> list[Any]:
-    value = given.get(name, ())
-    items = list(value) if isinstance(value, list | tuple | set) else [value]
-    compiled = name == "ignore_patterns"
-    if not all(isinstance(v, str) or (compiled and hasattr(v, "pattern")) for v in items):
-        raise CassetteError(f"{name} is {value!r}. Give a list of strings")
-    return items
+def _parse_name(value: object) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str) or not value:
+        raise CassetteError(f"{value!r} is not a name. Give it as text")
+    return value

@@ -1,10 +1,19 @@
-"""The command line and the ini file, read once. Kept light, since any run may load it."""
+"""This module reads the command line and the ini file, once a run, into `Settings`.
 
+A run that uses no cassette may load it, so it imports nothing slow.
+
+To add an ini key, declare it in `plugin.py`, give `Settings` a field, and fill that field in
+`_read_settings` with `read_setting(config, key, parser, default)`. A parser raises `CassetteError`
+for a bad value, and `read_setting` adds where the value was written.
+"""
+
+import argparse
 import contextlib
 import keyword
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,33 +23,46 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.matching.rules import (
     PATH_START,
     PRESETS,
+    FieldPath,
     Rules,
     names_presets,
     parse_path,
     parse_patterns,
 )
 from pytest_cassette_llm.checks.thresholds import Threshold, parse_count, parse_threshold
+from pytest_cassette_llm.runner.ini_text import (
+    parse_choice,
+    parse_switch,
+    parse_words,
+    without_comment_or_quotes,
+)
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.options import Mode
 
 T = TypeVar("T")
-_settings = pytest.StashKey["Settings"]()
-VCRPY_PLUGINS = "recording", "pytest_recording.plugin", "vcr"
-"""pytest-recording by either of its names, and pytest-vcr."""
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-_COMMENT = re.compile(r"\s[#;].*")
-_TAKEN = re.compile(r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr")
+
+# These are the names under which pytest-recording (the first two) and pytest-vcr register.
+VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
+
+_SETTINGS = pytest.StashKey["Settings"]()
+# Each line of these keys is a regex, in which a quote or a `#` is meant as it stands.
+_KEYS_OF_REGEXES = ("llm_ignore_patterns",)
+_RESERVED_MARKER = re.compile(
+    r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr"
+)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings hold for a whole run, except where a test's markers override them."""
+
     mode: "Mode"
     threshold: Threshold | None
     tolerance: int
     drift_markers: dict[str, Threshold]
     estimator: tuple[str, str]
-    """Its name, and where that was set."""
+    """The pair is the estimator's name and the place where it was set."""
     rates: Path | None
     cassette_dir: Path | None
     rules: Rules
@@ -51,9 +73,38 @@ class Settings:
     observe_vcr: bool
 
 
+def settings_of(config: pytest.Config) -> Settings:
+    """Return the run's settings. A bad value stops the run with a usage error."""
+    if _SETTINGS not in config.stash:
+        with as_usage_error():
+            config.stash[_SETTINGS] = _read_settings(config)
+    return config.stash[_SETTINGS]
+
+
+def hold_session_placeholders(config: pytest.Config) -> None:
+    """Give unset API keys a placeholder for the whole of a replay, if the settings ask for it.
+
+    This runs before any conftest is imported, for an app that builds its client at import. The
+    command line is only partly parsed by then, so `settings_of` can't be used.
+    """
+    with as_usage_error():
+        if _read_placeholder_keys(config) != "session":
+            return
+        if _read_mode(config.known_args_namespace) != "replay":
+            return
+        from pytest_cassette_llm.recorder.placeholders import placeholder_keys
+
+        held = contextlib.ExitStack()
+        held.enter_context(placeholder_keys())
+        config.add_cleanup(held.close)
+
+
+# Finding a value, and saying where it was written
+
+
 @contextlib.contextmanager
 def set_by(source: str) -> Iterator[None]:
-    """A bad value names where it was written."""
+    """Start the message of a `CassetteError` with the place where the bad value was written."""
     try:
         yield
     except CassetteError as error:
@@ -62,155 +113,174 @@ def set_by(source: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def as_usage_error() -> Iterator[None]:
+    """Turn a `CassetteError` into the error that pytest prints without a traceback."""
     try:
         yield
     except CassetteError as error:
         raise pytest.UsageError(str(error)) from None
 
 
-def settings_of(config: pytest.Config) -> Settings:
-    if _settings not in config.stash:
-        with as_usage_error():
-            config.stash[_settings] = _read(config)
-    return config.stash[_settings]
+def read_setting(config: pytest.Config, key: str, parse: Callable[[Any], T], default: T) -> T:
+    """Return the parsed value of an ini key, or the default if the key is not set."""
+    with set_by(source_of(config, key)):
+        value = _ini_value(config, key)
+        if value in ("", []):
+            return default
+        return parse(value)
 
 
 def source_of(config: pytest.Config, key: str) -> str:
+    """Return the words that tell the user where an ini key was set: in a file, or with `-o`."""
     overrides = getattr(config.known_args_namespace, "override_ini", None) or ()
-    overridden = any(line.startswith(f"{key}=") for line in overrides)
-    return f"{key} in {config.inipath.name}" if config.inipath and not overridden else f"-o {key}"
+    is_overridden = any(line.startswith(f"{key}=") for line in overrides)
+    if is_overridden or config.inipath is None:
+        return f"-o {key}"
+    return f"{key} in {config.inipath.name}"
 
 
-def read_setting(config: pytest.Config, key: str, parse: Callable[[Any], T], default: T) -> T:
-    with set_by(source_of(config, key)):
-        value = _written(config, key)
-        return default if value in ("", []) else parse(value)
+def _flag_or_ini_value(config: pytest.Config, key: str) -> tuple[Any, str]:
+    """Return the value and the source of an ini key that a flag of the same name overrides."""
+    value = config.getoption(key)
+    if value is not None:
+        return value, "--" + key.replace("_", "-")
+    return _ini_value(config, key), source_of(config, key)
 
 
-def _written(config: pytest.Config, key: str) -> Any:
-    """Less the quotes and end-of-line comments that an ini file leaves in. A regex has neither."""
-
-    def plain(text: str) -> str:
-        bare = _unquoted(_COMMENT.sub("", text))
-        is_regex = key == "llm_ignore_patterns" and not names_presets(bare)
-        return text if is_regex else bare
-
+def _ini_value(config: pytest.Config, key: str) -> Any:
+    """Return the value of an ini key without quotes and end-of-line comments."""
     value = config.getini(key)
     if isinstance(value, list):
-        return [plain(line) if isinstance(line, str) else line for line in value]
-    return plain(value) if isinstance(value, str) else value
+        return [_cleaned(key, line) for line in value]
+    return _cleaned(key, value)
 
 
-def hold_session_placeholders(config: pytest.Config) -> None:
-    """Before any conftest is imported, for an app that builds its client at import."""
-    with as_usage_error():
-        if (
-            _placeholder_keys(config) == "session"
-            and _mode(config.known_args_namespace) == "replay"
-        ):
-            from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-
-            held = contextlib.ExitStack()
-            held.enter_context(placeholder_keys())
-            config.add_cleanup(held.close)
+def _cleaned(key: str, value: object) -> object:
+    if not isinstance(value, str):
+        return value  # Native TOML has numbers and booleans.
+    bare = without_comment_or_quotes(value)
+    if key in _KEYS_OF_REGEXES and not names_presets(bare):
+        return value
+    return bare
 
 
-def _read(config: pytest.Config) -> Settings:
-    def ini(key: str, parse: Callable[[Any], T], default: T) -> T:
-        return read_setting(config, key, parse, default)
+# Reading each setting
 
-    def path(text: object) -> Path:
-        base = config.inipath.parent if config.inipath else config.invocation_params.dir
-        return base / Path(str(text)).expanduser()
 
-    def chosen(key: str) -> tuple[Any, str]:
-        flagged = config.getoption(key)
-        flag = "--" + key.replace("_", "-")
-        return (
-            (_written(config, key), source_of(config, key)) if flagged is None else (flagged, flag)
-        )
-
-    threshold, presets = None, _presets(config)
-    value, source = chosen("llm_drift_threshold")
-    if value != "":
-        with set_by(source):
-            threshold = Threshold(parse_threshold(value), source)
-    name, source = chosen("llm_estimator")
-    markers_source = source_of(config, "llm_drift_markers")
+def _read_settings(config: pytest.Config) -> Settings:
+    presets = _presets(config)
+    parse_location = partial(_parse_location, config)
     return Settings(
-        mode=_mode(config.option),
-        threshold=threshold,
-        tolerance=ini("llm_drift_tolerance", parse_count, 0),
-        drift_markers=ini("llm_drift_markers", lambda v: _drift_markers(v, markers_source), {}),
-        estimator=(str(name) or "usage-history", source),
-        rates=ini("llm_rates", path, None),
-        cassette_dir=ini("llm_cassette_dir", path, None),
-        rules=Rules(
-            "exact",
-            ini("llm_ignore_fields", lambda v: tuple(map(parse_path, _words(v))), ()),
-            ini("llm_ignore_patterns", lambda v: tuple(parse_patterns(v, presets)), ()),
-        ),
+        threshold=_read_threshold(config),
+        mode=_read_mode(config.option),
+        tolerance=read_setting(config, "llm_drift_tolerance", parse_count, 0),
+        drift_markers=_read_drift_markers(config),
+        estimator=_read_estimator(config),
+        rates=read_setting(config, "llm_rates", parse_location, None),
+        cassette_dir=read_setting(config, "llm_cassette_dir", parse_location, None),
+        rules=_read_rules(config, presets),
         presets=presets,
-        ignore_hosts=ini("llm_ignore_hosts", lambda v: tuple(map(_host, _words(v))), ()),
-        secrets=ini("llm_secrets", _words, ()),
-        placeholder_keys=_placeholder_keys(config),
-        observe_vcr=ini("llm_observe_vcr", lambda v: _one_of(v, _YES + _NO) in _YES, False)
-        and any(map(config.pluginmanager.hasplugin, VCRPY_PLUGINS)),
+        ignore_hosts=read_setting(config, "llm_ignore_hosts", _parse_hosts, ()),
+        secrets=read_setting(config, "llm_secrets", parse_words, ()),
+        placeholder_keys=_read_placeholder_keys(config),
+        observe_vcr=_read_observe_vcr(config),
     )
 
 
-def _mode(option: Any) -> "Mode":
+def _read_mode(option: argparse.Namespace) -> "Mode":
     if option.llm_live and (option.llm_record or option.llm_record_all):
         raise CassetteError("--llm-live writes nothing and --llm-record writes. Give one of them.")
     if option.llm_record_all:
         return "all"
-    return "live" if option.llm_live else "record" if option.llm_record else "replay"
+    if option.llm_record:
+        return "record"
+    if option.llm_live:
+        return "live"
+    return "replay"
 
 
-def _placeholder_keys(config: pytest.Config) -> str:
-    choices = "test", "session", "off"
-    return read_setting(config, "llm_placeholder_keys", lambda v: _one_of(v, choices), "test")
+def _read_threshold(config: pytest.Config) -> Threshold | None:
+    value, source = _flag_or_ini_value(config, "llm_drift_threshold")
+    if value == "":
+        return None
+    with set_by(source):
+        return Threshold(parse_threshold(value), source)
+
+
+def _read_estimator(config: pytest.Config) -> tuple[str, str]:
+    name, source = _flag_or_ini_value(config, "llm_estimator")
+    return str(name) or "usage-history", source
+
+
+def _read_drift_markers(config: pytest.Config) -> dict[str, Threshold]:
+    parse = partial(_parse_drift_markers, source=source_of(config, "llm_drift_markers"))
+    return read_setting(config, "llm_drift_markers", parse, {})
+
+
+def _read_rules(config: pytest.Config, presets: dict[str, str]) -> Rules:
+    fields: tuple[FieldPath, ...] = read_setting(config, "llm_ignore_fields", _parse_fields, ())
+    parse = partial(parse_patterns, presets=presets)
+    patterns: list[re.Pattern[str]] = read_setting(config, "llm_ignore_patterns", parse, [])
+    return Rules("exact", fields, tuple(patterns))
+
+
+def _read_placeholder_keys(config: pytest.Config) -> str:
+    parse = partial(parse_choice, choices=("test", "session", "off"))
+    return read_setting(config, "llm_placeholder_keys", parse, "test")
+
+
+def _read_observe_vcr(config: pytest.Config) -> bool:
+    """Return whether `vcr` tests are observed, which takes a plugin that gives them a cassette."""
+    is_wanted = read_setting(config, "llm_observe_vcr", parse_switch, False)
+    return is_wanted and any(config.pluginmanager.hasplugin(name) for name in VCRPY_PLUGINS)
 
 
 def _presets(config: pytest.Config) -> dict[str, str]:
-    """Under --basetemp, `tmp_path` has that folder in place of pytest's own."""
-    if not (base := config.getoption("basetemp", None)):
+    """Return the named patterns. With --basetemp, `tmp_path` also matches paths in that folder."""
+    basetemp = config.getoption("basetemp", None)
+    if not basetemp:
         return PRESETS
-    name = Path(re.sub(r"[/\\]popen-gw\d+$", "", str(base))).name
+    # xdist gives each worker a subfolder of the folder that the user named.
+    name = Path(re.sub(r"[/\\]popen-gw\d+$", "", str(basetemp))).name
+    # A number in the name, such as a CI job's, may differ in the next run.
     folder = re.sub(r"\d+", r"\\d+", re.escape(name))
-    given = rf"{PATH_START}[/\\]{folder}(?:[/\\]+popen-gw\d+)?[/\\]+\w+\d\b"
-    return {**PRESETS, "tmp_path": f"{given}|{PRESETS['tmp_path']}"}
+    in_basetemp = rf"{PATH_START}[/\\]{folder}(?:[/\\]+popen-gw\d+)?[/\\]+\w+\d\b"
+    return {**PRESETS, "tmp_path": f"{in_basetemp}|{PRESETS['tmp_path']}"}
 
 
-def _drift_markers(lines: list[str], source: str) -> dict[str, Threshold]:
+def _parse_location(config: pytest.Config, value: object) -> Path:
+    """Return a path. A relative one starts at the ini file, or else where pytest was started."""
+    base = config.invocation_params.dir
+    if config.inipath:
+        base = config.inipath.parent
+    return base / Path(str(value)).expanduser()
+
+
+def _parse_fields(lines: list[str]) -> tuple[FieldPath, ...]:
+    return tuple(parse_path(word) for word in parse_words(lines))
+
+
+def _parse_hosts(lines: list[str]) -> tuple[str, ...]:
+    hosts = parse_words(lines)
+    for host in hosts:
+        if "/" in host:
+            raise CassetteError(f"{host!r} is not a host. Write it like *.example.com, with no URL")
+    return tuple(host.lower() for host in hosts)
+
+
+def _parse_drift_markers(lines: list[str], source: str) -> dict[str, Threshold]:
+    """Return the threshold of each marker that a line like `billing: 2%` defines."""
     markers: dict[str, Threshold] = {}
     for line in lines:
-        name, colon, value = map(str.strip, line.partition(":"))
-        if not (colon and name.isidentifier()) or keyword.iskeyword(name) or name[0] == "_":
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not colon or not _can_name_a_marker(name):
             raise CassetteError(f"{line!r} is not a marker. Write a line like `billing: 2%`")
-        if name in markers or _TAKEN.fullmatch(name):
+        if name in markers or _RESERVED_MARKER.fullmatch(name):
             raise CassetteError(f"there is a marker {name!r} already. Choose another name")
         with set_by(name):
             markers[name] = Threshold(parse_threshold(value), f"@pytest.mark.{name} ({source})")
     return markers
 
 
-def _unquoted(text: str) -> str:
-    return text.strip().strip("\"'")
-
-
-def _words(lines: Iterable[str]) -> tuple[str, ...]:
-    """A list may have an item on each line, or commas or spaces between its items."""
-    return tuple(map(_unquoted, re.findall(r"(?:\[[^\]]*\]|[^\s,])+", " ".join(lines))))
-
-
-def _host(text: str) -> str:
-    if "/" in text:
-        raise CassetteError(f"{text!r} is not a host. Write it like *.example.com, with no URL")
-    return text.lower()
-
-
-def _one_of(value: object, choices: tuple[str, ...]) -> str:
-    if (word := str(value).lower()) not in choices:
-        raise CassetteError(f"{value!r} is not one of {', '.join(choices)}")
-    return word
+def _can_name_a_marker(name: str) -> bool:
+    """Return whether `pytest.mark.<name>` can be written. pytest refuses a leading underscore."""
+    return name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")

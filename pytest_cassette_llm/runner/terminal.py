@@ -1,10 +1,14 @@
-"""Our part of pytest's summary."""
+"""This module writes the plugin's part of pytest's terminal summary, and nothing else.
+
+Most runs print only the summary line, so the table and the comparison are imported when needed.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import pytest
 
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.report.model import Row, report_of
 from pytest_cassette_llm.report.render import words
 
@@ -12,32 +16,38 @@ _TESTS_SHOWN = 20
 
 
 def show(terminal: pytest.TerminalReporter, lines: Iterable[tuple[str, str]]) -> None:
-    """Each line comes with the name of its colour, or with none."""
+    """Write lines, each of which comes with the name of its colour, or with "" for none."""
     for text, style in lines:
         terminal.write_line(words.one_line(text), **_markup(style))
 
 
 def section(terminal: pytest.TerminalReporter, title: str) -> None:
+    """Start a section of the summary."""
     terminal.ensure_newline()
     terminal.section(title)
 
 
 def _markup(style: str) -> dict[str, bool]:
-    return {style: True} if style else {}
+    """Return the keyword arguments with which pytest writes text in this style."""
+    if not style:
+        return {}
+    return {style: True}
 
 
 def show_summary(
     terminal: pytest.TerminalReporter, rows: Sequence[Row], refused: Counter[str], *, caveats: bool
 ) -> None:
+    """Write the line of totals, the unchecked calls if `caveats` is set, and the refused calls."""
     if rows or refused:
         terminal.write_line(words.summary(rows))
     if caveats:
         show(terminal, ((line, "yellow") for line in words.caveats(rows)))
     for why, count in sorted(refused.items()):
-        show(terminal, [(f"  {words.counted(count, 'call')} not sent: {why}", "red")])
+        show(terminal, [(f"  {counted(count, 'call')} not sent: {why}", "red")])
 
 
 def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
+    """Write the table of tokens, cost and drift that `--llm-usage` asks for."""
     from pytest_cassette_llm.report.render.usage_table import usage_table
 
     section(terminal, "LLM usage")
@@ -49,6 +59,7 @@ def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
 
 
 def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
+    """Write how new answers differ from their recordings, if any were compared."""
     compared = {row["id"]: row["comparison"] for row in rows if "comparison" in row}
     if not compared:
         return
@@ -56,9 +67,12 @@ def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None
 
     section(terminal, "LLM answers against their recordings")
     names = sorted(name for name, found in compared.items() if found["changes"])
-    shown = names if terminal.verbosity > 0 else names[:_TESTS_SHOWN]
+    shown = names
+    if terminal.verbosity <= 0:
+        shown = names[:_TESTS_SHOWN]
     for name in shown:
         show(terminal, [(name, "bold"), *describe_changes(compared[name]["changes"])])
-    if more := len(names) - len(shown):
-        terminal.write_line(f"and {words.counted(more, 'more test')}, which -v shows")
+    more = len(names) - len(shown)
+    if more:
+        terminal.write_line(f"and {counted(more, 'more test')}, which -v shows")
     terminal.write_line(tally(compared.values()))

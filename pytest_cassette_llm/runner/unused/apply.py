@@ -1,4 +1,8 @@
-"""`--llm-unused`: gather each process's facts, then report, fail or delete on the controller."""
+"""This module carries out `--llm-unused`: it reports, fails on or deletes what is unused.
+
+Each process gathers its facts with `collect.py`, and the controller has `decide.py` go through
+them all. Of the three modules, only this one changes or deletes a file.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -8,57 +12,81 @@ from typing import Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.storage import shown, write_file
-from pytest_cassette_llm.report.render.words import counted, some
+from pytest_cassette_llm.report.render.words import some
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.unused.collect import Census, Facts
-from pytest_cassette_llm.runner.unused.decide import Finding, Held, Judge
+from pytest_cassette_llm.runner.unused.decide import UndecidedFile, UnusedFile, UnusedFinder
 
-_OUTPUT = "llm_cassette_census"
+_WORKER_OUTPUT_KEY = "llm_cassette_census"
 _REASONS_SHOWN = 10
-_ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+_RAN_TO_THE_END = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
 
 
 class Unused:
+    """This pytest plugin is registered when `--llm-unused` is given.
+
+    `outcomes` has each test's outcome by its node id. The caller fills it in as the tests run.
+    """
+
     def __init__(self, config: pytest.Config, outcomes: Mapping[str, str]) -> None:
-        self._config, self._outcomes, self._action = config, outcomes, config.option.llm_unused
+        self._config = config
+        self._outcomes = outcomes
+        self._action = config.option.llm_unused
         if self._action == "delete" and config.option.llm_live:
             raise CassetteError(
                 "--llm-live writes nothing, so it can't go with --llm-unused=delete."
             )
         self.census = Census(config)
         config.pluginmanager.register(self.census)
-        self._facts: list[Facts] = []
+        self._facts_of_workers: list[Facts] = []
         self._lines: list[tuple[str, str]] = []
-        no_run = config.option.collectonly or config.option.setuponly
-        self._spoiled = "no test was run" if no_run else None
+        # An incomplete run proves nothing, since a test that it missed may need any cassette.
+        self._why_incomplete: str | None = None
+        if config.option.collectonly or config.option.setuponly:
+            self._why_incomplete = "no test was run"
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._spoiled = f"{report.nodeid or 'the suite'} could not be collected"
+            self._why_incomplete = f"{report.nodeid or 'the suite'} could not be collected"
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        if error or _OUTPUT not in getattr(node, "workeroutput", {}):
-            self._spoiled = f"the worker {node.gateway.id} crashed or was interrupted"
+        """Take the facts from an xdist worker that has ended."""
+        if error or _WORKER_OUTPUT_KEY not in getattr(node, "workeroutput", {}):
+            self._why_incomplete = f"the worker {node.gateway.id} crashed or was interrupted"
         else:
-            self._facts.append(node.workeroutput[_OUTPUT])
+            self._facts_of_workers.append(node.workeroutput[_WORKER_OUTPUT_KEY])
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if (output := getattr(self._config, "workeroutput", None)) is not None:
-            output[_OUTPUT] = self.census.facts()
+        """On a worker, hand the facts over. On the controller, decide and act."""
+        worker_output = getattr(self._config, "workeroutput", None)
+        if worker_output is not None:
+            worker_output[_WORKER_OUTPUT_KEY] = self.census.facts()
             return
-        if why := self._spoiled or (exitstatus not in _ENDED and "the run was stopped early"):
-            self._lines = [(f"Held back: {why}, so nothing was judged.", "yellow")]
+        if self._why_incomplete is None and exitstatus not in _RAN_TO_THE_END:
+            self._why_incomplete = "the run was stopped early"
+        if self._why_incomplete:
+            self._lines = [(f"Held back: {self._why_incomplete}, so nothing was judged.", "yellow")]
             return
-        judge = Judge(self._config, [*self._facts, self.census.facts()], self._outcomes)
-        verdicts = list(judge.verdicts())
-        found = [each for each in verdicts if isinstance(each, Finding)]
-        self._lines = [self._deal_with(each) for each in found]
-        if any(style == "red" for _, style in self._lines):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        self._lines += self._held([each for each in verdicts if isinstance(each, Held)])
-        self._lines.append((self._conclusion(found, len(verdicts) > len(found)), "bold"))
+
+        facts = [*self._facts_of_workers, self.census.facts()]
+        decisions = list(UnusedFinder(self._config, facts, self._outcomes).find())
+        unused = [each for each in decisions if isinstance(each, UnusedFile)]
+        undecided = [each for each in decisions if isinstance(each, UndecidedFile)]
+        for file in unused:
+            line, style = self._act_on(file)
+            self._lines.append((line, style))
+            if style == "red":
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        for line in self._describe_undecided(undecided):
+            self._lines.append((line, ""))
+        self._lines.append((self._conclusion(unused, undecided), "bold"))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -66,47 +94,68 @@ class Unused:
             terminal.section(terminalreporter, "unused LLM cassettes")
             terminal.show(terminalreporter, self._lines)
 
-    def _deal_with(self, finding: Finding) -> tuple[str, str]:
-        path, contents, unplayed = finding
-        what = "no test owns it"
-        if unplayed:
-            numbers = some([str(index + 1) for index in unplayed])
-            what = f"no test played call {numbers} of {len(contents.exchanges)}"
-        line = f"{shown(path)}: {what}"
-        if self._action != "delete":
-            return line, "red" if self._action == "fail" else "yellow"
+    def _act_on(self, file: UnusedFile) -> tuple[str, str]:
+        """Delete what is unused if that was asked for, and return a line with its colour.
+
+        The line is red if the run must fail.
+        """
+        line = _describe_unused(file)
+        if self._action == "report":
+            return line, "yellow"
+        if self._action == "fail":
+            return line, "red"
+        assert self._action == "delete"
         try:
-            _delete(finding)
+            _delete(file)
         except (OSError, CassetteError) as error:
             return f"{line} (can't delete: {error})", "red"
         return f"{line} (deleted)", ""
 
-    def _held(self, held: list[Held]) -> Iterator[tuple[str, str]]:
-        by_reason: dict[str, list[str]] = {}
-        for path, why in held:
-            by_reason.setdefault(why, []).append(path.name)
-        reasons = list(by_reason.items())
-        shown_reasons = reasons if self._config.get_verbosity() > 0 else reasons[:_REASONS_SHOWN]
-        for why, names in shown_reasons:
-            yield f"Held back, as {why}: {some(names)}", ""
-        if more := sum(len(names) for _, names in reasons[len(shown_reasons) :]):
-            yield f"Held back {counted(more, 'more file')}; -v says why.", ""
+    def _describe_undecided(self, files: list[UndecidedFile]) -> Iterator[str]:
+        """Yield a line for each reason why files were left alone. Only -v shows them all."""
+        names_by_reason: dict[str, list[str]] = {}
+        for file in files:
+            names_by_reason.setdefault(file.reason, []).append(file.path.name)
+        is_verbose = self._config.get_verbosity() > 0
+        not_shown = 0
+        for index, (reason, names) in enumerate(names_by_reason.items()):
+            if is_verbose or index < _REASONS_SHOWN:
+                yield f"Held back, as {reason}: {some(names)}"
+            else:
+                not_shown += len(names)
+        if not_shown:
+            yield f"Held back {counted(not_shown, 'more file')}; -v says why."
 
-    def _conclusion(self, found: list[Finding], held: bool) -> str:
-        if not found:
-            return f"Found nothing unused{' in the other cassettes' * held}."
-        files = counted(sum(each.unplayed is None for each in found), "orphaned cassette")
-        calls = counted(sum(len(each.unplayed or ()) for each in found), "unplayed call")
-        advice = " To remove them: --llm-unused=delete" * (self._action != "delete")
-        return f"Found {files} and {calls}.{advice}"
+    def _conclusion(self, unused: list[UnusedFile], undecided: list[UndecidedFile]) -> str:
+        """Return the section's last line, which counts what was found."""
+        if not unused and undecided:
+            return "Found nothing unused in the other cassettes."
+        if not unused:
+            return "Found nothing unused."
+        files = sum(1 for file in unused if file.unplayed is None)
+        calls = sum(len(file.unplayed) for file in unused if file.unplayed)
+        line = f"Found {counted(files, 'orphaned cassette')} and {counted(calls, 'unplayed call')}."
+        if self._action != "delete":
+            line += " To remove them: --llm-unused=delete"
+        return line
 
 
-def _delete(finding: Finding) -> None:
-    path, contents, unplayed = finding
-    gone = set(unplayed or range(len(contents.exchanges)))
-    if kept := [each for index, each in enumerate(contents.exchanges) if index not in gone]:
-        write_file(path, replace(contents, exchanges=kept))
+def _describe_unused(file: UnusedFile) -> str:
+    if file.unplayed is None:
+        return f"{shown(file.path)}: no test owns it"
+    numbers = some([str(index + 1) for index in file.unplayed])
+    return f"{shown(file.path)}: no test played call {numbers} of {len(file.contents.exchanges)}"
+
+
+def _delete(file: UnusedFile) -> None:
+    """Remove the unused calls. A file or a folder that this leaves empty is removed too."""
+    kept = []
+    if file.unplayed is not None:
+        unplayed = set(file.unplayed)
+        kept = [each for index, each in enumerate(file.contents.exchanges) if index not in unplayed]
+    if kept:
+        write_file(file.path, replace(file.contents, exchanges=kept))
         return
-    path.unlink()
-    with contextlib.suppress(OSError):  # it holds other files
-        path.parent.rmdir()
+    file.path.unlink()
+    with contextlib.suppress(OSError):  # The folder holds other files.
+        file.path.parent.rmdir()

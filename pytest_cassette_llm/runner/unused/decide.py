@@ -1,4 +1,27 @@
-"""Which cassettes and calls are unused, and why a run can't tell for others."""
+"""This module decides which cassettes and calls are unused. It reads files and changes none.
+
+`--llm-unused=delete` removes whatever is called unused here, and a recording costs money to make
+again. So something is unused only if this run proves it. Each cassette goes through these rules in
+order, and the first that applies settles it.
+
+A file is passed over in silence if:
+
+1. Code opened it by its path, or it belongs to a test that vcrpy serves. Its plays are not known.
+2. A test sent a live call with it. Saving has then dropped what a passing test doesn't use.
+3. Every call in it was played.
+4. Nothing opened it, it belongs to no collected module, and it is not left behind by a deleted
+   test module or by a fixture within this run's reach. It may be anybody's.
+
+Any other file looks unused, as a whole or in some calls. It is undecided, with a reason, if:
+
+5. A test that owns it did not pass, or a test or fixture that played it did not finish well.
+6. It is a fixture's, and some test that could ask for that fixture did not run and pass.
+7. It is shared or has no owner, and its module was not collected in full.
+8. It has no owner, and a test that may have been renamed or moved could still need it.
+9. It is a link, can't be read, is another recorder's, or changed during the run.
+
+What remains is unused: the calls that nothing played, or the whole file if nothing opened it.
+"""
 
 import fnmatch
 import glob
@@ -18,175 +41,256 @@ from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.settings import settings_of
 from pytest_cassette_llm.runner.unused.collect import Claim, Facts, Module, Play
 
-_OF_A_FIXTURE = re.compile(r"([^\[]+\.)?fixture\.")
+# A fixture's cassette is named `fixture.<name>`, after the names of its classes if it has any.
+_FIXTURE_FILE = re.compile(r"([^\[]+\.)?fixture\.")
 _PASSED = ("passed", "xpassed")
 _FAILED = ("failed", "error")
-_WORDS = {"skipped": "was skipped", "error": "had an error", "not run": "did not run"}
+_OUTCOME_PHRASES = {"skipped": "was skipped", "error": "had an error", "not run": "did not run"}
 
 
-class Finding(NamedTuple):
+class UnusedFile(NamedTuple):
+    """An unused file is a cassette that is proven to be unused, as a whole or in some calls."""
+
     path: Path
     contents: Contents
     unplayed: list[int] | None
-    """`None` for a file that no test owns."""
+    """These are the indices of the unused calls, or `None` if no test owns the file."""
 
 
-class Held(NamedTuple):
+class UndecidedFile(NamedTuple):
+    """An undecided file looks unused, but this run can't prove it, so it is left alone."""
+
     path: Path
-    why: str
+    reason: str
 
 
-class Judge:
+class UnusedFinder:
+    """A finder applies this module's rules to the facts of one finished run.
+
+    `facts` has an item for each process, all of which collected the same tests. `outcomes` has the
+    outcome of each test that ran, by its node id.
+    """
+
     def __init__(
         self, config: pytest.Config, facts: Sequence[Facts], outcomes: Mapping[str, str]
     ) -> None:
-        """`facts` has an item for each process. All of them collected the same tests."""
-        self._config, self._root, self._outcomes = config, config.rootpath, outcomes
-        self._base = settings_of(config).cassette_dir
-        self._modules = {name: each for part in facts for name, each in part["modules"].items()}
-        self._directories = {name for part in facts for name in part["directories"]}
-        # Some file systems ignore case, so there a test can own a file that is spelled otherwise.
-        self._by_path = {name.casefold() for part in facts for name in part["by_path"]}
+        self._config = config
+        self._root = config.rootpath
+        self._outcomes = outcomes
+        self._cassette_dir = settings_of(config).cassette_dir
+        arguments = [config.invocation_params.dir / argument for argument in config.args]
+        self._folders_run = [path.resolve() for path in arguments if path.is_dir()]
+
+        self._modules: dict[str, Module] = {}
+        self._directories: set[str] = set()
+        # These three are keyed by case-folded file names. Some file systems ignore case, and there
+        # a test can own a file that is spelled otherwise.
+        self._opened_by_path: set[str] = set()
         self._plays: dict[str, list[Play]] = {}
-        for part in facts:
-            for name, plays in part["plays"].items():
-                self._plays.setdefault(name.casefold(), []).extend(plays)
         self._claims: dict[str, list[Claim]] = {}
+        for process in facts:
+            self._modules.update(process["modules"])
+            self._directories.update(process["directories"])
+            self._opened_by_path.update(name.casefold() for name in process["by_path"])
+            for name, plays in process["plays"].items():
+                self._plays.setdefault(name.casefold(), []).extend(plays)
         for module in self._modules.values():
             for claim in module["claims"]:
-                self._claims.setdefault((claim["file"] or "").casefold(), []).append(claim)
-        given = (config.invocation_params.dir / arg for arg in config.args)
-        self._scope = [path.resolve() for path in given if path.is_dir()]
+                name = claim["file"] or ""
+                self._claims.setdefault(name.casefold(), []).append(claim)
 
-    def verdicts(self) -> Iterator[Finding | Held]:
-        for path in sorted(self._files()):
-            name = from_root(path, self._root)
-            claims = self._claims.get(name.casefold(), [])
-            plays = self._plays.get(name.casefold(), [])
-            module = self._modules.get(name.rpartition("/")[0])
-            if name.casefold() in self._by_path or any(claim["vcr"] for claim in claims):
-                continue
-            if any(play["live"] for play in plays):
-                continue  # saving has dropped what a passing test no longer uses
-            unplayed = _unplayed(plays) if plays else None
-            if unplayed == [] or not (plays or module or self._is_left_behind(path)):
-                continue
-            why = self._doubt(path, module, claims, plays)
-            yield Held(path, why) if why else _finding(path, plays, unplayed)
+    def find(self) -> Iterator[UnusedFile | UndecidedFile]:
+        """Yield each cassette that is unused or looks unused, in the order of their paths."""
+        for path in sorted(self._cassettes()):
+            decision = self._decide(path)
+            if decision is not None:
+                yield decision
 
-    def _files(self) -> set[Path]:
-        if self._base:
-            return {*self._base.rglob(f"*{SUFFIX}")}
+    def _cassettes(self) -> set[Path]:
+        """Return the cassettes in every folder where the collected tests might keep one."""
+        if self._cassette_dir:
+            return set(self._cassette_dir.rglob(f"*{SUFFIX}"))
         folders = {self._root / name for name in self._modules}
         for name in self._directories:
             folders.update((self._root / name).glob("cassettes/*"))
         return {path for folder in folders for path in folder.glob(f"*{SUFFIX}")}
 
-    def _source_of(self, path: Path) -> Path:
-        """The module, less its ending, whose cassettes lie where `path` does."""
-        if self._base:
-            return self._root / path.parent.relative_to(self._base)
-        return path.parent.parent.with_name(path.parent.name)
+    def _decide(self, path: Path) -> UnusedFile | UndecidedFile | None:
+        """Apply the rules to one cassette. Return `None` if it is passed over."""
+        name = from_root(path, self._root)
+        claims = self._claims.get(name.casefold(), [])
+        plays = self._plays.get(name.casefold(), [])
+        folder_name, _, _ = name.rpartition("/")
+        module = self._modules.get(folder_name)
 
-    def _covers(self, source: Path) -> bool:
-        return any(source.resolve().is_relative_to(folder) for folder in self._scope)
+        # Rule 1: it is not known which calls such a reader needs.
+        if name.casefold() in self._opened_by_path or any(claim["vcr"] for claim in claims):
+            return None
+        # Rule 2: saving has dropped the calls that a passing test does not use.
+        if any(play["live"] for play in plays):
+            return None
+        # Rule 3: every call was played.
+        if plays and not _unplayed(plays):
+            return None
+        # Rule 4: nothing shows that the file is this run's to decide on.
+        if not plays and module is None and not self._is_left_behind(path):
+            return None
 
-    def _is_left_behind(self, path: Path) -> bool:
-        """Outside the collected modules, only what this plugin named is its to judge."""
-        source = self._source_of(path)
-        if not self._is_a_test_module(source):
-            return bool(_OF_A_FIXTURE.match(path.name)) and self._reaches(source)
-        gone = not any(source.parent.glob(f"{glob.escape(source.name)}.*"))
-        return gone and self._covers(source)
+        reason = self._why_unproven(path, module, claims, plays)
+        if reason:
+            return UndecidedFile(path, reason)
+        return _confirm_on_disk(path, plays)
 
-    def _is_a_test_module(self, source: Path) -> bool:
-        patterns = (PurePosixPath(each).name for each in self._config.getini("python_files"))
-        return any(fnmatch.fnmatch(f"{source.name}.py", pattern) for pattern in patterns)
-
-    def _reaches(self, source: Path) -> bool:
-        """Whether the run had every test that could use a fixture of this conftest or plugin."""
-        everything = self._config.args_source == pytest.Config.ArgsSource.TESTPATHS
-        return everything or self._covers(source if source.name == "conftest" else self._root)
-
-    def _doubt(
+    def _why_unproven(
         self, path: Path, module: Module | None, claims: list[Claim], plays: list[Play]
     ) -> str | None:
-        if why := self._unfinished(claims):
-            return why
+        """Return why this run can't prove that the cassette is unused, or `None` if it can."""
+        # Rule 5: a test that stopped early might have gone on to play the other calls.
+        reason = self._first_not_passed(claims)
+        if reason:
+            return reason
         if not all(play["passed"] for play in plays):
             return "a part of its test or fixture failed or was skipped"
-        if _OF_A_FIXTURE.match(path.name) and not claims:
-            return self._doubt_of_a_fixture(path, module)
-        if (
-            module
-            and (not claims or any(each["shared"] for each in claims))
-            and (why := _partial(module))
-        ):
-            return why
-        if claims:
-            return None
-        # After a rename or a move, the file is the only copy of what its test needs.
-        waiting = [c for c in self._waiting if PurePosixPath(c["file"] or "").name == path.name]
-        if module:
-            own = {claim["test"] for claim in module["claims"]}
-            waiting += [claim for claim in self._waiting if claim["test"] in own]
-        else:  # its module is gone, and its tests may be anywhere
-            waiting += [c for c in self._waiting if self._outcomes.get(c["test"]) != "skipped"]
-        why = self._unfinished(waiting)
-        return why and f"{why}, and may need one of these"
 
-    def _doubt_of_a_fixture(self, path: Path, module: Module | None) -> str | None:
-        """Any test may ask for a fixture as it runs, so all within its reach must have passed."""
-        option, source = self._config.option, self._source_of(path)
-        if not module and (option.ignore or option.ignore_glob or not self._reaches(source)):
-            return "only a part of the suite was run"
-        doubts = (
-            _partial(each) or self._unfinished(each["claims"])
-            for each in ([module] if module else self._modules.values())
-            if module or each["claims"] or not each["whole"] or getattr(option, "lf", False)
-        )
-        return next(filter(None, doubts), None)
+        # Rule 6: any test may ask for a fixture as it runs, so no test claims a fixture's file.
+        if _FIXTURE_FILE.match(path.name) and not claims:
+            return self._why_a_fixture_may_be_needed(path, module)
 
-    @cached_property
-    def _waiting(self) -> list[Claim]:
-        """The tests that failed, and those that didn't run and have no cassette."""
-        return [
-            claim
-            for claims in self._claims.values()
-            for claim in claims
-            if (outcome := self._outcomes.get(claim["test"])) not in _PASSED
-            and (
-                outcome in _FAILED or not (claim["file"] and (self._root / claim["file"]).exists())
-            )
-        ]
+        # Rule 7: a test that was not collected may own the file, or share it.
+        is_shared = any(claim["shared"] for claim in claims)
+        if module is not None and (is_shared or not claims):
+            reason = _why_incomplete(module)
+            if reason:
+                return reason
 
-    def _unfinished(self, claims: Sequence[Claim]) -> str | None:
-        for claim in claims:
-            if (outcome := self._outcomes.get(claim["test"], "not run")) not in _PASSED:
-                return f"{claim['test']} {_WORDS.get(outcome, outcome)}"
+        # Rule 8: after a rename or a move, the file is the only copy of what its test needs.
+        if not claims:
+            reason = self._first_not_passed(self._possible_owners(path, module))
+            if reason:
+                return f"{reason}, and may need one of these"
         return None
 
+    def _why_a_fixture_may_be_needed(self, path: Path, module: Module | None) -> str | None:
+        """Return why some test might still ask for the fixture, or `None` if all have passed."""
+        if module is not None:
+            return _why_incomplete(module) or self._first_not_passed(module["claims"])
 
-def _partial(module: Module) -> str | None:
+        # The fixture is a conftest's or a plugin's, so a test of any module could ask for it.
+        option = self._config.option
+        if option.ignore or option.ignore_glob or not self._ran_all_users(self._source_of(path)):
+            return "only a part of the suite was run"
+        for other in self._modules.values():
+            # A module with no tests needs no fixture. But under --lf, pytest makes a module whose
+            # tests all passed last time look empty.
+            is_empty = other["whole"] and not other["claims"]
+            if is_empty and not getattr(option, "lf", False):
+                continue
+            reason = _why_incomplete(other) or self._first_not_passed(other["claims"])
+            if reason:
+                return reason
+        return None
+
+    def _possible_owners(self, path: Path, module: Module | None) -> list[Claim]:
+        """Return the tests that may have owned the file before they were renamed or moved."""
+        candidates = self._tests_that_may_lack_a_cassette
+        # A test that moved to another module keeps the name of its file.
+        moved = [each for each in candidates if PurePosixPath(each["file"] or "").name == path.name]
+        if module is not None:
+            # A test that was renamed is still in the same module.
+            tests = {claim["test"] for claim in module["claims"]}
+            return moved + [each for each in candidates if each["test"] in tests]
+        # The module is gone, and its tests may be anywhere under any name.
+        return moved + [each for each in candidates if self._outcome_of(each) != "skipped"]
+
+    @cached_property
+    def _tests_that_may_lack_a_cassette(self) -> list[Claim]:
+        """Return the tests that failed, and those that did not pass and have no file."""
+        found = []
+        for claims in self._claims.values():
+            for claim in claims:
+                outcome = self._outcome_of(claim)
+                if outcome in _PASSED:
+                    continue
+                has_file = claim["file"] and (self._root / claim["file"]).exists()
+                if outcome in _FAILED or not has_file:
+                    found.append(claim)
+        return found
+
+    def _first_not_passed(self, claims: Sequence[Claim]) -> str | None:
+        """Return what became of the first of these tests that did not pass, if there is one."""
+        for claim in claims:
+            outcome = self._outcome_of(claim)
+            if outcome not in _PASSED:
+                return f"{claim['test']} {_OUTCOME_PHRASES.get(outcome, outcome)}"
+        return None
+
+    def _outcome_of(self, claim: Claim) -> str:
+        return self._outcomes.get(claim["test"], "not run")
+
+    def _is_left_behind(self, path: Path) -> bool:
+        """Return whether a file outside the collected modules is this run's to decide on.
+
+        It is if its test module was deleted from a folder that was run, or if it is a fixture's
+        and the run had every test that could use that fixture.
+        """
+        source = self._source_of(path)
+        if self._is_named_like_a_test_module(source):
+            still_exists = any(source.parent.glob(f"{glob.escape(source.name)}.*"))
+            return not still_exists and self._is_in_a_folder_run(source)
+        return bool(_FIXTURE_FILE.match(path.name)) and self._ran_all_users(source)
+
+    def _source_of(self, path: Path) -> Path:
+        """Return the module, without its `.py`, whose cassettes are kept where this one is."""
+        folder = path.parent
+        if self._cassette_dir:
+            return self._root / folder.relative_to(self._cassette_dir)
+        # The cassettes of `tests/test_x.py` are in `tests/cassettes/test_x/`.
+        return folder.parent.with_name(folder.name)
+
+    def _is_named_like_a_test_module(self, source: Path) -> bool:
+        patterns = [PurePosixPath(each).name for each in self._config.getini("python_files")]
+        return any(fnmatch.fnmatch(f"{source.name}.py", pattern) for pattern in patterns)
+
+    def _is_in_a_folder_run(self, path: Path) -> bool:
+        return any(path.resolve().is_relative_to(folder) for folder in self._folders_run)
+
+    def _ran_all_users(self, source: Path) -> bool:
+        """Return whether the run had every test that could use a fixture of this module."""
+        if self._config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+            return True
+        # A conftest serves the tests below it, and a plugin serves all tests.
+        if source.name == "conftest":
+            return self._is_in_a_folder_run(source)
+        return self._is_in_a_folder_run(self._root)
+
+
+def _why_incomplete(module: Module) -> str | None:
+    """Return a reason if the module may have tests that this run did not see."""
     if module["whole"] and module["claims"]:
         return None
     return f"{module['path']} was not collected in full"
 
 
 def _unplayed(plays: Sequence[Play]) -> list[int]:
+    """Return the indices of the file's calls that none of these plays used."""
     played = {index for play in plays for index in play["played"]}
-    return [index for index in range(len(plays[0]["stored"])) if index not in played]
+    call_count = len(plays[0]["stored"])
+    return [index for index in range(call_count) if index not in played]
 
 
-def _finding(path: Path, plays: Sequence[Play], unplayed: list[int] | None) -> Finding | Held:
+def _confirm_on_disk(path: Path, plays: Sequence[Play]) -> UnusedFile | UndecidedFile:
+    """Apply rule 9: call the file unused only if it is ours alone and is as the tests saw it."""
     if path.is_symlink() or path.parent.is_symlink():
-        return Held(path, "it is a link, which other tests may share")
+        return UndecidedFile(path, "it is a link, which other tests may share")
     try:
         contents = read_file(path)
     except CassetteError:
-        return Held(path, "it can't be read; `llm-cassette verify` says why")
+        return UndecidedFile(path, "it can't be read; `llm-cassette verify` says why")
     if contents.foreign:
-        return Held(path, "it is another recorder's")
-    if any(play["stored"] != [each.digest for each in contents.exchanges] for play in plays):
-        return Held(path, "it changed during the run")
-    return Finding(path, contents, unplayed)
+        return UndecidedFile(path, "it is another recorder's")
+    if not plays:
+        return UnusedFile(path, contents, unplayed=None)
+    digests = [exchange.digest for exchange in contents.exchanges]
+    if any(play["stored"] != digests for play in plays):
+        return UndecidedFile(path, "it changed during the run")
+    return UnusedFile(path, contents, _unplayed(plays))

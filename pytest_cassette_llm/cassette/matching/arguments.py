@@ -1,0 +1,59 @@
+"""This module checks and parses the arguments that say how requests are matched.
+
+The values come from a user's Python code, so they may be of any type. Each function takes the
+value of one argument and raises `CassetteError` if it can't be used; the caller adds where it was
+written. Nothing here imports pytest, so that code which runs without pytest can use it too.
+"""
+
+import re
+from typing import Any, Literal
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.matching.rules import FieldPath, parse_path, parse_patterns
+
+
+def parse_match(value: object) -> Literal["exact", "sequence"] | tuple[FieldPath, ...]:
+    """Return the name of a way to match, or the only body fields that are to be matched."""
+    if isinstance(value, str):
+        word = value.strip().lower()
+        if word == "exact":
+            return "exact"
+        if word == "sequence":
+            return "sequence"
+    elif value:
+        return _parse_paths("match", value)
+    raise CassetteError(
+        f'match={value!r} is unknown. Give "exact", "sequence" or a list of body fields'
+    )
+
+
+def parse_ignore_fields(value: object) -> tuple[FieldPath, ...]:
+    """Return the paths of the body fields that are left out of the fingerprint."""
+    return _parse_paths("ignore_fields", value)
+
+
+def parse_ignore_patterns(value: object, presets: dict[str, str]) -> tuple[re.Pattern[str], ...]:
+    """Return the patterns to mask. An item is a regex, compiled or not, or names presets."""
+    items = _as_list("ignore_patterns", value, allowed=(str, re.Pattern))
+    return tuple(parse_patterns(items, presets))
+
+
+def parse_allow_repeats(value: object) -> bool:
+    """Return whether one recorded call may answer more than one request."""
+    if not isinstance(value, bool):
+        raise CassetteError(f"allow_repeats is {value!r}. Give True or False")
+    return value
+
+
+def _parse_paths(argument: str, value: object) -> tuple[FieldPath, ...]:
+    return tuple(parse_path(text) for text in _as_list(argument, value, allowed=(str,)))
+
+
+def _as_list(argument: str, value: object, allowed: tuple[type, ...]) -> list[Any]:
+    """Return the items of a list argument. A single item may be given without a list."""
+    items = [value]
+    if isinstance(value, list | tuple | set):
+        items = list(value)
+    if not all(isinstance(item, allowed) for item in items):
+        raise CassetteError(f"{argument} is {value!r}. Give a list of strings")
+    return items
