@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_cassette_llm._errors import CassetteError, CassetteMiss
     from pytest_cassette_llm.cassette.call import Call, Cassette
+    from pytest_cassette_llm.cassette.model import Request, Response
     from pytest_cassette_llm.intercept.use_cassette import use_cassette
-    from pytest_cassette_llm.wire.events import Usage
+    from pytest_cassette_llm.recorder.live_cassette import LiveCassette
+    from pytest_cassette_llm.wire.events import Event, ToolCall, Usage
     from pytest_cassette_llm.wire.protocols.openai_chat import chat_request
 
 __all__ = [
@@ -15,6 +17,11 @@ __all__ = [
     "Cassette",
     "CassetteError",
     "CassetteMiss",
+    "Event",
+    "LiveCassette",
+    "Request",
+    "Response",
+    "ToolCall",
     "Usage",
     "chat_request",
     "use_cassette",
@@ -26,14 +33,21 @@ _HOMES = {
     "Cassette": "cassette.call",
     "CassetteError": "_errors",
     "CassetteMiss": "_errors",
+    "Event": "wire.events",
+    "LiveCassette": "recorder.live_cassette",
+    "Request": "cassette.model",
+    "Response": "cassette.model",
+    "ToolCall": "wire.events",
     "Usage": "wire.events",
     "chat_request": "wire.protocols.openai_chat",
     "use_cassette": "intercept.use_cassette",
 }
 
+# A type checker that saw `__getattr__` would accept any misspelled name.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+        return getattr(module, name)

@@ -1,3 +1,5 @@
+"""This module makes `python -m pytest_cassette_llm` run the `llm-cassette` command."""
+
 import sys
 
 from pytest_cassette_llm.cli import main

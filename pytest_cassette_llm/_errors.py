@@ -1,16 +1,24 @@
-"""The errors that users see, and the rule for putting recorded text in a terminal."""
+"""This module defines the errors that users see, and makes recorded text safe for a terminal."""
 
 import re
 
+# These are the control characters but tab and line feed, Unicode's line separators and direction
+# overrides, and lone surrogates, which can't be encoded.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Spell out what a terminal would obey: escapes, carriage returns, direction overrides."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Return the text with an escape in place of each character that a terminal would obey."""
+    return _CONTROL.sub(_escaped, text)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return ascii(found[0]).strip("'")
 
 
 class _Printable(BaseException):
+    """This base makes an error's message safe to print, since it may quote a recording."""
+
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
 

@@ -1,13 +1,16 @@
-"""Limits on input. Each is far above real use, and is listed in docs/file-format.md."""
+"""This module sets the limits on input, which docs/file-format.md lists.
+
+Each is far above real use. They are there so that a damaged or hostile file is refused quickly.
+"""
 
 MB = 1_000_000
 
 CASSETTE_BYTES = 256 * MB
 BODY_BYTES = 128 * MB
-"""One body, after decompression or after its references to earlier calls are filled in."""
+"""This limits one body, after decompression or with its references to earlier calls filled in."""
 FRAME_BYTES = 32 * MB
 NESTING = 128
 ALIAS_GROWTH = 20
-"""How many times its own size a YAML file may expand to."""
+"""A YAML file may expand to this many times its own size."""
 LIST_ITEMS = 20_000_000
-"""All the list items of a cassette's requests, with references filled in."""
+"""This limits the list items of all of a cassette's requests, with references filled in."""

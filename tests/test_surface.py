@@ -48,12 +48,22 @@ FUNCTIONS = {
 
 
 def test_names():
-    classes = "Call Cassette CassetteError CassetteMiss Usage"
+    classes = """Call Cassette CassetteError CassetteMiss Event LiveCassette Request Response
+        ToolCall Usage"""
     assert package.__all__ == [*classes.split(), "chat_request", "use_cassette"]
     assert all(getattr(package, name) for name in package.__all__)
     assert not hasattr(package, "Session")
     pinned = {each.__name__ for each in FUNCTIONS} - set(package.__all__)
     assert set(tokens.__all__) == pinned | {"Conversation", "EstimateSource"}
+
+
+def test_the_types_for_annotations_are_those_of_a_call():
+    call = package.Cassette.load(Path(__file__).parent / "frozen" / "cassette-1.llm.json").calls[0]
+    assert isinstance(call.request, package.Request)
+    assert isinstance(call.response, package.Response)
+    assert isinstance(call.events[0], package.Event)
+    assert package.Call.tool_calls.fget.__annotations__["return"] == list[package.ToolCall]
+    assert package.LiveCassette is LiveCassette
 
 
 @pytest.mark.parametrize("owner", MEMBERS, ids=lambda owner: owner.__name__)

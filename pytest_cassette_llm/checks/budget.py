@@ -1,55 +1,83 @@
-"""The most that a test may use."""
+"""This module checks a test's calls against the limits of its `llm_budget` marker."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import plural
 from pytest_cassette_llm.checks.measured import Measured, no_usage
 from pytest_cassette_llm.checks.prices import Prices, how_to_price, is_billed, parse_usd, usd
 from pytest_cassette_llm.checks.thresholds import parse_count
 
+# A budget has the limits of an `llm_budget` marker, by the names of its arguments.
 Budget = dict[str, float]
 _UNITS = {"calls": "calls", "input_tokens": "input tokens", "output_tokens": "output tokens"}
+# A sum of costs that equals its limit must not fail through floating-point error.
 _ROUNDING = 1e-12
 _CALLS_SHOWN = 5
 
 
 def parse_budget(given: Mapping[str, object]) -> Budget:
+    """Return the budget that a marker's arguments set."""
     if not given:
         raise CassetteError("it has no limit. Give one, as in llm_budget(calls=3)")
-    return {name: (parse_usd if name == "usd" else parse_count)(v) for name, v in given.items()}
+    budget = Budget()
+    for name, value in given.items():
+        if name == "usd":
+            budget[name] = parse_usd(value)
+        else:
+            budget[name] = parse_count(value)
+    return budget
 
 
 def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> str | None:
-    """The failure's message. A limit that can't be checked fails too."""
-    over, details, unknown = [], list[str](), Counter[str]()
+    """Return the failure's message if a limit is exceeded or can't be checked, or else `None`."""
+    exceeded: list[str] = []
+    details: list[str] = []
+    unknown = Counter[str]()
     for name, limit in budget.items():
-        used = [(call, _used(call, name, prices)) for call in calls]
-        known = [(call, amount) for call, amount in used if amount is not None]
-        if (total := sum(amount for _, amount in known)) > limit + _ROUNDING:
-            over.append(f"{_shown(name, total)}, over {name}={limit:.15g}")
-            details += _largest(known, name) if name != "calls" else ()
-        missing = [call for call, amount in used if amount is None]
-        # A refused request or a tool's own traffic is free, unless there is nothing else to check.
-        needed = [call for call in missing if call.exchange.usage or is_billed(call.exchange)]
-        unknown |= Counter(map(_why_unknown, needed if known else needed or missing))
-    if over:
+        known: list[tuple[Measured, float]] = []
+        missing: list[Measured] = []
+        for call in calls:
+            amount = _amount_used(call, name, prices)
+            if amount is None:
+                missing.append(call)
+            else:
+                known.append((call, amount))
+
+        total = sum(amount for _, amount in known)
+        if total > limit + _ROUNDING:
+            exceeded.append(f"{_with_unit(name, total)}, over {name}={limit:.15g}")
+            if name != "calls":
+                details.extend(_largest_calls(known, name))
+
+        # A refused request or a tool's own traffic is free, so it needs no figure. But if there is
+        # nothing else, the limit would pass without having checked anything.
+        unchecked = [call for call in missing if call.exchange.usage or is_billed(call.exchange)]
+        if not known and not unchecked:
+            unchecked = missing
+        # The union keeps the larger count, so a call is not counted again for each limit.
+        unknown |= Counter(_why_unknown(call) for call in unchecked)
+
+    if exceeded:
         advice = "Use less, or raise the limit in @pytest.mark.llm_budget."
-        return "\n".join([f"LLM budget exceeded: {'; '.join(over)}", *details, advice])
-    if not unknown:
-        return None
-    some = "none of" if unknown.total() >= len(calls) else "only some of"
-    lines = [f"  {count} call{'s' * (count > 1)}: {why}" for why, count in unknown.items()]
-    head = f"The budget marker could check {some} this test's calls"
-    return "\n".join([head, *lines, "Mend the cause, or limit only the number of calls."])
+        return "\n".join([f"LLM budget exceeded: {'; '.join(exceeded)}", *details, advice])
+    if unknown:
+        return _describe_unknown(unknown, len(calls))
+    return None
 
 
-def _used(call: Measured, name: str, prices: Prices) -> float | None:
+def _amount_used(call: Measured, name: str, prices: Prices) -> float | None:
+    """Return how much a call counts toward the named limit, or `None` if that is unknown."""
     if name == "calls":
         return 1
+    # A stale call's usage was reported for another request.
     if call.stale or not call.exchange.usage:
         return None
-    return prices.cost(call.exchange) if name == "usd" else getattr(call.exchange.usage, name)
+    if name == "usd":
+        return prices.cost(call.exchange)
+    tokens: int = getattr(call.exchange.usage, name)
+    return tokens
 
 
 def _why_unknown(call: Measured) -> str:
@@ -60,13 +88,27 @@ def _why_unknown(call: Measured) -> str:
     return f"no price for {call.exchange.model or 'an unnamed model'}. {how_to_price()}"
 
 
-def _shown(name: str, amount: float) -> str:
-    return usd(amount) if name == "usd" else f"{amount:,} {_UNITS[name]}"
+def _describe_unknown(reasons: Counter[str], call_count: int) -> str:
+    """Return the message for a budget that could not be checked."""
+    share = "none of" if reasons.total() >= call_count else "only some of"
+    lines = [f"The budget marker could check {share} this test's calls"]
+    for reason, count in reasons.items():
+        lines.append(f"  {count} {plural('call', count)}: {reason}")
+    lines.append("Mend the cause, or limit only the number of calls.")
+    return "\n".join(lines)
 
 
-def _largest(known: list[tuple[Measured, float]], name: str) -> Iterator[str]:
-    for call, amount in sorted(known, key=lambda pair: -pair[1])[:_CALLS_SHOWN]:
+def _with_unit(name: str, amount: float) -> str:
+    if name == "usd":
+        return usd(amount)
+    return f"{amount:,} {_UNITS[name]}"
+
+
+def _largest_calls(known: list[tuple[Measured, float]], name: str) -> Iterator[str]:
+    """Yield a line for each of the calls that count most toward the named limit."""
+    largest_first = sorted(known, key=lambda pair: pair[1], reverse=True)
+    for call, amount in largest_first[:_CALLS_SHOWN]:
         model = call.exchange.model or "unknown model"
-        yield f"  call {call.number}, {model}: {_shown(name, amount)}"
+        yield f"  call {call.number}, {model}: {_with_unit(name, amount)}"
     if len(known) > _CALLS_SHOWN:
         yield f"  and {len(known) - _CALLS_SHOWN} more"

@@ -1,26 +1,71 @@
-"""The drift gate."""
+"""This module checks that each call's token estimate is close enough to the provider's count."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pytest_cassette_llm._wording import plural
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold
 
+# A drift that equals its threshold must not fail through floating-point error.
 _ROUNDING = 1e-12
 
 
 def check_drift(calls: Sequence[Measured], gate: Gate, whose: str = "") -> str | None:
-    """The failure's message, if there is one. `whose` names a fixture that made the calls."""
-    failed = [(call, limit) for call in calls if (limit := exceeded(call, gate))]
-    if not failed:
-        return nothing_checked("drift", calls) if gate.explicit and gate.is_on else None
-    worst, limit = max(failed, key=lambda pair: abs(pair[0].drift or 0))
+    """Return the failure's message if the calls fail the gate, or else `None`.
+
+    `whose` is added to the message, to name a fixture that made the calls.
+    """
+    failed = []
+    for call in calls:
+        limit = exceeded(call, gate)
+        if limit is not None:
+            failed.append((call, limit))
+    if failed:
+        return _describe_failure(failed, len(calls), gate.tolerance, whose)
+    # A gate that a marker asked for must be able to fail.
+    if gate.explicit and gate.is_on:
+        return _describe_if_none_checked(calls)
+    return None
+
+
+def exceeded(call: Measured, gate: Gate) -> Threshold | None:
+    """Return the threshold that the call's drift exceeds, if any. An unchecked call passes."""
+    if call.unchecked or call.estimate is None or call.drift is None:
+        return None
+    limit = gate.over if call.drift > 0 else gate.under
+    if limit is None or limit.fraction is None:
+        return None
+    if abs(call.drift) <= limit.fraction + _ROUNDING:
+        return None
+    # In a short prompt, a few tokens are a large fraction.
+    if abs(call.estimate.tokens - (call.reported or 0)) <= gate.tolerance:
+        return None
+    return limit
+
+
+def _describe_if_none_checked(calls: Sequence[Measured]) -> str | None:
+    """Return a failure's message if there are calls and not one of them could be checked."""
+    if not calls or any(call.unchecked is None for call in calls):
+        return None
+    lines = ["The drift marker could check none of this test's calls"]
+    for reason, count in Counter(call.unchecked for call in calls).items():
+        lines.append(f"  {count} {plural('call', count)}: {reason}")
+    lines.append("Mend the cause, or take the marker off.")
+    return "\n".join(lines)
+
+
+def _describe_failure(
+    failed: list[tuple[Measured, Threshold]], call_count: int, tolerance: int, whose: str
+) -> str:
+    """Return the message for calls that drifted. Its first line has the worst of them."""
+    worst, worst_limit = max(failed, key=lambda pair: abs(pair[0].drift or 0))
     lines = [
-        f"Token drift {worst.drift:+.1%} exceeds the threshold of {limit} "
-        f"({len(failed)} of {len(calls)} call{'s' * (len(calls) > 1)}{whose})"
+        f"Token drift {worst.drift:+.1%} exceeds the threshold of {worst_limit} "
+        f"({len(failed)} of {call_count} {plural('call', call_count)}{whose})"
     ]
     for call, limit in failed:
-        lines += _describe(call, limit, gate.tolerance)
+        lines.extend(_describe_call(call, limit, tolerance))
     lines.append(
         "Mend the counter, fit the built-in one with `llm-cassette calibrate`, or allow more "
         "with @pytest.mark.llm_drift."
@@ -28,26 +73,8 @@ def check_drift(calls: Sequence[Measured], gate: Gate, whose: str = "") -> str |
     return "\n".join(lines)
 
 
-def exceeded(call: Measured, gate: Gate) -> Threshold | None:
-    if call.unchecked or call.estimate is None or call.drift is None:
-        return None
-    limit = gate.over if call.drift > 0 else gate.under
-    if limit is None or limit.fraction is None or abs(call.drift) <= limit.fraction + _ROUNDING:
-        return None
-    return limit if abs(call.estimate.tokens - (call.reported or 0)) > gate.tolerance else None
-
-
-def nothing_checked(check: str, calls: Sequence[Measured]) -> str | None:
-    """A gate that a marker asked for must be able to fail."""
-    reasons = Counter(call.unchecked for call in calls)
-    if not reasons or None in reasons:
-        return None
-    lines = [f"  {count} call{'s' * (count > 1)}: {why}" for why, count in reasons.items()]
-    head = f"The {check} marker could check none of this test's calls"
-    return "\n".join([head, *lines, "Mend the cause, or take the marker off."])
-
-
-def _describe(call: Measured, limit: Threshold, tolerance: int) -> Iterator[str]:
+def _describe_call(call: Measured, limit: Threshold, tolerance: int) -> Iterator[str]:
+    """Yield the lines that show one call's estimate, count and threshold."""
     estimate = call.estimate
     assert estimate
     yield f"  call {call.number}, {call.exchange.model or 'unknown model'}"
@@ -56,7 +83,9 @@ def _describe(call: Measured, limit: Threshold, tolerance: int) -> Iterator[str]
         yield "               = " + " + ".join(f"{size:,} {name}" for name, size in estimate.parts)
     yield f"    reported   {call.reported:,}"
     yield f"    drift      {call.drift:+.1%}"
-    allowance = f", with a tolerance of {tolerance} tokens" if tolerance else ""
+    allowance = ""
+    if tolerance:
+        allowance = f", with a tolerance of {tolerance} tokens"
     yield f"    threshold  {limit}, set by {limit.source}{allowance}"
     if estimate.note:
         yield f"    note       {estimate.note}"

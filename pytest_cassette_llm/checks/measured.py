@@ -1,4 +1,4 @@
-"""A call with its estimate, and whether the two can be compared."""
+"""This module pairs a call with its token estimate, and says whether the two can be compared."""
 
 from dataclasses import dataclass
 
@@ -9,37 +9,47 @@ from pytest_cassette_llm.tokens._estimators import Estimate
 
 @dataclass(frozen=True)
 class Measured:
+    """A measured call is what the checks and the reports work on. Its number starts at 1."""
+
     number: int
     exchange: Exchange
     estimate: Estimate | None
     stale: bool = False
+    """The answer was recorded for a request that differs from this one."""
     live: bool = False
 
     @property
     def reported(self) -> int | None:
+        """Return the input tokens that the provider counted, or `None` if it gave no count."""
         usage = self.exchange.usage
-        return usage.input_tokens if usage else None
+        if usage is None:
+            return None
+        return usage.input_tokens
 
     @property
     def drift(self) -> float | None:
-        return drift(self.estimate.tokens if self.estimate else None, self.reported)
+        """Return the estimate's error as a fraction of the count, or `None` if one is missing."""
+        if self.estimate is None:
+            return None
+        return drift(self.estimate.tokens, self.reported)
 
     @property
     def unchecked(self) -> str | None:
-        """Why its drift says nothing about the estimator."""
+        """Return why the call's drift says nothing about the estimator, or `None` if it does."""
         if self.stale:
             return "stale: the request differs from the recorded one"
         if not self.reported:
             return no_usage(self.exchange)
         if self.estimate is None:
             return "the request is not a JSON object"
+        # A lower bound says nothing by being too low, but it is wrong if it is too high.
         if self.estimate.lower_bound and self.estimate.tokens < self.reported:
             return f"the estimate is a lower bound: {self.estimate.lower_bound}"
         return None
 
 
 def no_usage(exchange: Exchange) -> str:
-    """Why a call has no token count, with the cure where there is one."""
+    """Return why a call has no token count, with the cure where there is one."""
     protocol, response = exchange.protocol, exchange.response
     if protocol is None:
         return "no usage: not a known LLM protocol"

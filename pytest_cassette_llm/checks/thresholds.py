@@ -1,4 +1,7 @@
-"""How much drift a test may have. Kept light, since settings are read on every run."""
+"""This module defines and parses the limits on a test's drift.
+
+Any run that has a setting loads it, so it imports nothing slow.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,21 +14,30 @@ _FORMS = "Write a percentage (10%), a fraction (0.1) or off"
 
 @dataclass(frozen=True)
 class Threshold:
+    """A threshold is the largest drift that passes, with the place where it was set."""
+
     fraction: float | None
-    """`None` is off."""
+    """`None` means that the check is off."""
     source: str
 
     def __str__(self) -> str:
-        return "off" if self.fraction is None else f"{self.fraction * 100:g}%"
+        if self.fraction is None:
+            return "off"
+        return f"{self.fraction * 100:g}%"
 
 
 @dataclass(frozen=True)
 class Gate:
+    """A gate has the thresholds for estimates that are too low and too high.
+
+    A difference of at most `tolerance` tokens passes whatever its fraction.
+    """
+
     under: Threshold | None = None
     over: Threshold | None = None
     tolerance: int = 0
     explicit: bool = False
-    """A marker asked for it, so the test must have a call that can be checked."""
+    """A marker asked for the gate, so the test must have a call that can be checked."""
 
     @property
     def is_on(self) -> bool:
@@ -33,19 +45,25 @@ class Gate:
 
 
 def parse_threshold(value: object) -> float | None:
+    """Return the fraction that a value like "10%" or 0.1 stands for, or `None` for "off"."""
     text = str(value).strip().strip("\"'").lower()
     if text == "off":
         return None
-    if not (found := _NUMBER.fullmatch(text)):
+    found = _NUMBER.fullmatch(text)
+    if not found:
         raise CassetteError(f"{value!r} is not a threshold. {_FORMS}")
-    if found[2]:
-        return float(found[1]) / 100
-    if float(found[1]) > 1:
-        raise CassetteError(f"{value!r} is ambiguous. For percent, write {found[1]}%")
-    return float(found[1])
+    digits, percent_sign = found.groups()
+    number = float(digits)
+    if percent_sign:
+        return number / 100
+    # A bare 10 is most likely meant as 10%. Read as 1,000%, it would never fail.
+    if number > 1:
+        raise CassetteError(f"{value!r} is ambiguous. For percent, write {digits}%")
+    return number
 
 
 def parse_count(value: object) -> int:
+    """Return the whole number, 0 or more, that a value stands for."""
     if not re.fullmatch(r"\d{1,15}", str(value).strip()):
         raise CassetteError(f"{value!r} is not a count. Write a whole number, 0 or more")
     return int(str(value))

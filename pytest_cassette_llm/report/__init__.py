@@ -1,1 +1,1 @@
-"""Plain data to the terminal, JSON, Markdown and HTML."""
+"""These modules turn calls into plain data, and that data into text, JSON, Markdown and HTML."""

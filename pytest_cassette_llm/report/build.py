@@ -1,4 +1,7 @@
-"""Measured calls to plain data. Every replay comes through here, so the rest is asked for."""
+"""This module turns measured calls into the plain rows of a report. It touches no file.
+
+Every replay needs `figures`. Costs and transcripts are slower, so they are added only on request.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,32 +17,48 @@ _LONGEST_BLOCK = 20_000
 
 
 def figures(call: Measured, source: Any, gate: Gate) -> CallRow:
-    usage = call.exchange.usage
-    return {
+    """Return a call's row, without its model, cost and transcript."""
+    row: CallRow = {
         "number": call.number,
         "source": source,
         "model": None,
-        "input_tokens": usage.input_tokens if usage else None,
-        "output_tokens": usage.output_tokens if usage else None,
-        "cache_read_tokens": usage.cache_read_tokens if usage else None,
-        "cache_write_tokens": usage.cache_write_tokens if usage else None,
-        "reasoning_tokens": usage.reasoning_tokens if usage else None,
+        "input_tokens": None,
+        "output_tokens": None,
+        "cache_read_tokens": None,
+        "cache_write_tokens": None,
+        "reasoning_tokens": None,
         "cost_usd": None,
-        "estimate": call.estimate.tokens if call.estimate else None,
+        "estimate": None,
         "drift": call.drift,
         "over_threshold": gate.is_on and exceeded(call, gate) is not None,
         "unchecked": call.unchecked,
     }
+    usage = call.exchange.usage
+    if usage:
+        row["input_tokens"] = usage.input_tokens
+        row["output_tokens"] = usage.output_tokens
+        row["cache_read_tokens"] = usage.cache_read_tokens
+        row["cache_write_tokens"] = usage.cache_write_tokens
+        row["reasoning_tokens"] = usage.reasoning_tokens
+    if call.estimate:
+        row["estimate"] = call.estimate.tokens
+    return row
 
 
 def limits_of(gate: Gate) -> Limits:
-    under, over = (side.fraction if side else None for side in (gate.under, gate.over))
-    return {"under": under, "over": over, "tolerance": gate.tolerance}
+    """Return a gate as plain data."""
+    limits: Limits = {"under": None, "over": None, "tolerance": gate.tolerance}
+    if gate.under:
+        limits["under"] = gate.under.fraction
+    if gate.over:
+        limits["over"] = gate.over.fraction
+    return limits
 
 
 def add_costs(
     rows: list[CallRow], calls: Sequence[Measured], scrubber: Scrubber, prices: Prices
 ) -> None:
+    """Fill in each row's model and cost. A model's name is scrubbed, since it may hold a secret."""
     for row, call in zip(rows, calls, strict=True):
         model = call.exchange.model
         row["model"] = model and scrubber.secrets.text(model)
@@ -47,11 +66,13 @@ def add_costs(
 
 
 def add_transcripts(rows: list[CallRow], calls: Sequence[Measured], scrubber: Scrubber) -> None:
+    """Give each row its call's transcript, with very long blocks cut short."""
     from pytest_cassette_llm.report.transcript import transcripts
 
     found = transcripts([call.exchange for call in calls], scrubber)
     for row, transcript in zip(rows, found, strict=True):
         row["transcript"] = transcript
         for block in transcript["sent"] + transcript["answer"]:
-            if (more := len(block["text"]) - _LONGEST_BLOCK) > 0:
+            more = len(block["text"]) - _LONGEST_BLOCK
+            if more > 0:
                 block["text"] = f"{block['text'][:_LONGEST_BLOCK]}\n[{more:,} more characters]"

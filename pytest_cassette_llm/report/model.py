@@ -1,4 +1,7 @@
-"""The plain data of a report, as it crosses xdist and as the JSON file holds it."""
+"""This module defines the plain data of a report, and adds it up. It touches no file.
+
+The data crosses xdist and is the JSON report as it stands, so its keys are a released format.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,10 +9,12 @@ from typing import Literal, NotRequired, TypedDict
 
 VERSION = 1
 STALE = "stale"
-"""The start of the reason why a stale call is unchecked."""
+"""The reason why a stale call is unchecked starts with this word."""
 
 
 class Block(TypedDict):
+    """A block is one piece of a prompt or an answer, as text for people to read."""
+
     role: str
     kind: str
     name: str
@@ -17,17 +22,21 @@ class Block(TypedDict):
 
 
 class Transcript(TypedDict):
+    """A transcript is what one call sent and got, less what an earlier call has shown."""
+
     request: str
     settings: str
     repeats_call: int | None
     repeated_blocks: int
-    """How many blocks at the start of the prompt were shown with `repeats_call`, and not here."""
+    """This many blocks at the start of the prompt were shown with `repeats_call`, and not here."""
     sent: list[Block]
     answer: list[Block]
     finish_reason: str | None
 
 
 class CallRow(TypedDict):
+    """A call row has the figures of one call. A figure that is unknown is `None`, never zero."""
+
     number: int
     source: Literal["replayed", "recorded", "live", "file"]
     model: str | None
@@ -45,9 +54,11 @@ class CallRow(TypedDict):
 
 
 class Change(TypedDict):
+    """A change is one call that differs between two recordings."""
+
     change: Literal["added", "removed", "changed"]
     call: int
-    """Its number in the new recording; for a removed call, in the old one."""
+    """This is the call's number in the new recording, or for a removed call in the old one."""
     request: str
     path: NotRequired[str]
     old: NotRequired[str]
@@ -55,17 +66,23 @@ class Change(TypedDict):
 
 
 class Comparison(TypedDict):
+    """A comparison counts the calls that two recordings share, and lists the others."""
+
     same: int
     changes: list[Change]
 
 
 class Limits(TypedDict):
+    """The limits are a row's drift thresholds as fractions, and its tolerance in tokens."""
+
     under: float | None
     over: float | None
     tolerance: int
 
 
 class Totals(TypedDict):
+    """The totals add up some calls, and count those that each sum had to leave out."""
+
     calls: int
     input_tokens: int
     output_tokens: int
@@ -81,7 +98,7 @@ class Totals(TypedDict):
 
 
 class Row(TypedDict):
-    """A test, a fixture with a cassette of its own, or a file that was read with no test run."""
+    """A row is a test, a fixture with its own cassette, or a file read with no test run."""
 
     id: str
     kind: Literal["test", "fixture", "file"]
@@ -94,11 +111,15 @@ class Row(TypedDict):
 
 
 class ModelRow(TypedDict):
+    """A model row has the totals of all calls to one model."""
+
     model: str | None
     totals: Totals
 
 
 class Report(TypedDict):
+    """A report has every row, with the totals for each model and for the whole run."""
+
     version: int
     totals: Totals
     models: list[ModelRow]
@@ -106,14 +127,21 @@ class Report(TypedDict):
 
 
 def add_row(rows: dict[str, Row], row: Row) -> None:
-    """A test counts as it last ran. A fixture counts once, however many workers set it up."""
+    """Add a row by its id.
+
+    A test that was rerun counts as it last ran. A fixture counts once, however many workers set it
+    up, and its fullest row is kept.
+    """
     old = rows.get(row["id"])
-    if not (old and row["kind"] == "fixture" and _fullness(old) >= _fullness(row)):
-        rows[row["id"]] = row
+    if old and row["kind"] == "fixture" and _fullness(old) >= _fullness(row):
+        return
+    rows[row["id"]] = row
 
 
 def _fullness(row: Row) -> tuple[int, int]:
-    return len(row["calls"]), sum(call["source"] != "replayed" for call in row["calls"])
+    """Return a key that ranks rows by their calls, and then by those that were really sent."""
+    sent = [call for call in row["calls"] if call["source"] != "replayed"]
+    return len(row["calls"]), len(sent)
 
 
 def calls_of(rows: Iterable[Row]) -> list[CallRow]:
@@ -121,9 +149,15 @@ def calls_of(rows: Iterable[Row]) -> list[CallRow]:
 
 
 def totals_of(calls: Sequence[CallRow]) -> Totals:
+    """Add up the calls. The worst drift is taken from the checked calls only."""
     counted = [call for call in calls if call["input_tokens"] is not None]
     costs = [call["cost_usd"] for call in counted if call["cost_usd"] is not None]
     drifts = [c["drift"] for c in calls if c["drift"] is not None and not c["unchecked"]]
+    # Neither figure may depend on the order of the calls, hence `fsum` and the tie-break on sign.
+    cost = None
+    if costs:
+        cost = round(math.fsum(costs), 12)
+    worst_drift = max(drifts, key=lambda drift: (abs(drift), drift), default=None)
     return {
         "calls": len(calls),
         "input_tokens": sum(call["input_tokens"] or 0 for call in counted),
@@ -131,17 +165,17 @@ def totals_of(calls: Sequence[CallRow]) -> Totals:
         "cache_read_tokens": sum(call["cache_read_tokens"] or 0 for call in counted),
         "cache_write_tokens": sum(call["cache_write_tokens"] or 0 for call in counted),
         "reasoning_tokens": sum(call["reasoning_tokens"] or 0 for call in counted),
-        "cost_usd": round(math.fsum(costs), 12) if costs else None,
+        "cost_usd": cost,
         "calls_without_usage": len(calls) - len(counted),
         "calls_without_price": len(counted) - len(costs),
         "calls_unchecked": sum(bool(call["unchecked"]) for call in calls),
         "calls_over_threshold": sum(call["over_threshold"] for call in calls),
-        "worst_drift": max(drifts, key=lambda drift: (abs(drift), drift), default=None),
+        "worst_drift": worst_drift,
     }
 
 
 def report_of(rows: Iterable[Row]) -> Report:
-    """The same rows give the same report, in whatever order they came."""
+    """Return the report of these rows, which is the same in whatever order they come."""
     tests = sorted(rows, key=lambda row: row["id"])
     calls = calls_of(tests)
     by_model: dict[str | None, list[CallRow]] = {}

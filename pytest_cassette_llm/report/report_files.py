@@ -1,4 +1,4 @@
-"""Reports on disk. A file's ending says which kind it is."""
+"""This module writes and reads report files. A file's ending says which kind of report it is."""
 
 import codecs
 import json
@@ -19,43 +19,53 @@ _WRITERS = {".json": as_json, ".html": page, ".md": markdown}
 
 
 def report_path(text: str, base: Path) -> Path:
-    """Refuses now what could not be written after the run."""
+    """Return the path for a report. One that can't be written is refused before the run starts."""
     path = base / Path(text.strip()).expanduser()
     if path.suffix.lower() not in _WRITERS:
         raise CassetteError(f"{text!r} is no kind of report. End its name in .json, .html or .md.")
     if path.name.lower().endswith(SUFFIX):
         raise CassetteError(f"{text!r} is the name of a cassette. Give the report another.")
-    if path.is_dir() or any(map(Path.is_file, path.parents)):
+    if path.is_dir() or any(parent.is_file() for parent in path.parents):
         raise CassetteError(f"{text!r} is a folder, or lies inside a file. Give another path.")
     return path
 
 
 def has_transcripts(path: Path) -> bool:
-    """JSON has them so that shards can be merged into a page."""
+    """Return whether this kind of report needs transcripts.
+
+    The page shows them, and JSON has them so that shards can be merged into a page.
+    """
     return path.suffix.lower() != ".md"
 
 
 def write_report(path: Path, report: Report) -> None:
+    """Write the report atomically, in the format that the path's ending names."""
     from pytest_cassette_llm.cassette.storage import replace_file
 
+    render = _WRITERS[path.suffix.lower()]
     try:
-        replace_file(path, _WRITERS[path.suffix.lower()](report).encode())
+        replace_file(path, render(report).encode())
     except OSError as error:
         raise CassetteError(f"Can't write the report {path}: {error.strerror}.") from None
 
 
 def read_report(path: Path) -> Report:
+    """Read a JSON report, and check its version and its shape."""
     import msgspec
 
-    advice = "Give a file that --llm-report=NAME.json wrote"
+    cannot_read = f"Can't read the report {path}"
     try:
         document = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+        # The version is checked first, since a newer report may have another shape.
         version = document.get("version") if isinstance(document, dict) else None
-        if not (isinstance(version, int) and version > VERSION):
-            return msgspec.convert(document, Report)
-        problem = f"it has the newer version {version}. Upgrade pytest-cassette-llm"
+        if isinstance(version, int) and version > VERSION:
+            raise CassetteError(
+                f"{cannot_read}: it has the newer version {version}. Upgrade pytest-cassette-llm."
+            )
+        return msgspec.convert(document, Report)
     except OSError as error:
-        problem = f"{error.strerror}. Check the path"
+        raise CassetteError(f"{cannot_read}: {error.strerror}. Check the path.") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        problem = f"{error}. {advice}"
-    raise CassetteError(f"Can't read the report {path}: {problem}.")
+        raise CassetteError(
+            f"{cannot_read}: {error}. Give a file that --llm-report=NAME.json wrote."
+        ) from None
