@@ -25,7 +25,7 @@ FOREIGN_EDITION = 1
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """One HTTP request, without its headers.
+    """One HTTP request.
 
     The body is held as immutable `parts`, which are what is matched and saved. `body` and `json`
     are copies for users. Code in this package reads `parts`, since a copy takes time and memory.
@@ -36,6 +36,8 @@ class Request:
     kind: BodyKind | None = field(default=None, repr=False)
     parts: Body = field(default=_NO_BODY, repr=False)
     """Plain data may be given for this, and is copied into parts."""
+    counted_headers: dict[str, str] | None = field(default=None, repr=False)
+    """These count in the fingerprint. Format 1 and other recorders kept none, which is `None`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", Body.of(self.parts))
@@ -89,6 +91,34 @@ class Response:
         return f"HTTP {self.status}" if (self.status or 0) >= 400 else None
 
 
+@dataclass(frozen=True)
+class Timing:
+    """When the app got each part of an answer, in whole milliseconds."""
+
+    sent: int
+    """This is counted from the start of the test. The other times are counted from this one."""
+    head: int | None
+    """This is `None` if no status came."""
+    frames: tuple[int, ...]
+    """There is one for each chunk of the response, unless the file was edited."""
+    ended: int
+    gave_up: bool = False
+    """The call ended because the app cancelled it, or was still waiting when the test ended."""
+    retried: bool = False
+    """The client waited as this answer asked it to, and then sent the request again."""
+    caller: str | None = None
+    """For a call that was made beside others, this names the thread or task that made it."""
+
+    def of_frame(self, index: int) -> int:
+        """Return the time of a chunk. One that was added by hand comes at the end."""
+        return self.frames[index] if index < len(self.frames) else self.ended
+
+    def moments(self) -> list[int]:
+        """Return the time of each step, counted from the start of the test."""
+        head = [] if self.head is None else [self.head]
+        return [self.sent + offset for offset in (*head, *self.frames, self.ended)]
+
+
 @dataclass(frozen=True, eq=False)
 class Exchange:
     """One request with its response. What they mean is read when it is first asked for."""
@@ -100,6 +130,10 @@ class Exchange:
     """This is the digest that the file gave. It is `None` until the exchange has been stored."""
     test: str | None = None
     """In a cassette that tests share, this names the test that recorded the exchange."""
+    timing: Timing | None = None
+    """Format 1 and other recorders kept no times."""
+    set_aside: bool = False
+    """A run that failed paid for this answer. Only a run that records plays it."""
 
     @property
     def protocol(self) -> Protocol | None:

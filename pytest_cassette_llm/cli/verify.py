@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.formats.writer import digest_of
+from pytest_cassette_llm.cassette.leaks import leaks
 from pytest_cassette_llm.cassette.model import Contents
-from pytest_cassette_llm.cassette.redaction.leaks import leaks
 from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json, print_line

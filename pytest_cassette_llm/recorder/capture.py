@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
-from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
+from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
 from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
 from pytest_cassette_llm.wire.protocols import find_protocol
@@ -44,6 +44,7 @@ class Capture:
         self._on_headers(headers)
         with self._lock:
             self._status, self._headers = status, kept_headers(headers)
+            self._headers.pop("content-encoding", None)
             self._splitter = Splitter(framing_of(self._headers.get("content-type", "")))
             named = {name.lower(): value for name, value in headers}
             self._length = None if "content-encoding" in named else named.get("content-length")

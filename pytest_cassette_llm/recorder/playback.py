@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Failure, Response
+from pytest_cassette_llm.cassette.redaction.response_headers import as_pairs
 from pytest_cassette_llm.recorder.outgoing import Headers
 
 _RETRIED = (408, 409, 429)
@@ -26,7 +27,7 @@ class Playback:
             headers["retry-after-ms"] = "1"
         if not (response.framing or response.cut or response.failure):
             headers["content-length"] = str(sum(map(len, response.chunks)))
-        return list(headers.items())
+        return as_pairs(headers)
 
     def chunks(self, as_error: Callable[[Failure], Exception]) -> Iterator[bytes]:
         """Yield the body, and then raise the error that ended the call, if one did."""

@@ -93,5 +93,6 @@ class LiveSource:
 
 
 def _holds_the_placeholder(head: RequestHead, content: bytes) -> bool:
-    texts = [head.url, *(value for _, value in head.headers)]
+    # Providers set cookies that they don't need back, so a replayed one stops no call.
+    texts = [head.url, *(value for name, value in head.headers if name.lower() != "cookie")]
     return any(PLACEHOLDER in text for text in texts) or PLACEHOLDER.encode() in content

@@ -2,7 +2,7 @@
 
 import json
 
-from pytest_cassette_llm.cassette.redaction.leaks import leaks
+from pytest_cassette_llm.cassette.leaks import leaks
 from pytest_cassette_llm.cassette.storage import read_file
 
 

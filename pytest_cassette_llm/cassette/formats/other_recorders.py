@@ -18,7 +18,7 @@ from pytest_cassette_llm.cassette.model import (
     Response,
     timestamp,
 )
-from pytest_cassette_llm.cassette.redaction.scrubber import kept_headers
+from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.wire.frames import framing_of, split
@@ -93,6 +93,9 @@ class InteractionReader:
             raise CassetteError("the response lacks a status code")
         self.headers.append(("", Secrets.granted_by(headers.items())))
         chunks = split(framing_of(headers.get("content-type", "")), _content(stored, headers))
+        # The body is decoded here, and the other recorder may have changed its spacing.
+        headers.pop("content-encoding", None)
+        headers.pop("content-length", None)
         return Response(status, kept_headers(headers.items()), tuple(chunks))
 
 

@@ -1,4 +1,4 @@
-"""Make exchanges fit to store or show: with no secrets, no large media and few headers."""
+"""Make exchanges fit to store or show: with no secrets and no large media."""
 
 import dataclasses
 import functools
@@ -9,7 +9,8 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.media import without_media
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Request, Response
-from pytest_cassette_llm.cassette.redaction.secrets import Headers, Secrets, redact
+from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets, redact
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.frames import Framing, parse_frames, with_data
@@ -22,19 +23,9 @@ from pytest_cassette_llm.wire.json_values import (
 )
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
-_KEPT_HEADERS = re.compile(
-    r"content-(type|disposition)|(operation-)?location|retry-after(-ms)?|x-should-retry"
-    r"|(x-)?request-id|(x|anthropic)-ratelimit-.*|x-goog-upload-(url|status|chunk-granularity)"
-    r"|x-amzn-(errortype|requestid|bedrock-.*)"
-)
 _DELTA_FIELDS = re.compile(
     "content|text|delta|response|arguments|input|partial_json|thinking|reasoning(_content)?"
 )
-
-
-def kept_headers(headers: Headers) -> dict[str, str]:
-    """Return the response headers that SDKs act on. No request header is ever kept."""
-    return dict(sorted((k.lower(), v) for k, v in headers if _KEPT_HEADERS.fullmatch(k.lower())))
 
 
 def scrubber_for(names: Iterable[str], *files: Contents) -> "Scrubber":
@@ -79,7 +70,10 @@ class Scrubber:
     def request(self, request: Request) -> Request:
         """Return a scrubbed copy of `request`."""
         url = stable_url(self.secrets.url(request.url))
-        return Request(request.method, url, request.kind, self.body(request.parts))
+        headers = request.counted_headers
+        if headers:
+            headers = {name: self.secrets.text(value) for name, value in headers.items()}
+        return Request(request.method, url, request.kind, self.body(request.parts), headers)
 
     def body(self, body: Body) -> Body:
         """Return a request's body without its secrets and its large media."""

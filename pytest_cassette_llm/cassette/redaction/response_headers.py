@@ -1,0 +1,56 @@
+"""This module decides which headers of a response are stored.
+
+All are, except credentials, the ids of the user's account, and what only describes the transport.
+A cookie keeps its name, since a client may look for it, and gets a stand-in for its value.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+
+_CREDENTIAL = re.compile(
+    r"(?:.+-)?(?:authorization|api-?key|secret|password|credentials?|signature|token|jwt)"
+)
+_PAGING_TOKEN = re.compile(r".*(?:next|page|continuation).*")
+_ACCOUNT = re.compile(
+    r"(?:.+-)?(?:organi[sz]ation|org|account|tenant|subscription)(?:-(?:id|name))?|openai-project"
+)
+_TRANSPORT = re.compile(
+    r"connection|keep-alive|transfer-encoding|trailer|upgrade|date|age|expires|pragma|server|via"
+    r"|vary|alt-svc|cache-control|accept-ch|nel|report-to|reporting-endpoints|server-timing"
+    r"|strict-transport-security|content-security-policy(?:-report-only)?|referrer-policy"
+    r"|permissions-policy|timing-allow-origin|(?:access-control|cross-origin|cf|x-envoy|x-amz-cf)-.+"
+    r"|x-(?:content-type-options|frame-options|xss-protection|robots-tag|powered-by|cache|served-by)"
+)
+# An expiry would make a client drop the cookie once the cassette is old enough.
+_COOKIE_EXPIRY = re.compile(r";\s*expires=[^;]*", re.IGNORECASE)
+_COOKIE_VALUE = re.compile(r"^([^=;]*=)[^;]+")
+_COOKIE = "set-cookie"
+
+
+def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the headers to store, by lower-case name. Cookies are one to a line."""
+    values: dict[str, list[str]] = {}
+    for name, value in headers:
+        name = name.lower()
+        if name == _COOKIE:
+            values.setdefault(name, []).extend(map(_stand_in_cookie, value.split("\n")))
+        elif _is_kept(name):
+            values.setdefault(name, []).append(value)
+    return {name: ("\n" if name == _COOKIE else ", ").join(values[name]) for name in sorted(values)}
+
+
+def as_pairs(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return stored headers as a server sends them, with one for each cookie."""
+    return [(name, line) for name, value in headers.items() for line in value.split("\n")]
+
+
+def _is_kept(name: str) -> bool:
+    if _TRANSPORT.fullmatch(name) or _ACCOUNT.fullmatch(name):
+        return False
+    return not _CREDENTIAL.fullmatch(name) or bool(_PAGING_TOKEN.fullmatch(name))
+
+
+def _stand_in_cookie(cookie: str) -> str:
+    return _COOKIE_VALUE.sub(rf"\g<1>{PLACEHOLDER}", _COOKIE_EXPIRY.sub("", cookie))
