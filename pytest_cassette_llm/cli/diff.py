@@ -14,7 +14,7 @@ from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import print_json, print_lines
 from pytest_cassette_llm.cli.shared.progress import progress_if_many
 from pytest_cassette_llm.report.comparison import compare, describe_changes, tally, total_changes
-from pytest_cassette_llm.report.model import Comparison
+from pytest_cassette_llm.report.schema import Comparison
 
 
 class _Pair(NamedTuple):

@@ -12,8 +12,8 @@ from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import coloured, print_json, print_line
-from pytest_cassette_llm.report.model import Block
 from pytest_cassette_llm.report.render.words import one_line
+from pytest_cassette_llm.report.schema import Block
 from pytest_cassette_llm.report.transcript import transcripts
 
 

@@ -23,8 +23,8 @@ from pytest_cassette_llm.cli.shared.output import print_error, print_json, print
 from pytest_cassette_llm.cli.shared.progress import progress_if_many
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
-from pytest_cassette_llm.report.model import Row, report_of
 from pytest_cassette_llm.report.report_files import has_transcripts, report_path, write_report
+from pytest_cassette_llm.report.schema import Row, report_of
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 

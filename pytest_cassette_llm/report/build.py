@@ -11,7 +11,7 @@ from pytest_cassette_llm.checks.drift import exceeded
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate
-from pytest_cassette_llm.report.model import CallRow, Limits
+from pytest_cassette_llm.report.schema import CallRow, Limits
 
 _LONGEST_BLOCK = 20_000
 

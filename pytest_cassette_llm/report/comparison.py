@@ -12,8 +12,8 @@ from pytest_cassette_llm.cassette.matching.rules import PRESETS, masked
 from pytest_cassette_llm.cassette.media import describe
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.report.blocks import of_message
-from pytest_cassette_llm.report.model import Change, Comparison
 from pytest_cassette_llm.report.render.words import counted
+from pytest_cassette_llm.report.schema import Change, Comparison
 from pytest_cassette_llm.wire.frames import parse_frames
 from pytest_cassette_llm.wire.json_values import Object, parse, without_fields
 from pytest_cassette_llm.wire.parts import Part, PartCache

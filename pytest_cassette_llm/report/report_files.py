@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
-from pytest_cassette_llm.report.model import VERSION, Report
 from pytest_cassette_llm.report.render.html import page
 from pytest_cassette_llm.report.render.markdown import markdown
+from pytest_cassette_llm.report.schema import VERSION, Report
 
 
 def as_json(report: Report) -> str:

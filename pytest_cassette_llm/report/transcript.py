@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.report.blocks import Said, of_answer, of_message, of_tool, spelled
-from pytest_cassette_llm.report.model import Block, Transcript
+from pytest_cassette_llm.report.schema import Block, Transcript
 from pytest_cassette_llm.wire.messages import Message, Tool
 
 # These fields of a request are shown in other ways, so they are not listed among its settings.

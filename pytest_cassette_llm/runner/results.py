@@ -15,7 +15,7 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.report.model import Row, add_row, report_of
+from pytest_cassette_llm.report.schema import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by
 

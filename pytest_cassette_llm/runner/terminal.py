@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 import pytest
 
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.report.model import Row, report_of
 from pytest_cassette_llm.report.render import words
+from pytest_cassette_llm.report.schema import Row, report_of
 
 _TESTS_SHOWN = 20
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pytest_cassette_llm.report.model import report_of
 from pytest_cassette_llm.report.report_files import write_report
+from pytest_cassette_llm.report.schema import report_of
 from tests.support.calls import MARKUP, assistant, chat, exchange, row, user
 
 NAMES = "#tests .name > button"

@@ -99,11 +99,15 @@ def test_a_key_that_a_model_spells_over_several_frames(tape):
     assert cassette.calls[0].text == "It is llm-cassette-redacted, I think"
 
 
-def test_only_listed_response_headers_are_stored(tape):
+def test_an_account_id_and_transport_noise_are_not_stored(tape):
     tape.server.will(replies.as_json({}, openai_organization="acme", x_request_id="req_1"))
     with tape.record():
         send(tape.url)
-    assert list(tape.calls[0]["response"]["headers"]) == ["content-type", "x-request-id"]
+    assert list(tape.calls[0]["response"]["headers"]) == [
+        "content-length",
+        "content-type",
+        "x-request-id",
+    ]
 
 
 def test_a_key_in_the_message_of_a_connection_error(tape):

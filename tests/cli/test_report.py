@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from pytest_cassette_llm.report.model import report_of
+from pytest_cassette_llm.report.schema import report_of
 from tests.support.calls import exchange, row
 
 

@@ -68,7 +68,7 @@ def test_a_plain_run_loads_only_what_it_needs(project):
     project.tests("def test_it(llm_cassette): ask()")
     project.record()
     loaded = project.run(subprocess=True).stdout.str()
-    assert "'pytest_cassette_llm.report.model'" in loaded
+    assert "'pytest_cassette_llm.report.schema'" in loaded
     for name in "genai_prices", "report.transcript", "report.table", "checks.prefix":
         assert f"{name}'" not in loaded
 

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable
 
 from pytest_cassette_llm._errors import printable
-from pytest_cassette_llm.report.model import Report
 from pytest_cassette_llm.report.render.usage_table import usage_table
 from pytest_cassette_llm.report.render.words import one_line
+from pytest_cassette_llm.report.schema import Report
 
 EXIT_FINE = 0
 EXIT_FINDINGS = 1

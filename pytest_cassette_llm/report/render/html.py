@@ -6,7 +6,7 @@ import json
 from importlib import resources
 from string import Template
 
-from pytest_cassette_llm.report.model import Report
+from pytest_cassette_llm.report.schema import Report
 
 _SCRIPTS = ("shared.js", "plots.js", "transcript.js", "page.js")
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.report.model import Report, Row, Totals
 from pytest_cassette_llm.report.render import words
+from pytest_cassette_llm.report.schema import Report, Row, Totals
 
 _ROWS_SHOWN = 100
 _LONGEST_NAME = 200

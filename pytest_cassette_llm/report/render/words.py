@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pytest_cassette_llm._errors import printable
 from pytest_cassette_llm._wording import counted as counted
 from pytest_cassette_llm.checks.prices import usd
-from pytest_cassette_llm.report.model import (
+from pytest_cassette_llm.report.schema import (
     STALE,
     CallRow,
     Report,
