@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["pytest_cassette_llm"]):
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
     from pytest_cassette_llm.wire.json_values import parse
     from pytest_cassette_llm.wire.protocols import PROTOCOLS, read_prompt
-    from pytest_cassette_llm.wire.reply_reader import read_reply, read_usage
+    from pytest_cassette_llm.wire.reply_reader import read_bill, read_reply
 
 import yaml
 
@@ -53,7 +53,7 @@ def protocols(data):
     for protocol in PROTOCOLS:
         kinds = [event.type for event in read_reply(protocol, framing, chunks).events]
         assert kinds.count("end") + kinds.count("error") == 1
-        read_usage(protocol, framing, chunks)
+        read_bill(protocol, framing, chunks)
         read_prompt(protocol, "", parse(content))
 
 

@@ -100,8 +100,7 @@ class Call:
     @property
     def drift(self) -> float | None:
         """Return `(estimate - reported) / reported` for the input tokens."""
-        usage = self.usage
-        return drift(self.estimate, usage.input_tokens if usage else None)
+        return drift(self.estimate, self._exchange.prompt_tokens)
 
 
 class BodyIndex:

@@ -24,8 +24,8 @@ def drift(estimate: int | None, reported: int | None) -> float | None:
 def learn(estimator: Estimator, exchange: Exchange) -> None:
     """Tell `estimator` what the provider counted for a call, if the reply says."""
     usage = exchange.usage
-    if exchange.prompt and usage and usage.input_tokens:
-        estimator.learn(exchange.prompt, usage.input_tokens, usage.reasoning_tokens)
+    if exchange.prompt and usage and exchange.prompt_tokens:
+        estimator.learn(exchange.prompt, exchange.prompt_tokens, usage.reasoning_tokens)
 
 
 class Estimates:

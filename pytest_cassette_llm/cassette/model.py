@@ -4,18 +4,20 @@ They are the same for every file format, and do no I/O.
 """
 
 import datetime
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
 
+from pytest_cassette_llm.wire.bill import Bill
 from pytest_cassette_llm.wire.events import Reply, Usage
 from pytest_cassette_llm.wire.frames import Framing, framing_of
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.protocols import Protocol, find_protocol, read_prompt, requested_model
-from pytest_cassette_llm.wire.reply_reader import read_reply, read_usage
+from pytest_cassette_llm.wire.reply_reader import read_bill, read_reply
 
 BodyKind = Literal["json", "form", "text", "binary"]
 _NO_BODY = Body.of(None)
@@ -167,11 +169,37 @@ class Exchange:
         return read_reply(self.protocol, response.framing, response.chunks, response.problem)
 
     @cached_property
-    def usage(self) -> Usage | None:
-        """Return the provider's token counts, which is quicker than reading the whole reply."""
+    def bill(self) -> Bill | None:
+        """Return what the reply says is charged, which is quicker than reading all of it."""
         if self.protocol is None:
             return None
-        return read_usage(self.protocol, self.response.framing, self.response.chunks)
+        return read_bill(self.protocol, self.response.framing, self.response.chunks)
+
+    @property
+    def usage(self) -> Usage | None:
+        """Return all the tokens that the reply says were billed."""
+        return self.bill.usage if self.bill else None
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """Return the input tokens of the pass that saw the request, if the provider counted them.
+
+        Estimates are compared with this count and learn from it. `usage` may hold further passes,
+        such as the one that answers after a compaction.
+        """
+        if self.bill is None:
+            return None
+        return self.bill.prompt_tokens or None
+
+    @property
+    def prompt_tokens_by_modality(self) -> Mapping[str, int]:
+        """Return the prompt's tokens under `text`, `image` and so on, where the provider says."""
+        return self.bill.prompt_modalities if self.bill else {}
+
+    @property
+    def answering_model(self) -> str | None:
+        """Return the model that the reply names, or else the one that was asked for."""
+        return self.reply.model or self.model
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,7 @@ class Measured:
     @property
     def reported(self) -> int | None:
         """Return the input tokens that the provider counted, or `None` if it gave no count."""
-        usage = self.exchange.usage
-        if usage is None:
-            return None
-        return usage.input_tokens
+        return self.exchange.prompt_tokens
 
     @property
     def drift(self) -> float | None:

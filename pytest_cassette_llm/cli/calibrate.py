@@ -75,8 +75,8 @@ def read_recording(path: Path) -> Recording:
     recording = []
     for exchange in read_file(path).exchanges:
         prompt, usage = exchange.prompt, exchange.usage
-        if prompt and usage and usage.input_tokens:
-            recording.append((prompt, usage.input_tokens, usage.reasoning_tokens))
+        if prompt and usage and exchange.prompt_tokens:
+            recording.append((prompt, exchange.prompt_tokens, usage.reasoning_tokens))
     return recording
 
 

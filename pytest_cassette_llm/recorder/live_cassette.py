@@ -50,9 +50,12 @@ class LiveCassette:
     def token_drift(self) -> tuple[int, int] | None:
         """Return the estimated and reported input tokens of the latest call, if it has both."""
         calls = self.calls
-        if not calls or calls[-1].usage is None or calls[-1].estimate is None:
+        if not calls:
             return None
-        return calls[-1].estimate, calls[-1].usage.input_tokens
+        estimate, reported = calls[-1].estimate, calls[-1]._exchange.prompt_tokens
+        if estimate is None or reported is None:
+            return None
+        return estimate, reported
 
     def reported_usage(self, body: Any) -> Usage | None:
         """Return the recorded usage for a request body without playing it, or `None`."""
@@ -65,10 +68,10 @@ class LiveCassette:
         """Return the latest call's messages, with the counts for it and for its earlier turns."""
         from pytest_cassette_llm.tokens._estimators import conversation
 
-        prompts = [(each.prompt, each.usage) for each in self._made() if each.prompt]
+        prompts = [(each.prompt, each.prompt_tokens) for each in self._made() if each.prompt]
         if not prompts:
             raise CassetteError("There is no conversation yet. Call the model first.")
-        counts = [(prompt, usage.input_tokens) for prompt, usage in prompts if usage]
+        counts = [(prompt, tokens) for prompt, tokens in prompts if tokens]
         return conversation(prompts[-1][0], counts, self._session.edition, self._rates_path)
 
     def expect_miss(self) -> AbstractContextManager[None]:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from pytest_cassette_llm.wire import events
+from pytest_cassette_llm.wire.bill import Bill
 from pytest_cassette_llm.wire.json_values import NOT_JSON, Object, at, decode, encode, string
 
 
@@ -15,7 +16,7 @@ class ReplyBuilder:
     """
 
     def __init__(self) -> None:
-        self.usage: events.Usage | None = None
+        self.bill: Bill | None = None
         self.notes: Object = {}
         """A protocol keeps here what it has to carry from one frame to the next."""
         self._id: str | None = None
@@ -63,7 +64,8 @@ class ReplyBuilder:
 
     def report(self, usage: events.Usage | None) -> None:
         """Note the provider's token counts. The last ones are kept."""
-        self.usage = usage or self.usage
+        if usage:
+            self.bill = Bill(usage, usage.input_tokens)
 
     def fail(self, error: Any) -> None:
         """Note an error, given as text or as JSON. The first one is kept."""
@@ -73,18 +75,19 @@ class ReplyBuilder:
     def build(self) -> events.Reply:
         """Return the reply. Its last event is an `Error` if it failed, and otherwise an `End`."""
         deltas, error = self._deltas, self._error
+        usage = self.bill.usage if self.bill else None
         run: list[events.Event] = []
         # A call that was refused outright, as with an HTTP 400, never started.
         if not error or deltas or self._id or self._model:
             run = [events.Start(self._id, self._model), *deltas]
-        run.append(events.Error(error) if error else events.End(self._finish_reason, self.usage))
+        run.append(events.Error(error) if error else events.End(self._finish_reason, usage))
         return events.Reply(
             events=run,
             text="".join(e.text for e in deltas if isinstance(e, events.TextDelta)),
             reasoning="".join(e.text for e in deltas if isinstance(e, events.ReasoningDelta)),
             tool_calls=[_assemble(parts) for parts in self._tools.values()],
             finish_reason=self._finish_reason,
-            usage=self.usage,
+            usage=usage,
             model=self._model,
             error=error,
         )

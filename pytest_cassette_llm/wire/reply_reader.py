@@ -5,7 +5,8 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from pytest_cassette_llm.wire.events import Reply, Usage
+from pytest_cassette_llm.wire.bill import Bill
+from pytest_cassette_llm.wire.events import Reply
 from pytest_cassette_llm.wire.frames import Framing, parse_frames, split
 from pytest_cassette_llm.wire.json_values import Object, objects, one_or_many, parse
 from pytest_cassette_llm.wire.protocols import PROTOCOLS, Protocol
@@ -37,9 +38,7 @@ def read_reply(
     return reply.build()
 
 
-def read_usage(
-    protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]
-) -> Usage | None:
+def read_bill(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]) -> Bill | None:
     """Return the usage that `read_reply` finds, without decoding frames that can't hold any."""
     if framing is None or _is_json(framing, chunks):
         return _usage(protocol, framing, chunks)
@@ -56,11 +55,11 @@ def read_usage(
     return None
 
 
-def _usage(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]) -> Usage | None:
+def _usage(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]) -> Bill | None:
     reply = ReplyBuilder()
     for document in _documents(framing, chunks):
         protocol.read(document, reply)
-    return reply.usage
+    return reply.bill
 
 
 def is_last_frame(raw: bytes, protocol: Protocol | None = None) -> bool:

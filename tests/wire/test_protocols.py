@@ -9,7 +9,7 @@ from pytest_cassette_llm import Usage
 from pytest_cassette_llm.wire.events import End, Error, ToolCall, total
 from pytest_cassette_llm.wire.frames import framing_of
 from pytest_cassette_llm.wire.protocols import PROTOCOLS
-from pytest_cassette_llm.wire.reply_reader import is_last_frame, read_reply, read_usage
+from pytest_cassette_llm.wire.reply_reader import is_last_frame, read_bill, read_reply
 from tests.support import more_replies, replies
 from tests.support.more_replies import aws_message
 
@@ -22,7 +22,8 @@ WHOLE = "".join(HALVES)
 def read(name, chunks, framing=None, failure=None):
     """Also holds what is true of every reply."""
     reply = read_reply(BY_NAME[name], framing, chunks, failure)
-    assert read_usage(BY_NAME[name], framing, chunks) == reply.usage
+    bill = read_bill(BY_NAME[name], framing, chunks)
+    assert (bill and bill.usage) == reply.usage
     *before, last = reply.events
     kinds = [event.type for event in before]
     assert last == (Error(reply.error) if reply.error else End(reply.finish_reason, reply.usage))

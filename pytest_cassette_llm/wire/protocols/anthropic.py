@@ -1,9 +1,11 @@
 """This module reads Anthropic's messages, whether Anthropic, Vertex or Bedrock serves them."""
 
+from dataclasses import replace
 from typing import Any
 
-from pytest_cassette_llm.wire.events import usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, objects
+from pytest_cassette_llm.wire.bill import Bill
+from pytest_cassette_llm.wire.events import Usage, total, usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, count, objects
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
@@ -57,17 +59,20 @@ def _usage(fields: Any, reply: ReplyBuilder) -> None:
         return
     latest = reply.notes
     latest.update((name, value) for name, value in fields.items() if value is not None)
-    read, written = latest.get("cache_read_input_tokens"), latest.get("cache_creation_input_tokens")
-    reply.report(
-        usage_from(
-            # Anthropic leaves the cached tokens out of `input_tokens`.
-            [latest.get("input_tokens"), read, written],
-            [latest.get("output_tokens")],
-            cache_read=read,
-            cache_write=written,
-            reasoning=at(latest, "output_tokens_details", "thinking_tokens"),
-        )
-    )
+    passes = objects(latest.get("iterations")) or [latest]
+    usage = total(map(_counts, passes))
+    # An advisor is given a prompt of Anthropic's making, and not the request.
+    first = next((_counts(each) for each in passes if each.get("type") != "advisor_message"), None)
+    if usage:
+        thinking = count(at(latest, "output_tokens_details", "thinking_tokens")) or 0
+        reply.bill = Bill(replace(usage, reasoning_tokens=thinking), (first or usage).input_tokens)
+
+
+def _counts(fields: Object) -> Usage | None:
+    read, written = fields.get("cache_read_input_tokens"), fields.get("cache_creation_input_tokens")
+    # Anthropic leaves the cached tokens out of `input_tokens`.
+    inputs = [fields.get("input_tokens"), read, written]
+    return usage_from(inputs, [fields.get("output_tokens")], read, written)
 
 
 PROTOCOL = Protocol(

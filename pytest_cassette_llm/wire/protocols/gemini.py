@@ -1,7 +1,8 @@
 """This module reads Gemini's generateContent, whether Google AI or Vertex serves it."""
 
+from pytest_cassette_llm.wire.bill import Bill
 from pytest_cassette_llm.wire.events import usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many, string
+from pytest_cassette_llm.wire.json_values import Object, at, count, objects, one_or_many, string
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
@@ -44,6 +45,12 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             reasoning=thoughts,
         )
     )
+    if reply.bill and at(usage, "promptTokensDetails"):
+        shares = {
+            str(each.get("modality")).lower(): count(each.get("tokenCount")) or 0
+            for each in objects(at(usage, "promptTokensDetails"))
+        }
+        reply.bill = Bill(reply.bill.usage, reply.bill.prompt_tokens, shares)
 
 
 PROTOCOL = Protocol(
