@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from pytest_cassette_llm.cassette.formats import v1_reader
+from pytest_cassette_llm.cassette.formats import v1_reader, v2_reader
 from pytest_cassette_llm.cassette.model import Contents
 
-_READERS: dict[int, Callable[[bytes], Contents]] = {1: v1_reader.read}
+_READERS: dict[int, Callable[[bytes], Contents]] = {1: v1_reader.read, 2: v2_reader.read}
 NEWEST_VERSION = max(_READERS)
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.formats import v1_schema as schema
-from pytest_cassette_llm.cassette.formats.v1_references import Expander
+from pytest_cassette_llm.cassette.formats.references import Expander
 from pytest_cassette_llm.cassette.model import BodyKind, Contents, Exchange, Request, Response
 from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.wire import eventstream

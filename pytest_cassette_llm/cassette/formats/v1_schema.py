@@ -9,8 +9,6 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from pytest_cassette_llm.cassette.model import Failure
 
-VERSION = 1
-
 
 class _Strict(Struct, forbid_unknown_fields=True):
     """A base that makes a field misspelled in a hand edit an error, and not a silent change."""

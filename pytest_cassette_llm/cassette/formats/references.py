@@ -1,7 +1,8 @@
-"""In format 1 a request stores only what it adds, and refers to an earlier call for the rest.
+"""A request stores only what it adds, and refers to an earlier call for the rest.
 
 `"<same as call 1>"` stands for a top-level field, and `"<items 1-4 of call 2>"` for a run of items
 in a top-level list. Both count from 1. Real text of that form is stored with one more `<`.
+Formats 1 and 2 share these rules, so they must not change.
 """
 
 import operator
@@ -98,7 +99,7 @@ class Expander:
 
     def __init__(self) -> None:
         self._calls: list[Mapping[str, Field]] = []
-        self._items = 0
+        self.item_count = 0
 
     def expand(self, stored: Any) -> Body:
         """Return the next call's body. It takes over `stored`, which must not be changed after."""
@@ -141,7 +142,12 @@ class Expander:
         raise CassetteError(f"{name} has {stored!r}, which no earlier call holds")
 
     def _counted(self, field: Field) -> Field:
-        self._items += 1 if isinstance(field, Part) else len(field)
-        if self._items > _limits.LIST_ITEMS:
-            raise CassetteError(f"the requests hold over the limit of {_limits.LIST_ITEMS:,} items")
+        self.item_count += 1 if isinstance(field, Part) else len(field)
+        check_item_count(self.item_count)
         return field
+
+
+def check_item_count(count: int) -> None:
+    """Raise `CassetteError` if the requests of a file hold more list items than the limit."""
+    if count > _limits.LIST_ITEMS:
+        raise CassetteError(f"the requests hold over the limit of {_limits.LIST_ITEMS:,} items")
