@@ -37,10 +37,12 @@ class Call:
     def __repr__(self) -> str:
         return f"<Call {self.request.method} {self.request.url} {self.response.status}>"
 
-    @property
+    @cached_property
     def request(self) -> Request:
         """Return the request."""
-        return self._exchange.request
+        # Tests that share a file share its exchanges, so each call has a request of its own.
+        request = self._exchange.request
+        return dataclasses.replace(request, counted_headers=copy.copy(request.counted_headers))
 
     @cached_property
     def response(self) -> Response:

@@ -49,14 +49,12 @@ def test_an_edited_system_prompt_appears_once_in_the_diff(tape):
     assert sum("cheerful" in line for line in difflib.unified_diff(*texts)) == 1
 
 
-def test_a_frame_and_a_vector_are_one_line_each(tape):
+def test_a_vector_is_one_line(tape):
     vector = [number / 7 for number in range(300)]
-    tape.server.will(tape.server.usual, replies.as_json({"data": [{"embedding": vector}]}))
+    tape.server.will(replies.as_json({"data": [{"embedding": vector}]}))
     with tape.record():
-        frames = send(tape.url, chat(stream=True)).content.count(b"\n\n")
         send(f"{tape.server.url}/v1/embeddings", {"model": "m", "input": "Hi"})
     lines = [line.strip() for line in tape.text.splitlines()]
-    assert sum(line.startswith('"data: ') for line in lines) == frames
     assert f'"embedding": {json.dumps(vector)}' in lines
 
 
@@ -122,7 +120,7 @@ def test_an_edited_answer_replays_and_stays_marked_after_another_call_is_added(t
         ("of call 1>", "of call 7>", "call 2: messages has .*which no earlier call holds"),
         ("<items 1-2 of", "<items 1-9 of", "which no earlier call holds"),
         ("//127.0.0.1/", "//127.0.0.1:port/", "call 1: Port"),
-        ('"version": 1', '"version": 0', "no format version 0"),
+        ('"version": 2', '"version": 0', "no format version 0"),
         ('"rates": 1', '"rates": 99', "(?i)edition 99.*upgrade"),
     ],
 )

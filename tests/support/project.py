@@ -87,4 +87,8 @@ class Project:
     def stored(self):
         """The calls of the only cassette, as they are in the file."""
         [content] = self.cassettes().values()
-        return json.loads(content)["calls"]
+        document = json.loads(content)
+        calls = document.get("calls", [])
+        for section in document.get("tests", []):
+            calls += [{"test": section["test"], **call} for call in section["calls"]]
+        return calls
