@@ -1,7 +1,7 @@
 """Fuzz the readers of bytes that we don't control. Only `CassetteError` may come out of them.
 
     pip install atheris
-    python -m benchmarks.fuzz {frames,protocols,ours,foreign} [-max_total_time=180 ...]
+    python -m benchmarks.fuzz {frames,protocols,ours,round_trip,foreign} [-max_total_time=180 ...]
 
 Further arguments are libFuzzer's. A finding is saved as `crash-*`; give that file to run it again.
 """
@@ -19,8 +19,8 @@ import atheris
 with atheris.instrument_imports(include=["pytest_cassette_llm"]):
     from pytest_cassette_llm import Cassette, CassetteError
     from pytest_cassette_llm.cassette import storage
-    from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml, writer
-    from pytest_cassette_llm.cassette.model import Contents
+    from pytest_cassette_llm.cassette.formats import loader, other_recorders, plain_yaml, writer
+    from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
     from pytest_cassette_llm.cassette.redaction import scrubber
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
     from pytest_cassette_llm.wire.json_values import parse
@@ -32,6 +32,13 @@ import yaml
 from tests.support import more_replies, replies
 
 FRAMINGS = None, "sse", "lines", "aws"
+CONTENT_TYPES = (
+    "application/json",
+    "text/event-stream",
+    "application/x-ndjson",
+    "application/vnd.amazon.eventstream",
+)
+FROZEN = Path(__file__).parents[1] / "tests" / "frozen"
 SAMPLES = Path(__file__).parents[1] / "tests" / "migration" / "samples"
 ODD = None, True, -1, 1.5, 1e300, 10**30, "", "x", [], [None], [[]], {}, {"": 1}
 SCRATCH = tempfile.TemporaryDirectory()
@@ -68,6 +75,20 @@ def cassette(data):
     storage.read_file(path.with_suffix(".json"))
 
 
+def round_trip(data):
+    """Store the bytes as an answer of each kind, and as a prompt. They must come back the same."""
+    kind, content = CONTENT_TYPES[data[0] % 4], data[1:]
+    request = Request("POST", "https://a.test/", "json", {"m": [content.decode(errors="replace")]})
+    response = Response(200, {"content-type": kind}, tuple(split(framing_of(kind), content)))
+    written = writer.dumps(Contents([Exchange(request, response, test="test_it")], 1))
+    try:
+        [loaded] = loader.load(written).exchanges
+    except CassetteError as error:
+        raise AssertionError("a file that was just written can't be read") from error
+    assert (loaded.request.body, loaded.response) == (request.body, response)
+    assert loaded.digest == writer.digest_of(loaded)
+
+
 def in_our_format(contents):
     return writer.dumps(
         Contents(scrubber.scrubber_for([], contents).exchanges(contents.exchanges), 1)
@@ -99,11 +120,12 @@ def documents():
 
 
 def seeds(target):
-    if target in ("frames", "protocols"):
+    if target in ("frames", "protocols", "round_trip"):
         for _, _, kind, content in answers():
             index = FRAMINGS.index(framing_of(kind))
-            yield bytes([index if target == "protocols" else index + 2]) + content
+            yield bytes([index + 2 if target == "frames" else index]) + content
     elif target == "ours":
+        yield from (b"\0" + path.read_bytes() for path in FROZEN.glob("cassette-*.llm.json"))
         yield from (b"\0" + in_our_format(other_recorders.load(each)) for each in documents())
     else:
         yield from (b"\1" + yaml.safe_dump(each).encode() for each in documents())
@@ -139,6 +161,7 @@ def _slots(value):
 
 def main():
     targets = {"frames": frames, "protocols": protocols, "ours": cassette, "foreign": cassette}
+    targets["round_trip"] = round_trip
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     name, *arguments = sys.argv[1:]

@@ -9,9 +9,11 @@ import pytest
 from pytest_cassette_llm import Cassette, use_cassette
 from pytest_cassette_llm.cassette.formats.writer import digest_of
 from pytest_cassette_llm.cassette.storage import read_file
+from tests.support import every_field
 from tests.support.stacks import chat, send
 
 VERSION_1 = Path(__file__).parent / "frozen" / "cassette-1.llm.json"
+VERSION_2 = VERSION_1.with_name("cassette-2.llm.json")
 EVERY_BYTE = bytes(range(256))
 
 
@@ -63,3 +65,18 @@ def test_version_1_keeps_its_meaning_and_counts_as_unedited():
         ("Hi", 5),
     ]
     assert all(each.digest == digest_of(each) for each in read_file(VERSION_1).exchanges)
+
+
+def test_version_2_holds_every_field_and_counts_as_unedited():
+    contents = read_file(VERSION_2)
+    stored = list(map(every_field.values, contents.exchanges))
+    assert stored == list(map(every_field.values, every_field.EXCHANGES))
+    assert (contents.edition, contents.imported_from) == (1, "made-up.yaml")
+    assert all(each.digest == digest_of(each) for each in contents.exchanges)
+
+
+def test_version_2_replays():
+    plain, streamed = (each.request for each in every_field.EXCHANGES[:2])
+    with use_cassette(VERSION_2):
+        assert httpx.post(plain.url, json=plain.json).content.endswith(b'"p": 0.50\n}\n')
+        assert b'" 20\\u00b0"}}] }' in httpx.post(streamed.url, json=streamed.json).content

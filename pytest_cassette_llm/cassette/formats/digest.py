@@ -22,7 +22,7 @@ from pytest_cassette_llm.wire.json_values import Object, encode, whole_numbers
 
 
 def digest_of(exchange: Exchange) -> str:
-    """Return the digest of what an exchange holds, which a hand edit parts from the stored one."""
+    """Return the digest of what an exchange holds. After a hand edit it is not the stored one."""
     response = exchange.response
     answer = present(
         status=response.status, headers=response.headers, cut=response.cut, error=response.failure

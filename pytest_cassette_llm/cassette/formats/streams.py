@@ -2,7 +2,8 @@
 
 Most frames of a stream repeat the one before, but for a word and perhaps a counter. A template
 lists what such a run of frames is made of, in order. A string in it is text that every frame has.
-A list in it has one JSON value for each frame. A template without a list is one frame.
+A list in it has one JSON value for each frame. A template without a list is one frame. Anthropic
+pads each frame with some spaces, which are listed by their number.
 """
 
 import base64
@@ -12,11 +13,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.formats import long_text
 from pytest_cassette_llm.cassette.formats.layout import Filled, Lines, one_line, present
-from pytest_cassette_llm.cassette.formats.v2_schema import StoredFrames, Verbatim
+from pytest_cassette_llm.cassette.formats.v2_schema import (
+    WIDEST_PADDING,
+    Padding,
+    StoredFrames,
+    TemplatePart,
+    Verbatim,
+)
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.frames import check_frames
 from pytest_cassette_llm.wire.json_values import Object, encode, parse
@@ -27,7 +36,13 @@ _LONG = 500
 # Other tools round a longer integer when they save the file.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 # A string may lack its closing quote, so that no text makes the search start over.
-_VALUE = re.compile(r'("(?:[^"\\]++|\\.)*+"?|-?[0-9][-+.eE0-9]*+)')
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_NUMBER = r"-?[0-9][-+.eE0-9]*+"
+# Padding stands before or after the last brace. It is matched even where it is empty, so that
+# frames with and without it have the same shape.
+_PADDING = rf"(?<![ \r\n]) {{0,{WIDEST_PADDING}}}+(?=\}}? *+[\r\n]++\Z)"
+_VALUE = re.compile(f"({_STRING}|{_NUMBER}|{_PADDING})")
+_SPACES = [b" " * width for width in range(WIDEST_PADDING + 1)]
 
 # Bedrock's InvokeModel wraps the model's own event in base64, which nobody could review.
 _WRAPPED = re.compile(rb'\{"bytes":"([A-Za-z0-9+/=]*)"')
@@ -96,13 +111,14 @@ def _template(shape: _Shape, run: list[_Frame]) -> Lines:
     varies = [len(set(column)) > 1 for column in columns]
     if len(run) > 1 and not any(varies):
         # Equal frames need a list all the same, since its length says how many there are.
-        varies[-1] = True
+        filled = [index for index, column in enumerate(columns) if column[0].strip()]
+        varies[max(filled, default=0)] = True
     template = Lines()
     text = [shape.between_values[0]]
     for column, is_listed, after in zip(columns, varies, shape.between_values[1:], strict=True):
         if is_listed:
             template.extend(_text_lines("".join(text)))
-            template.append(Filled(map(_stored_value, column)))
+            template.append(_stored_column(column))
             text = [after]
         else:
             text += column[0], after
@@ -111,7 +127,15 @@ def _template(shape: _Shape, run: list[_Frame]) -> Lines:
 
 
 def _text_lines(text: str) -> list[str]:
-    return long_text.wrap(text) if len(text) > _LONG else [text]
+    if len(text) > _LONG:
+        return long_text.wrap(text)
+    return [text]
+
+
+def _stored_column(spellings: Sequence[str]) -> Any:
+    if any(spelling.strip(" ") for spelling in spellings):
+        return Filled(map(_stored_value, spellings))
+    return msgspec.Raw(encode(Padding([len(spelling) for spelling in spellings])))
 
 
 def _stored_value(spelling: str) -> Any:
@@ -168,10 +192,12 @@ def unpack(stored: Iterable[str | StoredFrames]) -> list[bytes]:
 _Part = bytes | list[bytes]
 
 
-def _encoded_parts(template: list[str | list[str | int | Verbatim]]) -> Iterator[_Part]:
+def _encoded_parts(template: list[TemplatePart]) -> Iterator[_Part]:
     for part in template:
         if isinstance(part, str):
             yield part.encode()
+        elif isinstance(part, Padding):
+            yield [_SPACES[width] for width in part.spaces]
         elif Verbatim in set(map(type, part)):
             yield list(map(_spelling, part))
         else:

@@ -14,6 +14,7 @@ VERSION = 2
 ESCAPABLE = "<>&'=/\x7f\u2028\u2029"
 """Some servers escape these characters. JSON has them only inside strings."""
 WIDEST_INDENT = 8
+WIDEST_PADDING = 255
 
 _Space = Annotated[str, Meta(pattern=r"\A[ \t\r\n]*\Z")]
 # A year of milliseconds is beyond any test, and keeps sums of times within a float.
@@ -42,10 +43,19 @@ class Verbatim(_Strict):
     verbatim: str
 
 
+class Padding(_Strict):
+    """A part of a template that is a number of spaces for each frame."""
+
+    spaces: list[Annotated[int, Meta(ge=0, le=WIDEST_PADDING)]]
+
+
+TemplatePart = str | list[str | int | Verbatim] | Padding
+
+
 class StoredFrames(_Strict):
     """One frame or a run of frames. With `headers`, each is the payload of an AWS message."""
 
-    template: list[str | list[str | int | Verbatim]] | None = None
+    template: list[TemplatePart] | None = None
     headers: list[tuple[str, str]] | None = None
     """These are pairs, since a tool that sorts keys would change the bytes of the message."""
     unwrapped: bool = False
