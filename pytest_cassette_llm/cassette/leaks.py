@@ -89,5 +89,5 @@ def _lost_a_secret(old: Any, new: Any) -> bool:
 def _in_lines(path: Path, secrets: Secrets) -> Iterator[str]:
     """Yield the lines with a key that no call holds, as in a comment or an unknown header."""
     for number, line in enumerate(path.read_text("utf-8", "replace").split("\n"), 1):
-        if any(not _STAND_IN.search(line[start:end]) for start, end in secrets.spans(line)):
+        if any(not _STAND_IN.search(line[start:end]) for start, end, _ in secrets.find(line)):
             yield f"line {number}"

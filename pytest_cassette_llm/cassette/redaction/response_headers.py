@@ -7,15 +7,12 @@ A cookie keeps its name, since a client may look for it, and gets a stand-in for
 import re
 from collections.abc import Iterable, Mapping
 
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import (
+    PLACEHOLDER,
+    is_account_header,
+    is_secret_header,
+)
 
-_CREDENTIAL = re.compile(
-    r"(?:.+-)?(?:authorization|api-?key|secret|password|credentials?|signature|token|jwt)"
-)
-_PAGING_TOKEN = re.compile(r".*(?:next|page|continuation).*")
-_ACCOUNT = re.compile(
-    r"(?:.+-)?(?:organi[sz]ation|org|account|tenant|subscription)(?:-(?:id|name))?|openai-project"
-)
 _TRANSPORT = re.compile(
     r"connection|keep-alive|transfer-encoding|trailer|upgrade|date|age|expires|pragma|server|via"
     r"|vary|alt-svc|cache-control|accept-ch|nel|report-to|reporting-endpoints|server-timing"
@@ -47,9 +44,7 @@ def as_pairs(headers: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 def _is_kept(name: str) -> bool:
-    if _TRANSPORT.fullmatch(name) or _ACCOUNT.fullmatch(name):
-        return False
-    return not _CREDENTIAL.fullmatch(name) or bool(_PAGING_TOKEN.fullmatch(name))
+    return not (_TRANSPORT.fullmatch(name) or is_account_header(name) or is_secret_header(name))
 
 
 def _stand_in_cookie(cookie: str) -> str:

@@ -1,224 +1,233 @@
-"""Keep the secrets seen so far, and remove them from text, URLs and JSON."""
+"""This module applies the rule for secrets to one string, and remembers the secrets that it meets.
+
+A value that was sent as a credential, or found under a credential's name, is from then on removed
+wherever else it appears.
+"""
 
 import base64
 import contextlib
-import functools
-import html
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
-from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
+from itertools import pairwise
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.redaction import credentials
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, fold
-from pytest_cassette_llm.wire.json_values import Object, map_strings
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, words
+from pytest_cassette_llm.cassette.redaction.known_values import KnownValues, Span
+from pytest_cassette_llm.cassette.text_edits import ITEM, Edit, Path, apply, without_overlap
 
+SHORTEST = credentials.SHORTEST
 Headers = Iterable[tuple[str, str]]
-Span = tuple[int, int]
 
-SHORTEST = 8
-_SHORTEST_WORD = 16
-_BASE64_RUN = re.compile(r"(?<!\\)[\w+/-]{8,}={0,2}", re.ASCII)
-_TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
-_MASK = re.compile(r"\W*(redacted|filtered|scrubbed|censored|x+)\W*", re.IGNORECASE)
-"""What other recorders store in place of a secret."""
 _BEYOND_THE_PATH = re.compile("[?#@]")
 _AWS_KEY_ID = re.compile(r"Credential=([^/]+)")
+_SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ", re.IGNORECASE)
+_SESSION_COOKIE = re.compile(r"\b(?:session ?(?:id)?|sid)$")
+_PARAMETER = re.compile(
+    r"(?:[?&#]|&amp;|\\u0026)([\w.-]{1,64})=([\w.~+/=%:@!*-]*[\w~+/=-])", re.ASCII
+)
+_URL_PASSWORD = re.compile(r"://[^\s/:@\"'<>]{0,256}:([^\s/@\"'<>]{1,2048})@")
+_QUOTED_FIELD = re.compile(
+    r"""["']([\w.-]{1,64})\\*["']\s*:\s*\\*["'](?:Bearer |Basic )?([^\s"'\\]+)\\*["']"""
+)
+_EXAMPLE_PASSWORD = re.compile(r"[<{$\[*].*|(?:your|my)?[_-]?(?:pass|password|pwd|secret)", re.I)
+_ARGUMENTS = ("args", "arguments", "partial_json", "response.function_call_arguments.delta")
+_SHORTEST_BARE_TOKEN = 16
 
 
 class Secrets:
-    """The values that are known to be secret, in every spelling that a server may echo."""
+    """The rule for secrets, with the user's own names and the values that have been met so far."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         """`names` are further headers, fields and environment variables that hold secrets."""
         names = list(names)
-        self._names = set(map(fold, names))
+        self._names = {_folded(name): name for name in names}
         self._variables = {*credentials.SECRET_VARIABLES, *names, *map(str.upper, names)}
-        self._known: set[str] = set()
-        self._spellings: list[str] = []
-        self._in_base64: list[str] = []
-        self._signs = list(credentials.KEY_PREFIXES)
-        """Text that holds none of these holds no secret."""
+        self._known = KnownValues()
+        self.too_short: set[str] = set()
+        """These of the user's names have had a value that can't be searched for."""
 
     def __len__(self) -> int:
-        return len(self._known)
+        return len(self._known.values)
 
-    def learn(self, value: str) -> None:
-        """A short value or a plain word (`test`, `ollama`) is no secret, and may be in a prompt."""
+    def learned_since(self, count: int) -> list[str]:
+        """Return the secrets that were learned after the first `count`."""
+        return self._known.values[count:]
+
+    def learn(self, value: str, name: str = "") -> None:
+        """Remove a credential's value from all text, unless it might be an ordinary word."""
         value = value.strip()
-        if value in self._known or value in PLACEHOLDER or PLACEHOLDER in value:
-            return
-        if _MASK.fullmatch(value):
-            return
-        if len(value) >= (_SHORTEST_WORD if value.isalpha() and value.islower() else SHORTEST):
+        if credentials.is_searchable(value):
             self._known.add(value)
-            self._spellings += _spellings(value)
-            self._in_base64 += _in_base64(value)
-            self._signs += *_spellings(value), *_in_base64(value)
+        elif value and self._is_users(name) and not credentials.is_mask(value):
+            self.too_short.add(self._names[_folded(name)])
 
     def learn_environment(self) -> None:
+        """Learn the values of the providers' key variables, and of the user's own."""
         for name in self._variables.intersection(os.environ):
-            self.learn(os.environ[name])
-
-    def sent_in(self, url: str, headers: Headers) -> list[str]:
-        """The credentials in a request's URL and headers."""
-        parts = urlsplit(url)
-        found = [unquote(parts.password or parts.username or "")]
-        for name, _, value in (pair.partition("=") for pair in parts.query.split("&") if pair):
-            if self.is_parameter(name):
-                found += unquote(value), unquote_plus(value)
-        for name, value in headers:
-            if credentials.is_secret_header(name) or fold(name) in self._names:
-                found += _header_values(name.lower(), value)
-        return found
+            self.learn(os.environ[name], name)
 
     def learn_sent(self, url: str, headers: Headers) -> None:
-        for value in self.sent_in(url, headers):
-            self.learn(value)
+        """Learn the credentials in a URL and its headers. A response's headers have no URL."""
+        for name, value in self._credentials(url, headers):
+            self.learn(value, name)
+
+    def sent_in(self, url: str, headers: Headers) -> list[str]:
+        """Return the credentials in a URL and its headers."""
+        return [value for _, value in self._credentials(url, headers)]
 
     @staticmethod
     def granted_by(headers: Headers) -> list[tuple[str, str]]:
-        """The response headers that may hold a credential. An organisation's name is a word."""
-        return [(name, value) for name, value in headers if "organi" not in name.lower()]
+        """Return the response headers that may hold a credential. An account's name is a word."""
+        return [(name, value) for name, value in headers if not credentials.is_account_header(name)]
 
-    def is_parameter(self, name: str) -> bool:
-        return credentials.is_secret_parameter(name) or fold(name) in self._names
-
-    def spans(self, text: str) -> list[Span]:
-        """Where the secrets in `text` are, in order and without overlap."""
-        found = [
-            match.span()
-            for spelling in self._spellings
-            if spelling in text
-            for match in re.finditer(re.escape(spelling), text)
-        ]
-        if encoded := [core for core in self._in_base64 if core in text]:
-            runs = _BASE64_RUN.finditer(text)
-            found += (run.span() for run in runs if any(core in run[0] for core in encoded))
+    def find(self, text: str, path: Path = ()) -> list[Edit]:
+        """Return the edits that remove the secrets from one string, which stands at `path`."""
+        if path and text and self._is_under_a_secret_name(text, path):
+            self._learn_named(_SCHEME.sub("", text), path)
+            return [Edit(0, len(text), PLACEHOLDER)]
+        if len(text) < SHORTEST:
+            return []
+        # This comes first, since what it learns may stand elsewhere in the same text.
+        spans = [*self._named_inside(text, path), *self._known.spans(text)]
         if any(map(text.__contains__, credentials.KEY_PREFIXES)):
-            found += (match.span() for match in credentials.KEY_SHAPE.finditer(text))
-        merged: list[Span] = []
-        for start, end in sorted(found):
-            if merged and start < merged[-1][1]:
-                start, end = merged[-1][0], max(end, merged.pop()[1])
-            merged.append((start, end))
-        return merged
+            spans += [match.span() for match in credentials.KEY_SHAPE.finditer(text)]
+        if not spans:
+            return []
+        return without_overlap(Edit(start, end, PLACEHOLDER) for start, end in spans)
 
     def text(self, text: str) -> str:
-        if len(text) >= SHORTEST and any(map(text.__contains__, self._signs)):
-            return redact(text, self.spans(text))
-        return text
+        """Return plain text, such as a message, without its secrets."""
+        return apply(text, self.find(text))
 
     def url(self, url: str) -> str:
-        if not _BEYOND_THE_PATH.search(url) and self.text(url) is url:
+        """Return the URL of a request without its secrets, its user and its fragment."""
+        if not _BEYOND_THE_PATH.search(url) and not self.find(url):
             return url
         parts = urlsplit(url)
-        query = "&".join(
-            f"{name}={PLACEHOLDER}" if self.is_parameter(name := pair.partition("=")[0]) else pair
-            for pair in parts.query.split("&")
-        )
+        pairs = []
+        for pair in parts.query.split("&"):
+            name = pair.partition("=")[0]
+            pairs.append(f"{name}={PLACEHOLDER}" if self._is_parameter(name) else pair)
         host = parts.netloc.rpartition("@")[2]
-        path = self.text(parts.path)
-        return parts._replace(netloc=host, path=path, query=self.text(query), fragment="").geturl()
+        path, query = self.text(parts.path), self.text("&".join(pairs))
+        return parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
 
-    def value(self, value: Any, name: str = "", *, by_name: bool = True) -> Any:
-        """Scrub the JSON value of the field `name`, and learn what its secret fields hold."""
-        if isinstance(value, str):
-            return self.text(value)
-        if isinstance(value, list):
-            return [self.value(item, name, by_name=by_name) for item in value]
-        if not isinstance(value, dict):
-            return value
-        clean = {}
-        for key, item in value.items():
-            if self._holds_secret(name, value, key, by_name):
-                clean[self.text(key)] = map_strings(item, self._blank)
-            else:
-                # Tool arguments are the model's words, which the app needs back as they were.
-                arguments = key in ("args", "arguments") or (key == "input" and "name" in value)
-                clean[self.text(key)] = self.value(item, key, by_name=by_name and not arguments)
-        return clean
+    def _is_users(self, name: str) -> bool:
+        return bool(self._names) and _folded(name) in self._names
 
-    def _holds_secret(self, name: str, parent: Object, key: str, by_name: bool) -> bool:
-        item = parent[key]
-        if name == "properties":  # a schema, which only describes such a field
-            return False
-        if self._names and fold(key) in self._names:
+    def _is_parameter(self, name: str) -> bool:
+        return credentials.is_secret_parameter(name) or self._is_users(name)
+
+    def _credentials(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
+        """Yield the name and the value of each credential in a URL and its headers."""
+        parts = urlsplit(url)
+        yield "", unquote(parts.password or parts.username or "")
+        for pair in filter(None, parts.query.split("&")):
+            name, _, value = pair.partition("=")
+            if self._is_parameter(name):
+                yield name, unquote(value)
+                yield name, unquote_plus(value)
+        for name, value in headers:
+            if name.lower() in ("cookie", "set-cookie"):
+                yield from self._cookies(name.lower(), value)
+            elif credentials.is_secret_header(name) or self._is_users(name):
+                yield from ((name, each) for each in _header_values(value))
+            elif credentials.is_account_header(name) and not value.replace("-", "").isalpha():
+                yield name, value
+
+    def _cookies(self, header: str, value: str) -> Iterator[tuple[str, str]]:
+        """Yield the cookies that are credentials. Others hold a region, a language or a theme."""
+        cookies = value.split(";")
+        if header == "set-cookie":
+            cookies = cookies[:1]  # The rest are its attributes.
+        for cookie in cookies:
+            name, _, content = cookie.strip().partition("=")
+            content = content.strip('"')
+            is_named = credentials.is_secret_header(name) or _SESSION_COOKIE.search(words(name))
+            if is_named or self._is_users(name) or credentials.looks_random(content):
+                yield name, content
+
+    def _is_under_a_secret_name(self, text: str, path: Path) -> bool:
+        if self._names and self._users_name_in(path):
             return True
-        if not (by_name and isinstance(item, str)):
-            return False
-        if key == "token":
-            return "logprob" not in parent and bool(_TOKEN.fullmatch(item))
-        return (
-            credentials.is_secret_field(key)
-            or (key == "key" and name == "authentication")
-            or (key == "value" and credentials.is_secret_field(name))
-            or (name.endswith("headers") and credentials.is_secret_header(key))
-        )
+        name = path[-1]
+        parent = path[-2] if len(path) > 1 else ""
+        if name == "token":  # This is also the name of a piece of a model's text.
+            is_named = len(text) >= _SHORTEST_BARE_TOKEN and credentials.could_be_generated(text)
+        elif parent.endswith("headers"):
+            is_named = credentials.is_secret_header(name)
+        elif name == "value":
+            is_named = credentials.is_secret_field(parent)
+        else:
+            is_named = credentials.is_secret_field(name) or (parent, name) == (
+                "authentication",
+                "key",
+            )
+        return is_named and not _is_in_arguments(path)
 
-    def _blank(self, secret: str) -> str:
-        """Learn the value of a secret field, and return what is stored in its place."""
-        if not secret:
-            return secret
-        self.learn(secret.removeprefix("Bearer "))
-        return PLACEHOLDER
+    def _users_name_in(self, path: Path) -> str:
+        """Return the name on a path that is in `llm_secrets`, or "" if there is none."""
+        for parent, name in pairwise(("", *path)):
+            # Under `properties`, a schema only describes such a field.
+            if self._is_users(name) and parent != "properties":
+                return name
+        return ""
+
+    def _learn_named(self, value: str, path: Path) -> None:
+        """Learn a value that stood under a secret name, unless it may be a label or a message."""
+        users_name = self._users_name_in(path)
+        if users_name or credentials.could_be_generated(value):
+            self.learn(value, users_name)
+
+    def _named_inside(self, text: str, path: Path) -> list[Span]:
+        """Return the secrets of the URLs and the pieces of JSON in a text.
+
+        Prose and code show such things with made-up values, as in `?key=YOUR_KEY`, which stay.
+        """
+        found = []
+        if "://" in text and "@" in text:
+            for match in _URL_PASSWORD.finditer(text):
+                if not _EXAMPLE_PASSWORD.fullmatch(match[1]):
+                    self._learn_named(unquote(match[1]), ())
+                    found.append(match.span(1))
+        named = []
+        if "=" in text:
+            named += [each for each in _PARAMETER.finditer(text) if self._is_parameter(each[1])]
+        if ('":' in text or "':" in text) and not _is_in_arguments(path):
+            for match in _QUOTED_FIELD.finditer(text):
+                if self._is_under_a_secret_name(match[2], (match[1],)):
+                    named.append(match)
+        for match in named:
+            name, value = match[1], unquote(match[2])
+            if self._is_users(name) or credentials.could_be_generated(value):
+                self.learn(value, name)
+                found.append(match.span(2))
+        return found
 
 
-def redact(text: str, spans: list[Span]) -> str:
-    kept, position = [], 0
-    for start, end in spans:
-        kept.append(text[position:start])
-        position = end
-    return PLACEHOLDER.join([*kept, text[position:]])
+def _folded(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
 
 
-def _header_values(name: str, value: str) -> Iterator[str]:
+def _is_in_arguments(path: Path) -> bool:
+    """Return whether a path leads into a tool call's arguments, which the app needs back."""
+    if any(name in _ARGUMENTS for name in path):
+        return True
+    # `input` is a tool call's too, unless it is a request's own field or a list of messages.
+    inner = pairwise(path[1:])
+    return any(name == "input" and child != ITEM for name, child in inner)
+
+
+def _header_values(value: str) -> Iterator[str]:
+    """Yield the credentials in the value of a header, without a scheme such as `Bearer`."""
     scheme, _, rest = value.strip().partition(" ")
-    if name.endswith("cookie"):
-        cookies = value.split(";")[: 1 if name == "set-cookie" else None]
-        yield from (cookie.partition("=")[2].strip('"') for cookie in cookies)
-    elif scheme.startswith("AWS4-"):  # the signature is new each time and gives nothing away
+    if scheme.startswith("AWS4-"):  # The signature is new each time and gives nothing away.
         yield from _AWS_KEY_ID.findall(rest)
-    else:
-        yield rest or scheme
-        if scheme.lower() == "basic":
-            with contextlib.suppress(ValueError):
-                user, _, password = base64.b64decode(rest).decode().partition(":")
-                yield password or user
-
-
-@functools.lru_cache(maxsize=256)
-def _spellings(secret: str) -> set[str]:
-    """The ways in which a server or a client library may write `secret`."""
-    raw = secret.encode(errors="replace")
-    in_url = {quote(raw), quote(raw, safe=""), quote_plus(raw), quote(quote(raw, safe=""))}
-    in_json = json.dumps(secret)[1:-1]
-    return {
-        secret,
-        *in_url,
-        *(re.sub("%[0-9A-F]{2}", lambda escape: escape[0].lower(), text) for text in in_url),
-        in_json,
-        in_json.replace("/", "\\/"),
-        *(_escape(secret, chars, case) for chars in ("<>&", "<>&='", "<>&'+") for case in "xX"),
-        html.escape(secret),
-        raw.hex(),
-        raw.hex().upper(),
-    }
-
-
-def _escape(text: str, chars: str, case: str) -> str:
-    """JSON as the encoders of Go, Gson and .NET write it."""
-    return "".join(f"\\u{ord(char):04{case}}" if char in chars else char for char in text)
-
-
-@functools.lru_cache(maxsize=256)
-def _in_base64(secret: str) -> set[str]:
-    """The characters that `secret` alone decides, at each of its three offsets in base64."""
-    raw = secret.encode(errors="replace")
-    return {
-        encode(bytes(offset) + raw).decode()[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
-        for encode in (base64.b64encode, base64.urlsafe_b64encode)
-        for offset in range(3)
-    }
+        return
+    yield rest or scheme
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            user, _, password = base64.b64decode(rest).decode().partition(":")
+            yield password or user

@@ -1,0 +1,169 @@
+"""The rule for secrets, on single strings and bodies. Every secret here is made up."""
+
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_cassette_llm.cassette.model import Exchange, Request, Response
+from pytest_cassette_llm.cassette.redaction import credentials
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.redaction.spans import differ_only_in_secrets
+from pytest_cassette_llm.cassette.text_edits import edit_text
+from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire.parts import Body
+
+KEY = "madeUp0123456789Zq"
+URL = "https://api.example.test/v1/chat/completions"
+SSE = "text/event-stream"
+
+
+def scrubbed(body, chunks, content_type="application/json", headers=()):
+    secrets = Secrets()
+    secrets.learn_sent(URL, headers)
+    response = Response(200, {"content-type": content_type}, tuple(chunks))
+    [clean] = Scrubber(secrets).exchanges([Exchange(Request("POST", URL, "json", body), response)])
+    return clean.request.body, clean.response.chunks
+
+
+@pytest.mark.parametrize(
+    ("name", "is_secret"),
+    [
+        *[(name, True) for name in ("X-Api-Key", "apikey", "Helicone-Auth", "x-litellm-key")],
+        *[(name, True) for name in ("x-portkey-virtual-key", "Ocp-Apim-Subscription-Key")],
+        *[(name, False) for name in ("x-portkey-azure-model-name", "x-litellm-key-spend")],
+        *[(name, False) for name in ("idempotency-key", "x-ms-continuation-token", "x-author")],
+        *[(name, False) for name in ("x-ratelimit-remaining-tokens", "mcp-session-id")],
+    ],
+)
+def test_a_header_is_known_by_its_last_words(name, is_secret):
+    assert credentials.is_secret_header(name) == is_secret
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "See https://example.com/?post=sk-learn-pipelines-guide-2024",
+        "curl 'https://api.example.com/v1?key=YOUR_API_KEY&pageToken=Abc123Def456'",
+        'requests.get(f"https://example.com/?api_key={key}")',
+        "postgres://user:password@localhost/db",
+        'Send {"api_key": "<your key>", "password": "string"} to log in.',
+        "Deploy gpt-4o-mini to us-east-1 for 0.000135",
+    ],
+)
+def test_ordinary_text_stays(text):
+    headers = [
+        ("x-portkey-azure-model-name", "gpt-4o-mini"),
+        ("x-litellm-key-spend", "0.000135"),
+        ("set-cookie", "region=us-east-1; Path=/"),
+    ]
+    answer = json.dumps({"text": text}).encode()
+    assert scrubbed({"text": text}, [answer], headers=headers) == ({"text": text}, (answer,))
+
+
+def test_a_number_stays_a_number_even_in_json_inside_a_string():
+    body = {"n": 123456789012, "result": '{"n": 123456789012, "s": "123456789012"}'}
+    clean, _ = scrubbed(body, [], headers=[("api-key", "123456789012")])
+    assert clean == {"n": 123456789012, "result": f'{{"n": 123456789012, "s": "{PLACEHOLDER}"}}'}
+
+
+def test_a_secret_that_is_itself_json_goes_whole():
+    assert scrubbed({"client_secret": '{"a": "b"}'}, [])[0] == {"client_secret": PLACEHOLDER}
+
+
+def test_only_the_secrets_own_bytes_change():
+    frame = 'id: 1\r\ndata:{ "a" : 1.50,\r\ndata: "b":"caf\\u00e9 \\/ %s \\ud83d\\ude00"}\r\n\r\n'
+    _, chunks = scrubbed({}, [(frame % KEY).encode()], SSE, [("api-key", KEY)])
+    assert chunks == ((frame % PLACEHOLDER).encode(),)
+
+
+def test_a_secret_over_the_messages_of_an_aws_stream():
+    def message(text):
+        payload = json.dumps({"delta": {"text": text}}).encode()
+        return eventstream.encode({":event-type": "contentBlockDelta"}, payload)
+
+    kind = "application/vnd.amazon.eventstream"
+    _, chunks = scrubbed({}, map(message, [KEY[:5], KEY[5:] + "!"]), kind, [("api-key", KEY)])
+    assert chunks == (message(PLACEHOLDER), message("!"))
+
+
+def test_a_tool_calls_arguments_are_the_models_words():
+    call = {"function": {"arguments": json.dumps({"password": KEY})}}
+    assert scrubbed({"messages": [call]}, [])[0] == {"messages": [call]}
+
+
+PLANTINGS = [
+    lambda key: f"https://example.test/mcp?a=1&api_key={quote(key, safe='')}",
+    lambda key: f"Open (https://example.test/a.png?X-Amz-Signature={quote(key, safe='')}).",
+    lambda key: f"postgres://bob:{quote(key, safe='')}@db.example.test/app",
+    lambda key: json.dumps({"user": {"password": key}}),
+    lambda key: f"The tool said: {json.dumps({'accessToken': key})}",
+    lambda key: str({"api_key": key}),
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    key=st.from_regex(r"Zq[0-9][A-Za-z0-9+/=_.-]{8,30}[a-z]", fullmatch=True),
+    plant=st.sampled_from(PLANTINGS),
+    depth=st.integers(0, 3),
+    size=st.integers(1, 40),
+)
+def test_a_secret_inside_a_string_is_never_stored(key, plant, depth, size):
+    text = plant(key)
+    for _ in range(depth):
+        text = json.dumps({"result": [text]})
+    pieces = [text[start : start + size] for start in range(0, len(text), size)]
+    frames = [f"data: {json.dumps({'delta': {'content': each}})}\n\n".encode() for each in pieces]
+    body, _ = scrubbed({"content": text}, [])
+    _, chunks = scrubbed({}, frames, SSE)
+    streamed = "".join(json.loads(chunk[5:])["delta"]["content"] for chunk in chunks)
+    assert len(chunks) == len(frames)
+    assert streamed == body["content"]
+    for _ in range(depth):
+        [streamed] = json.loads(streamed)["result"]
+    assert streamed == plant(PLACEHOLDER)
+    assert edit_text(streamed, Secrets().find) == streamed
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    value=st.recursive(
+        st.text() | st.integers(-(2**40), 2**40) | st.none(),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=5), inner),
+        max_leaves=8,
+    ),
+    indent=st.sampled_from([None, 2]),
+    ascii_only=st.booleans(),
+)
+def test_text_with_no_secret_is_stored_unchanged(value, indent, ascii_only):
+    text = json.dumps(value, indent=indent, ensure_ascii=ascii_only)
+    body = {"value": value, "text": text}
+    assert scrubbed(body, [text.encode()], headers=[("api-key", KEY)]) == (body, (text.encode(),))
+
+
+def test_a_cookie_that_rotates_leaves_cleaned_messages_alone_and_is_still_found(monkeypatch):
+    secrets, searched = Secrets(), []
+    find = secrets.find
+    monkeypatch.setattr(secrets, "find", lambda *given: searched.append(given[0]) or find(*given))
+    scrubber = Scrubber(secrets)
+    cookies = [f"{number:03}a{KEY}" for number in range(50)]
+    for cookie in cookies:
+        secrets.learn_sent("", [("set-cookie", f"AWSALB={cookie}")])
+        scrubber.body(Body.of({"messages": ["the first message"]}))
+    assert searched.count("the first message") == 1
+    for offset, cookie in enumerate(cookies):
+        assert secrets.text(" " * offset + cookie) == " " * offset + PLACEHOLDER
+
+
+@pytest.mark.parametrize(
+    ("word", "matches"), [(KEY, True), ("hello_world", False), ("claude-sonnet-4-5", False)]
+)
+def test_a_redacted_span_matches_only_a_key_unless_format_1_stored_it(word, matches):
+    recorded, sent = f"x = {PLACEHOLDER}", f"x = {word}"
+    assert differ_only_in_secrets(recorded, sent, any_word=False) == matches
+    assert differ_only_in_secrets(recorded, sent, any_word=True)
