@@ -1,7 +1,7 @@
-"""Requests that come with a model call on one machine and not on another, so are never stored.
+"""This module knows the requests that one machine makes and another doesn't. None is stored.
 
-Sign-ins and telemetry go out while recording and get a stand-in answer while replaying. Public
-downloads always go out, since nothing can stand in for them.
+Sign-ins and uploads of telemetry go out while recording, and get a stand-in answer in a replay.
+Public downloads always go out, since nothing can stand in for them.
 """
 
 import functools
@@ -10,9 +10,9 @@ import socket
 from urllib.parse import urlencode, urlsplit
 
 from pytest_cassette_llm.cassette.model import Request, Response
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
-from pytest_cassette_llm.wire.json_values import Object, encode
+from pytest_cassette_llm.recorder import sign_ins
+from pytest_cassette_llm.wire.json_values import encode
 from pytest_cassette_llm.wire.protocols import find_protocol
 
 # Each of these is matched against host and path.
@@ -21,26 +21,17 @@ _DOWNLOAD = re.compile(
     r"|[\w.-]+\.(xethub\.)?hf\.co/(repos|xet-bridge)"
     r"|raw\.githubusercontent\.com/(BerriAI/litellm|pydantic/genai-prices)/"
 )
-_TELEMETRY = re.compile(
+_UPLOAD = re.compile(
     r"[^/]+(/.*)?/v1/(traces(/ingest)?|metrics|logs)$|[^/]+/api/public/ingestion"
-    r"|([\w.-]+\.)?(smith\.langchain\.com|posthog\.com|ingest(\.\w+)?\.sentry\.io"
-    r"|telemetry\.crewai\.com|logfire[\w-]*\.pydantic\.dev)/"
+    r"|([\w.-]+\.)?("
+    r"smith\.langchain\.com(/api)?(/v1)?/(runs(/batch|/multipart|/[0-9a-f-]{32,36})?|feedback)/?$"
+    r"|posthog\.com/(batch|capture|e|i/v0/\w+)/?$"
+    r"|ingest(\.\w+)?\.sentry\.io/|telemetry\.crewai\.com/)"
 )
-_METADATA = re.compile(r"(169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.internal)/")
-_TOKEN_PATH = re.compile(r".*(/oauth2?/(v[\d.]+/)?(access_)?token|:generateAccessToken)/?$")
-_MAYBE_TOKEN_PATH = re.compile(r"[^/]+/$|.*token/?$", re.IGNORECASE)
-_DISCOVERY = "/.well-known/openid-configuration"
-_GRANT = re.compile(rb'(^|&)grant_type=|"grant_?[tT]ype"\s*:')
-_STS_ACTION = re.compile(rb"(?:^|&)Action=(AssumeRole\w*|GetSessionToken)(&|$)")
-
-_FAR_OFF = "2999-01-01T00:00:00Z"
-_TOKEN = {
-    "access_token": PLACEHOLDER,
-    "token_type": "Bearer",
-    "expires_in": 3600,
-    "accessToken": PLACEHOLDER,
-    "expireTime": _FAR_OFF,
-}
+# An uploader asks for the server's limits from a thread of its own, before its first upload.
+_BEFORE_AN_UPLOAD = re.compile(
+    r"([\w.-]+\.)?(smith\.langchain\.com(/api)?|logfire[\w-]*\.pydantic\.dev)(/v1)?/info$"
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,42 +41,36 @@ def _place(url: str) -> str:
 
 
 def is_download(url: str) -> bool:
+    """Return whether a URL is that of a public file that SDKs fetch, such as a vocabulary."""
     return bool(_DOWNLOAD.match(_place(url)))
 
 
 def is_likely(url: str) -> bool:
-    """Whether `stand_in` may know a request to this loopback URL."""
+    """Return whether `stand_in` may know a request to this loopback URL."""
     place = _place(url)
-    return bool(_MAYBE_TOKEN_PATH.match(place) or _TELEMETRY.match(place))
+    return sign_ins.is_likely(place) or bool(_UPLOAD.match(place))
 
 
 def stand_in(method: str, url: str, content: bytes) -> Response | None:
-    """The answer for a replay, if the request is side traffic."""
+    """Return the answer for a replay, or `None` if the request is no side traffic."""
     if find_protocol(method, url):
         return None
     place = _place(url)
-    if _TOKEN_PATH.match(place) or (_MAYBE_TOKEN_PATH.match(place) and _GRANT.search(content)):
-        return _json(_TOKEN)
-    if action := _STS_ACTION.search(content):
-        return _aws_credentials(action[1].decode())
-    if _METADATA.match(place):
-        return _json(_TOKEN) if method == "GET" and place.endswith("/token") else Response(404)
-    if place.endswith(_DISCOVERY):
-        issuer = url.partition(_DISCOVERY)[0]
-        links = {"token_endpoint": "/oauth2/token", "authorization_endpoint": "/oauth2/authorize"}
-        return _json({"issuer": issuer} | {name: issuer + path for name, path in links.items()})
-    return _json({}) if _TELEMETRY.match(place) else None
+    is_an_upload = method in ("POST", "PUT", "PATCH") and _UPLOAD.match(place)
+    if is_an_upload or _BEFORE_AN_UPLOAD.match(place):
+        return sign_ins.json_response({})
+    return sign_ins.stand_in(url, place, content)
 
 
 def is_side_traffic(request: Request) -> bool:
-    """For a request that another recorder stored."""
+    """Return whether a request that another recorder stored is side traffic."""
     value = request.parts.value
     body = urlencode(value).encode() if request.kind == "form" else encode(value)
     return is_download(request.url) or stand_in(request.method, request.url, body) is not None
 
 
 def is_served_here(url: str) -> bool:
-    """A loopback server that is up is the user's own, whose sign-in must really run."""
+    """Return whether a URL is on a running loopback server, whose sign-in must really run."""
     parts = urlsplit(url)
     if not is_loopback(parts.hostname or ""):
         return False
@@ -94,15 +79,3 @@ def is_served_here(url: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _json(value: Object) -> Response:
-    return Response(200, {"content-type": "application/json"}, (encode(value),))
-
-
-def _aws_credentials(action: str) -> Response:
-    values = dict.fromkeys(("AccessKeyId", "SecretAccessKey", "SessionToken"), PLACEHOLDER)
-    fields = "".join(f"<{k}>{v}</{k}>" for k, v in {**values, "Expiration": _FAR_OFF}.items())
-    result = f"<{action}Result><Credentials>{fields}</Credentials></{action}Result>"
-    document = f"<{action}Response>{result}</{action}Response>"
-    return Response(200, {"content-type": "text/xml"}, (document.encode(),))
