@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.cassette.redaction.spans import differ_only_in_secrets
 from pytest_cassette_llm.cassette.text_edits import edit_text
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.parts import Body
