@@ -1,56 +1,15 @@
-"""The HTML report, in the Chromium that is on PATH."""
+"""What the HTML report shows, and how it fits the screen."""
 
-import shutil
+import random
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from pytest_cassette_llm.report.report_files import write_report
-from pytest_cassette_llm.report.schema import report_of
-from tests.support.calls import MARKUP, assistant, chat, exchange, row, user
+from pytest_cassette_llm.checks.prices import usd
+from pytest_cassette_llm.report.render.words import drift
+from tests.support.calls import MARKUP, chat, exchange, row
 
 NAMES = "#tests .name > button"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a report offline. No test may cause an error, or a request for anything else."""
-    context = browser.new_context(offline=True)
-    page, trouble, path = context.new_page(), [], tmp_path / "report.html"
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda sent: sent.url == path.as_uri() or trouble.append(sent.url))
-
-    def open_(rows=None):
-        if rows is not None:
-            write_report(path, report_of(rows))
-        page.goto(path.as_uri())
-        return page
-
-    yield open_
-    context.close()
-    assert trouble == []
-
-
-@pytest.fixture
-def page(visit):
-    later = chat([user("Capital of France?"), assistant("Paris"), user("And of Peru?")])
-    talk = exchange(chat("Capital of France?"), "Paris"), exchange(later, "Lima", tokens=60)
-    return visit(
-        [
-            {**row("test_talk", *talk, threshold=0.1), "outcome": "failed"},
-            row("test_big", exchange(chat(model="homemade"), tokens=1000)),
-            row("test_silent", exchange(chat(stream=True))),
-        ]
-    )
 
 
 def test_the_totals_say_what_they_leave_out(page):
@@ -78,7 +37,8 @@ def test_growth_rises_and_leads_to_the_transcript(page):
     first, second = (dot.bounding_box() for dot in page.locator("#growth circle").all())
     assert first["x"] < second["x"]
     assert first["y"] > second["y"]
-    page.locator("#growth circle").last.click()
+    page.locator("#growth circle").last.click(force=True)
+    expect(page.locator("[aria-current] h3")).to_have_text("Call 2")
     turns = ["Capital of France?", "Paris", "And of Peru?", "Lima"]
     expect(page.locator(".said")).to_have_text(turns)
 
@@ -86,7 +46,7 @@ def test_growth_rises_and_leads_to_the_transcript(page):
 def test_sorting_and_filtering(page):
     names = page.locator(NAMES)
     expect(names).to_have_text(["test_big", "test_talk", "test_silent"])
-    page.get_by_role("button", name="Tokens in").click()
+    page.locator("#tests").get_by_role("button", name="Tokens in").click()
     expect(names).to_have_text(["test_talk", "test_big", "test_silent"])
     expect(page.locator("[aria-sort=ascending]")).to_have_text("Tokens in")
     for words, found in ("LIMA peru", ["test_talk"]), ("homemade", ["test_big"]), ("zzz", []):
@@ -111,7 +71,7 @@ def test_by_keyboard(page):
     tab_to("thead button")
     page.keyboard.press("Enter")
     expect(page.locator(NAMES)).to_have_text(["test_silent", "test_talk"])
-    tab_to("[title=test_talk]")
+    tab_to("tr:nth-child(3) .name > button")
     page.keyboard.press("Space")
     expect(page.get_by_text("Lima")).to_be_visible()
     expect(page.locator(":focus")).to_have_attribute("aria-expanded", "true")
@@ -119,7 +79,7 @@ def test_by_keyboard(page):
     expect(page.get_by_text("Lima")).to_be_hidden()
 
 
-def test_light_and_dark(page):
+def test_light_and_dark(page, browser):
     def is_dark():
         colours = page.evaluate("s = getComputedStyle(document.body), [s.backgroundColor, s.color]")
         back, front = (int(colour[4:].partition(",")[0]) for colour in colours)
@@ -127,15 +87,87 @@ def test_light_and_dark(page):
         return back < front
 
     assert not is_dark()
-    page.emulate_media(color_scheme="dark")
-    assert is_dark()
     page.click("#theme")
-    assert not is_dark()
+    assert is_dark()
+    if browser.browser_type.name == "chromium":  # Firefox can't be told of another system theme.
+        page.emulate_media(color_scheme="dark")
+        page.reload()
+        assert is_dark()
+        page.click("#theme")
+        assert not is_dark()
+        page.emulate_media(color_scheme="light")
 
 
-def test_a_narrow_screen_does_not_scroll_sideways(page):
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+@pytest.mark.parametrize("width", [375, 1280])
+def test_nothing_runs_off_the_edge(visit, width):
+    long = "x" * 300
+    tools = [{"function": {"name": long, "description": long}}]
+    body = chat(f"{long}{' ' * 500}.", model=long, tools=tools, user=long)
+    call = exchange(body, long, url=f"https://example.org/{long}/chat/completions")
+    page = visit([{**row(f"{long}.py::test_{long}_end", call), "failure": long}])
+    page.set_viewport_size({"width": width, "height": 700})
+    page.click(NAMES)
+    too_wide = """boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1)
+        .map(box => box.tagName + "." + box.className)"""
+    boxes = page.locator("html, .card, th, td, .name > button, .said")
+    assert boxes.evaluate_all(too_wide) == []
+    page.locator("details").evaluate_all("boxes => boxes.forEach(box => box.open = true)")
+    assert boxes.evaluate_all(too_wide) == []
+
+
+def test_the_folder_of_all_rows_is_shown_once(visit):
+    ids = ["/all/of/them/a.yaml", "/all/of/these/b.yaml"]
+    page = visit([{**row(each, exchange()), "kind": "file"} for each in ids])
+    expect(page.locator("#folder")).to_have_text("in /all/of/")
+    expect(page.locator(NAMES)).to_have_text(["them/a.yaml", "these/b.yaml"])
+
+
+def test_figures_read_as_in_the_terminal(page):
+    generator = random.Random(0)
+    drifts = [n / 2000 for n in range(-400, 400)] + [-0.0001, 9.9996, 12.345, 43.565]
+    expected = [drift({"worst_drift": each}) for each in drifts]
+    assert page.evaluate("drifts => drifts.map(signed)", drifts) == expected
+    costs = [generator.randrange(2000) / 10 ** generator.randrange(16) for _ in range(2000)]
+    costs += [0.125, 0.1, 0.01, 0.001, 0.0001, 0.00001]
+    assert page.evaluate("costs => costs.map(usd)", costs) == [usd(each) for each in costs]
+
+
+def test_a_failed_test_says_why(visit):
+    drifted = row("test_drift", exchange(tokens=60), threshold=0.025)
+    drifted["calls"][0]["estimator"] = "chars4"
+    missed = {**row("test_miss"), "outcome": "failed", "failure": "No recording\n  for this"}
+    page = visit([drifted, missed, {**row("test_own"), "outcome": "failed"}])
+    for name in page.locator(NAMES).all():
+        name.click()
+    expect(page.locator(".detail").first).to_contain_text("drift threshold ±2.5%")
+    expect(page.locator(".call .bad")).to_have_text(
+        "estimate 30 (chars4), drift -50.0%, past the threshold"
+    )
+    expect(page.locator(".failure")).to_contain_text(["No recording", "See pytest's output"])
+
+
+def test_any_source_and_kind_of_block_is_shown(visit):
+    test = row("test_it", exchange())
+    [call] = test["calls"]
+    call["source"] = "dreamt"
+    call["transcript"]["answer"] = [
+        {"role": "server", "kind": "omen", "name": "crow", "text": "caw"},
+        {"role": "tool", "kind": "tool result", "name": "search", "text": "hit " * 1000},
+    ]
+    page = visit([test])
+    page.click(NAMES)
+    expect(page.locator(".call .facts")).to_contain_text("dreamt")
+    expect(page.locator(".answer .kind")).to_have_text("omen crow")
+    expect(page.locator(".answer summary")).to_contain_text("tool result search")
+    expect(page.locator(".answer .words").last).to_be_hidden()
+
+
+def test_the_models_sort_apart_from_the_tests(page):
+    models = page.locator("#models tbody th")
+    expect(models).to_have_text(["homemade", "gpt-4o-mini"])
+    page.locator("#models").get_by_role("button", name="Calls").click()
+    expect(models).to_have_text(["gpt-4o-mini", "homemade"])
+    expect(page.locator(NAMES).first).to_have_text("test_big")
 
 
 def test_markup_is_only_text(visit):
@@ -144,7 +176,10 @@ def test_markup_is_only_text(visit):
     change = {"change": "changed", "call": 1} | dict.fromkeys(
         ("request", "path", "old", "new"), MARKUP
     )
-    page = visit([{**row(MARKUP, call, call), "comparison": {"same": 0, "changes": [change]}}])
+    more = {"comparison": {"same": 0, "changes": [change]}, "failure": MARKUP}
+    page = visit([{**row(MARKUP, call, call), **more}], test=f"{MARKUP}?", find="<")
+    expect(page.locator("#absent")).to_have_text(f"This report has no test {MARKUP}?.")
+    page.focus("#accuracy svg")
     page.click(NAMES)
     assert page.locator(".said > .words").all_text_contents()[1:] == [MARKUP] * 3
     assert page.locator("img, b, a, main script").count() == 0
@@ -155,18 +190,24 @@ def test_an_empty_report(visit):
     page = visit([])
     expect(page.locator("#totals .figure").first).to_have_text("0")
     expect(page.locator("#count")).to_have_text("0 of 0")
+    expect(page.locator("#no-tests")).to_have_text("This report has no tests.")
 
 
-def test_5000_calls(visit):
+@pytest.fixture(scope="module")
+def many_rows():
     def calls(test, count):
         return [exchange(chat(f"Question {test}.{n}?"), tokens=20 + n) for n in range(count)]
 
     rows = [row(f"test_{n}", *calls(n, 4)) for n in range(1000)]
-    page = visit([*rows, row("test_long", *calls("long", 1000))])
+    return [*rows, row("test_long", *calls("long", 1000))]
+
+
+def test_5000_calls(visit, many_rows):
+    page = visit(many_rows)
     expect(page.locator("#accuracy circle")).to_have_count(5000)
     expect(page.locator(NAMES)).to_have_count(50)
     page.locator(NAMES).first.click()
-    page.locator(".detail button").click()
+    page.locator(".detail .more").click()
     expect(page.locator(".call")).to_have_count(100)
     page.click("#more")
     expect(page.locator(NAMES)).to_have_count(250)

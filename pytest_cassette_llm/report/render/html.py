@@ -8,7 +8,23 @@ from string import Template
 
 from pytest_cassette_llm.report.schema import Report
 
-_SCRIPTS = ("shared.js", "plots.js", "transcript.js", "page.js")
+# The scripts are joined in this order and share one scope. The last one draws the page.
+_SCRIPTS = (
+    "elements.js",
+    "data.js",
+    "figures.js",
+    "address.js",
+    "search.js",
+    "columns.js",
+    "totals.js",
+    "call.js",
+    "transcript.js",
+    "tests.js",
+    "axes.js",
+    "picking.js",
+    "plots.js",
+    "page.js",
+)
 
 
 def page(report: Report) -> str:

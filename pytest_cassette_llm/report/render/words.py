@@ -60,7 +60,7 @@ def drift(totals: Totals) -> str:
     if worst is None:
         return "-"
     if abs(worst) < 10:
-        return f"{worst:+.1%}"
+        return f"{worst:+,.1%}"
     return f"{worst:+,.0%}"
 
 

@@ -1,50 +1,23 @@
-// One test's calls, as a conversation.
+// What an open test shows: why it failed, how its answers changed, and its calls.
 
 const CALLS_AT_ONCE = 50;
-const LONGEST_OPEN_BLOCK = 1500;
 
-function blockView(block, isAnswer) {
-  const isProse = block.kind === "text" || block.kind === "thinking";
-  const style = `words ${isProse ? "" : "code"} ${block.kind === "error" ? "bad" : ""}`;
-  const words = html("div", { class: style }, block.text);
-  const kind = block.kind === "text" ? "" : `${block.kind} ${block.name}`.trim();
-  const folded = ["definition", "thinking"].includes(block.kind)
-    || (!isAnswer && block.text.length > LONGEST_OPEN_BLOCK);
-  const said = folded
-    ? html("details", { class: "said" },
-      html("summary", {}, kind || counted(block.text.length, "character"),
-        html("span", { class: "preview" }, ` · ${block.text.slice(0, 200)}`)),
-      words)
-    : html("div", { class: "said" }, kind && html("div", { class: "kind" }, kind), words);
-  return html("div", { class: isAnswer ? "block answer" : "block" },
-    html("div", { class: "role" }, block.role), said);
+function aboutView(test, search) {
+  const { threshold } = test;
+  let gate = "no drift threshold";
+  if (hasThreshold(test)) {
+    gate = `drift threshold ${range(threshold)}`;
+    if (threshold.tolerance) gate += `, with a tolerance of ${counted(threshold.tolerance, "token")}`;
+  }
+  return html("p", { class: "facts quiet" },
+    html("span", { class: "code" }, search.marked(test.cassette)),
+    html("span", {}, gate));
 }
 
-function callView(call) {
-  const fact = (words, style = "quiet") => words && html("span", { class: style }, words);
-  const cached = call.cache_read_tokens ? ` (${number(call.cache_read_tokens)} cached)` : "";
-  const drift = call.drift === null ? "" : `, drift ${signed(call.drift)}`;
-  const shown = call.transcript;
-  return html("section", { class: "call" },
-    html("div", { class: "facts" },
-      html("h3", {}, `Call ${call.number}`),
-      fact(call.model, ""),
-      call.input_tokens !== null
-        && fact(`${number(call.input_tokens)} in${cached}, ${number(call.output_tokens)} out`),
-      call.cost_usd !== null && fact(usd(call.cost_usd)),
-      call.estimate !== null
-        && fact(`estimate ${number(call.estimate)}${drift}`, call.over_threshold ? "bad" : "quiet"),
-      fact(shown?.finish_reason && `finish: ${shown.finish_reason}`),
-      fact(call.unchecked && `unchecked (${call.unchecked})`, "warn")),
-    shown && [
-      html("details", {},
-        html("summary", {}, shown.request, html("span", { class: "preview" }, ` ${shown.settings}`)),
-        html("div", { class: "words code quiet" }, shown.settings)),
-      shown.repeats_call && html("div", { class: "block small quiet" }, html("span", {}),
-        `… ${counted(shown.repeated_blocks, "block")} as in call ${shown.repeats_call}, then`),
-      ...shown.sent.map((block) => blockView(block, false)),
-      ...shown.answer.map((block) => blockView(block, true)),
-    ]);
+function failureView(test, search) {
+  if (test.failure) return html("div", { class: "failure words code" }, search.marked(test.failure));
+  if (!hasFailed(test)) return null;
+  return html("p", { class: "failure" }, "This report doesn't hold the reason for the failure. See pytest's output.");
 }
 
 function changeView(change) {
@@ -56,25 +29,41 @@ function changeView(change) {
     ]);
 }
 
-function transcriptView(test) {
-  const calls = html("div", {});
-  const more = button({}, () => {
-    const first = calls.childElementCount;
-    showMore();
-    filled(calls.children[first], { tabindex: -1 }, []).focus();
-  });
-  function showMore() {
-    const from = calls.childElementCount;
-    calls.append(...test.calls.slice(from, from + CALLS_AT_ONCE).map(callView));
-    const left = test.calls.length - calls.childElementCount;
-    more.hidden = !left;
-    more.textContent = `Show more (${counted(left, "call")} left)`;
+/** A transcript draws a test's calls as they are asked for, since there may be thousands. */
+class Transcript {
+  constructor(test, search) {
+    this.test = test;
+    this.search = search;
+    this.calls = html("div", {});
+    this.more = button({ class: "more" }, () => {
+      const first = this.calls.childElementCount;
+      this.showCalls(first + CALLS_AT_ONCE);
+      this.calls.children[first].focus();
+    });
+    this.element = html("td", { colspan: FIGURES.length + 1 },
+      aboutView(test, search),
+      failureView(test, search),
+      changesOf(test).map(changeView),
+      test.calls.length ? this.calls : html("p", { class: "quiet" }, "No call was answered."),
+      this.more);
+    this.showCalls(CALLS_AT_ONCE);
   }
-  showMore();
-  return [
-    html("p", { class: "code quiet" }, test.cassette),
-    ...(test.comparison?.changes ?? []).map(changeView),
-    test.calls.length ? calls : html("p", { class: "quiet" }, "No call was answered."),
-    more,
-  ];
+
+  /** Make sure that the first `count` calls are drawn. */
+  showCalls(count) {
+    const added = this.test.calls.slice(this.calls.childElementCount, count);
+    filled(this.calls, {}, added.map((call) => callView(this.test, call, this.search)));
+    const left = this.test.calls.length - this.calls.childElementCount;
+    this.more.hidden = left === 0;
+    this.more.textContent = `Show more (${counted(left, "call")} left)`;
+  }
+
+  /** Highlight the call whose number is this text, and no other. */
+  highlight(callNumber) {
+    this.calls.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    const index = this.test.calls.findIndex((call) => String(call.number) === callNumber);
+    if (index < 0) return;
+    this.showCalls(index + 1);
+    this.calls.children[index].setAttribute("aria-current", "true");
+  }
 }

@@ -1,0 +1,55 @@
+// What holds for the whole report, whatever the filter: the totals, their notes and the models.
+
+const MODELS_NAMED = 3;
+
+function showTotals() {
+  const { totals, tests, models } = report;
+  const tile = (column, note) => html("div", {},
+    html("dt", {}, column.title),
+    html("dd", { class: `figure ${column.style?.(totals) ?? ""}` }, column.text(totals)),
+    html("dd", { class: "quiet" }, note));
+  const leftOut = callsWithoutCost(totals);
+  byId("totals").append(
+    tile(CALLS, `${number(totals.calls - totals.calls_unchecked)} checked for drift`),
+    tile(INPUT, `${percent(totals.cache_read_tokens / (totals.input_tokens || 1))} from the cache`),
+    tile(OUTPUT, `${number(totals.reasoning_tokens)} for reasoning`),
+    tile(COST, leftOut ? `leaves out ${counted(leftOut, "call")}` : "as recorded"),
+    tile(DRIFT, `${counted(totals.calls_over_threshold, "call")} past a threshold`));
+  const named = models.filter((each) => each.model !== null).length;
+  const own = tests.filter((test) => test.kind !== "fixture").length;
+  byId("scope").append(`${counted(own, noun)}, ${counted(named, "model")}`);
+}
+
+function unpricedModels() {
+  const unpriced = report.models.filter((each) => each.totals.calls_without_price);
+  const names = unpriced.slice(0, MODELS_NAMED).map((each) => each.model ?? "(unnamed)").join(", ");
+  const others = unpriced.length - MODELS_NAMED;
+  return others > 0 ? `${names} and ${number(others)} more` : names;
+}
+
+/** Say which calls the tokens, the cost and the drift leave out. */
+function showNotes() {
+  const { totals, tests } = report;
+  const note = (words) => byId("notes").append(html("li", {}, words));
+  if (totals.calls_without_usage) {
+    note(`Tokens and cost leave out ${counted(totals.calls_without_usage, "call")} with no usage.`);
+  }
+  if (totals.calls_without_price) {
+    const calls = counted(totals.calls_without_price, "call");
+    note(`The cost leaves out ${calls} with no known price: ${unpricedModels()}.`);
+  }
+  if (totals.calls_unchecked) {
+    const reasons = tests.flatMap((test) => test.calls).map((call) => call.unchecked).filter(Boolean);
+    note(html("details", {},
+      html("summary", {}, `Drift leaves out ${counted(totals.calls_unchecked, "unchecked call")}. Why?`),
+      html("ul", {}, tally(reasons).map(([why, count]) => html("li", {}, `${number(count)}: ${why}`)))));
+  }
+}
+
+function showModels() {
+  const nameOf = (each) => each.model ?? "(no model)";
+  const rows = sorted(report.models, view.models, nameOf).map((each) =>
+    html("tr", {}, html("th", { scope: "row" }, nameOf(each)), figureCells(each.totals)));
+  refill(byId("models").tBodies[0], rows);
+  showSort(byId("models"), view.models);
+}
