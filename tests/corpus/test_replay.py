@@ -42,12 +42,12 @@ def content(message):
     return CODECS.get(header(message, "content-encoding"), bytes)(body)
 
 
-def value(body):
-    """JSON keeps its key order and its numbers, though not its spacing."""
-    try:
-        return json.dumps(json.loads(body), ensure_ascii=False).encode()
-    except ValueError:
-        return body
+def is_same_body(got, response):
+    """Bytes are compared, unless the corpus kept only the value of a JSON body."""
+    body = response.get("body", response.get("content"))
+    if "parsed_body" in response or (isinstance(body, dict) and "string" not in body):
+        got = json.dumps(json.loads(got)).encode()
+    return got == content(response)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def differences(interactions, path_of):
                         headers={"content-type": header(request, "content-type")},
                     )
                     status = response.get("status_code") or response["status"]["code"]
-                    if (got.status_code, value(got.content)) != (status, value(content(response))):
+                    if got.status_code != status or not is_same_body(got.content, response):
                         found[f"{name}#{number}"] = got.content
     return found
 

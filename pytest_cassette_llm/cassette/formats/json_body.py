@@ -13,7 +13,6 @@ import msgspec
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.cassette.formats.long_text import STRING
 from pytest_cassette_llm.cassette.formats.v2_schema import ESCAPABLE, WIDEST_INDENT, Style
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.wire.frames import media_type
@@ -26,11 +25,12 @@ _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 # A text of up to this many bytes is decoded in one go.
 _SMALL = 4096
 _SPACE = b" \t\r\n"
-_STRINGS = re.compile(STRING)
+_ESCAPE = re.compile(rb"\\.")
+_STRING = re.compile(rb'"[^"]*"')
 _NOT_IN_A_VECTOR = re.compile(rb'["\[{]')
 _FIRST_INDENT = re.compile(rb"[\[{]\n( {1,%d})[^ ]" % WIDEST_INDENT)
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
-_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ALL_BUT_QUOTES_AND_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -129,7 +129,8 @@ def _escaped_run(found: re.Match[str]) -> str:
 
 def _checked_depth(text: bytes) -> int:
     """Return how deep a valid JSON text is nested. Raise `TooDeep` if that is beyond the limit."""
-    brackets = _STRINGS.sub(b"", text).translate(None, _ALL_BUT_BRACKETS)
+    skeleton = _ESCAPE.sub(b"", text).translate(None, _ALL_BUT_QUOTES_AND_BRACKETS)
+    brackets = _STRING.sub(b"", skeleton)
     depth = max(itertools.accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0)
     if depth > _limits.NESTING:
         raise TooDeep

@@ -28,8 +28,8 @@ _WORD = re.compile(r"[^ ,\u3001\uff0c]*+[ ,\u3001\uff0c]++")
 
 _LIKE_THE_MARKER = re.compile(r"<+text>")
 # These patterns search compact JSON text, in which no string can hold a bare quote.
-STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_FOLDED = re.compile(rb'\{"<text>":\[((?:%s,?)*+)\]\}' % STRING)
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_FOLDED = re.compile(rb'\{"<text>":\[((?:%s,?)*+)\]\}' % _STRING)
 _MARKER_AS_NAME = re.compile(rb'[{,]"<text>":')
 _ESCAPED_NAME = re.compile(rb'(?<=[{,]")<(?=<+text>":)')
 _OPTIONAL_ESCAPE = re.compile(rb"\\\\|\\/|(?:\\u[0-9a-fA-F]{4})++")

@@ -30,6 +30,8 @@ from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.frames import check_frames
 from pytest_cassette_llm.wire.json_values import Object, encode, parse
 
+_encode_lines = msgspec.json.Encoder().encode_lines
+
 _SHORTEST_RUN = 3
 # Text of up to this length stays on one line, so that an ordinary frame does.
 _LONG = 500
@@ -201,7 +203,7 @@ def _encoded_parts(template: list[TemplatePart]) -> Iterator[_Part]:
         elif Verbatim in set(map(type, part)):
             yield list(map(_spelling, part))
         else:
-            yield list(map(encode, part))
+            yield _encode_lines(part).splitlines()
 
 
 def _spelling(value: str | int | Verbatim) -> bytes:
