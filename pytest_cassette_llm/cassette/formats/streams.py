@@ -200,10 +200,16 @@ def _encoded_parts(template: list[TemplatePart]) -> Iterator[_Part]:
             yield part.encode()
         elif isinstance(part, Padding):
             yield [_SPACES[width] for width in part.spaces]
-        elif Verbatim in set(map(type, part)):
-            yield list(map(_spelling, part))
         else:
-            yield _encode_lines(part).splitlines()
+            yield _spellings(part)
+
+
+def _spellings(values: list[str | int | Verbatim]) -> list[bytes]:
+    # Nearly every list has plain values only, and those are encoded in one go.
+    lines = _encode_lines(values)
+    if b'{"verbatim":' in lines:
+        return list(map(_spelling, values))
+    return lines.splitlines()
 
 
 def _spelling(value: str | int | Verbatim) -> bytes:

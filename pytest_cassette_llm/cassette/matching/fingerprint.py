@@ -15,6 +15,7 @@ from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url
 from pytest_cassette_llm.wire.json_values import Object, encode_sorted, whole_numbers
+from pytest_cassette_llm.wire.ordering import Ordering
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
 
@@ -26,6 +27,7 @@ class Matcher:
         self.scrubber = scrubber
         patterns = rules.ignore_patterns
         self._masked = PartCache(lambda _, part: Part.adopt(masked(part.value, patterns)))
+        self._ordering = Ordering()
         # Neither the order of fields nor `1.0` for `1` makes a request another one.
         self._digests = PartCache(lambda _, part: _digest(whole_numbers(part.value)))
 
@@ -54,7 +56,8 @@ class Matcher:
             body = _only(body, rules.match)
         if rules.ignore_patterns:
             body = self._masked.rewrite(body)
-        return body
+        # This comes last, since an id that the rules leave out must not decide the order.
+        return self._ordering.apply(body)
 
     def _url(self, url: str) -> str:
         canonical = _canonical(self.scrubber.secrets.url(url))
