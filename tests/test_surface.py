@@ -14,10 +14,10 @@ FLAGS = (
     """record record=all live usage drift-threshold estimator report unused max-calls max-cost"""
 )
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
-ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices"""
+ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
-    "allow_repeats=False)",
+    "allow_repeats=False, pace=0)",
     "llm_drift(threshold, *, under=None, over=None, tolerance=None, estimator=None)",
     "llm_budget(*, calls=None, input_tokens=None, output_tokens=None, usd=None)",
     "llm_stable_prefix",
@@ -28,7 +28,7 @@ MEMBERS = {
     package.Cassette: "load calls usage find reported_usage",
     package.Usage: """input_tokens output_tokens cache_read_tokens cache_write_tokens
         reasoning_tokens""",
-    LiveCassette: "path calls usage token_drift reported_usage conversation expect_miss",
+    LiveCassette: "path mode calls usage token_drift reported_usage conversation expect_miss",
     tokens.EstimateSource: "MEASURED INTERPOLATED EXTRAPOLATED NO_DATA",
 }
 _COMMON = "*, model=None, tools=None, system=None"

@@ -102,7 +102,8 @@ class Timing:
     head: int | None
     """This is `None` if no status came."""
     frames: tuple[int, ...]
-    """There is one for each chunk of the response, unless the file was edited."""
+    """There is one for each chunk of the response, unless the file was edited. A chunk that the
+    app never read has a time after `ended`."""
     ended: int
     gave_up: bool = False
     """The call ended because the app cancelled it, or was still waiting when the test ended."""
@@ -118,7 +119,8 @@ class Timing:
     def moments(self) -> list[int]:
         """Return the time of each step, counted from the start of the test."""
         head = [] if self.head is None else [self.head]
-        return [self.sent + offset for offset in (*head, *self.frames, self.ended)]
+        read = [offset for offset in self.frames if offset <= self.ended]
+        return [self.sent + offset for offset in (*head, *read, self.ended)]
 
 
 @dataclass(frozen=True, eq=False)

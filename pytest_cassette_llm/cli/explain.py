@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import print_json
-from pytest_cassette_llm.recorder import diagnosis
+from pytest_cassette_llm.recorder.diagnosis import Diagnosis
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
 from pytest_cassette_llm.recorder.recordings import Recordings
@@ -52,12 +53,13 @@ def run(args: argparse.Namespace) -> int:
     body = _body(args.request)
     urls = [_whole(args.url)] if args.url else _posted_urls(path, stored)
     request = _closest([_request(url, body, matcher) for url in urls], recordings)
-    found = recordings.by_key.get(recordings.key_for(request), [])
+    found = recordings.equal_to(request)
     numbers = [number for number, each in enumerate(stored.exchanges, 1) if each in found]
     if numbers:
         text = f"It would replay: call {', then '.join(map(str, numbers))} of {shown(path)}"
     else:
-        lines = diagnosis.explain(request, recordings, path, options).split("\n")
+        diagnosis = Diagnosis(path, options, recordings)
+        lines = diagnosis.look_nearby(request, diagnosis.explain(request)).split("\n")
         # The only caller is this command.
         text = "\n".join(line for line in lines if not line.startswith("  from "))
     text = matcher.scrubber.secrets.text(text)
@@ -98,7 +100,8 @@ def _posted_urls(path: Path, stored: Contents) -> list[str]:
 def _request(url: str, body: bytes, matcher: Matcher) -> Request:
     try:
         head = RequestHead("POST", checked_url(url), [])
-        return read_request(head, body, matcher.scrubber.secrets)
+        # Only a body is given, so no header can be compared.
+        return replace(read_request(head, body, matcher), counted_headers=None)
     except (CassetteError, ValueError) as error:
         raise CassetteError(f"Can't use the request: {error}") from None
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.termination import saving_on_sigterm
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.session import Session
 
@@ -21,6 +22,10 @@ _ADAPTERS = {
     "aiohttp": "adapters.for_aiohttp",
     "respx": "adapters.for_respx",
     "socket": "safety_net",
+    "threading": "caller_tracking",
+    "concurrent.futures.thread": "caller_tracking",
+    "asyncio": "caller_tracking",
+    "trio": "caller_tracking",
 }
 """A library's adapter is loaded when the app imports that library, before or during the test."""
 
@@ -35,6 +40,8 @@ def switched_on(session: Session) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if session.options.mode == "replay" and session.options.placeholder_keys:
             stack.enter_context(placeholder_keys())
+        if session.options.mode in ("record", "all"):
+            stack.enter_context(saving_on_sigterm())
         with _lock:
             active.sessions.append(session)
             stack.callback(_switch_off, session)

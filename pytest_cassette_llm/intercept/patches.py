@@ -5,23 +5,36 @@ from collections.abc import Callable
 from typing import Any
 
 _INHERITED = object()
+_OURS = "_llm_cassette_wrapper"
 
 
 class Patches:
     """A set of replaced attributes. Patching the same attribute twice has the effect of once."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[Any, str], tuple[Any, Any]] = {}
+        self._made: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any], *given: Any) -> None:
-        """Send each call of `owner.name` to `wrapper(*given, original, *args, **kwargs)`."""
-        original = getattr(owner, name)
-        self.replace(owner, name, _wrapped(original, wrapper, given))
+        """Send each call of `owner.name` to `wrapper(*given, original, *args, **kwargs)`.
+
+        Tracing tools wrap the same methods with wrapt. We stand for the network, so our wrapper
+        goes beneath theirs, and they see a replayed call as they see a live one.
+        """
+        original = vars(owner).get(name) or getattr(owner, name)
+        while _is_from_wrapt(original):
+            owner, name, original = original, "__wrapped__", original.__wrapped__
+        if getattr(original, _OURS, None) != (wrapper, original):
+            self._set(owner, name, _wrapped(original, wrapper, given), original)
 
     def replace(self, owner: Any, name: str, value: Any) -> None:
         """Set `owner.name` to `value`."""
-        if (owner, name) not in self._made:
-            self._made[owner, name] = vars(owner).get(name, _INHERITED), value
+        self._set(owner, name, value, vars(owner).get(name))
+
+    def _set(self, owner: Any, name: str, value: Any, original: Any) -> None:
+        # A wrapt proxy is equal to what it wraps, so owners are told apart by identity.
+        if (id(owner), name) not in self._made:
+            is_own = _is_from_wrapt(owner) or name in vars(owner)
+            self._made[id(owner), name] = owner, original if is_own else _INHERITED, value
             setattr(owner, name, value)
 
     def undo(self) -> None:
@@ -31,13 +44,18 @@ class Patches:
         be harmless when it is called with no cassette on.
         """
         while self._made:
-            (owner, name), (before, ours) = self._made.popitem()
-            if vars(owner).get(name) is not ours:
+            (_, name), (owner, before, ours) = self._made.popitem()
+            now = owner.__wrapped__ if _is_from_wrapt(owner) else vars(owner).get(name)
+            if now is not ours:
                 continue
             if before is _INHERITED:
                 delattr(owner, name)
             else:
                 setattr(owner, name, before)
+
+
+def _is_from_wrapt(value: Any) -> bool:
+    return hasattr(value, "_self_wrapper")
 
 
 # The same patches are made for every test, so the wrappers are built once.
@@ -47,4 +65,6 @@ def _wrapped(original: Any, wrapper: Callable[..., Any], given: tuple[Any, ...])
     def patched(*args: Any, **kwargs: Any) -> Any:
         return wrapper(*given, original, *args, **kwargs)
 
+    # `functools.wraps` copies this to whatever wraps ours, so it names the very function.
+    setattr(patched, _OURS, (wrapper, patched))
     return patched

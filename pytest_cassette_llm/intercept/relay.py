@@ -1,20 +1,20 @@
 """This module takes a request to its session, in one way for every library, sync and async.
 
-An adapter describes its request as an `Outgoing`. A sync one never really waits in its `async`
+An adapter describes its request as an `Outgoing`. A sync one never suspends in its `async`
 methods, so `run_sync` can run `relay` to its end with no event loop.
 """
 
 import contextlib
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.cassette.urls import is_loopback
-from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
+from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.playback import Playback
 
 R = TypeVar("R")
@@ -22,56 +22,73 @@ _UNDONE_BY_DECODING = ("content-encoding", "content-length")
 
 
 class Outgoing(Protocol[R]):
+    """A request that a library is about to send. `R` is that library's type of response."""
+
     method: str
     url: str
     headers: Headers
+    sync: bool
 
     async def content(self) -> bytes:
         """Read the body, and leave it there to be sent."""
 
-    async def send(self, *, captured: bool) -> R: ...
+    async def send(self, *, captured: bool) -> R:
+        """Send the request as the library would have, and return when the head has come."""
 
-    def replayed(self, playback: Playback) -> R: ...
+    async def discard(self, response: R) -> None:
+        """Close a response from `send` that the app will never get."""
+
+    def record(self, response: R, capture: Capture) -> None:
+        """Start `capture` with the head of a response from `send`, and a way to read its body."""
 
     def recorded(self, response: R, capture: Capture) -> R:
-        """The live response, changed to tell `capture` what the app reads."""
+        """Return `response` as the app gets it, with its body read through `capture`."""
 
-    def error(self, failure: Failure) -> Exception: ...
+    def replayed(self, playback: Playback) -> R:
+        """Return a response whose body is read from `playback`."""
+
+    def error(self, failure: Failure) -> Exception:
+        """Return the library's own exception for a recorded failure."""
 
 
 async def relay(request: Outgoing[R]) -> R:
+    """Return the response to `request`, replayed or live."""
     session = active.current()
     # A WebSocket is no exchange. In a replay it runs into the safety net.
-    if session is None or any(name.lower() == "upgrade" for name, _ in request.headers):
+    if session is None or header(request.headers, "upgrade"):
         return await request.send(captured=False)
     head = RequestHead(request.method, request.url, request.headers)
     answer = None
     if session.may_answer(head):
-        answer = session.answer(head, await request.content())
+        content = await request.content()
+        answer = session.answer(head, content, caller_tracking.current(), sync=request.sync)
     if isinstance(answer, Playback):
-        if answer.response.status is None and answer.response.failure:
-            raise request.error(answer.response.failure)
+        await answer.start(request.error)
         return request.replayed(answer)
     remote = not is_loopback(urlsplit(request.url).hostname or "")
-    with active.sending(captured=bool(answer), leaves_the_machine=remote):
+    with active.sending(captured=answer is not None, leaves_the_machine=remote):
         if answer is None:
             return await request.send(captured=False)
-        with answer.reading():
-            return request.recorded(await request.send(captured=True), answer)
+        return await _capture(request, answer)
 
 
-def run_sync(coroutine: Coroutine[Any, Any, R]) -> R:
+async def _capture(request: Outgoing[R], capture: Capture) -> R:
+    response = None
     try:
-        coroutine.send(None)
-    except StopIteration as done:
-        result: R = done.value
-        return result
-    raise RuntimeError("a sync request waited on an event loop")
+        response = await request.send(captured=True)
+        request.record(response, capture)
+        await capture.give_head()
+    except BaseException as error:
+        await capture.fail_before_the_head(error)
+        if response is not None:
+            await request.discard(response)
+        raise
+    return request.recorded(response, capture)
 
 
 def decoded(headers: Headers) -> Headers:
-    """The headers for a body that the app gets decompressed."""
-    if not any(name.lower() == "content-encoding" for name, _ in headers):
+    """Return the headers for a body that the app gets decompressed."""
+    if not header(headers, "content-encoding"):
         return headers
     return [(name, value) for name, value in headers if name.lower() not in _UNDONE_BY_DECODING]
 
@@ -82,7 +99,11 @@ def rebuild(
     signatures: Iterable[tuple[Any, ...]],
     fallback: type[Exception],
 ) -> Exception:
-    """The recorded exception, made with the first of `signatures` that its class takes."""
+    """Return the recorded exception, made with the first of `signatures` that its class takes.
+
+    Its class is looked up by name in `homes`. A cassette that another library recorded may name
+    one that isn't there, which gives `fallback`.
+    """
     for home in homes:
         kind = vars(home).get(failure.type)
         if isinstance(kind, type) and issubclass(kind, Exception):

@@ -41,6 +41,6 @@ def use_cassette(path: str | os.PathLike[str], mode: Mode = "replay") -> Iterato
     finally:
         active.blocks.remove(session)
         active.block.set(outer)
-        session.save(passed=passed)
+        session.finish(passed=passed)
     if session.misses:
         raise session.misses.errors()[0]

@@ -1,13 +1,17 @@
 """This module keeps the calls of one session, and puts them in an order that is not chance."""
 
-import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from pytest_cassette_llm.cassette.estimates import Timeline
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.delays import asked_delay
 from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent
+
+_NEARLY = 0.9
+"""A timer may fire a little early."""
 
 
 @dataclass(eq=False)
@@ -17,12 +21,14 @@ class LoggedCall:
     source: Exchange | Capture
     recording: Exchange | None = None
     """This is the stored call that answered it. A live call has none."""
+    delivery: Delivery | None = None
+    """This has the times of its steps. A call that another recorder answered has none."""
     stale: bool = False
     """Another recorder answered it with what a different request got."""
-    overlapped: bool = False
-    """Another call was in flight at the same time."""
-    off_thread: bool = False
-    """It was made on another thread than the one that opened the session."""
+    retried: bool = False
+    """It was replayed with a shortened delay."""
+    is_a_retry: bool = False
+    """The SDK says that it sent this call again of its own accord."""
 
     @property
     def exchange(self) -> Exchange | None:
@@ -38,17 +44,9 @@ class CallLog:
     def __init__(self, recordings: Recordings) -> None:
         self._recordings = recordings
         self._calls: list[LoggedCall] = []
-        self._in_flight: list[tuple[LoggedCall, Capture]] = []
-        self._thread = threading.get_ident()
 
     def add(self, call: LoggedCall) -> None:
         """Append a call that begins now."""
-        self._in_flight = [(each, capture) for each, capture in self._in_flight if not capture.done]
-        for other, _ in self._in_flight:
-            other.overlapped = call.overlapped = True
-        call.off_thread = threading.get_ident() != self._thread
-        if isinstance(call.source, Capture):
-            self._in_flight.append((call, call.source))
         self._calls.append(call)
 
     def as_begun(self) -> list[LoggedCall]:
@@ -61,25 +59,50 @@ class CallLog:
         The order of concurrent calls is chance, and would make noise in a diff. Sorting by length
         and then by fingerprint keeps a conversation's turns and a request's retries in order.
         """
+        calls = self.as_begun()
         if self._recordings.matcher.rules.match == "sequence":
-            return self.as_begun()
+            return calls
+        racing = _concurrent(calls)
         ordered: list[LoggedCall] = []
-        for _, group in groupby(self.as_begun(), lambda call: call.overlapped or call.off_thread):
+        for is_concurrent, group in groupby(calls, lambda call: call.delivery in racing):
             run = list(group)
-            if any(call.overlapped for call in run):
+            if is_concurrent:
                 run.sort(key=self._length_and_fingerprint)
             ordered += run
         return ordered
+
+    def to_store(self) -> list[tuple[LoggedCall, Exchange]]:
+        """Return each call that has an outcome, in file order, as it would be stored.
+
+        A replayed call is stored as it was, but with this run's timing, since the file must hold
+        one order for the old calls and the new ones.
+        """
+        racing, retried = _concurrent(self._calls), self._retried()
+        stored: dict[Exchange, tuple[LoggedCall, Exchange]] = {}
+        for call in self.in_file_order():
+            exchange, delivery = call.recording or call.exchange, call.delivery
+            if exchange is None or delivery is None:
+                continue
+            timing = replace(
+                delivery.timing(len(exchange.response.chunks)),
+                caller=delivery.caller.name if delivery in racing else None,
+                retried=call.retried or call in retried,
+            )
+            # With `allow_repeats`, one recording may have answered several calls.
+            stored.setdefault(exchange, (call, replace(exchange, timing=timing, set_aside=False)))
+        return list(stored.values())
 
     def timeline(self) -> Timeline:
         """Return the calls for the estimator, in the order that they have in the file.
 
         That gives a call the same estimate while it is recorded and on every replay.
         """
-        calls = self.in_file_order()
+        calls = self.as_begun()
         answered: dict[Exchange, list[Exchange]] = {}
-        if all(call.recording for call in calls):
+        if all(call.recording and not call.recording.set_aside for call in calls):
             answered = {recording: [] for recording in self._recordings.own}
+        else:
+            calls = self.in_file_order()
         for call in calls:
             if call.exchange:
                 answered.setdefault(call.recording or call.exchange, []).append(call.exchange)
@@ -91,9 +114,30 @@ class CallLog:
             timeline.append((teacher, made))
         return timeline
 
+    def _retried(self) -> set[LoggedCall]:
+        """Return the calls whose client waited as the answer asked, and then asked again."""
+        retried: set[LoggedCall] = set()
+        waiting: dict[tuple[object, str, str], tuple[LoggedCall, float]] = {}
+        for call in self._calls:
+            exchange, delivery = call.exchange, call.delivery
+            if exchange is None or delivery is None:
+                continue
+            place = delivery.caller, exchange.request.method, exchange.request.url
+            earlier, comes_back_at = waiting.pop(place, (None, 0.0))
+            if earlier and (call.is_a_retry or delivery.sent >= comes_back_at):
+                retried.add(earlier)
+            delay = asked_delay(exchange.response)
+            if delay is not None:
+                waiting[place] = call, delivery.ended + delay * 1000 * _NEARLY
+        return retried
+
     def _length_and_fingerprint(self, call: LoggedCall) -> tuple[int, str]:
         exchange = call.exchange
         if exchange is None:
             return 0, ""
         length = len(exchange.prompt.messages) if exchange.prompt else 0
         return length, self._recordings.matcher.key(exchange.request)
+
+
+def _concurrent(calls: list[LoggedCall]) -> set[Delivery]:
+    return concurrent([call.delivery for call in calls if call.delivery])

@@ -1,112 +1,203 @@
-"""This module collects the answer to a live call while the app reads it."""
+"""This module passes a live answer on to the app, and keeps a copy of it for the cassette.
 
-import contextlib
+A stream is passed on a frame at a time, as a replay gives it, so the app can't tell the two apart.
+"""
+
 import datetime
+import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
-from pytest_cassette_llm.recorder.outgoing import Headers
+from pytest_cassette_llm.recorder.outgoing import Headers, header
+from pytest_cassette_llm.recorder.timing.delivery import Delivery
+from pytest_cassette_llm.recorder.timing.waiting import run_sync
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
 from pytest_cassette_llm.wire.protocols import find_protocol
 from pytest_cassette_llm.wire.reply_reader import is_last_frame
 
+Pull = Callable[[], Awaitable[bytes]]
+"""An adapter's way to get the next bytes of a live body. It gives no bytes at the end."""
+
 
 class Capture:
-    """An adapter tells a capture each part of a live answer as that part arrives."""
+    """One live call. An adapter sends the request, and then reads the answer through this."""
 
     def __init__(
         self,
         request: Request,
+        delivery: Delivery,
         on_headers: Callable[[Headers], None],
         refuse: Callable[[str], CassetteMiss],
     ) -> None:
-        self.done = False
         self._request = request
+        self._delivery = delivery
         self._on_headers = on_headers
         self._refuse = refuse
         self._sent_at = timestamp(datetime.datetime.now(datetime.UTC))
         self._lock = threading.RLock()
+        self._pull: Pull | None = None
         self._status: int | None = None
         self._headers: dict[str, str] = {}
         self._splitter = Splitter(None)
         self._frames: list[bytes] = []
         self._size = 0
-        self._length: str | None = None
+        self._unsplit = 0
+        self._pieces: deque[tuple[bytes, bool]] = deque()
+        """These have come and are not yet passed on. The flag says that one ends a frame."""
+        self._reading = True
+        self._done = False
         self._ended = False
+        self._too_large = False
         self._failure: Failure | None = None
         self._snapshot: Exchange | None = None
 
-    def start(self, status: int, headers: Headers) -> None:
+    @property
+    def done(self) -> bool:
+        """This is true once the call has ended, has failed, or has been closed."""
+        return self._done
+
+    def start(self, status: int, headers: Headers, pull: Pull) -> None:
+        """Take the head as the app will see it, and the means to read the body."""
         self._on_headers(headers)
         with self._lock:
-            self._status, self._headers = status, kept_headers(headers)
-            self._headers.pop("content-encoding", None)
-            self._splitter = Splitter(framing_of(self._headers.get("content-type", "")))
-            named = {name.lower(): value for name, value in headers}
-            self._length = None if "content-encoding" in named else named.get("content-length")
+            self._status, self._headers, self._pull = status, kept_headers(headers), pull
+            self._splitter = Splitter(framing_of(header(headers, "content-type")))
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """An error in the block is the end of the call."""
+    async def give_head(self) -> None:
+        """Return when the app may be given the head."""
+        await self._delivery.step()
+        self._delivery.was_the_head()
+        self._reading = False
+
+    async def fail_before_the_head(self, error: BaseException) -> None:
+        """Note that the call broke or was cancelled. If the head had come, the app never saw it."""
+        self._status = None
+        if isinstance(error, Exception):
+            await self._fail(error)
+        else:
+            self.close()
+
+    async def read(self) -> bytes:
+        """Return the next piece of the body, or no bytes at its end."""
+        if self._done:
+            return b""
+        self._reading = True
+        self._delivery.resume()
         try:
-            yield
-        except BaseException as error:
-            self.finish(error=error)
+            if self._pieces:
+                await self._delivery.waiter.let_others_run()
+            else:
+                await self._receive()
+            if not self._done:
+                await self._delivery.step()
+        except Exception as error:
+            await self._fail(error)
             raise
-
-    def tee(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Pass on the decompressed body of a sync call."""
-        with self.reading():
-            yield from map(self._feed, chunks)
-        self.finish(ended=True)
-
-    async def pull(self, chunk: Awaitable[bytes]) -> bytes:
-        """Pass on the next decompressed piece of an async call. An empty one is the end."""
-        try:
-            piece = await chunk
-        except Exception as error:  # after a cancelled wait the app may read on
-            self.finish(error=error)
+        except BaseException:
+            # The call isn't over, since an app may read on after a wait that it cancelled.
+            self._delivery.give_up()
             raise
-        if not piece:
-            self.finish(ended=True)
-        return self._feed(piece)
+        finally:
+            self._reading, self._snapshot = False, None
+        if not self._pieces:
+            self._ended, self._done = not self._done, True
+            return b""
+        piece, ends_a_frame = self._pieces.popleft()
+        if ends_a_frame:
+            self._delivery.was_a_frame()
+        else:
+            self._delivery.was_part_of_a_frame()
+        return piece
 
-    def _feed(self, chunk: bytes) -> bytes:
+    def __iter__(self) -> Iterator[bytes]:
+        """Yield what `read` returns, for a sync caller."""
+        return iter(lambda: run_sync(self.read()), b"")
+
+    def close(self) -> None:
+        """Note that the app wants no more of the answer."""
         with self._lock:
+            if self._done:
+                return
+            self._done, self._snapshot = True, None
+            if self._reading or _is_being_cancelled():
+                self._delivery.give_up()
+
+    abandon = close
+
+    async def _receive(self) -> None:
+        """Wait for the next bytes from the server, and cut them at the ends of frames."""
+        assert self._pull
+        self._delivery.pause()
+        chunk = await self._pull()
+        with self._lock:
+            if self._done:
+                return
             self._size += len(chunk)
-            self._snapshot = None
             try:
                 check_size(self._size, "the body")
-                self._frames += self._splitter.feed(chunk)
+                frames = self._splitter.feed(chunk)
             except CassetteError as error:
-                self._status, self.done = None, True
+                self._too_large = self._done = True
                 problem = f"The answer to {self._request.url} can't be recorded: {error}."
                 raise self._refuse(f"{problem} List its host in llm_ignore_hosts.") from None
-        return chunk
+            self._frames += frames
+            # The start of the first frame may have been passed on with earlier bytes.
+            start, end = 0, -self._unsplit
+            for frame in frames:
+                end += len(frame)
+                if end > start:
+                    self._pieces.append((chunk[start:end], True))
+                    start = end
+            self._unsplit = len(chunk) - end
+            if start < len(chunk):
+                self._pieces.append((chunk[start:], False))
 
-    def finish(self, *, ended: bool = False, error: BaseException | None = None) -> None:
-        """The body `ended`, or broke with `error`, or else the client stopped reading."""
+    async def _fail(self, error: Exception) -> None:
+        """Note an error of the HTTP library, which is a step like any other."""
+        if not self._done:
+            await self._delivery.step()
         with self._lock:
-            if not self.done:
-                self.done, self._ended, self._snapshot = True, ended, None
-                if isinstance(error, Exception):  # a cancelled task is the client's own doing
-                    self._failure = Failure(type(error).__name__, str(error))
+            self._failure = Failure(type(error).__name__, str(error))
+            self._done, self._snapshot = True, None
 
     @property
     def exchange(self) -> Exchange | None:
-        """The call so far; `None` while there is neither an answer nor an error."""
+        """This is the call so far. It is `None` while the app still waits for the head."""
         with self._lock:
-            if self._snapshot is None and (self._status or self._failure):
-                chunks = (*self._frames, *self._splitter.rest())
-                whole = self._ended or self._length == str(self._size)
-                protocol = find_protocol(self._request.method, self._request.url)
-                whole = whole or any(is_last_frame(raw, protocol) for raw in chunks[-2:])
-                failure = None if whole else self._failure
-                cut = not (whole or failure)
-                response = Response(self._status, self._headers, chunks, cut, failure)
-                self._snapshot = Exchange(self._request, response, self._sent_at)
+            if self._too_large or (self._status is None and not self._done):
+                return None
+            if self._snapshot is None:
+                self._snapshot = self._as_exchange()
             return self._snapshot
+
+    def _as_exchange(self) -> Exchange:
+        chunks = (*self._frames, *self._splitter.rest())
+        timing = self._delivery.timing(len(chunks))
+        whole = self._is_whole(chunks)
+        failure = None if whole else self._failure
+        # A read that fails because the app closed the answer is the app's own doing.
+        cut = not whole and (failure is None or timing.gave_up)
+        response = Response(self._status, self._headers, chunks, cut, failure)
+        return Exchange(self._request, response, self._sent_at, timing=timing)
+
+    def _is_whole(self, chunks: tuple[bytes, ...]) -> bool:
+        """Return whether all of the body has come. SDKs stop reading at a stream's last frame."""
+        if self._status is None:
+            return False
+        if self._ended or self._request.method == "HEAD":
+            return True
+        if self._headers.get("content-length") == str(self._size):
+            return True
+        protocol = find_protocol(self._request.method, self._request.url)
+        return any(is_last_frame(chunk, protocol) for chunk in chunks[-2:])
+
+
+def _is_being_cancelled() -> bool:
+    """Return whether the running code is unwinding from a cancellation or from Ctrl-C."""
+    error = sys.exception()
+    return error is not None and not isinstance(error, Exception | GeneratorExit)

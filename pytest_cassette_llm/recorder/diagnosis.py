@@ -14,7 +14,8 @@ from urllib.parse import urlsplit
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.difference import Difference, differences, excerpts, size
-from pytest_cassette_llm.cassette.matching.rules import masked
+from pytest_cassette_llm.cassette.matching.ignoring import masked
+from pytest_cassette_llm.cassette.matching.request_headers import header_differences
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
 from pytest_cassette_llm.recorder.options import Options
@@ -29,49 +30,100 @@ _NEIGHBOUR_BYTES = 1_000_000
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<")
 
 
-def explain(request: Request, recordings: Recordings, path: Path, options: Options) -> str:
-    """Return the message for a request that the cassette at `path` can't answer."""
-    key = recordings.key_for(request)
-    equal = recordings.by_key.get(key)
-    details: list[str] = []
-    if equal:
-        times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
-        reason = f"this request was recorded {times}, used up"
-        details = ["To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"]
-    elif recordings.exchanges:
+class Diagnosis:
+    """This words the misses of one session.
+
+    A miss may happen on an event loop, so only `look_nearby` touches the disk.
+    """
+
+    def __init__(self, path: Path, options: Options, recordings: Recordings) -> None:
+        self._path = path
+        self._options = options
+        self._recordings = recordings
+        self._here = Path.cwd()
+        self._file_exists = bool(recordings.exchanges) or path.exists()
+
+    def brief(self, request: Request) -> str:
+        """Return a message that takes no work to write, and so can't fail."""
+        lines = self._opening("the request is not recorded", request)
+        return "\n".join([*lines, self._how_to_record()])
+
+    def explain(self, request: Request) -> str:
+        """Return the message for a request that the cassette can't answer."""
+        reason, details = self._reason(request)
+        lines = self._opening(reason, request)
+        caller = self._caller()
+        if caller:
+            lines.append(f"  from      {caller}")
+        lines += details
+        if not find_protocol(request.method, request.url):
+            host = urlsplit(request.url).hostname
+            lines.append(
+                f"If {host} should be reached and not recorded, add it to llm_ignore_hosts."
+            )
+        return "\n".join([*lines, self._how_to_record()])
+
+    def look_nearby(self, request: Request, message: str) -> str:
+        """Return the message from `explain`, with a word on any other file that has the request."""
+        if self._recordings.equal_to(request):
+            return message
+        *lines, last = message.split("\n")
+        key = self._recordings.key_for(request)
+        return "\n".join([*lines, *_near_match(key, self._recordings, self._path), last])
+
+    def past_the_end(self, call: Exchange) -> str:
+        """Return the message for an app that reads on where it stopped while it was recorded."""
+        frames = len(call.response.chunks)
+        if call.timing and call.timing.gave_up:
+            reason = "the app gave this call up while it was recorded, but now it waits on"
+            seconds = call.timing.ended / 1000
+            cause = f"That time it gave up after {seconds:.1f} s and {frames} frame(s)."
+        else:
+            reason = "the answer was read further than it was recorded"
+            cause = f"That time the client stopped after {frames} frame(s)."
+        lines = [*self._opening(reason, call.request), cause]
+        if call.timing and frames:
+            lines.append("If it stops by the clock, replay at the recorded speed with pace=1.")
+        lines.append(f"To record all of it: {self._options.command('all')}")
+        return "\n".join(lines)
+
+    def _reason(self, request: Request) -> tuple[str, list[str]]:
+        recordings = self._recordings
+        equal = recordings.equal_to(request)
+        if equal:
+            times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
+            advice = "To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"
+            return f"this request was recorded {times}, used up", [advice]
+        if not recordings.exchanges:
+            return "the cassette has no calls" if self._file_exists else "no cassette yet", []
         number, found = _closest(request, recordings)
-        reason = f"the request changed at {_name(found[0])}"
+        if not found:
+            whose = "a failed run or another test"
+            return f"only call {number} has this request, and that belongs to {whose}", []
         details = [f"Against the closest recording, call {number}:", *_show(found)]
-        details += _preset_advice(found, options.presets)
-    else:
-        reason = "the cassette has no calls" if path.exists() else "no cassette yet"
-    if not equal:
-        details += _near_match(key, recordings, path)
-    if not find_protocol(request.method, request.url):
-        host = urlsplit(request.url).hostname
-        details.append(f"If {host} should be reached and not recorded, add it to llm_ignore_hosts.")
-    lines = _opening(reason, request, path)
-    caller = _caller()
-    if caller:
-        lines.append(f"  from      {caller}")
-    advice = f"Nothing was sent. To record it: {options.command('record')}"
-    return "\n".join([*lines, *details, advice])
+        details += _preset_advice(found, self._options.presets)
+        return f"the request changed at {_name(found[0])}", details
 
+    def _opening(self, reason: str, request: Request) -> list[str]:
+        return [
+            f"Cassette miss: {reason}",
+            f"  request   {request.method} {request.url}",
+            f"  cassette  {self._shown(self._path)}",
+        ]
 
-def read_too_far(request: Request, recording: Exchange, path: Path, options: Options) -> str:
-    """Return the message for an app that reads on where it stopped while it was recorded."""
-    lines = _opening("the answer was read further than it was recorded", request, path)
-    lines.append(f"That time the client stopped after {len(recording.response.chunks)} frame(s).")
-    lines.append(f"To record all of it: {options.command('all')}")
-    return "\n".join(lines)
+    def _how_to_record(self) -> str:
+        return f"Nothing was sent. To record it: {self._options.command('record')}"
 
+    def _caller(self) -> str | None:
+        """Return the innermost line of the user's own code that is running."""
+        for frame, line in traceback.walk_stack(None):
+            file = frame.f_code.co_filename
+            if not file.startswith(_LIBRARIES) and "-packages" not in file:
+                return f"{self._shown(Path(file))}:{line}"
+        return None
 
-def _opening(reason: str, request: Request, path: Path) -> list[str]:
-    return [
-        f"Cassette miss: {reason}",
-        f"  request   {request.method} {request.url}",
-        f"  cassette  {shown(path)}",
-    ]
+    def _shown(self, path: Path) -> Path:
+        return path.relative_to(self._here) if path.is_relative_to(self._here) else path
 
 
 def _closest(request: Request, recordings: Recordings) -> tuple[int, list[Difference]]:
@@ -81,12 +133,13 @@ def _closest(request: Request, recordings: Recordings) -> tuple[int, list[Differ
     for number, exchange in enumerate(recordings.exchanges, 1):
         recorded = recordings.matcher.view(exchange.request)
         found = list(islice(differences(recorded, view), _DIFFERENCES_COUNTED))
+        found += header_differences(exchange.request, request, recordings.matcher)
         # One to the same URL that is still waiting is the likeliest, however much it differs.
         elsewhere = recorded["url"] != view["url"]
         rank = elsewhere, exchange in recordings.played, len(found), sum(map(size, found))
         ranked.append((rank, number, found))
     _, number, found = min(ranked, key=lambda entry: entry[:2])
-    return number, found or [Difference("body", None, None)]
+    return number, found
 
 
 def _name(difference: Difference) -> str:
@@ -142,12 +195,3 @@ def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
         stems = [name.removesuffix(SUFFIX) for name in names]
         for stem in difflib.get_close_matches(path.name.removesuffix(SUFFIX), stems, 1, 0.8):
             yield f"A cassette with a similar name, {stem}{SUFFIX}, has other requests."
-
-
-def _caller() -> str | None:
-    """Return the innermost line of the user's own code that is running."""
-    for frame, line in traceback.walk_stack(None):
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARIES) and "-packages" not in file:
-            return f"{shown(Path(file))}:{line}"
-    return None

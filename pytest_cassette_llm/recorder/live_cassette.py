@@ -10,6 +10,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.call import BodyIndex, Call
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.recorder.options import Mode
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.wire.events import Usage, total
 
@@ -32,6 +33,11 @@ class LiveCassette:
     def path(self) -> Path:
         """This is the cassette's file, which need not exist yet."""
         return self._session.path
+
+    @property
+    def mode(self) -> Mode:
+        """This is `replay`, `record`, `all` or `live`."""
+        return self._session.options.mode
 
     @property
     def calls(self) -> list[Call]:

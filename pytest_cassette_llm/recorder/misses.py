@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 
+_FINISHED = 1
+"""Only the first miss of a test is shown, so only that one is worth the reading of files."""
+
 
 class MissLog:
     """The misses of one session that have not yet failed a test."""
@@ -14,6 +17,7 @@ class MissLog:
         self._new_error = new_error
         self._secrets = secrets
         self._errors: list[CassetteMiss] = []
+        self._unfinished: dict[CassetteMiss, Callable[[], str]] = {}
         self._expecting = False
 
     def __bool__(self) -> bool:
@@ -30,8 +34,18 @@ class MissLog:
         self._errors.append(error)
         return error
 
+    def reword(self, error: CassetteMiss, message: str, later: Callable[[], str]) -> None:
+        """Give a miss a fuller message now, and the one from `later` when it is reported."""
+        self._set_message(error, message)
+        self._unfinished[error] = later
+
     def errors(self) -> list[CassetteMiss]:
-        """Return the misses in the order in which they happened."""
+        """Return the misses in the order in which they happened. This may read files."""
+        for error in self._errors[:_FINISHED]:
+            later = self._unfinished.pop(error, None)
+            if later:
+                with contextlib.suppress(Exception):  # The message that it has will do.
+                    self._set_message(error, later())
         return list(self._errors)
 
     def clear(self) -> None:
@@ -55,3 +69,7 @@ class MissLog:
         finally:
             self._expecting = False
             del self._errors[before:]
+
+    def _set_message(self, error: CassetteMiss, message: str) -> None:
+        # pytest's outcomes keep their text in a place of their own, which this fills too.
+        type(error).__init__(error, self._secrets.text(message))

@@ -1,6 +1,6 @@
 """This module holds the choices that a session is opened with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,11 +21,15 @@ class Options:
     presets: dict[str, str] = field(default_factory=PRESETS.copy)
     """These are the patterns that a miss may suggest, by name."""
     allow_repeats: bool = False
+    pace: float = 0
+    """A replayed step comes no sooner than this share of the time that it took live."""
     ignore_hosts: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     placeholder_keys: bool = True
     owner: str | None = None
     """This names the test, in a cassette that tests share. It may drop only its own calls."""
+    sharers: Callable[[], Collection[str] | None] = lambda: None
+    """This names all the tests that share the cassette, or gives `None` if they aren't known."""
     new_estimator: Callable[[int], Estimator] = field(
         default_factory=lambda: load_estimator("usage-history")
     )

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.request_headers import counted_headers
 from pytest_cassette_llm.cassette.model import Request
-from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 
 Headers = list[tuple[str, str]]
 
@@ -23,12 +24,14 @@ def header(headers: Headers, wanted: str) -> str:
     return ", ".join(value for name, value in headers if name.lower() == wanted)
 
 
-def read_request(head: RequestHead, content: bytes, secrets: Secrets) -> Request:
-    """Return the request with its body decoded, and tell `secrets` the credentials in it.
+def read_request(head: RequestHead, content: bytes, matcher: Matcher) -> Request:
+    """Return the request with its body decoded, and let the scrubber learn its credentials.
 
     A body that is past a limit raises `CassetteError`.
     """
+    secrets = matcher.scrubber.secrets
     secrets.learn_sent(head.url, head.headers)
     content = decompress(content, header(head.headers, "content-encoding"))
     kind, body = read_body(content, header(head.headers, "content-type"))
-    return Request(head.method, secrets.url(head.url), kind, body)
+    headers = counted_headers(head.headers, matcher.rules.match_headers)
+    return Request(head.method, secrets.url(head.url), kind, body, headers)

@@ -1,4 +1,8 @@
-"""This module finds the recording of a request. Equal requests replay in order, each once."""
+"""This module finds the recording of a request. Equal requests replay in order, each once.
+
+In a cassette that tests share, a test plays its own calls. It borrows another test's only until it
+has been recorded itself, so that no test comes to depend on what another may drop.
+"""
 
 import re
 from collections import deque
@@ -8,74 +12,146 @@ from typing import Any
 
 from pytest_cassette_llm.cassette.matching.difference import differences
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.request_headers import header_differences
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.secrets import SHORTEST
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire.json_values import encode
 
+RETIRED = "(kept for other tests)"
+"""This owns the calls that a test has dropped from a shared file while another may borrow them."""
+
+
+def is_self_contained(section: Sequence[Exchange]) -> bool:
+    """Return whether these are all of a test's calls. Format 1 left out those that it borrowed."""
+    playable = [each for each in section if not each.set_aside]
+    return bool(playable) and all(each.timing for each in playable)
+
 
 class Recordings:
-    def __init__(self, exchanges: Sequence[Exchange], matcher: Matcher, owner: str | None) -> None:
+    """The stored calls that one session may play, and which of them it has played."""
+
+    def __init__(
+        self,
+        exchanges: Sequence[Exchange],
+        matcher: Matcher,
+        owner: str | None,
+        *,
+        will_record: bool = False,
+    ) -> None:
+        """`will_record` says that a request with no recording is sent, and is not a miss."""
         self.exchanges = exchanges
         self.matcher = matcher
         self.played: set[Exchange] = set()
         self._owner = owner
-        self._in_order = deque(self.own)
-        self._waiting: dict[str, deque[Exchange]] = {}
+        self._will_record = will_record
+        section = [each for each in exchanges if each.test == owner]
+        # A run that records goes on from the calls that a failed run has set aside.
+        self._set_aside = [each for each in section if each.set_aside and will_record]
+        self._in_order = deque(self.expected)
+
+    @property
+    def expected(self) -> list[Exchange]:
+        """These are the calls that this run is expected to play, in their order."""
+        return self._set_aside or self.own
 
     @property
     def own(self) -> list[Exchange]:
-        """Without those of the other tests that share the cassette."""
-        return [each for each in self.exchanges if each.test == self._owner]
+        """These are the calls that a replay of this test plays."""
+        return [each for each in self.exchanges if each.test == self._owner and not each.set_aside]
 
-    @cached_property
-    def by_key(self) -> dict[str, list[Exchange]]:
-        """Built for a request, so that the secrets that it carries are known."""
-        groups: dict[str, list[Exchange]] = {}
-        for exchange in self.exchanges:
-            groups.setdefault(self.matcher.key(exchange.request), []).append(exchange)
-        # In a shared cassette, a test that has its own answers to a request gets those.
-        return {
-            key: [each for each in group if each.test == self._owner] or group
-            for key, group in groups.items()
-        }
+    def equal_to(self, request: Request) -> list[Exchange]:
+        """Return the recordings that can answer `request`, in the order in which they would."""
+        key = self.key_for(request)
+        for index in self._own_by_key, self._borrowed_by_key:
+            equal = [each for each in index.get(key, ()) if self._headers_agree(each, request)]
+            if equal:
+                return equal
+        if self._will_record:
+            # Sending it again does no harm, so a large shared file isn't fingerprinted for this.
+            return [each for each in self._others if self._is_literally(each, request)]
+        return []
 
     def key_for(self, request: Request) -> str:
+        """Return the fingerprint under which the recordings of `request` are found."""
         key = self.matcher.key(request)
-        if key in self.by_key or not self._with_secrets:
+        if key in self._own_by_key or key in self._borrowed_by_key or not self._with_secrets:
             return key
         view = self.matcher.view(request)
         return next((k for k, old in self._with_secrets if _differ_in_secrets(old, view)), key)
 
-    def take(self, request: Request, *, repeat: bool) -> Exchange | None:
-        # Mostly the next one is sent again to the letter, and then no fingerprint is needed.
-        found = self._first_unplayed(self._in_order)
-        if not (found and _is_literally(found.request, request)):
-            if not (equal := self.by_key.get(key := self.key_for(request))):
-                return None
-            if key not in self._waiting:
-                self._waiting[key] = deque(equal)
-            if not (found := self._first_unplayed(self._waiting[key])):
-                return equal[-1] if repeat else None
-        self.played.add(found)
+    def take(self, request: Request, caller: str, *, repeat: bool) -> Exchange | None:
+        """Return the recording that answers `request` now, and note that it has been played."""
+        found = self._next_in_order(request)
+        if found is None:
+            equal = self.equal_to(request)
+            waiting = [each for each in equal if each not in self.played]
+            # Equal requests that were sent together each get the answer that their caller got.
+            waiting.sort(key=lambda each: (_caller_of(each) != caller, bool(_caller_of(each))))
+            repeated = equal[-1:] if repeat else []
+            found = next(iter(waiting or repeated), None)
+        if found:
+            self.played.add(found)
         return found
 
-    def _first_unplayed(self, waiting: deque[Exchange]) -> Exchange | None:
-        while waiting and waiting[0] in self.played:
-            waiting.popleft()
-        return waiting[0] if waiting else None
+    def _next_in_order(self, request: Request) -> Exchange | None:
+        """Mostly the next call is sent again to the letter, and then no fingerprint is needed."""
+        while self._in_order and self._in_order[0] in self.played:
+            self._in_order.popleft()
+        if not self._in_order:
+            return None
+        expected = self._in_order[0]
+        return (
+            expected if not _caller_of(expected) and self._is_literally(expected, request) else None
+        )
+
+    def _is_literally(self, recording: Exchange, sent: Request) -> bool:
+        recorded = recording.request
+        return (
+            recorded.parts.same_as(sent.parts)
+            and (recorded.method, recorded.url) == (sent.method, stable_url(sent.url))
+            and self._headers_agree(recording, sent)
+        )
+
+    def _headers_agree(self, recording: Exchange, sent: Request) -> bool:
+        return not header_differences(recording.request, sent, self.matcher)
+
+    # The indexes are built for the first request, so that the secrets that it carries are known.
+
+    @cached_property
+    def _own_by_key(self) -> dict[str, list[Exchange]]:
+        return self._by_key(self.own) | self._by_key(self._set_aside)
+
+    @cached_property
+    def _borrowed_by_key(self) -> dict[str, list[Exchange]]:
+        if is_self_contained(self.own):
+            return self._by_key([each for each in self._others if each.test is None])
+        if self._will_record:
+            return self._by_key([each for each in self._others if not (each.test and each.timing)])
+        return self._by_key(self._others)
+
+    @cached_property
+    def _others(self) -> list[Exchange]:
+        others = [each for each in self.exchanges if each.test != self._owner]
+        others = [each for each in others if not each.set_aside]
+        return sorted(others, key=lambda each: each.test != RETIRED)
+
+    def _by_key(self, exchanges: Sequence[Exchange]) -> dict[str, list[Exchange]]:
+        groups: dict[str, list[Exchange]] = {}
+        for exchange in exchanges:
+            groups.setdefault(self.matcher.key(exchange.request), []).append(exchange)
+        return groups
 
     @cached_property
     def _with_secrets(self) -> list[tuple[str, Any]]:
-        views = ((key, self.matcher.view(group[0].request)) for key, group in self.by_key.items())
+        groups = self._borrowed_by_key | self._own_by_key
+        views = ((key, self.matcher.view(group[0].request)) for key, group in groups.items())
         return [(key, view) for key, view in views if PLACEHOLDER.encode() in encode(view)]
 
 
-def _is_literally(recorded: Request, sent: Request) -> bool:
-    if (recorded.method, recorded.url) != (sent.method, stable_url(sent.url)):
-        return False
-    return recorded.parts.same_as(sent.parts)
+def _caller_of(recording: Exchange) -> str | None:
+    return recording.timing.caller if recording.timing else None
 
 
 def _differ_in_secrets(recorded: Any, sent: Any) -> bool:

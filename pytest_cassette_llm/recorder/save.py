@@ -1,33 +1,31 @@
 """This module reads a session's cassette, and decides what it holds after the run.
 
-- A run that sent nothing new writes nothing.
+A test that replayed before a run must still replay after it, unless it passed on new calls. So:
+
+- A run that has nothing new writes nothing.
 - A test that passed keeps exactly the calls that it used, with the errors that it handled.
 - A test that failed keeps all that was there, and gains the good answers that it paid for.
+- If one of those would take the place of an old answer, on which later turns may rest, they are
+  all set aside. A replay doesn't play them, and the next run that records goes on from them.
 - In a file that tests share, the other tests' calls are never touched.
 """
 
+import contextlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError, printable
-from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
+from pytest_cassette_llm.cassette.locking import locked
+from pytest_cassette_llm.cassette.model import Contents, Exchange
 from pytest_cassette_llm.cassette.storage import read_file, shown, write_file
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.options import Mode, Options
-from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.recorder.recordings import RETIRED, Recordings, is_self_contained
 from pytest_cassette_llm.tokens._estimators import EDITION
 
-
-class Run(NamedTuple):
-    """What a session did, as far as saving depends on it."""
-
-    calls: CallLog
-    recordings: Recordings
-    edition: int
-    passed: bool
+_Used = list[tuple[LoggedCall, Exchange]]
 
 
 def read_for(path: Path, mode: Mode) -> Contents:
@@ -46,100 +44,153 @@ def read_for(path: Path, mode: Mode) -> Contents:
     return contents
 
 
-def save(path: Path, options: Options, stored: Contents, run: Run) -> None:
-    """Write the cassette, if the run changes it. `stored` is what it held when the run began."""
-    has_news = any(call.exchange and not call.recording for call in run.calls.as_begun())
-    if options.mode == "live" or not has_news:
-        return
-    scrubber = run.recordings.matcher.scrubber
-    old = stored.exchanges if options.owner is None else _read_again(path, options.mode, stored)
-    calls = run.calls.in_file_order()
-    if run.passed:
-        kept = _after_a_pass(old, calls, options.owner)
-        problem = _why_shut_out(old, kept, calls)
-        if problem:
-            message = (
-                f"{shown(path)} was left as it is, since no live call got through "
-                f"({problem}). Check the key and the server, or delete it to record the error."
-            )
-            warnings.warn(printable(scrubber.secrets.text(message)), stacklevel=1)
+class Saver:
+    """This writes the cassette of one session. Nothing else in a session touches the file."""
+
+    def __init__(
+        self, path: Path, options: Options, stored: Contents, calls: CallLog, recordings: Recordings
+    ) -> None:
+        self._path = path
+        self._options = options
+        self._stored = stored
+        self._calls = calls
+        self._recordings = recordings
+        self._old = [each for each in stored.exchanges if each.test == options.owner]
+        self._has_written = False
+
+    def save(self, *, passed: bool, final: bool = True) -> None:
+        """Write the cassette, if the run changes it.
+
+        A fixture saves after its set-up too. That is not `final`, since its teardown is to come.
+        """
+        if self._options.mode in ("replay", "live"):
             return
-    else:
-        kept = _after_a_failure(old, calls, options.owner, run.recordings.key_for)
-    if kept == old:
-        return
-    scrubber.secrets.learn_environment()
-    # One old call is enough to keep the old edition, since its estimate must not move.
-    edition = run.edition if set(old).isdisjoint(kept) else stored.edition
-    write_file(path, replace(stored, exchanges=scrubber.exchanges(kept), edition=edition))
+        if not any(self._is_news(call, passed) for call in self._calls.as_begun()):
+            return
+        used = self._used()
+        if not passed:
+            own = self._after_a_failure(used)
+        elif self._was_shut_out(used, warn=final):
+            own = self._old
+        else:
+            own = [exchange for _, exchange in used]
+            if not final:
+                own += self._not_yet_reached(used)
+        if own != self._old or self._has_written:
+            self._write(own, used if passed else None)
+            self._has_written = True
+
+    def _is_news(self, call: LoggedCall, passed: bool) -> bool:
+        recording = call.recording
+        if recording is None:
+            return call.exchange is not None
+        # A format 1 file isn't rewritten merely to copy a call from one test to another.
+        borrowed = recording.test not in (None, self._options.owner) and recording.timing
+        return passed and bool(recording.set_aside or borrowed)
+
+    def _used(self) -> _Used:
+        """Return this run's calls as its own. Those that no test owns stay where they are."""
+        owner = self._options.owner
+        return [
+            (call, replace(exchange, test=owner))
+            for call, exchange in self._calls.to_store()
+            if call.recording is None or call.recording.test is not None or owner is None
+        ]
+
+    def _not_yet_reached(self, used: _Used) -> list[Exchange]:
+        """Return the old calls that this run has neither played nor sent again."""
+        met = {each for _, new in used for each in self._recordings.equal_to(new.request)}
+        rest = [each for each in self._old if each not in met and not each.set_aside]
+        return _timed_after([exchange for _, exchange in used], rest)
+
+    def _was_shut_out(self, used: _Used, *, warn: bool) -> bool:
+        """Return whether good answers would be lost to a wrong key or a server that is down.
+
+        An app with a fallback passes its test then too.
+        """
+        live = [exchange.response for call, exchange in used if call.recording is None]
+        lost = [each for each in self._old if each not in self._recordings.played]
+        if not all(each.problem for each in live) or all(each.response.problem for each in lost):
+            return False
+        problems = [each.problem for each in live if each.status in (None, 401, 403)]
+        if problems and warn:
+            self._warn(
+                f"{shown(self._path)} was left as it is, since no live call got through "
+                f"({problems[0]}). Check the key and the server, or delete it to record the error."
+            )
+        return bool(problems)
+
+    def _after_a_failure(self, used: _Used) -> list[Exchange]:
+        good = [(call, exchange) for call, exchange in used if _is_a_good_answer(exchange)]
+        live = [exchange for call, exchange in good if call.recording is None]
+        if not live:
+            return self._old
+        played = self._recordings.played
+        resumed = any(each.set_aside for each in played)
+        displaces = any(set(self._recordings.equal_to(new.request)) - played for new in live)
+        if not (resumed or displaces):
+            old = set(self._old)
+            added = [exchange for call, exchange in good if call.recording not in old]
+            return self._old + _timed_after(self._old, added)
+        self._warn(
+            f"{shown(self._path)} still replays its old answers, since the run did not pass. The "
+            f"new ones are set aside in it. To go on from them: {self._options.command('record')}"
+        )
+        kept = [each for each in self._old if not each.set_aside]
+        return kept + [replace(exchange, set_aside=True) for _, exchange in good]
+
+    def _write(self, own: list[Exchange], used: _Used | None) -> None:
+        scrubber, owner = self._recordings.matcher.scrubber, self._options.owner
+        scrubber.secrets.learn_environment()
+        with locked(self._path) if owner else contextlib.nullcontext():
+            # Another worker may have saved its own tests to a shared file in the meantime.
+            now = read_for(self._path, self._options.mode) if owner else self._stored
+            exchanges = scrubber.exchanges(own)
+            if owner:
+                exchanges = self._among_the_others(exchanges, now.exchanges, used is not None)
+            # One old call is enough to keep the old edition, since its estimate must not move.
+            all_afresh = self._options.mode == "all" and used is not None
+            edition = EDITION if all_afresh and len(exchanges) == len(used or ()) else now.edition
+            write_file(self._path, replace(now, exchanges=exchanges, edition=edition))
+
+    def _among_the_others(
+        self, own: list[Exchange], in_the_file: Sequence[Exchange], passed: bool
+    ) -> list[Exchange]:
+        """Return a shared file's calls, with this test's in place of those that it had."""
+        sections: dict[str | None, list[Exchange]] = {}
+        for each in in_the_file:
+            sections.setdefault(each.test, []).append(each)
+        sections[self._options.owner] = own
+        played = self._recordings.played
+        dropped = [each for each in self._old if each not in played and not each.set_aside]
+        if passed and (dropped or RETIRED in sections):
+            sharers = self._options.sharers()
+            if sharers is not None and all(is_self_contained(sections.get(s, ())) for s in sharers):
+                sections.pop(RETIRED, None)
+            else:
+                retired = [replace(each, test=RETIRED) for each in dropped]
+                sections[RETIRED] = sections.get(RETIRED, []) + retired
+        return [each for section in sections.values() for each in section]
+
+    def _warn(self, message: str) -> None:
+        secrets = self._recordings.matcher.scrubber.secrets
+        warnings.warn(printable(secrets.text(message)), stacklevel=1)
 
 
-def _read_again(path: Path, mode: Mode, stored: Contents) -> list[Exchange]:
-    """Return the calls of a shared file, to which another worker may have added its own."""
-    known: dict[object, list[Exchange]] = {}
-    for each in reversed(stored.exchanges):
-        known.setdefault((each.test, each.digest), []).append(each)
-    calls = []
-    for each in read_for(path, mode).exchanges:
-        same = known.get((each.test, each.digest))
-        calls.append(same.pop() if same else each)
-    return calls
+def _is_a_good_answer(exchange: Exchange) -> bool:
+    """Return whether a call is worth keeping from a failed test, whose cause it might else be."""
+    response = exchange.response
+    if response.problem or (exchange.timing and exchange.timing.gave_up and response.cut):
+        return False
+    # A 200 can end in an error event. A body that was closed early can't be read, which is none.
+    return response.cut or not exchange.reply.error
 
 
-def _after_a_pass(
-    old: Sequence[Exchange], calls: Sequence[LoggedCall], owner: str | None
-) -> list[Exchange]:
-    used = dict.fromkeys(call.recording or _owned(call, owner) for call in calls)
-    others = [each for each in old if owner is not None and each.test != owner]
-    taken = set(others)
-    own = [each for each in used if each and each not in taken]
-    place = next((index for index, each in enumerate(old) if each not in taken), len(old))
-    return others[:place] + own + others[place:]
-
-
-def _why_shut_out(
-    old: Sequence[Exchange], kept: Sequence[Exchange], calls: Sequence[LoggedCall]
-) -> str | None:
-    """Return what went wrong, if good answers would be lost to a wrong key or a dead server.
-
-    An app with a fallback passes its test then too.
-    """
-    live = [call.exchange.response for call in calls if call.exchange and not call.recording]
-    loses_an_answer = any(not each.response.problem for each in set(old) - set(kept))
-    if loses_an_answer and all(response.problem for response in live):
-        return next((each.problem for each in live if each.status in (None, 401, 403)), None)
-    return None
-
-
-def _after_a_failure(
-    old: Sequence[Exchange],
-    calls: Sequence[LoggedCall],
-    owner: str | None,
-    key: Callable[[Request], str],
-) -> list[Exchange]:
-    """A good answer to a request whose old answers went unplayed takes the place of one of them."""
-    kept = list(old)
-    played = {call.recording for call in calls}
-    replaceable: dict[str, list[int]] = {}
-    for index, each in enumerate(old):
-        if each not in played and not each.response.problem and each.test == owner:
-            replaceable.setdefault(key(each.request), []).append(index)
-    for call in calls:
-        new = None if call.recording else _owned(call, owner)
-        if new is None or new.response.problem or _reports_an_error(new):
-            continue
-        places = replaceable.get(key(new.request))
-        if not places:
-            kept.append(new)
-        elif not new.response.cut:
-            kept[places.pop(0)] = new
-    return kept
-
-
-def _reports_an_error(exchange: Exchange) -> bool:
-    """Return whether a 200 ended in an error event. A cut body can't be read, which is no error."""
-    return bool(exchange.reply.error) and not exchange.response.cut
-
-
-def _owned(call: LoggedCall, owner: str | None) -> Exchange | None:
-    return call.exchange and replace(call.exchange, test=owner)
+def _timed_after(earlier: Sequence[Exchange], later: Sequence[Exchange]) -> list[Exchange]:
+    """Return `later`, moved in time so that calls of two runs don't seem to have overlapped."""
+    ends = [each.timing.sent + each.timing.ended for each in earlier if each.timing]
+    shift = max(ends, default=-1) + 1
+    return [
+        replace(each, timing=each.timing and replace(each.timing, sent=each.timing.sent + shift))
+        for each in later
+    ]

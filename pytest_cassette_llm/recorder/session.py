@@ -8,10 +8,12 @@ An adapter gives each request to `Session.answer`, which does one of four things
    The mode says which sources there are.
 4. A request that no source takes is a miss.
 
-A session reads the file when it is opened, and writes it only in `save`.
+A session reads the file when it is opened, and writes it only through `save.py`.
 """
 
+import contextlib
 import threading
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -22,21 +24,26 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.checks.measured import Measured
-from pytest_cassette_llm.recorder import diagnosis, save, side_traffic
+from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
+from pytest_cassette_llm.recorder.diagnosis import Diagnosis
 from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
 from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
+from pytest_cassette_llm.recorder.save import Saver, read_for
 from pytest_cassette_llm.recorder.sources import (
     Answer,
     LiveSource,
+    Question,
     RecordedSource,
     Source,
     SourceContext,
 )
+from pytest_cassette_llm.recorder.timing.callers import Caller
+from pytest_cassette_llm.recorder.timing.delivery import Deliveries
 from pytest_cassette_llm.tokens._estimators import EDITION
 
 
@@ -51,10 +58,16 @@ class Session:
         self._lock = threading.RLock()
         self._scrubber = scrubber_for(options.secrets, stored)
         self._matcher = Matcher(options.rules, self._scrubber)
-        self._recordings = Recordings(stored.exchanges, self._matcher, options.owner)
+        self._recordings = Recordings(
+            stored.exchanges, self._matcher, options.owner, will_record=options.mode == "record"
+        )
         self._router = Router(options.ignore_hosts, stored.exchanges)
         self._calls = CallLog(self._recordings)
         self._misses = MissLog(options.miss_type, self._scrubber.secrets)
+        self._diagnosis = Diagnosis(path, options, self._recordings)
+        self._deliveries = Deliveries()
+        self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
+        self._saver = Saver(path, options, stored, self._calls, self._recordings)
         new_estimator = partial(options.new_estimator, self.edition)
         self._estimates = Estimates(new_estimator, self._calls.timeline)
         self._sources = self._sources_for_the_mode()
@@ -62,12 +75,12 @@ class Session:
     @classmethod
     def open(cls, path: Path, options: Options) -> "Session":
         """Read the cassette at `path`, which need not exist, and start a session on it."""
-        return cls(path, options, save.read_for(path, options.mode))
+        return cls(path, options, read_for(path, options.mode))
 
     def _sources_for_the_mode(self) -> list[Source]:
         secrets = self._scrubber.secrets
         context = SourceContext(
-            self._path, self._options, self._calls, self._misses, self._router, secrets
+            self._options, self._calls, self._misses, self._diagnosis, self._router, secrets
         )
         sources: list[Source] = []
         if self._options.mode in ("replay", "record"):
@@ -99,6 +112,11 @@ class Session:
         return self._misses
 
     @property
+    def deliveries(self) -> Deliveries:
+        """This must be told of each thread, task and job that the app starts."""
+        return self._deliveries
+
+    @property
     def edition(self) -> int:
         """This is the edition of the token rates: the file's, unless all is recorded afresh."""
         return EDITION if self._options.mode == "all" else self._stored.edition
@@ -111,35 +129,48 @@ class Session:
         """Return whether `answer` must see this request. If not, its body is left unread."""
         return self._router.may_want(*head)
 
-    def answer(self, head: RequestHead, content: bytes) -> Answer | None:
-        """Return the answer to a request, or `None` if it passes through. A miss is raised."""
+    def answer(
+        self, head: RequestHead, content: bytes, caller: Caller | None, *, sync: bool
+    ) -> Answer | None:
+        """Return the answer to a request, or `None` if it passes through. A miss is raised.
+
+        `sync` says that the caller is a thread that may be blocked, and not a task.
+        """
         stand_in = side_traffic.stand_in(head.method, head.url, content)
         if stand_in:
             offline = self._options.mode == "replay" and not side_traffic.is_served_here(head.url)
-            return Playback(stand_in) if offline else None
+            return (
+                Playback(stand_in, self._deliveries.begin(caller, sync=sync)) if offline else None
+            )
         if not self._router.wants(*head, content):
             return None
         with self._lock:
             request = self._read(head, content)
+            question = Question(request, head, content, self._deliveries.begin(caller, sync=sync))
             for source in self._sources:
-                answer = source.answer(request, head, content)
+                answer = source.answer(question)
                 if answer:
+                    self._answers.add(answer)
                     return answer
             raise self._miss(request)
 
     def _read(self, head: RequestHead, content: bytes) -> Request:
-        secrets = self._scrubber.secrets
         try:
-            return read_request(head, content, secrets)
+            return read_request(head, content, self._matcher)
         except CassetteError as error:
             raise self._misses.add(
-                f"{head.method} {secrets.url(head.url)} was not sent: {error}.\n"
+                f"{head.method} {self._scrubber.secrets.url(head.url)} was not sent: {error}.\n"
                 "Send less, or list its host in llm_ignore_hosts."
             ) from None
 
     def _miss(self, request: Request) -> CassetteMiss:
-        message = diagnosis.explain(request, self._recordings, self._path, self._options)
-        return self._misses.add(message)
+        # It is noted first, so that the test fails even if working out the cause goes wrong.
+        error = self._misses.add(self._diagnosis.brief(request))
+        with contextlib.suppress(Exception):
+            message = self._diagnosis.explain(request)
+            later = partial(self._diagnosis.look_nearby, request, message)
+            self._misses.reword(error, message, later)
+        return error
 
     def calls(self) -> list[LoggedCall]:
         """Return the calls so far, in the order in which they began."""
@@ -162,8 +193,14 @@ class Session:
                 measured.append(Measured(number, exchange, estimated, call.stale, live))
         return measured
 
-    def save(self, *, passed: bool) -> None:
-        """Write what this run has recorded. `save.py` says what is kept."""
+    def save_so_far(self) -> None:
+        """Write what a fixture's set-up has recorded, while its teardown is still to come."""
         with self._lock:
-            run = save.Run(self._calls, self._recordings, self.edition, passed)
-            save.save(self._path, self._options, self._stored, run)
+            self._saver.save(passed=True, final=False)
+
+    def finish(self, *, passed: bool) -> None:
+        """End the calls that are still under way, and write what this run has recorded."""
+        with self._lock:
+            for answer in list(self._answers):
+                answer.abandon()
+            self._saver.save(passed=passed)

@@ -1,31 +1,43 @@
 """A session asks its sources for an answer in turn. A request that none of them takes is a miss."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Protocol
 
-from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.recorder import diagnosis
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.delays import LONGEST_OBEYED, asked_delay
+from pytest_cassette_llm.recorder.diagnosis import Diagnosis
 from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
-from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.playback import Playback, Replay
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
+from pytest_cassette_llm.recorder.timing.delivery import Delivery
+from pytest_cassette_llm.recorder.timing.schedule import Schedule
 
 Answer = Playback | Capture
 """An adapter gives a `Playback` to the app. With a `Capture`, it sends the request."""
 
 
+@dataclass(frozen=True)
+class Question:
+    """One request on its way to the sources."""
+
+    request: Request
+    head: RequestHead
+    """This and `content` are the request as the app gave it, with its secrets."""
+    content: bytes
+    delivery: Delivery
+
+
 class Source(Protocol):
     """A place from which the answer to a request can come."""
 
-    def answer(self, request: Request, head: RequestHead, content: bytes) -> Answer | None:
+    def answer(self, question: Question) -> Answer | None:
         """Log the call and return its answer, or return `None` to leave it to the next source."""
 
 
@@ -33,10 +45,10 @@ class Source(Protocol):
 class SourceContext:
     """The parts of a session that its sources may use."""
 
-    path: Path
     options: Options
     calls: CallLog
     misses: MissLog
+    diagnosis: Diagnosis
     router: Router
     secrets: Secrets
 
@@ -47,20 +59,39 @@ class RecordedSource:
     def __init__(self, context: SourceContext, recordings: Recordings) -> None:
         self._context = context
         self._recordings = recordings
+        self._schedule = Schedule(recordings.expected)
 
-    def answer(self, request: Request, head: RequestHead, content: bytes) -> Answer | None:
-        context = self._context
-        recording = self._recordings.take(request, repeat=context.options.allow_repeats)
+    def answer(self, question: Question) -> Answer | None:
+        context, request, delivery = self._context, question.request, question.delivery
+        options = context.options
+        recording = self._recordings.take(
+            request, delivery.caller.name, repeat=options.allow_repeats
+        )
         if recording is None:
             return None
-        context.calls.add(LoggedCall(replace(recording, request=request), recording))
+        retried = self._was_retried(recording, request)
+        played = replace(recording, request=request)
+        context.calls.add(LoggedCall(played, recording, delivery, retried=retried))
         context.router.follow(request.url, list(recording.response.headers.items()))
-        return Playback(recording.response, lambda: self._overread(request, recording))
+        replay = Replay(
+            recording,
+            self._schedule,
+            options.pace,
+            keeps_time=options.mode == "record",
+            retried=retried,
+            past_the_end=lambda: context.misses.add(context.diagnosis.past_the_end(played)),
+        )
+        return Playback(recording.response, delivery, replay)
 
-    def _overread(self, request: Request, recording: Exchange) -> CassetteMiss:
-        context = self._context
-        message = diagnosis.read_too_far(request, recording, context.path, context.options)
-        return context.misses.add(message)
+    def _was_retried(self, recording: Exchange, request: Request) -> bool:
+        if recording.timing:
+            return recording.timing.retried
+        # With no times to go by, it is enough that the request comes again after a usual delay.
+        delay = asked_delay(recording.response)
+        if delay is None or delay > LONGEST_OBEYED:
+            return False
+        played = self._recordings.played
+        return any(each not in played for each in self._recordings.equal_to(request))
 
 
 class LiveSource:
@@ -69,11 +100,11 @@ class LiveSource:
     def __init__(self, context: SourceContext) -> None:
         self._context = context
 
-    def answer(self, request: Request, head: RequestHead, content: bytes) -> Answer | None:
-        context = self._context
+    def answer(self, question: Question) -> Answer | None:
+        context, request = self._context, question.request
         if context.misses.is_expected:
             return None
-        if _holds_the_placeholder(head, content):
+        if _holds_the_placeholder(question):
             raise context.misses.add(
                 f"{request.method} {request.url} was not sent: it holds {PLACEHOLDER!r}, which a "
                 "replay gave in place of a secret.\nTo record every call with the real one: "
@@ -84,15 +115,17 @@ class LiveSource:
             context.secrets.learn_sent("", Secrets.granted_by(headers))
             context.router.follow(request.url, headers)
 
-        capture = Capture(request, on_headers, context.misses.add)
+        capture = Capture(request, question.delivery, on_headers, context.misses.add)
         reason = context.options.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {request.url} was not sent: {reason}")
-        context.calls.add(LoggedCall(capture))
+        is_a_retry = header(question.head.headers, "x-stainless-retry-count") not in ("", "0")
+        context.calls.add(LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry))
         return capture
 
 
-def _holds_the_placeholder(head: RequestHead, content: bytes) -> bool:
+def _holds_the_placeholder(question: Question) -> bool:
     # Providers set cookies that they don't need back, so a replayed one stops no call.
-    texts = [head.url, *(value for name, value in head.headers if name.lower() != "cookie")]
-    return any(PLACEHOLDER in text for text in texts) or PLACEHOLDER.encode() in content
+    headers = [value for name, value in question.head.headers if name.lower() != "cookie"]
+    in_the_head = any(PLACEHOLDER in text for text in [question.head.url, *headers])
+    return in_the_head or PLACEHOLDER.encode() in question.content

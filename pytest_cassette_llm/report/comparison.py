@@ -8,7 +8,8 @@ from typing import Any
 
 from pytest_cassette_llm.cassette.matching.difference import differences, excerpts
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.rules import PRESETS, masked
+from pytest_cassette_llm.cassette.matching.ignoring import masked
+from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.media import describe
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.report.blocks import of_message

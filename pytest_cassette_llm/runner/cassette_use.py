@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.session import Session
@@ -35,7 +36,13 @@ class CassetteUse:
     def switch_off(self) -> None:
         self._patches.close()
 
+    def save_so_far(self) -> None:
+        """Save a fixture's set-up, so that other workers can replay it and a crash keeps it."""
+        if self.passed and not self.session.misses:
+            with contextlib.suppress(CassetteError):  # It is raised again at the teardown.
+                self.session.save_so_far()
+
     def finish(self) -> None:
         """Switch the session off, and save what it recorded."""
         self.switch_off()
-        self.session.save(passed=self.passed and not self.session.misses)
+        self.session.finish(passed=self.passed and not self.session.misses)

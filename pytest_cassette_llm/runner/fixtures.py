@@ -2,19 +2,33 @@
 
 Such a fixture runs inside whichever test needs it first. If its calls went to that test's
 cassette, the tests could not be run alone or in another order.
+
+The tests' own recordings may rest on what the fixture was told. So a run records a fixture only
+once, however many workers set it up, and replaces its answers only if all its tests pass on them.
 """
 
+import contextlib
+import time
+import warnings
 from collections.abc import Callable, Generator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_cassette_llm.cassette.locking import locked
+from pytest_cassette_llm.cassette.open_log import note_opened
+from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner import fixture_names
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail
 from pytest_cassette_llm.runner.markers import Plan, plan_for
 from pytest_cassette_llm.runner.paths import path_of_fixture
+from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of
 
 
@@ -25,7 +39,8 @@ class WideFixtures:
         self._users: dict[str, list[pytest.Item]] = {}
         self._open: dict[CassetteUse, str] = {}
         self._finished: list[CassetteUse] = []
-        self._ids: dict[str, list[str]] = {}
+        self._parameters: dict[str, dict[str, fixture_names.Parameter]] = {}
+        self._run_began = time.time()
 
     def expect(self, item: pytest.Item) -> None:
         """Note that a test with a cassette will ask for its fixtures."""
@@ -36,6 +51,12 @@ class WideFixtures:
         """Return the open cassettes of the fixtures that this test asks for."""
         names = getattr(item, "fixturenames", ())
         return [use for use, name in self._open.items() if name in names]
+
+    def note_failure(self, item: pytest.Item) -> None:
+        """Keep the old answers of the fixtures that a failed test used, since it needs them."""
+        for use in self.used_by(item):
+            if use.session.options.mode == "all" and use.session.stored.exchanges:
+                use.passed = False
 
     def take_finished(self) -> list[CassetteUse]:
         """Return the fixtures that have been torn down since this was last asked."""
@@ -55,22 +76,30 @@ class WideFixtures:
         A fixture has a cassette if it was recorded, or if a test with a cassette uses it. So it
         doesn't matter which test comes first.
         """
-        ids = self._parameter_ids(fixture, request)
-        path = path_of_fixture(request.config, request.node, fixture, ids)
+        path, former_path = self._paths(fixture, request)
         users = self._users.get(fixture.argname, ())
         wanted = in_a_cassette or any(request.node in item.listchain() for item in users)
-        if not (wanted or path.exists()):
+        if not (wanted or path.exists() or former_path.exists()):
             return (yield)
-        try:
-            with as_failure():
-                plan = plan_for(request.node, settings_of(request.config))
-                session = Session.open(path, options(plan))
-        except pytest.fail.Exception as error:
-            # pytest does this for an error in the fixture itself, and can't tear it down without.
-            fixture.cached_result = None, fixture.cache_key(request), (error, error.__traceback__)
-            raise
-        use = CassetteUse(f"fixture {fixture.argname}", session, plan)
-        self._open[use] = fixture.argname
+        with contextlib.ExitStack() as stack:
+            try:
+                with as_failure():
+                    plan = plan_for(request.node, settings_of(request.config))
+                    chosen = options(plan)
+                    if chosen.mode in ("record", "all") and hasattr(request.config, "workerinput"):
+                        # The other workers wait here, and then replay what this one has saved.
+                        stack.enter_context(locked(path))
+                    session = self._open_session(request, chosen, path, former_path)
+            except pytest.fail.Exception as error:
+                # pytest does this for an error in the fixture, and can't tear it down without.
+                key = fixture.cache_key(request)
+                fixture.cached_result = None, key, (error, error.__traceback__)
+                raise
+            use = CassetteUse(f"fixture {fixture.argname}", session, plan)
+            return (yield from self._set_up_in(use, request))
+
+    def _set_up_in(self, use: CassetteUse, request: Any) -> Generator[None, object, object]:
+        self._open[use] = request.fixturename
         # Finalizers run last in, first out, so these two enclose the fixture's own.
         request.addfinalizer(lambda: self._after_teardown(use))
         use.switch_on()
@@ -82,14 +111,45 @@ class WideFixtures:
         finally:
             use.switch_off()
             request.addfinalizer(lambda: self._before_teardown(use))
+            use.save_so_far()
 
-    def _parameter_ids(self, fixture: pytest.FixtureDef[Any], request: Any) -> list[str]:
-        """Return the ids of the fixture's parameter and of those of the fixtures that it uses."""
-        ids = [each for name in fixture.argnames for each in self._ids.get(name, ())]
+    def _paths(self, fixture: pytest.FixtureDef[Any], request: Any) -> tuple[Path, Path]:
+        """Return the fixture's file, and the one in which format 1 kept the same calls."""
+        parameters: dict[str, fixture_names.Parameter] = {}
+        for name in fixture.argnames:
+            parameters |= self._parameters.get(name, {})
         if hasattr(request, "param"):
-            ids.append(_parameter_id(request))
-        self._ids[fixture.argname] = list(dict.fromkeys(ids))
-        return self._ids[fixture.argname]
+            parameters[fixture.argname] = fixture_names.parameter_of(fixture, request)
+        self._parameters[fixture.argname] = parameters
+        ids, former_ids = fixture_names.ids_of(parameters)
+        config, node = request.config, request.node
+        path = path_of_fixture(config, node, fixture, ids)
+        return path, path_of_fixture(config, node, fixture, former_ids)
+
+    def _open_session(
+        self, request: Any, options: Options, path: Path, former_path: Path
+    ) -> Session:
+        source = path
+        if not path.exists() and former_path.exists():
+            source = former_path
+            note_opened(source)
+        if options.mode == "all" and source.exists() and not self._may_replace(source, request):
+            options = replace(options, mode="record")
+        return Session(path, options, read_for(source, options.mode))
+
+    def _may_replace(self, path: Path, request: Any) -> bool:
+        """Return whether `--llm-record=all` records this fixture afresh."""
+        if self._run_began <= path.stat().st_mtime <= time.time():
+            return False  # It has done so already, in this process or another.
+        collection = results_of(request.config).collection
+        if collection and collection.leaves_out_a_user(request.node, request.fixturename):
+            warnings.warn(
+                f"{shown(path)} was not recorded afresh, since tests outside this run may rest on "
+                "its answers. Run all the tests that use the fixture, or delete the file.",
+                stacklevel=1,
+            )
+            return False
+        return True
 
     def _before_teardown(self, use: CassetteUse) -> None:
         if use.session.misses:  # They have failed the tests already.
@@ -105,9 +165,3 @@ class WideFixtures:
         message = describe_misses([use.session], swallowed=False)
         if message:
             fail(message)
-
-
-def _parameter_id(request: Any) -> str:
-    if isinstance(request.param, str | int | float | None):
-        return str(request.param)
-    return f"{request.fixturename}{request.param_index}"

@@ -138,6 +138,8 @@ class Runner:
         use = self._use
         if use and not report.passed:
             use.passed = False
+        if report.failed:
+            self._fixtures.note_failure(item)
         if call.when == "call":
             self._body_ran = True
         if call.when == "teardown":

@@ -8,7 +8,7 @@ field in `_PlanBuilder.build`. Its help text is in `plugin.py`, and the parser o
 in `cassette/matching/arguments.py`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -32,6 +32,7 @@ class Plan:
     """This is the name of a cassette that tests share, or `None` for the test's own."""
     rules: Rules
     allow_repeats: bool
+    pace: float
     gate: Gate
     estimator: tuple[str, str]
     """The pair is the estimator's name and the place where it was set."""
@@ -48,7 +49,8 @@ def _signature(*, positional: str | None = None, keywords: tuple[str, ...] = ())
 
 
 _CASSETTE = _signature(
-    positional="name", keywords=("match", "ignore_fields", "ignore_patterns", "allow_repeats")
+    positional="name",
+    keywords=("match", "ignore_fields", "ignore_patterns", "allow_repeats", "pace"),
 )
 _DRIFT = _signature(positional="threshold", keywords=("under", "over", "tolerance", "estimator"))
 _BUDGET = _signature(keywords=("calls", "input_tokens", "output_tokens", "usd"))
@@ -104,11 +106,18 @@ class _PlanBuilder:
         with set_by("@pytest.mark.llm_cassette"):
             name = _parse_name(given.get("name"))
             allow_repeats = arguments.parse_allow_repeats(given.get("allow_repeats", False))
+            pace = arguments.parse_pace(given.get("pace", 0))
             match = arguments.parse_match(given.get("match", "exact"))
         return Plan(
             name=name,
-            rules=Rules(match, self._ignore_fields, self._ignore_patterns),
+            rules=replace(
+                self._settings.rules,
+                match=match,
+                ignore_fields=self._ignore_fields,
+                ignore_patterns=self._ignore_patterns,
+            ),
             allow_repeats=allow_repeats,
+            pace=pace,
             gate=self._gate,
             estimator=self._estimator,
             budget=self._budget,

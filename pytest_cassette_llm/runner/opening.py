@@ -13,6 +13,7 @@ from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.collection import section_of
 from pytest_cassette_llm.runner.failures import Miss
 from pytest_cassette_llm.runner.markers import Plan, plan_for
 from pytest_cassette_llm.runner.paths import path_of_test
@@ -29,7 +30,7 @@ def open_for_test(item: pytest.Item) -> CassetteUse:
     path, options = path_of_test(item, plan.name), options_for(item, plan)
     if not is_for_vcr(item):
         if plan.name:
-            options = replace(options, owner=item.nodeid.partition("::")[2])
+            options = _shared(options, item, plan.name)
         return CassetteUse(item.nodeid, Session.open(path, options), plan)
     if item.config.pluginmanager.hasplugin("cassetter"):
         raise CassetteError(
@@ -39,6 +40,15 @@ def open_for_test(item: pytest.Item) -> CassetteUse:
     # Under --disable-recording vcrpy patches nothing, so our own adapters must see the calls.
     disabled = item.config.getoption("--disable-recording", default=False)
     return CassetteUse(item.nodeid, ObservedSession(path, options), plan, by_vcr=not disabled)
+
+
+def _shared(options: Options, item: pytest.Item, name: str) -> Options:
+    """Return the options of a test that keeps its calls in a section of a named cassette."""
+    options = replace(options, owner=section_of(item))
+    collection = results_of(item.config).collection
+    if collection is None:
+        return options
+    return replace(options, sharers=functools.partial(collection.sharers, item, name))
 
 
 def is_for_vcr(item: pytest.Item) -> bool:
@@ -56,11 +66,12 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         rules=plan.rules,
         presets=settings.presets,
         allow_repeats=plan.allow_repeats,
+        pace=plan.pace,
         ignore_hosts=settings.ignore_hosts,
         secrets=settings.secrets,
         placeholder_keys=settings.placeholder_keys != "off",
         new_estimator=_estimator_of(item.config, plan),
-        command=functools.partial(_command, item),
+        command=functools.partial(_command, _argument_for(item)),
         may_send=results_of(item.config).may_send,
         miss_type=Miss,
     )
@@ -77,9 +88,11 @@ def _estimator_of(config: pytest.Config, plan: Plan) -> Callable[[int], Estimato
     return loaded[name]
 
 
-def _command(item: pytest.Item, mode: Mode) -> str:
-    """Return the command that records this one test."""
-    flag = "--llm-record=all" if mode == "all" else "--llm-record"
+def _argument_for(item: pytest.Item) -> str:
+    """Return what names this one test on pytest's command line."""
     _, separator, test = item.nodeid.partition("::")
-    module = os.path.relpath(item.path, item.config.invocation_params.dir)
-    return shlex.join(["pytest", flag, module + separator + test])
+    return os.path.relpath(item.path, item.config.invocation_params.dir) + separator + test
+
+
+def _command(test: str, mode: Mode) -> str:
+    return shlex.join(["pytest", "--llm-record=all" if mode == "all" else "--llm-record", test])

@@ -74,7 +74,7 @@ class RowBuilder:
             self._stored_before_a_failure[name] = stored
         if not stored:
             return None
-        own = [each for each in stored if each.test == session.options.owner]
+        own = [each for each in stored if each.test == session.options.owner and not each.set_aside]
         found = compare(own or stored, [call.exchange for call in calls], session.matcher)
         if not (own and use.passed):  # The calls that it didn't make are still in the file.
             found["changes"] = [each for each in found["changes"] if each["change"] != "removed"]

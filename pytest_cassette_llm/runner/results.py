@@ -17,11 +17,12 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
-from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by
+from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by, settings_of
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.capture import Capture
     from pytest_cassette_llm.runner.cassette_use import CassetteUse
+    from pytest_cassette_llm.runner.collection import Collection
     from pytest_cassette_llm.runner.live_limits import LiveLimits
     from pytest_cassette_llm.runner.report_rows import RowBuilder
     from pytest_cassette_llm.runner.unused.apply import Unused
@@ -56,15 +57,22 @@ class Results:
         self._written: list[tuple[str, str]] = []
         self._limits: LiveLimits | None = None
         self._unused: Unused | None = None
+        self.collection: Collection | None = None
+        """This is kept only in a run that may replace or delete a recording."""
+        if option.llm_unused or settings_of(config).mode in ("record", "all"):
+            from pytest_cassette_llm.runner import collection
+
+            self.collection = collection.Collection()
+            config.pluginmanager.register(self.collection)
         if option.llm_max_calls is not None or option.llm_max_cost is not None:
             from pytest_cassette_llm.runner import live_limits
 
             self._limits = live_limits.LiveLimits(config, self.prices)
             config.pluginmanager.register(self._limits)
-        if option.llm_unused:
+        if option.llm_unused and self.collection:
             from pytest_cassette_llm.runner.unused import apply
 
-            self._unused = apply.Unused(config, self._outcomes)
+            self._unused = apply.Unused(config, self._outcomes, self.collection)
             config.pluginmanager.register(self._unused)
 
     def may_send(self, capture: Capture) -> str | None:

@@ -220,7 +220,8 @@ def _read_rules(config: pytest.Config, presets: dict[str, str]) -> Rules:
     fields: tuple[FieldPath, ...] = read_setting(config, "llm_ignore_fields", _parse_fields, ())
     parse = partial(parse_patterns, presets=presets)
     patterns: list[re.Pattern[str]] = read_setting(config, "llm_ignore_patterns", parse, [])
-    return Rules("exact", fields, tuple(patterns))
+    headers: tuple[str, ...] = read_setting(config, "llm_match_headers", _parse_header_names, ())
+    return Rules("exact", fields, tuple(patterns), headers)
 
 
 def _read_placeholder_keys(config: pytest.Config) -> str:
@@ -257,6 +258,14 @@ def _parse_location(config: pytest.Config, value: object) -> Path:
 
 def _parse_fields(lines: list[str]) -> tuple[FieldPath, ...]:
     return tuple(parse_path(word) for word in parse_words(lines))
+
+
+def _parse_header_names(lines: list[str]) -> tuple[str, ...]:
+    names = parse_words(lines)
+    for name in names:
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise CassetteError(f"{name!r} is not a header's name. Write it like X-Tenant-Plan")
+    return tuple(name.lower() for name in names)
 
 
 def _parse_hosts(lines: list[str]) -> tuple[str, ...]:

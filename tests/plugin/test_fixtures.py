@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import replies
+
 SUITE = """
     @pytest.fixture(scope={scope!r})
     def summary():
@@ -75,6 +77,72 @@ def test_each_parameter_has_a_file_and_so_has_what_depends_on_it(project):
         "cassettes/test_it/fixture.summary[model1].llm.json",
         "cassettes/test_it/fixture.summary[small].llm.json",
     ]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [("{'doc': 'a'}", "{'doc': 'b'}"), ("1", "'1'"), ("Doc('a')", "Doc('b')")],
+    ids=["dicts", "a number and its text", "objects"],
+)
+def test_indirect_parameters_never_share_a_file(project, values):
+    project.tests(f"""
+        class Doc:
+            def __init__(self, text): self.text = text
+
+        @pytest.fixture(scope="module")
+        def summary(request): return ask(repr(getattr(request.param, "text", request.param)))
+
+        @pytest.mark.parametrize("summary", [{values[0]}], indirect=True)
+        def test_a(summary, llm_cassette): pass
+
+        @pytest.mark.parametrize("summary", [{values[1]}], indirect=True)
+        def test_b(summary, llm_cassette): pass
+    """)
+    project.round_trip(passed=2)
+    assert len(project.cassettes()) == 2
+    project.run("-k", "test_b").assert_outcomes(passed=1)
+
+
+def test_a_file_that_is_named_by_the_index_of_a_parameter_still_replays(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def summary(request): return ask(request.param["doc"])
+
+        @pytest.mark.parametrize("summary", [{"doc": "a"}], indirect=True)
+        def test_a(summary, llm_cassette): pass
+    """)
+    project.record()
+    [path] = project.path.rglob("*.llm.json")
+    path.rename(path.with_name("fixture.summary[summary0].llm.json"))
+    for _ in range(2):
+        project.run("--llm-unused=delete").assert_outcomes(passed=1)
+
+
+RESTING = """
+    @pytest.fixture(scope="module")
+    def summary(): return ask("set up")
+    def test_a(summary, llm_cassette): ask("a " + summary)
+    def test_b(summary, llm_cassette): ask("b " + summary)
+"""
+
+
+def test_it_is_not_recorded_afresh_for_only_some_of_its_tests(project):
+    project.tests(RESTING)
+    project.record()
+    result = project.record("test_it.py::test_a", flag="--llm-record=all")
+    result.stdout.fnmatch_lines(["*fixture.summary.llm.json was not recorded afresh*"])
+    project.run().assert_outcomes(passed=2)
+
+
+def test_its_old_answer_stays_for_a_test_that_failed_on_the_new_one(project):
+    project.tests(RESTING)
+    project.record()
+    project.server.will(project.server.usual, project.server.usual, replies.error(429))
+    project.record(flag="--llm-record=all").assert_outcomes(passed=1, failed=1)
+    project.run("-k", "test_b").assert_outcomes(passed=1)
+    project.record().assert_outcomes(passed=2)
+    project.run().assert_outcomes(passed=2)
+    assert len(project.server.seen) == 7
 
 
 @pytest.mark.parametrize("call", ["ask()", "swallow()"])

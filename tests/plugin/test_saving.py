@@ -77,13 +77,26 @@ def test_an_app_with_a_fallback_loses_no_answer_when_it_is_shut_out(project, dow
     assert project.cassettes() == before
 
 
-def test_a_half_failed_recording_loses_no_old_answer(project):
-    asking(project, "a", "b")
+def test_a_half_failed_recording_still_replays_and_is_not_paid_for_twice(project):
+    project.tests("""
+        def test_it(llm_cassette):
+            print("SAW", ask("then " + ask("a")))
+    """)
     project.record()
-    project.server.will(project.server.usual, replies.error(500))
-    project.record(flag="--llm-record=all").assert_outcomes(failed=1)
-    answers = [c["response"]["json"]["choices"][0]["message"]["content"] for c in project.stored()]
-    assert answers == ["Answer 3 to: a", "Answer 2 to: b"]
+    project.server.will(project.server.usual, replies.error(429))
+    result = project.record(flag="--llm-record=all")
+    result.stdout.fnmatch_lines(["*still replays its old answers*--llm-record test_it.py::test_it"])
+    project.run("-s").stdout.fnmatch_lines(["*SAW Answer 2 to: then Answer 1 to: a"])
+    project.record().assert_outcomes(passed=1)
+    assert len(project.server.seen) == 5
+    project.run("-s").stdout.fnmatch_lines(["*SAW Answer 5 to: then Answer 3 to: a"])
+    assert len(project.stored()) == 2
+
+
+def test_sigterm_keeps_the_calls_made_so_far(project):
+    asking(project, "a", then="import signal; signal.raise_signal(signal.SIGTERM)")
+    assert project.record(subprocess=True).ret != 0
+    assert prompts(project) == ["a"]
 
 
 def test_an_error_event_in_a_200_replaces_nothing(project):
@@ -189,8 +202,45 @@ def test_tests_that_share_a_named_cassette_keep_each_others_calls(project):
     project.record().assert_outcomes(passed=3)
     project.tests(source.format("new"))
     project.record("-k", "test_one", flag="--llm-record=all")
-    assert prompts(project) == ["new", "two"]
+    [path] = project.path.rglob("*.llm.json")
+    stored = [call.request.json["messages"][0]["content"] for call in Cassette.load(path).calls]
+    assert sorted(stored) == ["new", "two", "two"]
+    assert len(project.server.seen) == 3
     project.run().assert_outcomes(passed=3)
+
+
+SHARING = """
+    pytestmark = pytest.mark.llm_cassette("shared")
+    def test_one(): ask({!r})
+    {}
+"""
+
+
+def test_a_test_that_only_borrows_keeps_what_its_lender_drops(project):
+    project.tests(SHARING.format("old", ""))
+    project.record()
+    project.tests(SHARING.format("new", "def test_two(): ask('old')"))
+    project.record("test_it.py::test_one").assert_outcomes(passed=1)
+    project.run().assert_outcomes(passed=2)
+    project.record().assert_outcomes(passed=2)
+    [path] = project.path.rglob("*.llm.json")
+    assert len(Cassette.load(path).calls) == len(project.server.seen) == 2
+
+
+def test_workers_record_a_shared_file_and_a_wide_fixture_once(project):
+    project.tests("""
+        @pytest.fixture(scope="session")
+        def summary():
+            return ask("set up")
+
+        @pytest.mark.llm_cassette("shared")
+        @pytest.mark.parametrize("n", range(24))
+        def test_it(summary, n): ask(f"{n} {summary}")
+    """)
+    for recordings, flag in enumerate(["--llm-record", "--llm-record=all"], 1):
+        project.record("-n2", flag=flag, subprocess=True).assert_outcomes(passed=24)
+        assert len(project.server.seen) == 25 * recordings
+        project.run().assert_outcomes(passed=24)
 
 
 def test_a_cassette_dir_keeps_modules_of_one_name_apart(project):

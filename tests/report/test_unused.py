@@ -273,3 +273,26 @@ def test_a_file_that_cannot_be_deleted_fails_the_run(used, monkeypatch):
         result = delete(used)
     assert result.ret == 1
     result.stdout.fnmatch_lines(["*test_gone*can't delete*"])
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        "shutil.copy(PATH, tmp_path)",
+        "PATH.read_text()",
+        "subprocess.run([sys.executable, '-m', 'pytest_cassette_llm', 'show', PATH], check=True)",
+        "subprocess.run([sys.executable, '-c', CHILD, PATH], check=True)",
+    ],
+    ids=["copy", "read", "the command", "use_cassette in a child"],
+)
+def test_a_file_that_something_opened_is_never_deleted(project, reads):
+    project.tests("def test_golden(llm_cassette): ask()")
+    project.record()
+    project.tests(f"""
+        import pathlib, shutil, subprocess, sys
+        PATH = pathlib.Path("cassettes/test_it/test_golden.llm.json")
+        CHILD = "import sys, pytest_cassette_llm as p\\\\nwith p.use_cassette(sys.argv[1]): pass"
+        def test_it(llm_cassette, tmp_path): {reads}
+    """)
+    project.run("--llm-unused=delete").assert_outcomes(passed=1)
+    assert len(project.cassettes()) == 1

@@ -5,6 +5,7 @@ value of one argument and raises `CassetteError` if it can't be used; the caller
 written. Nothing here imports pytest, so that code which runs without pytest can use it too.
 """
 
+import math
 import re
 from typing import Any, Literal
 
@@ -42,6 +43,13 @@ def parse_allow_repeats(value: object) -> bool:
     """Return whether one recorded call may answer more than one request."""
     if not isinstance(value, bool):
         raise CassetteError(f"allow_repeats is {value!r}. Give True or False")
+    return value
+
+
+def parse_pace(value: object) -> float:
+    """Return the share of the recorded time that a replay takes."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise CassetteError(f"pace is {value!r}. Give 0 not to wait, or 1 for the recorded speed")
     return value
 
 

@@ -9,7 +9,8 @@ import hashlib
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules, masked, select, without
+from pytest_cassette_llm.cassette.matching.ignoring import masked, select, without
+from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber

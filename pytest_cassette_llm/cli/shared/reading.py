@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
 from pytest_cassette_llm.cli.shared import output
 
@@ -27,6 +28,7 @@ class Reader:
     def read(self, path: Path) -> Contents | None:
         """Return what the file holds, or print why it can't be read and return `None`."""
         try:
+            note_opened(path)  # A test may run the command on a cassette that it keeps.
             return read_file(path)
         except CassetteError as error:
             output.print_error(str(error))

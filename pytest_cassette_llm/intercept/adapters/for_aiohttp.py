@@ -1,4 +1,4 @@
-"""aiohttp 3.12 and later, as the innermost middleware, which sees each hop of a redirect.
+"""This adapter covers aiohttp, as the innermost middleware, which sees each hop of a redirect.
 
 vcrpy's patcher is not used: it reads a response to its end before the app sees any of it, and has
 no way to replay a connection that broke.
@@ -9,7 +9,7 @@ import builtins
 import functools
 import http.client
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,7 +18,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.relay import rebuild, relay
+from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
 from pytest_cassette_llm.intercept.support import require
 from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.playback import Playback
@@ -26,7 +26,6 @@ from pytest_cassette_llm.recorder.playback import Playback
 _OLDEST = "3.12.1"
 _PATCHED = ("ClientSession._request",)
 _CALLED = ("Payload.as_bytes", "StreamReader._wait")
-_BUFFER = 2**16
 
 
 def install(module: Any, patches: Patches) -> None:
@@ -38,19 +37,28 @@ def install(module: Any, patches: Patches) -> None:
 
 
 def _request(send: Callable[..., Any], session: Any, *args: Any, **options: Any) -> Any:
-    theirs = session._middlewares if options.get("middlewares") is None else options["middlewares"]
-    decodes = options.get("auto_decompress")
-    decodes = session.auto_decompress if decodes is None else decodes
+    def setting(name: str) -> Any:
+        given = options.get(name)
+        return getattr(session, f"_{name}") if given is None else given
 
     async def ours(request: Any, handler: Any) -> Any:
-        return await relay(_Request(request, handler, decodes))
+        outgoing = _Request(request, handler, setting("auto_decompress"), setting("read_bufsize"))
+        return await relay(outgoing)
 
-    return send(session, *args, **options | {"middlewares": (*(theirs or ()), ours)})
+    middlewares = (*(setting("middlewares") or ()), ours)
+    return send(session, *args, **{**options, "middlewares": middlewares})
 
 
 class _Request:
-    def __init__(self, request: Any, send: Callable[..., Any], decodes: bool) -> None:
-        self._request, self._send, self._decodes = request, send, decodes
+    """An aiohttp request as an `Outgoing`."""
+
+    sync = False
+
+    def __init__(self, request: Any, send: Callable[..., Any], decodes: bool, limit: int) -> None:
+        self._request = request
+        self._send = send
+        self._decodes = decodes
+        self._limit = limit
         self.method: str = request.method
         self.url = str(request.url)
         self.headers = [(str(name), value) for name, value in request.headers.items()]
@@ -62,37 +70,46 @@ class _Request:
         return bytes(body if isinstance(body, bytes) else await body.as_bytes())
 
     async def send(self, *, captured: bool) -> Any:
-        if captured and not self._decodes:  # bodies are stored decoded
+        if captured and not self._decodes:  # Bodies are stored decoded.
             self._request.headers["Accept-Encoding"] = "identity"
         return await self._send(self._request)
 
+    async def discard(self, response: Any) -> None:
+        response.close()
+
+    def record(self, response: Any, capture: Capture) -> None:
+        headers = list(response.headers.items())
+        if self._decodes:
+            headers = decoded(headers)
+            response._headers = CIMultiDictProxy(CIMultiDict(headers))
+            response._cache.pop("headers", None)
+        capture.start(response.status, headers, response.content.readany)
+
+    def recorded(self, response: Any, capture: Capture) -> Any:
+        response.content = _Reader(capture, self._limit)
+        return response
+
     def replayed(self, playback: Playback) -> Any:
-        request, chunks = self._request, filter(None, playback.chunks(self.error))
-        parts = {
+        request, headers = self._request, playback.headers
+        known = {
             "request_info": request.request_info,
             "traces": [],
             "loop": asyncio.get_running_loop(),
             "session": request.session,
             "stream_writer": SimpleNamespace(output_size=0),
         }
-        arguments = {name: parts.get(name) for name in _keywords()}
+        arguments = {name: known.get(name) for name in _response_keywords()}
         response = request.response_class(request.method, request.original_url, **arguments)
         response.version, response.status = aiohttp.HttpVersion11, playback.response.status
         response.reason = http.client.responses.get(response.status, "")
-        response._headers = CIMultiDictProxy(CIMultiDict(playback.headers))
-        response._raw_headers = tuple((k.encode(), v.encode()) for k, v in playback.headers)
+        response._headers = CIMultiDictProxy(CIMultiDict(headers))
+        response._raw_headers = tuple((name.encode(), value.encode()) for name, value in headers)
         response._closed = False
-
-        async def pull() -> bytes:
-            return next(chunks, b"")
-
-        response.content = _Reader(pull, lambda: None)
-        return response
-
-    def recorded(self, response: Any, capture: Capture) -> Any:
-        capture.start(response.status, list(response.headers.items()))
-        live = response.content
-        response.content = _Reader(lambda: capture.pull(live.readany()), capture.finish)
+        cookies = tuple(response.headers.getall("set-cookie", ()))
+        response._raw_cookie_headers = cookies or None
+        for cookie in cookies:
+            response.cookies.load(cookie)
+        response.content = _Reader(playback, self._limit)
         return response
 
     def error(self, failure: Failure) -> Exception:
@@ -101,29 +118,33 @@ class _Request:
 
 
 @functools.cache
-def _keywords() -> list[str]:
-    """They differ between releases."""
+def _response_keywords() -> list[str]:
+    """Return the keywords that a response is built with, which differ between releases."""
     parameters = inspect.signature(aiohttp.ClientResponse.__init__).parameters.values()
     return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
 
 
 class _Reader(aiohttp.StreamReader):
-    """Fetches its next piece only when the app asks for more."""
+    """The body of a response, live or replayed. It fetches a piece only when the app asks."""
 
-    def __init__(self, pull: Callable[[], Awaitable[bytes]], on_close: Callable[[], None]) -> None:
+    def __init__(self, body: Capture | Playback, limit: int) -> None:
         no_flow_control: Any = SimpleNamespace(
             pause_reading=lambda: None, resume_reading=lambda **_: None, _reading_paused=False
         )
-        super().__init__(no_flow_control, _BUFFER, loop=asyncio.get_running_loop())
-        self._pull, self._on_close = pull, on_close
+        super().__init__(no_flow_control, limit, loop=asyncio.get_running_loop())
+        self._body = body
 
     async def _wait(self, func_name: str) -> None:
-        if chunk := await self._pull():
+        chunk = await self._body.read()
+        closed_meanwhile = self.exception()
+        if closed_meanwhile:
+            raise closed_meanwhile
+        if chunk:
             self.feed_data(chunk)
         else:
             self.feed_eof()
 
     def set_exception(self, exc: Any, *cause: Any) -> None:
-        """How a response tells its body that it was closed or released."""
-        self._on_close()
+        """Close the body. A response calls this when it is closed or released."""
+        self._body.close()
         super().set_exception(exc, *cause)

@@ -1,4 +1,4 @@
-"""httpx and httpx2, which have one interface, so the module is an argument throughout."""
+"""This adapter covers httpx and httpx2. They have one interface, so the module is an argument."""
 
 import builtins
 import contextlib
@@ -11,11 +11,12 @@ from typing import Any
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay, run_sync
+from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
 from pytest_cassette_llm.intercept.support import require
 from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.timing.waiting import run_sync
 
 _NAMES = (
     "HTTPTransport.handle_request",
@@ -23,24 +24,29 @@ _NAMES = (
     "Client._transport_for_url",
     "AsyncClient._transport_for_url",
 )
+_SYNC, _ASYNC = "handle_request", "handle_async_request"
 _DEEPEST_NESTING = 8
 
 
 def install(httpx: Any, patches: Patches) -> None:
-    """Stock transports are patched themselves, so each attempt of a retrying wrapper is seen."""
+    """Patch the stock transports, and have each client wrap any other transport that it uses.
+
+    Patching the stock ones themselves lets us see each attempt of a transport that retries.
+    """
     require(httpx, _NAMES, oldest="0.27")
-    patches.wrap(httpx.HTTPTransport, "handle_request", _sync, httpx)
-    patches.wrap(httpx.AsyncHTTPTransport, "handle_async_request", _async, httpx)
+    patches.wrap(httpx.HTTPTransport, _SYNC, _method, httpx, _SYNC)
+    patches.wrap(httpx.AsyncHTTPTransport, _ASYNC, _method, httpx, _ASYNC)
     for client in httpx.Client, httpx.AsyncClient:
-        patches.wrap(client, "_transport_for_url", _transport, httpx)
+        patches.wrap(client, "_transport_for_url", _choose_transport, httpx, patches)
 
 
-def _sync(httpx: Any, send: Callable[..., Any], transport: Any, request: Any) -> Any:
-    return run_sync(_handle(_Request(httpx, request, lambda: send(transport, request), sync=True)))
+def _method(httpx: Any, name: str, send: Callable[..., Any], transport: Any, request: Any) -> Any:
+    return _bound_method(httpx, name, functools.partial(send, transport), request)
 
 
-def _async(httpx: Any, send: Callable[..., Any], transport: Any, request: Any) -> Any:
-    return _handle(_Request(httpx, request, lambda: send(transport, request), sync=False))
+def _bound_method(httpx: Any, name: str, send: Callable[[Any], Any], request: Any) -> Any:
+    handling = _handle(_Request(httpx, request, send, sync=name == _SYNC))
+    return run_sync(handling) if name == _SYNC else handling
 
 
 async def _handle(request: "_Request") -> Any:
@@ -53,63 +59,89 @@ async def _handle(request: "_Request") -> Any:
     return await relay(request)
 
 
-def _transport(httpx: Any, choose: Callable[..., Any], client: Any, url: Any) -> Any:
+def _choose_transport(
+    httpx: Any, patches: Patches, choose: Callable[..., Any], client: Any, url: Any
+) -> Any:
     transport = choose(client, url)
-    if not active.current() or _needs_no_wrapper(httpx, transport):
+    if not active.current():
         return transport
-    return SimpleNamespace(
-        handle_request=functools.partial(_sync, httpx, lambda t, r: t.handle_request(r), transport),
-        handle_async_request=functools.partial(
-            _async, httpx, lambda t, r: t.handle_async_request(r), transport
-        ),
-    )
+    name = _SYNC if isinstance(client, httpx.Client) else _ASYNC
+    if not _needs_no_wrapper(httpx, transport):
+        send = getattr(transport, name)
+        return SimpleNamespace(**{name: functools.partial(_bound_method, httpx, name, send)})
+    is_stock = isinstance(transport, httpx.HTTPTransport | httpx.AsyncHTTPTransport)
+    if is_stock and name in vars(transport):
+        # A tracing tool has wrapped this one transport's method, from before we patched it.
+        patches.wrap(transport, name, _bound_method, httpx, name)
+    return transport
 
 
 def _needs_no_wrapper(httpx: Any, transport: Any, depth: int = 0) -> bool:
-    """A stock transport, one that stays in the process, or a wrapper around only such."""
+    """Return whether a transport is a stock one, stays in the process, or wraps only such."""
     known = httpx.HTTPTransport, httpx.AsyncHTTPTransport, httpx.MockTransport
     attributes = getattr(transport, "__dict__", {})
     if isinstance(transport, known) or callable(attributes.get("app")):
         return True
-    inner = [
-        value
-        for held in attributes.values()
-        for value in (held if isinstance(held, list | tuple) else [held])
-        if hasattr(type(value), "handle_request") or hasattr(type(value), "handle_async_request")
-    ]
-    nested = inner and depth < _DEEPEST_NESTING
-    return bool(nested) and all(_needs_no_wrapper(httpx, each, depth + 1) for each in inner)
+    inner = []
+    for held in attributes.values():
+        for value in held if isinstance(held, list | tuple) else [held]:
+            if hasattr(type(value), _SYNC) or hasattr(type(value), _ASYNC):
+                inner.append(value)
+    if not inner or depth == _DEEPEST_NESTING:
+        return False
+    return all(_needs_no_wrapper(httpx, each, depth + 1) for each in inner)
 
 
 class _Request:
-    def __init__(self, httpx: Any, request: Any, send: Callable[[], Any], *, sync: bool) -> None:
-        self.httpx, self.request, self.sync, self._send = httpx, request, sync, send
+    """An httpx request as an `Outgoing`."""
+
+    def __init__(self, httpx: Any, request: Any, send: Callable[[Any], Any], *, sync: bool) -> None:
+        self.httpx = httpx
+        self.request = request
         self.method: str = request.method
         self.url = str(request.url)
         self.headers: Headers = request.headers.multi_items()
+        self.sync = sync
+        self._send = send
+        self._live_chunks: Any = None
 
     async def content(self) -> bytes:
         content: bytes = self.request.read() if self.sync else await self.request.aread()
         return content
 
     async def send(self, *, captured: bool) -> Any:
-        return self._send() if self.sync else await self._send()
+        return self._send(self.request) if self.sync else await self._send(self.request)
 
-    def replayed(self, playback: Playback) -> Any:
-        stream = _as_stream(self.httpx, _Replayed)(playback.chunks(self.error))
-        headers = [(name.encode(), value.encode()) for name, value in playback.headers]
-        return self.httpx.Response(playback.response.status, headers=headers, stream=stream)
+    async def discard(self, response: Any) -> None:
+        if self.sync:
+            response.close()
+            return
+        await response.aclose()
+        if self._live_chunks:
+            with contextlib.suppress(RuntimeError):  # Another task is still reading it.
+                await self._live_chunks.aclose()
+
+    def record(self, response: Any, capture: Capture) -> None:
+        self._live_chunks = chunks = response.iter_bytes() if self.sync else response.aiter_bytes()
+
+        async def pull() -> bytes:
+            return next(chunks, b"") if self.sync else await anext(chunks, b"")
+
+        capture.start(response.status_code, decoded(response.headers.multi_items()), pull)
 
     def recorded(self, response: Any, capture: Capture) -> Any:
-        headers = response.headers.multi_items()
-        capture.start(response.status_code, headers)
-        encoding = response.headers.encoding
+        encoding, headers = response.headers.encoding, decoded(response.headers.multi_items())
         return self.httpx.Response(
             response.status_code,
-            headers=[(name.encode(), value.encode(encoding)) for name, value in decoded(headers)],
-            stream=_as_stream(self.httpx, _Recorded)(response, capture),
+            headers=[(name.encode(), value.encode(encoding)) for name, value in headers],
+            stream=_stream_type(self.httpx)(capture, lambda: self.discard(response)),
             extensions=response.extensions,
         )
+
+    def replayed(self, playback: Playback) -> Any:
+        headers = [(name.encode(), value.encode()) for name, value in playback.headers]
+        stream = _stream_type(self.httpx)(playback, None)
+        return self.httpx.Response(playback.response.status, headers=headers, stream=stream)
 
     def error(self, failure: Failure) -> Exception:
         homes = self.httpx, builtins
@@ -117,56 +149,38 @@ class _Request:
 
 
 @functools.cache
-def _as_stream(httpx: Any, kind: type) -> Any:
-    return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+def _stream_type(httpx: Any) -> Any:
+    """Return `_Stream` as a class of this library, since a client takes only its own streams."""
+    return type("Stream", (_Stream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
 
-class _Replayed:
-    """No async generator, which would need closing when the app stops reading."""
+class _Stream:
+    """The body of a response, live or replayed.
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+    A second iteration goes on from the first, as when an SDK drains a stream after `[DONE]`. It is
+    no async generator, since one of those would need closing when the app stops reading.
+    """
+
+    def __init__(self, body: Capture | Playback, close_live: Callable[[], Any] | None) -> None:
+        self._body = body
+        self._close_live = close_live
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._chunks
+        return iter(self._body)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
-        for chunk in self._chunks:
-            return chunk
-        raise StopAsyncIteration
-
-
-class _Recorded:
-    """A second iteration goes on from the first, as when an SDK drains it after `[DONE]`."""
-
-    def __init__(self, response: Any, capture: Capture) -> None:
-        self._response, self._capture = response, capture
-        self._chunks: Any = None
-
-    def __iter__(self) -> Iterator[bytes]:
-        chunks: Iterator[bytes] = self._chunks or self._capture.tee(self._response.iter_bytes())
-        self._chunks = chunks
-        return chunks
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        self._chunks = self._chunks or self._response.aiter_bytes()
-        return self
-
-    async def __anext__(self) -> bytes:
-        if chunk := await self._capture.pull(anext(self._chunks, b"")):
-            return chunk
-        raise StopAsyncIteration
+        chunk = await self._body.read()
+        if not chunk:
+            raise StopAsyncIteration
+        return chunk
 
     def close(self) -> None:
-        self._capture.finish()
-        self._response.close()
+        run_sync(self.aclose())
 
     async def aclose(self) -> None:
-        self._capture.finish()
-        await self._response.aclose()
-        if self._chunks:
-            with contextlib.suppress(RuntimeError):  # another task is still reading it
-                await self._chunks.aclose()
+        self._body.close()
+        if self._close_live:
+            await self._close_live()

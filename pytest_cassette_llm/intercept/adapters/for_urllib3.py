@@ -1,4 +1,4 @@
-"""urllib3 2, and so requests and boto3.
+"""This adapter covers urllib3 2, and with it requests and boto3.
 
 vcrpy's patcher is not used: it reads a response to its end before the app sees any of it, and
 before vcrpy 10 it lifts every patch, in all threads, while one request is sent.
@@ -8,7 +8,8 @@ import builtins
 import functools
 import http.client
 import io
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
+from types import SimpleNamespace
 from typing import Any
 
 import urllib3
@@ -16,16 +17,20 @@ import urllib3
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay, run_sync
+from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
 from pytest_cassette_llm.intercept.support import require
 from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.outgoing import Headers, header
 from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.timing.waiting import run_sync
 
 _OLDEST = "2.2"
 _PATCHED = ("HTTPConnectionPool._make_request", "HTTPSConnectionPool._prepare_proxy")
 _CALLED = ("HTTPResponse.read1", "HTTPConnectionPool._put_conn", "util.request.body_to_chunks")
 _TUNNEL = "_llm_cassette_tunnel"
 _BLOCK = 65_536
+# botocore sets a body's timeout by reaching down to the socket of http.client's response.
+_NO_SOCKET = SimpleNamespace(raw=SimpleNamespace(_sock=SimpleNamespace(settimeout=lambda _: None)))
 
 
 def install(module: Any, patches: Patches) -> None:
@@ -38,7 +43,7 @@ def install(module: Any, patches: Patches) -> None:
 
 
 def _put_off_tunnel(prepare: Callable[..., None], pool: Any, conn: Any) -> None:
-    """It would connect to the proxy before we know whether the request is to be sent."""
+    """Don't connect to a proxy before we know that the request is to be sent."""
     if active.current():
         setattr(conn, _TUNNEL, lambda: prepare(pool, conn))
     else:
@@ -52,6 +57,10 @@ def _make_request(
 
 
 class _Request:
+    """A urllib3 request as an `Outgoing`."""
+
+    sync = True
+
     def __init__(
         self,
         send: Callable[..., Any],
@@ -62,13 +71,15 @@ class _Request:
         options: dict[str, Any],
     ) -> None:
         self._send = functools.partial(send, pool, conn, method, target)
-        self._pool, self._conn, self._options = pool, conn, options
-        self._tunnel = vars(conn).pop(_TUNNEL, None)
-        host = f"[{pool.host}]" if ":" in pool.host.removeprefix("[") else pool.host
-        port = "" if pool.port in (None, conn.default_port) else f":{pool.port}"
+        self._pool = pool
+        self._conn = conn
+        self._options = options
+        self._open_tunnel = vars(conn).pop(_TUNNEL, None)
         self.method = method
-        self.url = f"{pool.scheme}://{host}{port}{target}" if target.startswith("/") else target
-        self.headers = [(_text(k), _text(v)) for k, v in (options.get("headers") or {}).items()]
+        # A request to a proxy has the whole URL as its target.
+        self.url = _origin(pool, conn) + target if target.startswith("/") else target
+        headers = options.get("headers") or {}
+        self.headers = [(_text(name), _text(value)) for name, value in headers.items()]
 
     async def content(self) -> bytes:
         # This is checked only here, so that an old release still serves what passes through.
@@ -82,42 +93,63 @@ class _Request:
         return content
 
     async def send(self, *, captured: bool) -> Any:
-        if self._tunnel:
-            self._tunnel()
-        return self._send(**self._options | ({"preload_content": False} if captured else {}))
+        if self._open_tunnel:
+            self._open_tunnel()
+        if captured:
+            return self._send(**{**self._options, "preload_content": False})
+        return self._send(**self._options)
 
-    def replayed(self, playback: Playback) -> Any:
-        status = playback.response.status or 0
-        reason = http.client.responses.get(status, "")
-        response = self._response(
-            _Body(playback.chunks(self.error)), playback.headers, status, reason
-        )
-        if conn := self._options.get("response_conn"):
-            self._pool._put_conn(conn)
-        return response
+    async def discard(self, response: Any) -> None:
+        response.close()
+        response.release_conn()
+
+    def record(self, response: Any, capture: Capture) -> None:
+        decodes = self._decodes(response)
+
+        async def pull() -> bytes:
+            return response.read1(_BLOCK, decode_content=decodes) or b""
+
+        capture.start(response.status, self._headers_of(response), pull)
 
     def recorded(self, response: Any, capture: Capture) -> Any:
-        def close() -> None:
-            capture.finish()
-            response.close()
-            response.release_conn()
-
-        headers = list(response.headers.items())
-        capture.start(response.status, headers)
-        chunks = iter(lambda: response.read1(_BLOCK, decode_content=True) or b"", b"")
-        body = _Body(capture.tee(chunks), close)
-        ours = self._response(body, decoded(headers), response.status, response.reason)
-        ours._original_response = response._original_response  # requests takes cookies from it
+        body = _Body(capture, lambda: run_sync(self.discard(response)))
+        reader = _Reader(body, getattr(response._fp, "fp", None) or _NO_SOCKET)
+        ours = self._response(reader, self._headers_of(response), response.status, response.reason)
+        ours._original_response = response._original_response
         return ours
+
+    def replayed(self, playback: Playback) -> Any:
+        conn = self._options.get("response_conn")
+        status, headers = playback.response.status or 0, playback.headers
+        reader = _Reader(_Body(playback, lambda: None), _NO_SOCKET)
+        response = self._response(reader, headers, status, http.client.responses.get(status, ""))
+        response._original_response = _cookie_source(headers)
+        if conn:
+            self._pool._put_conn(conn)
+        return response
 
     def error(self, failure: Failure) -> Exception:
         message, errors = failure.message, urllib3.exceptions
         signatures = (message,), (self._conn, message), (self._pool, self.url, message)
         return rebuild(failure, (errors, http.client, builtins), signatures, errors.ProtocolError)
 
-    def _response(self, body: "_Body", headers: Any, status: int, reason: str) -> "_Response":
+    def _decodes(self, response: Any) -> bool:
+        """Return whether the body is stored decompressed.
+
+        It isn't if the client neither asked for its encoding nor undoes it. The encoding then
+        belongs to the content, as with a gzipped object in S3.
+        """
+        encoding = response.headers.get("content-encoding", "").lower()
+        asked_for = encoding in header(self.headers, "accept-encoding").lower()
+        return asked_for or self._options.get("decode_content", True)
+
+    def _headers_of(self, response: Any) -> Headers:
+        headers = list(response.headers.items())
+        return decoded(headers) if self._decodes(response) else headers
+
+    def _response(self, reader: "_Reader", headers: Headers, status: int, reason: str) -> Any:
         return _Response(
-            io.BufferedReader(body),
+            reader,
             headers=urllib3.HTTPHeaderDict(headers),
             status=status,
             version=11,
@@ -130,24 +162,42 @@ class _Request:
         )
 
 
+def _origin(pool: Any, conn: Any) -> str:
+    is_bare_ipv6 = ":" in pool.host and not pool.host.startswith("[")
+    host = f"[{pool.host}]" if is_bare_ipv6 else pool.host
+    port = "" if pool.port in (None, conn.default_port) else f":{pool.port}"
+    return f"{pool.scheme}://{host}{port}"
+
+
 def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _cookie_source(headers: Headers) -> Any:
+    """Return as much of http.client's response as requests needs to fill its cookie jar."""
+    message = http.client.HTTPMessage()
+    for name, value in headers:
+        message[name] = value
+    return SimpleNamespace(msg=message, isclosed=lambda: False, close=lambda: None)
 
 
 class _Response(urllib3.HTTPResponse):
     def stream(
         self, amt: int | None = _BLOCK, decode_content: bool | None = None
     ) -> Generator[bytes, None, None]:
-        """Each piece as it comes, as from a chunked body, and not when `amt` bytes have come."""
-        while chunk := self.read1(amt or _BLOCK, decode_content):
-            yield chunk
+        """Yield each piece as it comes, as from a chunked body, and not when `amt` bytes have."""
+        if decode_content is None:
+            decode_content = self.decode_content
+        yield from iter(lambda: self.read1(amt or _BLOCK, decode_content) or b"", b"")
 
 
 class _Body(io.RawIOBase):
-    def __init__(
-        self, chunks: Iterator[bytes], on_close: Callable[[], None] = lambda: None
-    ) -> None:
-        self._chunks, self._on_close = filter(None, chunks), on_close
+    """The body of a response as a file, live or replayed."""
+
+    def __init__(self, body: Capture | Playback, close_live: Callable[[], None]) -> None:
+        self._body = body
+        self._chunks = iter(body)
+        self._close_live = close_live
         self._rest = memoryview(b"")
 
     def readable(self) -> bool:
@@ -159,6 +209,25 @@ class _Body(io.RawIOBase):
         buffer[:size], self._rest = rest[:size], rest[size:]
         return size
 
+    def interrupt(self) -> None:
+        """Tell the session that the app is closing the body, and end a read that is stalled."""
+        self._body.close()
+
     def close(self) -> None:
         super().close()
-        self._on_close()
+        self._body.close()
+        self._close_live()
+
+
+class _Reader(io.BufferedReader):
+    """This stands where urllib3 keeps http.client's response, whose socket file is `fp`."""
+
+    def __init__(self, body: _Body, socket_file: Any) -> None:
+        super().__init__(body)
+        self._body = body
+        self.fp = socket_file
+
+    def close(self) -> None:
+        # Closing a buffer waits for a read on another thread, so that read is ended first.
+        self._body.interrupt()
+        super().close()

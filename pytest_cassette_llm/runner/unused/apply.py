@@ -16,6 +16,7 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.storage import shown, write_file
 from pytest_cassette_llm.report.render.words import some
 from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner.collection import Collection
 from pytest_cassette_llm.runner.unused.collect import Census, Facts
 from pytest_cassette_llm.runner.unused.decide import UndecidedFile, UnusedFile, UnusedFinder
 
@@ -34,7 +35,9 @@ class Unused:
     `outcomes` has each test's outcome by its node id. The caller fills it in as the tests run.
     """
 
-    def __init__(self, config: pytest.Config, outcomes: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: pytest.Config, outcomes: Mapping[str, str], collection: Collection
+    ) -> None:
         self._config = config
         self._outcomes = outcomes
         self._action = config.option.llm_unused
@@ -42,7 +45,7 @@ class Unused:
             raise CassetteError(
                 "--llm-live writes nothing, so it can't go with --llm-unused=delete."
             )
-        self.census = Census(config)
+        self.census = Census(config, collection)
         config.pluginmanager.register(self.census)
         self._facts_of_workers: list[Facts] = []
         self._lines: list[tuple[str, str]] = []

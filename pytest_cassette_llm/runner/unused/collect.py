@@ -6,7 +6,7 @@ plain data, since each xdist worker sends its own to the controller.
 
 import contextlib
 import tempfile
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
@@ -15,6 +15,7 @@ import pytest
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette import open_log
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.collection import Collection
 from pytest_cassette_llm.runner.markers import plan_for
 from pytest_cassette_llm.runner.paths import folder_of, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
@@ -63,9 +64,9 @@ class Facts(TypedDict):
 class Census:
     """The pytest plugin that watches one process, and gives its `Facts` at the end."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, collection: Collection) -> None:
         self._config = config
-        self._reports: dict[pytest.Collector, list[pytest.Item | pytest.Collector] | None] = {}
+        self._collection = collection
         self._collected: set[int] = set()
         self._modules: dict[str, Module] = {}
         self._plays: dict[str, dict[str, Play]] = {}
@@ -80,11 +81,13 @@ class Census:
         environment = pytest.MonkeyPatch()
         environment.setenv(open_log.VARIABLE, str(log))
         self._config.add_cleanup(environment.undo)
+        open_log.note_plain_opens()
         return log
 
     def facts(self) -> Facts:
         """Return what this process has collected, opened and played."""
-        directories = [each.path for each in self._reports if isinstance(each, pytest.Directory)]
+        collectors = self._collection.children
+        directories = [each.path for each in collectors if isinstance(each, pytest.Directory)]
         return {
             "modules": self._modules,
             "directories": sorted(set(map(self._name, directories))),
@@ -107,35 +110,21 @@ class Census:
                 "played": [index for index, each in enumerate(stored) if each in played],
             }
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Note a collector's children. This runs innermost, before --lf takes some away."""
-        report = yield
-        self._reports[collector] = list(report.result) if report.passed else None
-        return report
-
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected.add(id(item))  # xdist may change a node id, and with it the hash.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
-        for collector in self._reports:
-            if isinstance(collector, pytest.File):
-                empty = Module(path=self._name(collector.path), whole=True, claims=[])
-                folder = self._name(folder_of(self._config, collector.path))
-                self._walk(collector, self._modules.setdefault(folder, empty))
-
-    def _walk(self, collector: pytest.Collector, module: Module) -> None:
-        children = self._reports.get(collector)
-        module["whole"] &= children is not None
-        for child in children or ():
-            if isinstance(child, pytest.Item):
-                module["whole"] &= id(child) in self._collected
-                module["claims"].append(self._claim(child))
-            else:
-                self._walk(child, module)
+        for collector in self._collection.children:
+            if not isinstance(collector, pytest.File):
+                continue
+            empty = Module(path=self._name(collector.path), whole=True, claims=[])
+            folder = self._name(folder_of(self._config, collector.path))
+            module = self._modules.setdefault(folder, empty)
+            tests = self._collection.tests_in(collector)
+            if not tests.complete or any(id(item) not in self._collected for item in tests.items):
+                module["whole"] = False
+            module["claims"] += [self._claim(item) for item in tests.items]
 
     def _claim(self, item: pytest.Item) -> Claim:
         vcr = item.get_closest_marker("vcr") is not None

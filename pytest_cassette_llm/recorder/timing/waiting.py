@@ -1,0 +1,114 @@
+"""This module gives one way to wait, for threads, asyncio and trio.
+
+Code that waits is written once, as a coroutine. For a sync caller its waits block the thread and
+never suspend, so `run_sync` can run it to its end with no event loop.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Coroutine
+from typing import Any, Protocol, TypeVar
+
+R = TypeVar("R")
+
+
+class Waiter(Protocol):
+    """One caller's means of waiting. Any thread may wake it."""
+
+    async def wait(self, seconds: float) -> bool:
+        """Return true once it is woken, or false after `seconds`. An early wake-up is kept."""
+
+    def wake(self) -> None: ...
+
+    async def let_others_run(self) -> None:
+        """Give every other task of this event loop one turn."""
+
+
+def new_waiter(*, sync: bool) -> Waiter:
+    """Return a waiter for the thread or the task that is running."""
+    if not sync:
+        # Neither library is imported here, since both are slow to import.
+        trio = sys.modules.get("trio")
+        if trio and _is_a_trio_task(trio):
+            return _TrioWaiter(trio)
+        if "asyncio" in sys.modules:
+            return _AsyncioWaiter(sys.modules["asyncio"])
+    return _ThreadWaiter()
+
+
+def run_sync(coroutine: Coroutine[Any, Any, R]) -> R:
+    """Run a coroutine that never suspends, and return its result."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        result: R = done.value
+        return result
+    raise RuntimeError("a sync request waited on an event loop")
+
+
+def _is_a_trio_task(trio: Any) -> bool:
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        return False
+    return True
+
+
+class _ThreadWaiter:
+    def __init__(self) -> None:
+        self._woken = threading.Event()
+
+    async def wait(self, seconds: float) -> bool:
+        woken = self._woken.wait(seconds)
+        self._woken.clear()
+        return woken
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def let_others_run(self) -> None:
+        """Do nothing, since other threads run anyway."""
+
+
+class _AsyncioWaiter:
+    def __init__(self, asyncio: Any) -> None:
+        self._asyncio = asyncio
+        self._loop = asyncio.get_running_loop()
+        self._woken = asyncio.Event()
+
+    async def wait(self, seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with self._asyncio.timeout(seconds):
+                await self._woken.wait()
+        woken: bool = self._woken.is_set()
+        self._woken.clear()
+        return woken
+
+    def wake(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has been closed.
+            self._loop.call_soon_threadsafe(self._woken.set)
+
+    async def let_others_run(self) -> None:
+        await self._asyncio.sleep(0)
+
+
+class _TrioWaiter:
+    def __init__(self, trio: Any) -> None:
+        self._trio = trio
+        self._token = trio.lowlevel.current_trio_token()
+        self._woken = trio.Event()
+
+    async def wait(self, seconds: float) -> bool:
+        with self._trio.move_on_after(seconds):
+            await self._woken.wait()
+        woken: bool = self._woken.is_set()
+        self._woken = self._trio.Event()  # One of trio's events can't be cleared.
+        return woken
+
+    def wake(self) -> None:
+        with contextlib.suppress(self._trio.RunFinishedError):
+            self._token.run_sync_soon(lambda: self._woken.set())
+
+    async def let_others_run(self) -> None:
+        await self._trio.lowlevel.checkpoint()
