@@ -42,6 +42,7 @@ def figures(call: Measured, source: Any, gate: Gate) -> CallRow:
         row["reasoning_tokens"] = usage.reasoning_tokens
     if call.estimate:
         row["estimate"] = call.estimate.tokens
+        row["estimator"] = call.estimate.source
     return row
 
 

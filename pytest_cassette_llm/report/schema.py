@@ -50,6 +50,8 @@ class CallRow(TypedDict):
     drift: float | None
     over_threshold: bool
     unchecked: str | None
+    estimator: NotRequired[str]
+    """This names the method that made the estimate."""
     transcript: NotRequired[Transcript]
 
 
@@ -106,6 +108,8 @@ class Row(TypedDict):
     cassette: str
     threshold: Limits
     calls: list[CallRow]
+    failure: NotRequired[str]
+    """This is the message of the miss or the check that failed the test, without secrets."""
     comparison: NotRequired[Comparison]
     totals: NotRequired[Totals]
 

@@ -21,6 +21,8 @@ class CassetteUse:
     by_vcr: bool = False
     """vcrpy does the replay, and we read along."""
     passed: bool = True
+    failure: str | None = None
+    """This is our message for a miss or a failed check, which the report shows."""
     _patches: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def switch_on(self) -> None:

@@ -100,7 +100,8 @@ class Runner:
             with as_failure():
                 failures = failed_checks(item, self._use, self._fixtures.used_by(item))
             if failures:
-                fail("\n\n".join(failures))
+                self._use.failure = "\n\n".join(failures)
+                fail(self._use.failure)
         return result
 
     @pytest.hookimpl(wrapper=True)
@@ -160,6 +161,8 @@ class Runner:
         message = describe_misses(sessions, swallowed=not raised)
         if message:
             set_headline(report, item, message)
+            if self._use:
+                self._use.failure = message
         elif isinstance(error, UnsupportedLibrary):
             set_headline(report, item, str(error))
             item.session.shouldfail = "every test with a cassette would fail in the same way"

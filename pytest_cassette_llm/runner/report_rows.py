@@ -57,6 +57,9 @@ class RowBuilder:
             "threshold": limits_of(gate),
             "calls": rows,
         }
+        if use.failure and self._transcripts:
+            # The test may have made a secret known since the message was written.
+            row["failure"] = session.matcher.scrubber.secrets.text(use.failure)
         if calls and session.options.mode in ("all", "live") and not use.by_vcr:
             comparison = self._compare(name, use, calls)
             if comparison:
