@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.billing import total_usage
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.estimates import Estimates, drift
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
@@ -22,7 +23,7 @@ from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.tokens._estimators import load_estimator
-from pytest_cassette_llm.wire.events import Event, ToolCall, Usage, total
+from pytest_cassette_llm.wire.events import Event, ToolCall, Usage
 from pytest_cassette_llm.wire.frames import Frame, parse_frames
 from pytest_cassette_llm.wire.json_values import encode
 
@@ -152,7 +153,7 @@ class Cassette:
     @property
     def usage(self) -> Usage | None:
         """Return the sum of the reported token counts, or `None` if no call has any."""
-        return total(exchange.usage for exchange in self._exchanges)
+        return total_usage(self._exchanges)
 
     def find(self, body: Any) -> Call | None:
         """Return the call that sent this body, given as JSON data or text."""

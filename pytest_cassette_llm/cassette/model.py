@@ -12,11 +12,18 @@ from typing import Any, Literal
 import msgspec
 
 from pytest_cassette_llm.wire.bill import Bill
-from pytest_cassette_llm.wire.events import Reply, Usage
+from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.frames import Framing, framing_of
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
-from pytest_cassette_llm.wire.protocols import Protocol, find_protocol, read_prompt, requested_model
+from pytest_cassette_llm.wire.protocols import (
+    Protocol,
+    find_poll,
+    find_protocol,
+    read_prompt,
+    requested_model,
+)
+from pytest_cassette_llm.wire.reply_builder import Reply, ReplyBuilder
 from pytest_cassette_llm.wire.reply_reader import read_bill, read_reply
 
 BodyKind = Literal["json", "form", "text", "binary"]
@@ -142,7 +149,18 @@ class Exchange:
     @property
     def protocol(self) -> Protocol | None:
         """Return the protocol of the request, or `None` if it is none that we read."""
-        return find_protocol(self.request.method, self.request.url)
+        return find_protocol(self.request.method, self.request.url, self.request.parts.fields)
+
+    @property
+    def polled_id(self) -> str | None:
+        """Return the id of the earlier work that the request asks after, if it does."""
+        poll = find_poll(self.request.method, self.request.url)
+        return poll[1] if poll else None
+
+    @property
+    def _protocol_of_reply(self) -> Protocol | None:
+        poll = find_poll(self.request.method, self.request.url)
+        return poll[0] if poll else self.protocol
 
     @property
     def model(self) -> str | None:
@@ -165,17 +183,23 @@ class Exchange:
     @cached_property
     def reply(self) -> Reply:
         """Return what the response means. It is empty if the protocol is unknown."""
-        if self.protocol is None:
+        protocol, response = self._protocol_of_reply, self.response
+        if protocol is None:
             return Reply()
-        response = self.response
-        return read_reply(self.protocol, response.framing, response.chunks, response.problem)
+        return read_reply(protocol, response.framing, response.chunks, response.problem)
 
     @cached_property
     def bill(self) -> Bill | None:
         """Return what the reply says is charged, which is quicker than reading all of it."""
-        if self.protocol is None:
+        protocol, response = self._protocol_of_reply, self.response
+        if protocol is None:
             return None
-        return read_bill(self.protocol, self.response.framing, self.response.chunks)
+        bill = read_bill(protocol, response.framing, response.chunks)
+        if bill is None and protocol.charge_outside_reply and response.status == 200:
+            outside = ReplyBuilder()
+            outside.report(protocol.charge_outside_reply(self.request.parts, response.headers))
+            return outside.bill()
+        return bill
 
     @property
     def usage(self) -> Usage | None:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import plural
-from pytest_cassette_llm.checks.measured import Measured, no_usage
-from pytest_cassette_llm.checks.prices import Prices, how_to_price, is_billed, parse_usd, usd
+from pytest_cassette_llm.cassette.billing import Entry, entries, is_cut_short, no_usage
+from pytest_cassette_llm.checks.measured import Measured
+from pytest_cassette_llm.checks.prices import Prices, parse_usd, usd
 from pytest_cassette_llm.checks.thresholds import parse_count
 
 # A budget has the limits of an `llm_budget` marker, by the names of its arguments.
@@ -35,15 +36,19 @@ def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> s
     exceeded: list[str] = []
     details: list[str] = []
     unknown = Counter[str]()
+    billed = list(zip(calls, entries(call.exchange for call in calls), strict=True))
     for name, limit in budget.items():
         known: list[tuple[Measured, float]] = []
-        missing: list[Measured] = []
-        for call in calls:
-            amount = _amount_used(call, name, prices)
-            if amount is None:
-                missing.append(call)
-            else:
+        reasons: list[str] = []
+        for call, entry in billed:
+            # A refused request or a tool's own traffic is free, so it needs no figure.
+            if entry.is_free and name != "calls":
+                continue
+            amount, reason = _amount_used(call, entry, name, prices)
+            if amount is not None:
                 known.append((call, amount))
+            if reason:
+                reasons.append(reason)
 
         total = sum(amount for _, amount in known)
         if total > limit + _ROUNDING:
@@ -51,13 +56,11 @@ def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> s
             if name != "calls":
                 details.extend(_largest_calls(known, name))
 
-        # A refused request or a tool's own traffic is free, so it needs no figure. But if there is
-        # nothing else, the limit would pass without having checked anything.
-        unchecked = [call for call in missing if call.exchange.usage or is_billed(call.exchange)]
-        if not known and not unchecked:
-            unchecked = missing
+        # If every call is free, the limit would pass without having checked anything.
+        if not known and not reasons:
+            reasons = [no_usage(call.exchange) for call in calls]
         # The union keeps the larger count, so a call is not counted again for each limit.
-        unknown |= Counter(_why_unknown(call) for call in unchecked)
+        unknown |= Counter(reasons)
 
     if exceeded:
         advice = "Use less, or raise the limit in @pytest.mark.llm_budget."
@@ -67,25 +70,24 @@ def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> s
     return None
 
 
-def _amount_used(call: Measured, name: str, prices: Prices) -> float | None:
-    """Return how much a call counts toward the named limit, or `None` if that is unknown."""
+def _amount_used(
+    call: Measured, entry: Entry, name: str, prices: Prices
+) -> tuple[float | None, str | None]:
+    """Return how much a call is known to count toward a limit, and why that may not be all."""
     if name == "calls":
-        return 1
+        return 1, None
     # A stale call's usage was reported for another request.
-    if call.stale or not call.exchange.usage:
-        return None
-    if name == "usd":
-        return prices.cost(call.exchange)
-    tokens: int = getattr(call.exchange.usage, name)
-    return tokens
-
-
-def _why_unknown(call: Measured) -> str:
     if call.stale:
-        return str(call.unchecked)
-    if not call.exchange.usage:
-        return no_usage(call.exchange)
-    return f"no price for {call.exchange.model or 'an unnamed model'}. {how_to_price()}"
+        return None, call.unchecked
+    if name == "usd":
+        return prices.cost(entry)
+    if entry.usage is None:
+        return None, entry.unknown or no_usage(call.exchange)
+    tokens: int = getattr(entry.usage, name)
+    # A stream that ended early has its whole input, and a reply with no input count its output.
+    has_input = entry.usage.input_tokens > 0
+    is_whole = has_input if name == "input_tokens" else not is_cut_short(call.exchange)
+    return tokens, None if is_whole else entry.unknown
 
 
 def _describe_unknown(reasons: Counter[str], call_count: int) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pytest_cassette_llm.cassette.billing import no_usage
 from pytest_cassette_llm.cassette.estimates import drift
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.tokens._estimators import Estimate
@@ -35,6 +36,9 @@ class Measured:
         """Return why the call's drift says nothing about the estimator, or `None` if it does."""
         if self.stale:
             return "stale: the request differs from the recorded one"
+        protocol = self.exchange.protocol
+        if self.exchange.usage and not (protocol and protocol.sections):
+            return "requests of this kind are not estimated"
         if not self.reported:
             return no_usage(self.exchange)
         if self.estimate is None:
@@ -43,19 +47,3 @@ class Measured:
         if self.estimate.lower_bound and self.estimate.tokens < self.reported:
             return f"the estimate is a lower bound: {self.estimate.lower_bound}"
         return None
-
-
-def no_usage(exchange: Exchange) -> str:
-    """Return why a call has no token count, with the cure where there is one."""
-    protocol, response = exchange.protocol, exchange.response
-    if protocol is None:
-        return "no usage: not a known LLM protocol"
-    if response.problem:
-        return "no usage: the call failed"
-    if response.cut:
-        return "no usage: the stream was closed early"
-    if response.framing and protocol.usage_advice:
-        advice = protocol.usage_advice(exchange.request.parts)
-        if advice:
-            return f"no usage: {advice}"
-    return "no usage: the provider reported none"

@@ -1,26 +1,26 @@
-"""This module works out what a call cost, from the user's prices or else from genai-prices.
+"""This module works out what a call cost.
 
-That library is optional and slow to import, so it is imported only when a price is needed.
+The user's prices come first, then the cost that the reply states, and then genai-prices.
 """
 
 from __future__ import annotations
 
-import contextlib
-import datetime
 import fnmatch
 import importlib.util
 import re
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.checks.listed_prices import NoPrice, listed_cost
 
 if TYPE_CHECKING:
+    from pytest_cassette_llm.cassette.billing import Entry
     from pytest_cassette_llm.cassette.model import Exchange
+    from pytest_cassette_llm.wire.bill import Bill, Charge
     from pytest_cassette_llm.wire.events import Usage
 
 _AMOUNT = r"\$?\s*((?:\d{1,9}\.?\d*|\.\d+)(?:e-\d+)?)"
-_FREE_PATH = r"(?i)(count_?tokens|input_tokens|tokenize|moderations)/?(\?|$)"
 _TOKENS_PER_PRICE = 1_000_000
 _MOST_DECIMALS = 12
 
@@ -45,6 +45,13 @@ class Price(NamedTuple):
         )
 
 
+class Cost(NamedTuple):
+    """A cost is an amount in USD, or else the reason why that is unknown."""
+
+    usd: float | None
+    unknown: str | None = None
+
+
 class Prices:
     """This is the price list of a run: the user's lines first, and then genai-prices.
 
@@ -54,32 +61,73 @@ class Prices:
     def __init__(self, lines: Iterable[str] = ()) -> None:
         self._given = dict(_parse_line(line) for line in lines)
 
-    def cost(self, exchange: Exchange) -> float | None:
-        """Return a call's cost in USD on the day when it was recorded, or `None` if unknown."""
-        usage = exchange.usage
-        if usage is None:
-            return None
-        price = self._given_price((exchange.model or "").lower())
-        if price is None:
-            return _listed_cost(exchange, usage)
-        return price.of(usage)
+    def cost(self, entry: Entry) -> Cost:
+        """Return what a call adds to the bill, at the prices of the day when it was recorded."""
+        if entry.is_free:
+            return Cost(0.0)
+        bill = whole_bill(entry.exchange)
+        if bill is None or entry.unknown:
+            return Cost(None, entry.unknown)
+        given = [self._price_of(entry.exchange, charge) for charge in bill.charges]
+        try:
+            if bill.stated_cost and not any(given):
+                return Cost(bill.stated_cost)
+            costs = [
+                _given_cost(price, charge) if price else listed_cost(entry.exchange, charge)
+                for price, charge in zip(given, bill.charges, strict=True)
+            ]
+        except NoPrice as error:
+            if bill.stated_cost:
+                return Cost(bill.stated_cost)
+            advice = f". {how_to_price()}" if error.can_be_given else ""
+            return Cost(None, f"no price for {error}{advice}")
+        return Cost(sum(costs))
 
-    def _given_price(self, model: str) -> Price | None:
-        """Return the user's price for this very name, or else for the first glob that matches."""
-        if model in self._given:
-            return self._given[model]
-        for glob, price in self._given.items():
-            if fnmatch.fnmatchcase(model, glob):
-                return price
+    def _price_of(self, exchange: Exchange, charge: Charge) -> Price | None:
+        """Return the user's price for the model that did the work, or else for the one asked for.
+
+        A name that is given in full is preferred to a glob, whichever of the two models it is.
+        """
+        if not self._given:
+            return None
+        names = [exchange.answering_model, exchange.model]
+        # A pass by another model, such as an advisor's, is not priced as the one asked for.
+        if charge.model and charge.model != exchange.answering_model:
+            names = [charge.model]
+        lowered = [(name or "").lower() for name in names]
+        for name in lowered:
+            if name in self._given:
+                return self._given[name]
+        for name in lowered:
+            for glob, price in self._given.items():
+                if fnmatch.fnmatchcase(name, glob):
+                    return price
         return None
 
 
-def is_billed(exchange: Exchange) -> bool:
-    """Return whether a call with no usage may be billed: it reached a model and succeeded."""
-    request = exchange.request
-    names_a_model = "model" in request.parts.fields
-    for_a_model = exchange.protocol or (names_a_model and not re.search(_FREE_PATH, request.url))
-    return bool(for_a_model) and not exchange.response.problem
+def whole_bill(exchange: Exchange) -> Bill | None:
+    """Return a call's bill with the units that only its whole answer shows."""
+    return exchange.reply.bill or exchange.bill
+
+
+def list_price(exchange: Exchange) -> float | None:
+    """Return the cost by genai-prices alone, to set beside the one that a reply states."""
+    bill = whole_bill(exchange)
+    try:
+        return sum(listed_cost(exchange, each) for each in bill.charges) if bill else None
+    except NoPrice:
+        return None
+
+
+def _given_cost(price: Price, charge: Charge) -> float:
+    """Return the cost at the user's price, which is for tokens of every kind and tier."""
+    if not any(price):  # The model is free, whatever it does.
+        return 0.0
+    for unit in charge.units:
+        if not unit.endswith("_tokens"):
+            what = f"{unit.replace('_', ' ')}, since a price that you give is for tokens only"
+            raise NoPrice(what, can_be_given=False)
+    return price.of(charge.usage) if charge.usage else 0.0
 
 
 def how_to_price(setting: str = "llm_prices") -> str:
@@ -123,43 +171,3 @@ def _parse_line(line: str) -> tuple[str, Price]:
     while len(rates) < len(Price._fields):
         rates.append(rates[0])
     return model, Price(*rates)
-
-
-def _listed_cost(exchange: Exchange, usage: Usage) -> float | None:
-    """Return the cost according to genai-prices, or `None` if it is missing or has no price."""
-    try:
-        import genai_prices
-    except ImportError:
-        return None
-    counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-    )
-    when = None
-    with contextlib.suppress(ValueError):
-        when = datetime.datetime.fromisoformat(exchange.recorded_at or "")
-    for model, provider in _listings(exchange):
-        with contextlib.suppress(LookupError, ValueError):
-            found = genai_prices.calc_price(counts, model, genai_request_timestamp=when, **provider)
-            # The list has models with no price for tokens, which add up to nothing.
-            if found.total_price or model.endswith(":free") or not usage.input_tokens:
-                return float(found.total_price)
-    return None
-
-
-def _listings(exchange: Exchange) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each model name and provider to look up in genai-prices, the best first.
-
-    The price of the host that was called comes first. A gateway may not be listed, so the maker's
-    price comes next, except for Ollama, which runs the model on the user's own machine.
-    """
-    for model in filter(None, (exchange.reply.model, exchange.model)):
-        yield model, {"provider_api_url": exchange.request.url}
-    if exchange.model and exchange.protocol and exchange.protocol.name != "ollama":
-        maker, _, model = exchange.model.rpartition("/")
-        if maker:
-            yield model, {"provider_id": maker}
-        else:
-            yield model, {}

@@ -102,7 +102,7 @@ class _Meter:
         except CassetteError as error:
             raise CassetteError(f"{shown(path)}: {error}") from None
 
-        call_rows = [figures(call, "file", self._gate) for call in calls]
+        call_rows = figures(calls, ["file"] * len(calls), self._gate)
         scrubber = scrubber_for(self._secrets, contents)
         add_costs(call_rows, calls, scrubber, self._prices)
         if self._with_transcripts:

@@ -166,6 +166,11 @@ class Capture:
             self._done, self._snapshot = True, None
 
     @property
+    def request(self) -> Request:
+        """Return the request that is sent."""
+        return self._request
+
+    @property
     def exchange(self) -> Exchange | None:
         """This is the call so far. It is `None` while the app still waits for the head."""
         with self._lock:

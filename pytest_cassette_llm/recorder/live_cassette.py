@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.billing import total_usage
 from pytest_cassette_llm.cassette.call import BodyIndex, Call
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.options import Mode
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.wire.events import Usage, total
+from pytest_cassette_llm.wire.events import Usage
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.tokens import Conversation
@@ -51,7 +52,7 @@ class LiveCassette:
     @property
     def usage(self) -> Usage | None:
         """This is the sum over the calls, or `None` if none of them reported any."""
-        return total(exchange.usage for exchange in self._made())
+        return total_usage(self._made())
 
     def token_drift(self) -> tuple[int, int] | None:
         """Return the estimated and reported input tokens of the latest call, if it has both."""

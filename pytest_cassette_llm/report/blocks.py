@@ -6,18 +6,20 @@ remove secrets: its callers do.
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm.cassette.media import describe
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.wire import messages
-from pytest_cassette_llm.wire.block_reader import payload_of, read_tool_use
-from pytest_cassette_llm.wire.json_values import parse
+from pytest_cassette_llm.wire import events, messages
+from pytest_cassette_llm.wire.block_reader import payload_of, read_block, read_tool_use
+from pytest_cassette_llm.wire.json_values import at, parse, string
+from pytest_cassette_llm.wire.provider_tools import ToolStep, tool_steps
 from pytest_cassette_llm.wire.tool_reader import named_definitions
 
 _ROLES = {"model": "assistant", "function": "tool"}
-# These kinds have settings beside their text or arguments, which a reader should see too.
-_SHOWN_AS_DATA = ("guardContent", "tool_search_call")
+# A call and its result share an id, which is in the first of these fields that a block has.
+_CALL_IDS = ("tool_call_id", "call_id", "tool_use_id", "toolUseId", "id")
 
 
 class Said(NamedTuple):
@@ -27,6 +29,8 @@ class Said(NamedTuple):
     kind: str
     text: str
     name: str = ""
+    call_id: str | None = None
+    """This ties a tool's result to its call."""
 
 
 def spelled(value: Any) -> str:
@@ -50,7 +54,9 @@ def of_message(message: messages.Message) -> Iterator[Said]:
     thinking = [block for block in message.extras if isinstance(block, messages.Thinking)]
     refusals = [block for block in message.extras if isinstance(block, messages.Text)]
     yield from _of_blocks(role, thinking)
-    yield from _of_blocks(role, message.content or refusals)
+    content = _of_blocks(role, message.content or refusals)
+    # An answer's text is split where it cites, and was shown whole under the call that gave it.
+    yield from _with_text_joined(content) if role == "assistant" else content
     for block in message.extras:
         if isinstance(block, messages.ToolUse):
             yield _of_tool_use(block)
@@ -61,15 +67,19 @@ def of_message(message: messages.Message) -> Iterator[Said]:
 def of_answer(exchange: Exchange) -> Iterator[Said]:
     """Yield the blocks of what came back, and then what went wrong, if anything did."""
     reply, response = exchange.reply, exchange.response
-    if reply.reasoning:
-        yield Said("assistant", "thinking", reply.reasoning)
-    if reply.text:
-        yield Said("assistant", "text", reply.text)
-    for call in reply.tool_calls:
-        # The next turn sends this call back, and is known as a repeat only if it reads the same.
-        fields = {"name": call.name, "arguments": call.arguments}
-        yield _of_tool_use(read_tool_use("tool_calls", fields, fields))
-    if exchange.protocol is None and response.content:
+    for part in reply.parts:
+        if isinstance(part, events.ReasoningDelta):
+            yield Said("assistant", "thinking", part.text)
+        elif isinstance(part, events.TextDelta):
+            yield Said("assistant", "text", part.text)
+        elif isinstance(part, events.ToolCall):
+            # The next turn sends this back, and is known as a repeat only if it reads the same.
+            fields = {"id": part.id, "name": part.name, "arguments": part.arguments}
+            yield _of_tool_use(read_tool_use("tool_calls", fields, fields))
+        else:
+            yield from _of_blocks("assistant", read_block(part))
+    has_prompt = exchange.protocol is not None and exchange.protocol.sections is not None
+    if not (has_prompt or reply.parts) and response.content:
         yield Said("response", "data", _body(exchange))
 
     if response.cut:
@@ -93,16 +103,65 @@ def _body(exchange: Exchange) -> str:
 
 def _of_blocks(role: str, blocks: Iterable[messages.Block]) -> Iterator[Said]:
     for block in blocks:
-        said = _of_block(role, block)
+        steps = _steps_of(block)
+        for step in steps:
+            yield _of_step(step, _call_id(block))
+        said = None if steps else _of_block(role, block)
         if said is not None:
             yield said
+
+
+def _with_text_joined(blocks: Iterable[Said]) -> Iterator[Said]:
+    for kind, group in groupby(blocks, lambda said: said.kind):
+        run = list(group)
+        if kind == "text":
+            yield run[0]._replace(text="".join(said.text for said in run))
+        else:
+            yield from run
+
+
+def _steps_of(block: messages.Block) -> list[ToolStep]:
+    """Return the call and the result that a block holds, if its tool is one of a provider's."""
+    is_the_apps = isinstance(block, messages.ToolUse | messages.ToolResult)
+    is_content = isinstance(block, messages.Signature | messages.Document)
+    if (is_the_apps and block.kind != "tool_search_call") or is_content:
+        return []
+    return tool_steps(block.kind, block.source) if isinstance(block.source, dict) else []
+
+
+def _of_step(step: ToolStep, call_id: str | None) -> Said:
+    if step.is_result:
+        text = "" if step.value is None else spelled(_readable(step.value))
+        return Said("tool", "tool result", text, step.name, call_id)
+    return Said("assistant", "tool call", spelled(step.value), step.name, call_id)
+
+
+def _readable(value: Any) -> Any:
+    """Return a result without its empty and encrypted fields, and with the others in order.
+
+    An SDK adds, drops and moves fields when it sends a result back, which must still read the same.
+    """
+    if isinstance(value, list):
+        return [_readable(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = [name for name in sorted(value) if value[name] is not None]
+    return {name: _readable(value[name]) for name in kept if not name.startswith("encrypted_")}
+
+
+def _call_id(block: messages.Block) -> str | None:
+    for holder in (block.source, at(block.source, block.kind)):
+        for name in _CALL_IDS:
+            if string(at(holder, name)):
+                return str(holder[name])
+    return None
 
 
 def _of_block(role: str, block: messages.Block) -> Said | None:
     """Return the block as text, or `None` if it holds nothing that a person can read."""
     if isinstance(block, messages.Signature | messages.CachePoint):
         return None
-    if block.kind in _SHOWN_AS_DATA:
+    if block.kind == "guardContent":  # it has settings beside its text, which a reader should see
         return _as_data(role, block)
     if isinstance(block, messages.Text):
         return Said(role, "text", block.text) if block.text else None
@@ -124,7 +183,7 @@ def _as_data(role: str, block: messages.Block) -> Said:
 
 def _of_tool_use(call: messages.ToolUse) -> Said:
     arguments = {} if call.arguments is None else call.parsed_arguments
-    return Said("assistant", "tool call", spelled(arguments), call.name)
+    return Said("assistant", "tool call", spelled(arguments), call.name, _call_id(call))
 
 
 def _of_tool_result(result: messages.ToolResult) -> Said:
@@ -132,4 +191,4 @@ def _of_tool_result(result: messages.ToolResult) -> Said:
         text = spelled(result.value)
     else:
         text = "\n".join(said.text for said in _of_blocks("tool", result.content))
-    return Said("tool", "tool result", text, result.name)
+    return Said("tool", "tool result", text, result.name, _call_id(result))

@@ -6,18 +6,24 @@ Every replay needs `figures`. Costs and transcripts are slower, so they are adde
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_cassette_llm.cassette.billing import Entry, entries
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.drift import exceeded
 from pytest_cassette_llm.checks.measured import Measured
-from pytest_cassette_llm.checks.prices import Prices
+from pytest_cassette_llm.checks.prices import Prices, list_price, whole_bill
 from pytest_cassette_llm.checks.thresholds import Gate
 from pytest_cassette_llm.report.schema import CallRow, Limits
 
 _LONGEST_BLOCK = 20_000
 
 
-def figures(call: Measured, source: Any, gate: Gate) -> CallRow:
-    """Return a call's row, without its model, cost and transcript."""
+def figures(calls: Sequence[Measured], sources: Sequence[Any], gate: Gate) -> list[CallRow]:
+    """Return the row of each call of one cassette, without its model, cost and transcript."""
+    billed = entries(call.exchange for call in calls)
+    return [_row(*each, gate) for each in zip(calls, billed, sources, strict=True)]
+
+
+def _row(call: Measured, entry: Entry, source: Any, gate: Gate) -> CallRow:
     row: CallRow = {
         "number": call.number,
         "source": source,
@@ -32,8 +38,10 @@ def figures(call: Measured, source: Any, gate: Gate) -> CallRow:
         "drift": call.drift,
         "over_threshold": gate.is_on and exceeded(call, gate) is not None,
         "unchecked": call.unchecked,
+        "prompt_tokens": call.reported,
+        "free": entry.is_free,
     }
-    usage = call.exchange.usage
+    usage = entry.usage
     if usage:
         row["input_tokens"] = usage.input_tokens
         row["output_tokens"] = usage.output_tokens
@@ -60,10 +68,16 @@ def add_costs(
     rows: list[CallRow], calls: Sequence[Measured], scrubber: Scrubber, prices: Prices
 ) -> None:
     """Fill in each row's model and cost. A model's name is scrubbed, since it may hold a secret."""
-    for row, call in zip(rows, calls, strict=True):
-        model = call.exchange.model
+    for row, entry in zip(rows, entries(call.exchange for call in calls), strict=True):
+        model = entry.exchange.model
         row["model"] = model and scrubber.secrets.text(model)
-        row["cost_usd"] = prices.cost(call.exchange)
+        if not entry.is_counted:
+            continue
+        row["cost_usd"] = prices.cost(entry).usd
+        bill = whole_bill(entry.exchange)
+        if bill and bill.stated_cost:
+            row["stated_cost_usd"] = bill.stated_cost
+            row["listed_cost_usd"] = list_price(entry.exchange)
 
 
 def add_transcripts(rows: list[CallRow], calls: Sequence[Measured], scrubber: Scrubber) -> None:

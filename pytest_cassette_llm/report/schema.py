@@ -52,6 +52,13 @@ class CallRow(TypedDict):
     unchecked: str | None
     estimator: NotRequired[str]
     """This names the method that made the estimate."""
+    prompt_tokens: NotRequired[int | None]
+    """Drift is against this count. `input_tokens` may hold further passes, such as an advisor's."""
+    free: NotRequired[bool]
+    """The call is known to add nothing to the bill, so it needs no figures."""
+    stated_cost_usd: NotRequired[float]
+    listed_cost_usd: NotRequired[float | None]
+    """Where the reply states its cost, this is what the price list makes of the same call."""
     transcript: NotRequired[Transcript]
 
 
@@ -92,7 +99,9 @@ class Totals(TypedDict):
     cache_write_tokens: int
     reasoning_tokens: int
     cost_usd: float | None
+    calls_free: NotRequired[int]
     calls_without_usage: int
+    """This counts the calls that may have been billed, and have no token counts."""
     calls_without_price: int
     calls_unchecked: int
     calls_over_threshold: int
@@ -155,11 +164,12 @@ def calls_of(rows: Iterable[Row]) -> list[CallRow]:
 def totals_of(calls: Sequence[CallRow]) -> Totals:
     """Add up the calls. The worst drift is taken from the checked calls only."""
     counted = [call for call in calls if call["input_tokens"] is not None]
-    costs = [call["cost_usd"] for call in counted if call["cost_usd"] is not None]
+    free = sum(call.get("free", False) for call in calls)
+    costs = [call["cost_usd"] for call in calls if call["cost_usd"] is not None]
     drifts = [c["drift"] for c in calls if c["drift"] is not None and not c["unchecked"]]
     # Neither figure may depend on the order of the calls, hence `fsum` and the tie-break on sign.
     cost = None
-    if costs:
+    if costs or free == len(calls) > 0:
         cost = round(math.fsum(costs), 12)
     worst_drift = max(drifts, key=lambda drift: (abs(drift), drift), default=None)
     return {
@@ -170,8 +180,9 @@ def totals_of(calls: Sequence[CallRow]) -> Totals:
         "cache_write_tokens": sum(call["cache_write_tokens"] or 0 for call in counted),
         "reasoning_tokens": sum(call["reasoning_tokens"] or 0 for call in counted),
         "cost_usd": cost,
-        "calls_without_usage": len(calls) - len(counted),
-        "calls_without_price": len(counted) - len(costs),
+        "calls_free": free,
+        "calls_without_usage": len(calls) - len(counted) - free,
+        "calls_without_price": sum(call["cost_usd"] is None for call in counted),
         "calls_unchecked": sum(bool(call["unchecked"]) for call in calls),
         "calls_over_threshold": sum(call["over_threshold"] for call in calls),
         "worst_drift": worst_drift,

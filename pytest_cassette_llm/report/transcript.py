@@ -25,6 +25,8 @@ class _Shown:
     def __init__(self) -> None:
         self.next: dict[Said, _Shown] = {}
         self.latest_call: int | None = None
+        self.answers: dict[Said, int] = {}
+        """These blocks were shown as answers to the run that ends here, each by this call."""
 
     def add(self, blocks: Iterable[Said], call: int) -> "_Shown":
         """Note that `call` showed `blocks` after this node, and return the node at their end."""
@@ -39,10 +41,17 @@ class _Shown:
     def find(self, blocks: Sequence[Said]) -> tuple[int | None, int]:
         """Return the latest call that showed the longest start of `blocks`, and that length."""
         node, length = self, 0
+        answers: dict[Said, int] = {}
         while length < len(blocks) and blocks[length] in node.next:
             node = node.next[blocks[length]]
+            answers = node.answers or answers
             length += 1
-        return node.latest_call, length
+        # The next turn sends the answer back, though it may leave out or move some of its blocks.
+        call = node.latest_call
+        while length < len(blocks) and blocks[length] in answers:
+            call = answers[blocks[length]]
+            length += 1
+        return call, length
 
 
 def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[Transcript]:
@@ -57,14 +66,12 @@ def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[T
         return clean(of_tool(item) if isinstance(item, Tool) else of_message(item))
 
     shown = _Shown()
+    tool_names: dict[str, str] = {}
     for number, exchange in enumerate(scrubber.exchanges(exchanges), 1):
-        sent = _sent(exchange, blocks_of)
-        answer = clean(of_answer(exchange))
+        sent = _with_results_named(_sent(exchange, blocks_of), tool_names)
+        answer = _with_results_named(clean(of_answer(exchange)), tool_names)
         call, repeated = shown.find(sent)
-        end = shown.add(sent, number)
-        # The next turn sends the answer back, with or without its thinking.
-        end.add(answer, number)
-        end.add([said for said in answer if said.kind != "thinking"], number)
+        shown.add(sent, number).answers.update(dict.fromkeys(answer, number))
         yield {
             "request": f"{exchange.request.method} {exchange.request.url}",
             "settings": _settings(exchange),
@@ -74,6 +81,22 @@ def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[T
             "answer": list(map(_as_data, answer)),
             "finish_reason": exchange.reply.finish_reason,
         }
+
+
+def _with_results_named(blocks: list[Said], tool_names: dict[str, str]) -> list[Said]:
+    """Return the blocks with each result named after its call, and note the calls among them.
+
+    The ids are then dropped, since an app may send a call back under another.
+    """
+    named = []
+    for said in blocks:
+        if said.call_id is None:
+            named.append(said)
+            continue
+        if said.kind == "tool call":
+            tool_names[said.call_id] = said.name
+        named.append(said._replace(name=tool_names.get(said.call_id, said.name), call_id=None))
+    return named
 
 
 def _sent(exchange: Exchange, blocks_of: Callable[[Message | Tool], list[Said]]) -> list[Said]:

@@ -6,15 +6,17 @@ xdist workers share nothing, so each of them has an equal part of a limit.
 from __future__ import annotations
 
 import threading
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_cassette_llm.checks.prices import Prices, how_to_price, is_billed, parse_usd, usd
+from pytest_cassette_llm.checks.prices import Prices, parse_usd, usd
 from pytest_cassette_llm.checks.thresholds import parse_count
 from pytest_cassette_llm.runner.settings import set_by
 
 if TYPE_CHECKING:
+    from pytest_cassette_llm.cassette.billing import Account, Entry
     from pytest_cassette_llm.recorder.capture import Capture
 
 _PLACE = "llm_cassette_place"
@@ -38,7 +40,8 @@ class LiveLimits:
         self._lock = threading.Lock()
         self._calls, self._cost = 0, 0.0
         self._in_flight: list[Capture] = []
-        self._unknown: str | None = None
+        self._unknown: list[tuple[Entry, str]] = []
+        """These calls have no known cost, each for this reason."""
         self._refused: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -51,7 +54,7 @@ class LiveLimits:
         """Count a call that is about to be sent, or return why it must not be."""
         with self._lock:
             self._add_up([each for each in self._in_flight if each.done])
-            reason = self._reason()
+            reason = self._reason(capture)
             if reason:
                 self._refused.append(reason)
                 return f"{reason}.\n{_NEXT}"
@@ -67,23 +70,29 @@ class LiveLimits:
             refused, self._refused = self._refused, []
             return refused
 
-    def _add_up(self, ended: list[Capture]) -> None:
-        from pytest_cassette_llm.checks.measured import no_usage
+    @cached_property
+    def _account(self) -> Account:
+        from pytest_cassette_llm.cassette.billing import Account
 
+        return Account()
+
+    def _add_up(self, ended: list[Capture]) -> None:
         for capture in ended:
             self._in_flight.remove(capture)
             exchange = capture.exchange
             if exchange is None:
                 continue
-            cost = self._prices.cost(exchange)
-            if cost is not None:
-                self._cost += cost
-            elif exchange.usage:
-                self._unknown = f"no price for {exchange.model}. {how_to_price()}"
-            elif is_billed(exchange):
-                self._unknown = no_usage(exchange)
+            entry = self._account.add(exchange)
+            cost = self._prices.cost(entry)
+            self._cost += cost.usd or 0
+            if cost.unknown:
+                self._unknown.append((entry, cost.unknown))
+        # A call that began background work is free once another has counted that work.
+        self._unknown = [(entry, why) for entry, why in self._unknown if not entry.is_free]
 
-    def _reason(self) -> str | None:
+    def _reason(self, capture: Capture) -> str | None:
+        from pytest_cassette_llm.cassette.billing import is_billable
+
         calls, cost = self._flags
         share = f" (this worker's share, of {self._workers})" if self._workers > 1 else ""
         if self._place >= self._workers:
@@ -93,9 +102,11 @@ class LiveLimits:
             most = len(range(self._place, self._most_calls, self._workers))
             if self._calls >= most:
                 return f"{calls} is reached, at {most}{share}"
-        if self._most_cost is not None:
+        # A free request may always go, since it may be what fetches work that is paid for.
+        if self._most_cost is not None and is_billable(capture.request):
             if self._unknown:
-                return f"{cost} can't be held, as a call's cost is unknown ({self._unknown})"
+                _, why = self._unknown[-1]
+                return f"{cost} can't be held, as a call's cost is unknown ({why})"
             if self._cost >= self._most_cost / self._workers:
                 return f"{cost} is reached, at {usd(self._cost)}{share}"
         return None

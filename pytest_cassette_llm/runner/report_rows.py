@@ -41,7 +41,7 @@ class RowBuilder:
             calls, estimated = session.measured(), True
         except CassetteError:  # The estimator has failed the test, whose calls still count.
             calls, estimated = session.measured(estimate=False), False
-        rows = [figures(call, _source(call, use), gate) for call in calls]
+        rows = figures(calls, [_source(call, use) for call in calls], gate)
         if not estimated:
             for each in rows:
                 each["unchecked"] = "the estimator failed"
@@ -95,7 +95,7 @@ def from_root(path: Path, root: Path) -> str:
 def junit_properties(calls: list[CallRow]) -> Iterator[tuple[str, object]]:
     """Yield a test's totals by name. A figure that is unknown is left out, and is never zero."""
     totals = totals_of(calls)
-    tokens_unknown = totals["calls"] == totals["calls_without_usage"] > 0
+    tokens_unknown = totals["calls_without_usage"] > 0 and not totals["input_tokens"]
     for name, value in totals.items():
         if value is None or (tokens_unknown and name.endswith("_tokens")):
             continue

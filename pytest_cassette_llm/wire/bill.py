@@ -1,16 +1,104 @@
-"""A bill is what a provider says that it charges for one reply, in the same terms for all."""
+"""A bill is what a provider says that it charges for one reply, in the same terms for all.
 
+The public `Usage` is the sum of a bill's tokens. The rest is what a price depends on.
+"""
+
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from pytest_cassette_llm.wire.events import Usage
+from pytest_cassette_llm.wire.json_values import Object, at, count
+
+_TICKS_PER_USD = 10**10
+_STANDARD_TERMS = frozenset(("default", "standard", "auto", "on_demand", "global", "not_available"))
+
+
+class Charge(Struct, frozen=True):
+    """One pass of one model. Most replies have a single charge."""
+
+    usage: Usage | None
+    """This is `None` for work that is not billed in tokens, such as a minute of audio."""
+    units: Mapping[str, float] = {}
+    """These have rates of their own, and go by the names that genai-prices gives them. A name that
+    ends in `_tokens` is a share of `usage`. Any other, such as `web_searches`, comes on top."""
+    terms: Mapping[str, str] = {}
+    """These change the rates, as a `service_tier` does. Standard terms are left out."""
+    model: str | None = None
+    """This is `None` for the model that the reply names."""
+    is_sum: bool = False
+    """The tokens are those of many requests, so the length of any one prompt is not known."""
 
 
 class Bill(Struct, frozen=True):
     """Everything that one reply says it is charged for."""
 
-    usage: Usage
+    charges: tuple[Charge, ...]
+    usage: Usage | None
+    """This is the sum of the charges' tokens."""
     prompt_tokens: int
     """These are the input tokens of the pass that saw the request."""
-    prompt_modalities: Mapping[str, int] = {}
+    prompt_modalities: Mapping[str, int]
+    stated_cost: float | None
+    """This is the cost in USD, where the reply gives it."""
+    ids: tuple[str, ...]
+    """A later request can ask for the same work by any of these."""
+
+
+def amount(value: Any) -> float:
+    """Return `value` if it is a number above zero, or else zero."""
+    if type(value) in (int, float) and 0 < value < 2**53:
+        return value  # type: ignore[no-any-return]
+    return 0
+
+
+def units_of(**given: Any) -> dict[str, float]:
+    """Return the units of which some were used."""
+    return {name: value for name, value in given.items() if value and amount(value)}
+
+
+def terms_of(**given: Any) -> dict[str, str]:
+    """Return the terms that are named, and are not the standard ones."""
+    terms = {}
+    for name, value in given.items():
+        if value and isinstance(value, str) and value.lower() not in _STANDARD_TERMS:
+            terms[name] = value.lower()
+    return terms
+
+
+def beyond(usage: Usage, stated_total: Any) -> int:
+    """Return how many tokens the provider's own total has that `usage` has not."""
+    return max((count(stated_total) or 0) - usage.input_tokens - usage.output_tokens, 0)
+
+
+def with_hidden_thinking(usage: Usage, stated_total: Any) -> Usage:
+    """Return `usage` with the tokens that only the provider's total shows, as output.
+
+    xAI and Gemini leave thinking out of the output count when they speak OpenAI's protocols.
+    """
+    hidden = beyond(usage, stated_total)
+    if not hidden:
+        return usage
+    return dataclasses.replace(
+        usage,
+        output_tokens=usage.output_tokens + hidden,
+        reasoning_tokens=usage.reasoning_tokens or hidden,
+    )
+
+
+def stated_cost(fields: Object) -> float | None:
+    """Return the USD that a `usage` object states, which gateways add to that of any protocol."""
+    if "cost_in_usd_ticks" in fields:  # xAI
+        return amount(fields["cost_in_usd_ticks"]) / _TICKS_PER_USD or None
+    stated = fields.get("cost")
+    if stated is None:
+        return None
+    cost = amount(stated) or amount(at(stated, "total_cost"))  # the latter is Perplexity's
+    if fields.get("is_byok"):
+        # With the user's own key, a gateway states only its fee, and the provider bills the rest.
+        upstream = at(fields, "cost_details", "upstream_inference_cost")
+        upstream = amount(upstream) or amount(fields.get("market_cost"))
+        return cost + upstream if upstream else None
+    return cost or None

@@ -1,7 +1,7 @@
 """These values say what a reply means, in the same terms for every protocol."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pytest_cassette_llm.wire.json_values import count
@@ -30,13 +30,16 @@ def usage_from(
 ) -> Usage | None:
     """Return the sum of a provider's fields for input and for output.
 
-    Return `None` if the first input field is missing, since then nothing was reported.
+    Return `None` if they come to nothing. No call is free of tokens, so zeros are only the filler
+    of a gateway that has no figures.
     """
-    if count(inputs[0]) is None:
+    input_tokens = sum(filter(None, map(count, inputs)))
+    output_tokens = sum(filter(None, map(count, outputs)))
+    if not input_tokens and not output_tokens:
         return None
     return Usage(
-        sum(filter(None, map(count, inputs))),
-        sum(filter(None, map(count, outputs))),
+        input_tokens,
+        output_tokens,
         count(cache_read) or 0,
         count(cache_write) or 0,
         count(reasoning) or 0,
@@ -46,6 +49,8 @@ def usage_from(
 def total(usages: Iterable[Usage | None]) -> Usage | None:
     """Return the sum of the usages that are known, or `None` if none is."""
     known = [usage for usage in usages if usage is not None]
+    if len(known) == 1:
+        return known[0]
     sums = (sum(getattr(usage, name) for usage in known) for name in Usage.__match_args__)
     return Usage(*sums) if known else None
 
@@ -114,17 +119,3 @@ class Error:
 
 
 Event = Start | TextDelta | ReasoningDelta | ToolCallDelta | End | Error
-
-
-@dataclass(frozen=True)
-class Reply:
-    """Everything that one response means, both as events and put together."""
-
-    events: list[Event] = field(default_factory=list)
-    text: str = ""
-    reasoning: str = ""
-    tool_calls: list[ToolCall] = field(default_factory=list)
-    finish_reason: str | None = None
-    usage: Usage | None = None
-    model: str | None = None
-    error: str | None = None

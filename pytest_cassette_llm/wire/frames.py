@@ -150,6 +150,8 @@ def _aws(raw: bytes) -> Frame:
         return Frame(raw)
     headers, payload = message
     event = headers.get(":event-type") or headers.get(":exception-type")
+    if headers.get(":message-type") == "error":  # it has its words in a header, and no payload
+        return Frame(raw, headers.get(":error-message") or headers.get(":error-code"), "error")
     if event == "chunk":  # InvokeModel wraps the model's own event in base64
         with contextlib.suppress(TypeError, ValueError):
             payload = base64.b64decode(at(parse(payload), "bytes"))

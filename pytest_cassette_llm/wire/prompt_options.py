@@ -15,6 +15,7 @@ from pytest_cassette_llm.wire.parts import Body
 _UNSEEN: dict[str, type[Block]] = {
     "previous_response_id": StoredState,
     "conversation": StoredState,
+    "agent_id": StoredState,
     "cachedContent": StoredState,
     "cached_content": StoredState,
     "context": StoredState,
@@ -47,7 +48,7 @@ _FORMAT_PATHS: dict[str, tuple[str, ...]] = {
 _FIELDS = frozenset(_UNSEEN).union(
     _FORMAT_PATHS,
     ("generationConfig", "generation_config", "additionalModelRequestFields"),
-    ("thinking", "reasoning", "suffix", "documents", "input", "prompt"),
+    ("thinking", "reasoning", "suffix", "documents", "input", "prompt", "thread"),
 )
 
 
@@ -83,7 +84,8 @@ def read_options(body: Body, model: str | None) -> PromptOptions:
     """Return what the settings in `body` add to the prompt of `model`."""
     options = PromptOptions(
         tool_choice=_tool_choice(body),
-        continues_stored_history=bool(body.get("previous_response_id") or body.get("conversation")),
+        continues_stored_history=bool(body.get("previous_response_id") or body.get("conversation"))
+        or at(body.get("thread"), "type") == "continue",
     )
     if model and any(mark in model for mark in _SEARCHING_MODELS):
         options.unseen.append(ServerTool("model", model))
@@ -114,6 +116,10 @@ def _read_setting(name: str, value: Any, options: PromptOptions) -> None:
             options.thinking.append("enabled")
     elif name in ("suffix", "documents"):
         options.attachments.append(value)
+    elif name == "thread":
+        # Anthropic's thread adds nothing to the request that creates it.
+        if at(value, "type") == "continue":
+            options.unseen.append(StoredState(name, value))
     elif name == "prompt" and at(value, "id"):
         options.unseen.append(StoredState(name, value))
     elif isinstance(value, list) and isinstance(value[0], int | list):

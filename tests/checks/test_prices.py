@@ -3,12 +3,17 @@ import sys
 import pytest
 
 from pytest_cassette_llm import CassetteError
+from pytest_cassette_llm.cassette.billing import entry_of
 from pytest_cassette_llm.checks.prices import Prices, how_to_price, usd
 from tests.support.calls import CHAT, MESSAGES, chat, exchange
 
 pytest.importorskip("genai_prices")
 MILLION = 1_000_000
 GATEWAY = "https://gateway.example/v1/chat/completions"
+
+
+def cost_of(call, lines=()):
+    return Prices(lines).cost(entry_of(call)).usd
 
 
 def used(model, url=CHAT, answered=None, at=None, cached=0, tokens=MILLION):
@@ -31,7 +36,7 @@ def used(model, url=CHAT, answered=None, at=None, cached=0, tokens=MILLION):
     ],
 )
 def test_listed_prices_are_those_of_the_recording_date(call, cost):
-    assert Prices().cost(call) == pytest.approx(cost)
+    assert cost_of(call) == pytest.approx(cost)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +51,7 @@ def test_listed_prices_are_those_of_the_recording_date(call, cost):
     ],
 )
 def test_what_is_not_known_is_never_zero(call):
-    assert Prices().cost(call) is None
+    assert cost_of(call) is None
 
 
 @pytest.mark.parametrize(
@@ -60,13 +65,13 @@ def test_what_is_not_known_is_never_zero(call):
     ],
 )
 def test_given_prices(lines, cost):
-    assert Prices(lines).cost(used("llama3:8b", cached=MILLION // 2)) == pytest.approx(cost)
+    assert cost_of(used("llama3:8b", cached=MILLION // 2), lines) == pytest.approx(cost)
 
 
 def test_a_given_price_beats_the_list_and_may_price_cache_writes():
     usage = {"input_tokens": 10, "output_tokens": 1, "cache_creation_input_tokens": 100}
     call = exchange(chat(model="claude-sonnet-4-5"), {"usage": usage}, url=MESSAGES)
-    assert Prices(["claude-*: 1, 2, 3, 4"]).cost(call) == pytest.approx(412 / MILLION)
+    assert cost_of(call, ["claude-*: 1, 2, 3, 4"]) == pytest.approx(412 / MILLION)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +92,7 @@ def test_a_bad_price_is_refused(line, problem):
 
 def test_without_the_extra_the_cost_is_unknown(monkeypatch):
     monkeypatch.setitem(sys.modules, "genai_prices", None)
-    assert Prices().cost(used("gpt-4o-mini")) is None
+    assert cost_of(used("gpt-4o-mini")) is None
     assert "[cost]" in how_to_price()
 
 

@@ -90,7 +90,7 @@ def row(name, *exchanges, threshold=None):
     limit = Threshold(threshold, "a test")
     gate, scrubber = Gate(limit, limit), Scrubber(Secrets())
     calls = [replace(call, estimate=Estimate(30, "a test")) for call in measured(*exchanges)]
-    found = [figures(call, "replayed", gate) for call in calls]
+    found = figures(calls, ["replayed"] * len(calls), gate)
     add_costs(found, calls, scrubber, Prices(["gpt-4o-mini: 1, 2"]))
     add_transcripts(found, calls, scrubber)
     about = {"id": name, "kind": "test", "outcome": "passed", "cassette": f"{name}.llm.json"}

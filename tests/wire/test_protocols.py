@@ -271,7 +271,7 @@ USAGES = {
         Usage(100, 21),
     ),
     "openai-chat without include_usage": ([{**delta(content='"usage":{'), "usage": None}], None),
-    "openai-chat with counts that are none": (openai_usage(prompt_tokens=True), None),
+    "openai-chat with counts that are none": ({"usage": {"prompt_tokens": True}}, None),
     "openai-responses": (
         {
             "usage": {
@@ -294,7 +294,7 @@ USAGES = {
         {"usage": {"inputTokens": 1, "cacheReadInputTokens": 20, "cacheWriteInputTokens": 300}},
         Usage(321, 0, 20, 300),
     ),
-    "ollama without an input count": ([{"done": True, "eval_count": 7}], None),
+    "ollama without an input count": ([{"done": True, "eval_count": 7}], Usage(0, 7)),
 }
 
 
@@ -381,9 +381,10 @@ def test_a_body_is_read_whatever_its_label(framing, chunks):
     ids=["empty", "html", "cut", "binary", "null", "deep"],
 )
 def test_a_malformed_body_has_no_usage(content, framing):
-    for name in BY_NAME:
+    for name, protocol in BY_NAME.items():
         reply = read(name, [content], framing)
-        assert (reply.usage, reply.error) == (None, "the response is not JSON")
+        assert reply.usage is None
+        assert reply.error == ("the response is not JSON" if protocol.replies_in_json else None)
 
 
 def places(value, path=()):

@@ -43,7 +43,7 @@ TOOL = {"type": "function", "function": {"name": "sky", "parameters": {"type": "
         ("/v1/messages/count_tokens", None, None),
         ("/v1/threads/t/messages", None, None),
         ("/v1/responses/r/cancel", None, None),
-        ("/model/amazon.titan/invoke", None, "amazon.titan"),
+        ("/model/amazon.titan/invoke", "bedrock-invoke", "amazon.titan"),
     ],
 )
 def test_the_path_gives_the_protocol_and_the_model(path, protocol, model):

@@ -74,7 +74,7 @@ def cells(totals: Totals) -> list[str]:
 
 
 def _has_usage(totals: Totals) -> bool:
-    return totals["calls"] > totals["calls_without_usage"]
+    return totals["calls"] > totals["calls_without_usage"] + totals.get("calls_free", 0)
 
 
 def left_out(report: Report, quoted: Callable[[str], str] = str) -> Iterator[str]:

@@ -5,6 +5,7 @@ To add one, write a module that defines a `Protocol`, and give it a row in `PROT
 
 import functools
 import re
+from collections.abc import Container
 from typing import Any
 
 from pytest_cassette_llm.wire.json_values import string
@@ -12,14 +13,23 @@ from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.protocols import (
     anthropic,
+    batches,
     bedrock,
+    bedrock_invoke,
     cohere,
+    cohere_units,
     gemini,
+    gemini_embeddings,
+    gemini_interactions,
     llama_cpp,
+    mistral_conversations,
+    mistral_ocr,
     ollama,
+    openai_audio,
     openai_chat,
     openai_completions,
     openai_embeddings,
+    openai_images,
     openai_responses,
 )
 from pytest_cassette_llm.wire.protocols.protocol import Protocol, path_ends_in, path_of
@@ -27,6 +37,7 @@ from pytest_cassette_llm.wire.protocols.protocol import Protocol, path_ends_in, 
 __all__ = [
     "PROTOCOLS",
     "Protocol",
+    "find_poll",
     "find_protocol",
     "is_unmistakable",
     "read_prompt",
@@ -45,17 +56,50 @@ PROTOCOLS = (
     openai_embeddings.PROTOCOL,
     openai_completions.PROTOCOL,
     llama_cpp.PROTOCOL,
+    bedrock_invoke.PROTOCOL,
+    gemini_interactions.PROTOCOL,
+    gemini_embeddings.PROTOCOL,
+    openai_images.PROTOCOL,
+    openai_audio.PROTOCOL,
+    cohere_units.PROTOCOL,
+    mistral_conversations.PROTOCOL,
+    mistral_ocr.PROTOCOL,
+    batches.PROTOCOL,
 )
 
 
+def find_protocol(method: str, url: str, fields: Container[str] = ()) -> Protocol | None:
+    """Return the protocol that a request speaks, or `None` if it speaks none that we read.
+
+    `fields` are those of its body. Without them, only a protocol that its path proves is found.
+    """
+    protocol = _by_path(url) if method == "POST" else None
+    if protocol is None or not protocol.required_fields:
+        return protocol
+    return protocol if any(name in fields for name in protocol.required_fields) else None
+
+
 @functools.lru_cache(maxsize=256)
-def find_protocol(method: str, url: str) -> Protocol | None:
-    """Return the protocol that a request speaks, or `None` if it speaks none that we read."""
-    if method != "POST":
+def _by_path(url: str) -> Protocol | None:
+    # Vertex serves Claude's token counter under the path of a model.
+    if "/models/count-tokens:" in path_of(url):
         return None
     for protocol in PROTOCOLS:
         if path_ends_in(protocol.path, url):
             return protocol
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def find_poll(method: str, url: str) -> tuple[Protocol, str] | None:
+    """Return the protocol and the id of the work that a request asks after, if it does."""
+    path = path_of(url).rstrip("/")
+    if method != "GET" and not (method == "POST" and path.endswith("cancel")):
+        return None
+    for protocol in PROTOCOLS:
+        found = re.search(f"(?:{protocol.poll_path})$", path) if protocol.poll_path else None
+        if found:
+            return protocol, next(filter(None, found.groups()))
     return None
 
 
@@ -85,9 +129,9 @@ def _any_of(patterns: list[str | None]) -> str:
 
 
 def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
-    """Return the prompt in `body`, a `Body` or plain data, or `None` if it is no JSON object."""
+    """Return the prompt in `body`, a `Body` or plain data, or `None` if there is none."""
     parts = Body.of(body)
-    if parts.whole is not None:
+    if parts.whole is not None or protocol.sections is None:
         return None
     field, history, system, tools = protocol.sections(parts)
     return Prompt(requested_model(url, parts), protocol.name, system, history, tools, field, parts)

@@ -1,11 +1,10 @@
 """This module reads Anthropic's messages, whether Anthropic, Vertex or Bedrock serves them."""
 
-from dataclasses import replace
 from typing import Any
 
-from pytest_cassette_llm.wire.bill import Bill
-from pytest_cassette_llm.wire.events import Usage, total, usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, count, objects
+from pytest_cassette_llm.wire.bill import Charge, stated_cost, terms_of, units_of
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, count, objects, string
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
@@ -46,8 +45,13 @@ def read(document: Object, reply: ReplyBuilder) -> None:
 def _block(key: Any, block: Any, reply: ReplyBuilder) -> None:
     reply.text(at(block, "text"))
     reply.reasoning(at(block, "thinking"))
-    if at(block, "type") == "tool_use":
+    kind = string(at(block, "type"))
+    if kind == "tool_use":
         reply.tool_call(key, block.get("id"), block.get("name"), block.get("input") or None)
+    elif kind and kind.endswith(("_tool_use", "_tool_result")):
+        reply.provider_block(key, block)
+        if kind.endswith("code_execution_tool_result"):
+            reply.extra_units["code_executions"] = 1
 
 
 def _usage(fields: Any, reply: ReplyBuilder) -> None:
@@ -59,20 +63,31 @@ def _usage(fields: Any, reply: ReplyBuilder) -> None:
         return
     latest = reply.notes
     latest.update((name, value) for name, value in fields.items() if value is not None)
+    terms = terms_of(
+        service_tier=latest.get("service_tier"),
+        speed=latest.get("speed"),
+        inference_geo=latest.get("inference_geo"),
+    )
+    # The top-level counts leave out the passes of a compaction and of an advisor. An advisor is
+    # given a prompt of Anthropic's making, so its pass is never the one that saw the request.
     passes = objects(latest.get("iterations")) or [latest]
-    usage = total(map(_counts, passes))
-    # An advisor is given a prompt of Anthropic's making, and not the request.
-    first = next((_counts(each) for each in passes if each.get("type") != "advisor_message"), None)
-    if usage:
-        thinking = count(at(latest, "output_tokens_details", "thinking_tokens")) or 0
-        reply.bill = Bill(replace(usage, reasoning_tokens=thinking), (first or usage).input_tokens)
+    passes.sort(key=lambda each: each.get("type") == "advisor_message")
+    thinking = count(at(latest, "output_tokens_details", "thinking_tokens"))
+    charges = [_charge(passes[0], terms, thinking)]
+    charges += [_charge(each, terms, None) for each in passes[1:]]
+    reply.report(*charges)
+    reply.extra_units |= units_of(web_searches=at(latest, "server_tool_use", "web_search_requests"))
+    reply.stated_cost = stated_cost(latest)
 
 
-def _counts(fields: Object) -> Usage | None:
+def _charge(fields: Object, terms: dict[str, str], thinking: int | None) -> Charge:
     read, written = fields.get("cache_read_input_tokens"), fields.get("cache_creation_input_tokens")
     # Anthropic leaves the cached tokens out of `input_tokens`.
     inputs = [fields.get("input_tokens"), read, written]
-    return usage_from(inputs, [fields.get("output_tokens")], read, written)
+    usage = usage_from(inputs, [fields.get("output_tokens")], read, written, thinking)
+    for_an_hour = at(fields, "cache_creation", "ephemeral_1h_input_tokens")
+    units = units_of(cache_write_1h_tokens=for_an_hour)
+    return Charge(usage, units, terms, string(fields.get("model")))
 
 
 PROTOCOL = Protocol(

@@ -3,6 +3,7 @@
 Its usage is the billed units, which leave out Cohere's own template.
 """
 
+from pytest_cassette_llm.wire.bill import Charge
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, one_or_many
 from pytest_cassette_llm.wire.message_reader import read_messages
@@ -34,7 +35,7 @@ def read(document: Object, reply: ReplyBuilder) -> None:
     reply.finish(at(whole, "finish_reason"))
     reply.fail(at(whole, "error"))
     billed = at(whole, "usage", "billed_units")
-    reply.report(usage_from([at(billed, "input_tokens")], [at(billed, "output_tokens")]))
+    reply.report(Charge(usage_from([at(billed, "input_tokens")], [at(billed, "output_tokens")])))
 
 
 PROTOCOL = Protocol(

@@ -1,6 +1,11 @@
 """This module reads Gemini's generateContent, whether Google AI or Vertex serves it."""
 
-from pytest_cassette_llm.wire.bill import Bill
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_cassette_llm import _limits
+from pytest_cassette_llm.wire.bill import Charge, terms_of
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, one_or_many, string
 from pytest_cassette_llm.wire.message_reader import read_messages
@@ -9,6 +14,10 @@ from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
+
+_PROVIDER_PARTS = frozenset(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"))
+_PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[["'](.*?)["']\]|\.([^.\[]+)""")
+_OPEN_CALL = "open call"
 
 
 def sections(body: Body) -> Sections:
@@ -32,32 +41,135 @@ def read(document: Object, reply: ReplyBuilder) -> None:
                 reply.reasoning(part.get("text"))
             else:
                 reply.text(part.get("text"))
-            call = part.get("functionCall")
-            if string(at(call, "name")):
-                reply.tool_call(None, at(call, "id"), at(call, "name"), at(call, "args"))
-    usage = document.get("usageMetadata")
-    thoughts = at(usage, "thoughtsTokenCount")
-    reply.report(
-        usage_from(
-            [at(usage, "promptTokenCount"), at(usage, "toolUsePromptTokenCount")],
-            [at(usage, "candidatesTokenCount"), thoughts],
-            cache_read=at(usage, "cachedContentTokenCount"),
-            reasoning=thoughts,
-        )
+            if isinstance(part.get("functionCall"), dict):
+                _function_call(part["functionCall"], reply)
+            elif not _PROVIDER_PARTS.isdisjoint(part):
+                reply.provider_block(None, part)
+        if "groundingMetadata" in candidate:
+            _grounding(candidate["groundingMetadata"], reply)
+    if isinstance(document.get("usageMetadata"), dict):
+        _usage(document["usageMetadata"], reply)
+
+
+def _function_call(call: Object, reply: ReplyBuilder) -> None:
+    """Add a call. One with streamed arguments is held back until its last part has come."""
+    if string(call.get("name")):
+        end_call(reply)
+        arguments = call.get("args")
+        reply.notes[_OPEN_CALL] = {"id": call.get("id"), "name": call["name"], "args": arguments}
+    begun = reply.notes.get(_OPEN_CALL)
+    if begun is None:
+        return
+    for piece in objects(call.get("partialArgs")):
+        _add_argument(begun, piece)
+    if not call.get("willContinue"):
+        end_call(reply)
+
+
+def end_call(reply: ReplyBuilder) -> None:
+    """Add the call that is held back, if there is one."""
+    call = reply.notes.pop(_OPEN_CALL, None)
+    if call:
+        reply.tool_call(None, call["id"], call["name"], call["args"])
+
+
+def _add_argument(call: Object, piece: Object) -> None:
+    """Put a streamed value at its JSON path in the arguments. A string may come in pieces."""
+    steps = _PATH_STEP.findall(string(piece.get("jsonPath")) or "")
+    if not steps or len(steps) > _limits.NESTING:
+        return
+    holder: Any = call
+    key: Any = "args"
+    for index, quoted, name in steps:
+        container = list if index else dict
+        if not isinstance(holder[key], container):
+            holder[key] = container()
+        holder = holder[key]
+        if index:
+            key = min(int(index), len(holder))
+            if key == len(holder):
+                holder.append(None)
+        else:
+            key = quoted or name
+            holder.setdefault(key, None)
+    if isinstance(piece.get("stringValue"), str):
+        holder[key] = (string(holder[key]) or "") + piece["stringValue"]
+    elif piece.keys() & {"numberValue", "boolValue"}:
+        holder[key] = piece.get("numberValue", piece.get("boolValue"))
+
+
+def _grounding(metadata: Any, reply: ReplyBuilder) -> None:
+    queries = at(metadata, "webSearchQueries")
+    if queries and isinstance(queries, list):
+        reply.provider_block("search", {"type": "google_search_call", "queries": queries})
+        reply.extra_units["web_searches"] = billed_searches(len(queries), reply.model)
+    if any("maps" in chunk for chunk in objects(at(metadata, "groundingChunks"))):
+        reply.extra_units["map_searches"] = 1
+
+
+def billed_searches(queries: int, model: str | None) -> int:
+    """Return the searches to pay for. Before Gemini 3, a prompt's queries count as one."""
+    if re.search(r"gemini-[12]\.", model or ""):
+        return min(queries, 1)
+    return queries
+
+
+def _usage(fields: Object, reply: ReplyBuilder) -> None:
+    thoughts = fields.get("thoughtsTokenCount")
+    inputs = [fields.get("promptTokenCount"), fields.get("toolUsePromptTokenCount")]
+    outputs = [fields.get("candidatesTokenCount"), thoughts]
+    if inputs[0] is None:
+        # A prompt that is only a file's address has its count in the total alone.
+        listed = sum(count(each) or 0 for each in inputs + outputs)
+        inputs[0] = (count(fields.get("totalTokenCount")) or 0) - listed
+    cached = fields.get("cachedContentTokenCount")
+    usage = usage_from(inputs, outputs, cache_read=cached, reasoning=thoughts)
+    if usage is None:
+        return
+    reply.prompt_modalities = by_modality(fields.get("promptTokensDetails"))
+    units = modality_units(
+        reply.prompt_modalities,
+        by_modality(fields.get("cacheTokensDetails")),
+        by_modality(fields.get("candidatesTokensDetails")),
     )
-    if reply.bill and at(usage, "promptTokensDetails"):
-        shares = {
-            str(each.get("modality")).lower(): count(each.get("tokenCount")) or 0
-            for each in objects(at(usage, "promptTokensDetails"))
-        }
-        reply.bill = Bill(reply.bill.usage, reply.bill.prompt_tokens, shares)
+    # Vertex says `ON_DEMAND_FLEX` where Google AI says `flex`.
+    tier = string(fields.get("serviceTier") or fields.get("trafficType")) or ""
+    tier = tier.removeprefix("ON_DEMAND_")
+    if tier.endswith("UNSPECIFIED"):
+        tier = ""
+    reply.report(Charge(usage, units, terms_of(service_tier=tier)))
+
+
+def by_modality(details: Any) -> dict[str, int]:
+    """Return the tokens in a list of Gemini's details, under `text`, `audio` and so on."""
+    shares: dict[str, int] = {}
+    for each in objects(details):
+        modality = str(each.get("modality")).lower()
+        tokens = count(each.get("tokenCount") or each.get("tokens")) or 0
+        shares[modality] = shares.get(modality, 0) + tokens
+    return shares
+
+
+def modality_units(
+    inputs: Mapping[str, int], cached: Mapping[str, int], outputs: Mapping[str, int]
+) -> dict[str, float]:
+    """Return the shares of a call's tokens that may have a rate of their own."""
+    units: dict[str, float] = {}
+    for modality in ("audio", "image", "video"):
+        if inputs.get(modality):
+            units[f"input_{modality}_tokens"] = inputs[modality]
+            units[f"cache_{modality}_read_tokens"] = cached.get(modality, 0)
+        if outputs.get(modality):
+            units[f"output_{modality}_tokens"] = outputs[modality]
+    return units
 
 
 PROTOCOL = Protocol(
     name="gemini",
     path=r":(generateContent|streamGenerateContent)",
     unmistakable_path=r":(stream)?[gG]enerateContent$|:(countTokens|embedContent)$",
-    model_in_path=r"/models/([^/:]+)",
+    model_in_path=r"/models/([^/:]+):",
     sections=sections,
     read=read,
+    end=end_call,
 )

@@ -1,5 +1,6 @@
 """This module reads `/completion`, the endpoint that llama.cpp's server has beside OpenAI's."""
 
+from pytest_cassette_llm.wire.bill import Charge
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at
 from pytest_cassette_llm.wire.message_reader import read_inputs
@@ -29,7 +30,7 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             # `tokens_cached` is the size of the cache afterwards, and not what was read from it.
             cache_read=at(document, "timings", "cache_n"),
         )
-        reply.report(usage)
+        reply.report(Charge(usage))
 
 
 _LAST_FRAME = rb'"stop": ?true'

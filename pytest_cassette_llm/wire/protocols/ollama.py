@@ -1,5 +1,6 @@
 """This module reads Ollama's own API: chat, generate and embed."""
 
+from pytest_cassette_llm.wire.bill import Charge
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects
 from pytest_cassette_llm.wire.message_reader import read_inputs
@@ -30,8 +31,9 @@ def read(document: Object, reply: ReplyBuilder) -> None:
         function = call.get("function")
         reply.tool_call(None, call.get("id"), at(function, "name"), at(function, "arguments"))
     reply.finish(document.get("done_reason"))
-    # Older servers leave the input count out for a cached prompt, and then there is no usage.
-    reply.report(usage_from([document.get("prompt_eval_count")], [document.get("eval_count")]))
+    # Older servers leave the input count out for a cached prompt, and give only the output's.
+    usage = usage_from([document.get("prompt_eval_count")], [document.get("eval_count")])
+    reply.report(Charge(usage))
 
 
 PROTOCOL = Protocol(

@@ -4,8 +4,16 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pytest_cassette_llm.wire.events import Usage, usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, count, objects
+from pytest_cassette_llm.wire.bill import (
+    Charge,
+    beyond,
+    stated_cost,
+    terms_of,
+    units_of,
+    with_hidden_thinking,
+)
+from pytest_cassette_llm.wire.events import usage_from
+from pytest_cassette_llm.wire.json_values import Object, at, count, objects, string
 from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
@@ -52,7 +60,11 @@ def read(document: Object, reply: ReplyBuilder) -> None:
         if not isinstance(message, dict):
             continue
         reply.reasoning(message.get("reasoning_content") or message.get("reasoning"))
+        for executed in objects(message.get("executed_tools")):
+            _executed_tool(executed, reply)
         reply.text(message.get("content"))
+        reply.text(message.get("refusal"))
+        reply.text(at(message, "audio", "transcript"))
         for part in objects(message.get("content")):  # Mistral's reasoning models
             reply.text(part.get("text"))
             for thought in objects(part.get("thinking")):
@@ -65,6 +77,14 @@ def read(document: Object, reply: ReplyBuilder) -> None:
         function = message.get("function_call")
         if function:
             reply.tool_call("function", None, at(function, "name"), at(function, "arguments"))
+
+
+def _executed_tool(tool: Object, reply: ReplyBuilder) -> None:
+    """Add a tool that Groq ran. A stream sends it twice, the second time with its output."""
+    name = tool.get("name") or tool.get("type")
+    block = {**tool, "type": "executed_tool_call", "name": name}
+    reply.provider_block(f"executed {tool.get('index')}", block)
+    reply.extra_units["tool_runs"] = 1
 
 
 def _stream_key(call: Object, reply: ReplyBuilder) -> str:
@@ -81,33 +101,99 @@ def _stream_key(call: Object, reply: ReplyBuilder) -> str:
 def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
     """Read what chat and legacy completions share, and return the choice of index 0, if any."""
     reply.start(document.get("id"), document.get("model"))
-    reply.report(read_usage(document.get("usage") or at(document, "x_groq", "usage")))
+    if document.get("object") == "error":  # vLLM
+        reply.fail(document)
     choices = [choice for choice in objects(document.get("choices")) if not choice.get("index")]
     for choice in choices[:1]:
         reply.finish(choice.get("finish_reason"))
+        reply.fail(choice.get("error"))
+        if "usage" in choice:  # Moonshot
+            _usage(choice, reply)
+    if "x_groq" in document and isinstance(document["x_groq"], dict):
+        _usage({**document, **document["x_groq"]}, reply)
+    if document.get("usage"):
+        _usage(document, reply)
+    # Earlier frames have running timings, which would understate a stream that was closed early.
+    is_last = not choices or choices[0].get("finish_reason")
+    if is_last and "timings" in document and not reply.charges:
+        _timings(document["timings"], reply)
     return choices[:1]
 
 
-def read_usage(fields: Any) -> Usage | None:
-    """Return the counts in a `usage` object, under OpenAI's names or another provider's."""
+def _usage(holder: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` the `usage` object that `holder` has."""
+    fields = holder.get("usage")
     if not isinstance(fields, dict):
-        return None
+        return
+    terms = terms_of(service_tier=holder.get("service_tier") or fields.get("service_tier"))
+    charges = [charge_of(fields, terms)]
+    # Groq's compound systems call several models, each at its own price. Some streams repeat the
+    # items of this list, so it is used only if it adds up.
+    passes = [
+        charge_of(each["usage"], terms, string(each.get("model")))
+        for each in objects(at(holder, "usage_breakdown", "models"))
+        if isinstance(each.get("usage"), dict)
+    ]
+    if passes and _size(passes) == _size(charges):
+        charges = passes
+    reply.report(*charges, prompt_tokens=count(fields.get("prompt_tokens")))
+    reply.stated_cost = stated_cost(fields)
+    # OpenAI's search models charge for a search with each call, and do not list it.
+    if reply.model and ("search-preview" in reply.model or "search-api" in reply.model):
+        reply.extra_units["web_searches"] = 1
+
+
+def _size(charges: list[Charge]) -> int:
+    usages = [charge.usage for charge in charges if charge.usage]
+    return sum(usage.input_tokens + usage.output_tokens for usage in usages)
+
+
+def charge_of(fields: Object, terms: dict[str, str], model: str | None = None) -> Charge:
+    """Return the charge in a `usage` object, under OpenAI's names or another provider's."""
+    inputs, outputs = fields.get("prompt_tokens_details"), fields.get("completion_tokens_details")
     usage = usage_from(
-        [fields.get("prompt_tokens")],
-        [fields.get("completion_tokens")],
-        cache_read=at(fields, "prompt_tokens_details", "cached_tokens")
+        [fields.get("prompt_tokens") or fields.get("input_tokens")],
+        [fields.get("completion_tokens") or fields.get("output_tokens")],
+        cache_read=at(inputs, "cached_tokens")
         or fields.get("prompt_cache_hit_tokens")  # DeepSeek
         or fields.get("num_cached_tokens")  # Mistral
-        or fields.get("cached_tokens"),  # Moonshot
-        cache_write=at(fields, "prompt_tokens_details", "cache_write_tokens"),
-        reasoning=at(fields, "completion_tokens_details", "reasoning_tokens"),
+        or fields.get("cached_tokens")  # Moonshot
+        or fields.get("cache_read_input_tokens"),  # gateways to Claude
+        cache_write=at(inputs, "cache_write_tokens") or fields.get("cache_creation_input_tokens"),
+        reasoning=at(outputs, "reasoning_tokens") or fields.get("reasoning_tokens"),
     )
-    if usage and usage.reasoning_tokens:
-        # xAI leaves reasoning out of `completion_tokens`, which its total gives away.
-        output = usage.output_tokens + usage.reasoning_tokens
-        if count(fields.get("total_tokens")) == usage.input_tokens + output:
-            return dataclasses.replace(usage, output_tokens=output)
-    return usage
+    if usage is None:
+        return Charge(None)
+    unlisted = beyond(usage, fields.get("total_tokens"))
+    if unlisted:
+        # Mistral leaves audio and its tools' results out of `prompt_tokens`, and some gateways
+        # leave out the cache. Otherwise what only the total shows is thinking.
+        from_mistral = "prompt_audio_seconds" in fields or fields.get("connector_tokens")
+        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        if from_mistral or unlisted == cached or not usage.input_tokens:
+            usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + unlisted)
+        else:
+            usage = with_hidden_thinking(usage, fields["total_tokens"])
+    units = units_of(
+        input_audio_tokens=at(inputs, "audio_tokens"),
+        output_audio_tokens=at(outputs, "audio_tokens"),
+        output_image_tokens=at(outputs, "image_tokens"),
+        cache_write_1h_tokens=at(
+            inputs, "cache_creation_token_details", "ephemeral_1h_input_tokens"
+        ),  # LiteLLM
+        input_audio_seconds=fields.get("prompt_audio_seconds"),  # Mistral
+        web_searches=at(fields, "server_tool_use_details", "web_search_requests")  # OpenRouter
+        or at(fields, "web_search_usage", "tool_usage")  # Xiaomi
+        or fields.get("num_search_queries"),  # Perplexity
+    )
+    return Charge(usage, units, terms, model)
+
+
+def _timings(timings: Any, reply: ReplyBuilder) -> None:
+    """Add the counts that llama.cpp gives even to a stream that did not ask for usage."""
+    cached = at(timings, "cache_n")
+    usage = usage_from([at(timings, "prompt_n"), cached], [at(timings, "predicted_n")], cached)
+    reply.report(Charge(usage))
 
 
 def usage_advice(body: Body) -> str | None:
@@ -119,7 +205,7 @@ def usage_advice(body: Body) -> str | None:
 
 PROTOCOL = Protocol(
     name="openai-chat",
-    path=r"/chat/completions",
+    path=r"/(chat|agents)/completions",  # the latter is Mistral's
     unmistakable_path=r"/chat/completions/?$",
     model_in_path=r"/deployments/([^/:]+)",  # Azure
     sections=sections,

@@ -1,6 +1,6 @@
-"""This module reads OpenAI's legacy text completions."""
+"""This module reads OpenAI's legacy text completions, and Mistral's fill-in-the-middle."""
 
-from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.json_values import Object, at
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
@@ -18,6 +18,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
     """Add to `reply` what a whole response, or one frame of a stream, holds."""
     for choice in first_choice(document, reply):
         reply.text(choice.get("text"))
+        # Mistral's fill-in-the-middle takes a prompt, and answers in the form of a chat.
+        reply.text(at(choice.get("message") or choice.get("delta"), "content"))
 
 
 PROTOCOL = Protocol(

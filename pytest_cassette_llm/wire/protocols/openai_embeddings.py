@@ -1,7 +1,8 @@
 """This module reads OpenAI's embeddings."""
 
+from pytest_cassette_llm.wire.bill import Charge, stated_cost
 from pytest_cassette_llm.wire.events import usage_from
-from pytest_cassette_llm.wire.json_values import Object, at
+from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
@@ -17,8 +18,11 @@ def sections(body: Body) -> Sections:
 def read(document: Object, reply: ReplyBuilder) -> None:
     """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("id"), document.get("model"))
-    tokens = at(document, "usage", "prompt_tokens") or at(document, "usage", "total_tokens")
-    reply.report(usage_from([tokens], []))  # Voyage gives only the total
+    fields = document.get("usage")
+    if isinstance(fields, dict):
+        tokens = fields.get("prompt_tokens") or fields.get("total_tokens")  # Voyage has the latter
+        reply.report(Charge(usage_from([tokens], [])))
+        reply.stated_cost = stated_cost(fields)
 
 
 PROTOCOL = Protocol(

@@ -2,16 +2,33 @@
 
 from typing import Any
 
+from pytest_cassette_llm.wire.bill import (
+    Charge,
+    stated_cost,
+    terms_of,
+    units_of,
+    with_hidden_thinking,
+)
 from pytest_cassette_llm.wire.events import usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, objects
+from pytest_cassette_llm.wire.json_values import Object, at, objects, string
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
+from pytest_cassette_llm.wire.provider_tools import call_arguments
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 from pytest_cassette_llm.wire.tool_reader import read_tools
 
 _TOOL_CALLS = ("function_call", "custom_tool_call")
+# The app runs these too, though OpenAI defines them. They come whole, and have no name.
+_BUILT_IN_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_call")
+# Each call of these tools has a fee, which is known by this unit.
+_FEES = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_executions",
+    "image_generation_call": "generated_images",
+}
 
 
 def sections(body: Body) -> Sections:
@@ -31,7 +48,7 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             _response(document, reply)
             for output in objects(document.get("output")):
                 _whole_item(None, output, reply)
-        case "response.output_text.delta":
+        case "response.output_text.delta" | "response.refusal.delta":
             reply.text(delta)
         case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
             reply.reasoning(delta)
@@ -44,6 +61,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             # Some servers stream no arguments, and give them only here.
             if str(key) not in reply.notes:
                 _whole_item(key, item, reply)
+        case "response.output_item.done" if at(item, "type") not in ("message", "reasoning"):
+            _whole_item(None, item, reply)
         case "error":
             reply.fail(document)
         case _:
@@ -56,33 +75,67 @@ def _response(response: Any, reply: ReplyBuilder) -> None:
     status = at(response, "status")
     if status not in ("queued", "in_progress"):
         reply.finish(at(response, "incomplete_details", "reason") or status)
-    usage = at(response, "usage")
-    reply.report(
-        usage_from(
-            [at(usage, "input_tokens")],
-            [at(usage, "output_tokens")],
-            cache_read=at(usage, "input_tokens_details", "cached_tokens"),
-            cache_write=at(usage, "input_tokens_details", "cache_write_tokens"),
-            reasoning=at(usage, "output_tokens_details", "reasoning_tokens"),
-        )
+    fields = at(response, "usage")
+    if isinstance(fields, dict):
+        reply.report(charge_of(fields, terms_of(service_tier=response.get("service_tier"))))
+        reply.stated_cost = stated_cost(fields)
+        reply.extra_units = _fees(response)
+
+
+def charge_of(fields: Object, terms: dict[str, str]) -> Charge:
+    """Return the charge in a `usage` object of the Responses API."""
+    usage = usage_from(
+        [fields.get("input_tokens")],
+        [fields.get("output_tokens")],
+        cache_read=at(fields, "input_tokens_details", "cached_tokens"),
+        cache_write=at(fields, "input_tokens_details", "cache_write_tokens"),
+        reasoning=at(fields, "output_tokens_details", "reasoning_tokens"),
     )
+    return Charge(usage and with_hidden_thinking(usage, fields.get("total_tokens")), {}, terms)
+
+
+def _fees(response: Object) -> dict[str, float]:
+    """Return how often each tool with a fee was called."""
+    fees: dict[str, float] = {}
+    for item in objects(response.get("output")):
+        unit = _FEES.get(string(item.get("type")) or "")
+        if item.get("type") == "shell_call" and not _is_for_the_app(item):
+            unit = "code_executions"
+        # Opening a page that a search found, or looking within it, is not another search.
+        if unit and at(item, "action", "type") in (None, "search"):
+            fees[unit] = fees.get(unit, 0) + 1
+    return fees | units_of(web_searches=at(response, "tool_usage", "web_search", "num_requests"))
 
 
 def _whole_item(key: Any, item: Any, reply: ReplyBuilder) -> None:
-    if item.get("type") in _TOOL_CALLS:
+    kind = string(at(item, "type"))
+    if kind in _TOOL_CALLS:
         arguments = item.get("arguments") or item.get("input")
         reply.tool_call(key, item.get("call_id"), item.get("name"), arguments)
-    elif item.get("type") == "message":
+    elif kind == "message":
         for part in objects(item.get("content")):
-            reply.text(part.get("text"))
-    elif item.get("type") == "reasoning":
+            reply.text(part.get("text") or part.get("refusal"))
+    elif kind == "reasoning":
         for part in objects(item.get("summary")) + objects(item.get("content")):
             reply.reasoning(part.get("text"))
+    elif kind and _is_for_the_app(item):
+        reply.tool_call(key, item.get("call_id"), kind.removesuffix("_call"), call_arguments(item))
+    elif kind:
+        reply.provider_block(None, item)
+
+
+def _is_for_the_app(item: Object) -> bool:
+    """Return whether an item is the call of a built-in tool that the app must run."""
+    if item["type"] == "tool_search_call":
+        return item.get("execution") == "client"
+    is_hosted = at(item, "environment", "type") == "container_reference"
+    return item["type"] in _BUILT_IN_CALLS and not is_hosted
 
 
 PROTOCOL = Protocol(
     name="openai-responses",
     path=r"/responses(/compact)?",
+    poll_path=r"/responses/(resp_[^/]+)(?:/cancel)?|/v1/responses/([^/]+)(?:/cancel)?",
     unmistakable_path=r"^(/openai)?/v1/responses(/|$)",
     sections=sections,
     read=read,

@@ -1,10 +1,11 @@
 """The description of a protocol, which holds everything that is particular to one model API."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
+from pytest_cassette_llm.wire.bill import Charge
 from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
@@ -25,6 +26,11 @@ class Protocol:
     name: str
     path: str
     """A POST whose path ends in this pattern speaks the protocol, whatever its host."""
+    required_fields: tuple[str, ...] = ()
+    """Where other APIs have the same path, the request's body must have one of these fields."""
+    poll_path: str | None = None
+    """A path that ends in this pattern asks after work that an earlier request began, and its reply
+    is read as this protocol's. The group that matches is the id of the work."""
     unmistakable_path: str | None = None
     """A path with this pattern is the provider's even on loopback, where most servers are the
     user's own. It may cover the endpoints beside `path`, such as one that counts tokens."""
@@ -33,10 +39,17 @@ class Protocol:
     embedding_path: str | None = None
     """A path that ends in this pattern asks for an embedding, and not for an answer."""
 
-    sections: Callable[[Body], Sections]
-    """This function finds the prompt in a request's body."""
+    sections: Callable[[Body], Sections] | None = None
+    """This function finds the prompt in a request's body. Without it, a call has no estimate."""
     read: Callable[[Object, ReplyBuilder], None]
     """This function is called with a reply's whole JSON body, or with each frame's in turn."""
+    end: Callable[[ReplyBuilder], None] = lambda reply: None
+    """This function is called after the last frame, to add what `read` has held back."""
+    replies_in_json: bool = True
+    """A reply that is not JSON has failed. This is false where it may be audio, say."""
+    charge_outside_reply: Callable[[Body, Mapping[str, str]], Charge] | None = None
+    """This function is given the request's body and the response's headers, if a call succeeded
+    and its reply holds no usage."""
 
     last_frame: bytes | None = None
     """The provider sends nothing after a frame with this pattern, so SDKs stop reading at it."""

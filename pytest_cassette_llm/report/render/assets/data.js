@@ -6,7 +6,7 @@ const noun = report.tests.some((test) => test.kind === "file") ? "file" : "test"
 const hasFailed = (test) => ["failed", "error"].includes(test.outcome);
 const hasThreshold = (test) => test.threshold.under !== null || test.threshold.over !== null;
 const changesOf = (test) => test.comparison?.changes ?? [];
-const hasUsage = (totals) => totals.calls > totals.calls_without_usage;
+const hasUsage = (totals) => totals.calls > totals.calls_without_usage + (totals.calls_free ?? 0);
 const callsWithoutCost = (totals) => totals.calls_without_usage + totals.calls_without_price;
 
 /** Return each distinct value with its count, the commonest first. */

@@ -69,7 +69,7 @@ function accuracyPlot(tests, asDrift, width) {
 
   const label = `Estimate against reported, ${counted(points.length, "call")}`;
   const describe = (call) =>
-    `estimate ${number(call.estimate)}, reported ${number(call.input_tokens)}, drift ${signed(call.drift)}`;
+    `estimate ${number(call.estimate)}, reported ${number(call.prompt_tokens ?? call.input_tokens)}, drift ${signed(call.drift)}`;
   const has = (style) => calls.some((call) => pointStyle(call) === style);
   return [
     picture,
