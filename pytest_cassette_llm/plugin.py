@@ -53,6 +53,8 @@ _INI_LISTS = {
     "llm_drift_markers": "lines of `name: threshold`, each of which becomes a marker",
     "llm_ignore_fields": "body paths left out of the fingerprint",
     "llm_ignore_patterns": "text masked in the fingerprint: regexes, date, time, uuid, tmp_path",
+    "llm_variables": "text left out of cassettes and filled in from each run: regexes, "
+    "uuid, email, date, time, tmp_path",
     "llm_match_headers": "further request headers that count in the fingerprint",
     "llm_ignore_hosts": "globs of hosts that pass through unrecorded",
     "llm_secrets": "further names of headers, fields and environment variables to scrub",
@@ -60,7 +62,7 @@ _INI_LISTS = {
 }
 _MARKERS = {
     "llm_cassette": "(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
-    "allow_repeats=False, pace=0): replay this test's LLM calls from a cassette",
+    "allow_repeats=False, pace=0, variables=()): replay this test's LLM calls from a cassette",
     "llm_drift": "(threshold, *, under=None, over=None, tolerance=None, estimator=None): "
     "fail if the token estimate is further than this from the provider's count",
     "llm_budget": "(*, calls=None, input_tokens=None, output_tokens=None, usd=None): "

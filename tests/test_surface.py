@@ -14,10 +14,10 @@ FLAGS = (
     """record record=all live usage drift-threshold estimator report unused max-calls max-cost"""
 )
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
-ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers"""
+ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers variables"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
-    "allow_repeats=False, pace=0)",
+    "allow_repeats=False, pace=0, variables=())",
     "llm_drift(threshold, *, under=None, over=None, tolerance=None, estimator=None)",
     "llm_budget(*, calls=None, input_tokens=None, output_tokens=None, usd=None)",
     "llm_stable_prefix",

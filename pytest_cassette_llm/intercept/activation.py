@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from types import ModuleType
 
-from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept import active, saved_logins
 from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.termination import saving_on_sigterm
@@ -22,6 +22,7 @@ _ADAPTERS = {
     "aiohttp": "adapters.for_aiohttp",
     "respx": "adapters.for_respx",
     "socket": "safety_net",
+    **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
     "threading": "caller_tracking",
     "concurrent.futures.thread": "caller_tracking",
     "asyncio": "caller_tracking",

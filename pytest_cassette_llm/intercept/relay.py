@@ -15,6 +15,7 @@ from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.playback import Playback
 
 R = TypeVar("R")
@@ -31,6 +32,9 @@ class Outgoing(Protocol[R]):
 
     async def content(self) -> bytes:
         """Read the body, and leave it there to be sent."""
+
+    def drop_header(self, name: str) -> None:
+        """Leave a header out of the request that will be sent."""
 
     async def send(self, *, captured: bool) -> R:
         """Send the request as the library would have, and return when the head has come."""
@@ -68,6 +72,9 @@ async def relay(request: Outgoing[R]) -> R:
     remote = not is_loopback(urlsplit(request.url).hostname or "")
     with active.sending(captured=answer is not None, leaves_the_machine=remote):
         if answer is None:
+            # A real server sees what it would if no placeholder stood for the missing key.
+            for name in headers_with_the_placeholder(request.headers):
+                request.drop_header(name)
             return await request.send(captured=False)
         return await _capture(request, answer)
 

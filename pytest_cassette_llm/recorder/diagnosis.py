@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 import os
-import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -14,10 +13,10 @@ from urllib.parse import urlsplit
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.difference import Difference, differences, excerpts, size
-from pytest_cassette_llm.cassette.matching.ignoring import masked
 from pytest_cassette_llm.cassette.matching.request_headers import header_differences
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
+from pytest_cassette_llm.cassette.variables.advice import advice_for
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.wire.protocols import find_protocol
@@ -90,6 +89,9 @@ class Diagnosis:
     def _reason(self, request: Request) -> tuple[str, list[str]]:
         recordings = self._recordings
         equal = recordings.equal_to(request)
+        if not all(recordings.bindings.fits(each, request) for each in equal):
+            advice = "One value in a recording can't match two different ones, nor two match one."
+            return "the values of its variables repeat in another way than was recorded", [advice]
         if equal:
             times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
             advice = "To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"
@@ -101,13 +103,13 @@ class Diagnosis:
             whose = "a failed run or another test"
             return f"only call {number} has this request, and that belongs to {whose}", []
         details = [f"Against the closest recording, call {number}:", *_show(found)]
-        details += _preset_advice(found, self._options.presets)
+        details += advice_for([(old, new) for _, old, new in found], self._options.presets)
         return f"the request changed at {_name(found[0])}", details
 
     def _opening(self, reason: str, request: Request) -> list[str]:
         return [
             f"Cassette miss: {reason}",
-            f"  request   {request.method} {request.url}",
+            f"  request   {request.method} {self._recordings.matcher.shown_url(request.url)}",
             f"  cassette  {self._shown(self._path)}",
         ]
 
@@ -157,24 +159,6 @@ def _show(found: list[Difference]) -> Iterator[str]:
         rest[_DIFFERENCES_NAMED:] = ["..."]
     if rest:
         yield f"  also at {', '.join(rest)}"
-
-
-def _preset_advice(found: list[Difference], presets: dict[str, str]) -> Iterator[str]:
-    """Name the fewest presets that would hide every difference, if any set of them would."""
-
-    def hide_it(names: list[str]) -> bool:
-        patterns = [re.compile(presets[name]) for name in names]
-        return all(masked(old, patterns) == masked(new, patterns) for _, old, new in found)
-
-    needed = list(presets)
-    if hide_it([]) or not hide_it(needed):
-        return
-    for name in presets:
-        fewer = [other for other in needed if other != name]
-        if hide_it(fewer):
-            needed = fewer
-    yield "Only text that changes with each run differs. To replay as it is, set in pytest.ini:"
-    yield f"  llm_ignore_patterns = {' '.join(needed)}"
 
 
 def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:

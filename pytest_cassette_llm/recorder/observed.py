@@ -33,7 +33,7 @@ class ObservedSession(Session):
 
     def counts(self, head: RequestHead, content: bytes) -> bool:
         """Return whether a cassette of ours would hold this request."""
-        return self.may_answer(head) and self._router.wants(*head, content)
+        return self._router.may_want(*head) and self._router.wants(*head, content)
 
     def note_replayed(self, sent: Request, recording: Exchange, *, filtered: Request) -> None:
         """Log a call that `recording` answered.

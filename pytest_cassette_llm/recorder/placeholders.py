@@ -46,6 +46,12 @@ def placeholder_keys() -> Iterator[None]:
                 os.environ[name] = value
 
 
+def headers_with_the_placeholder(headers: list[tuple[str, str]]) -> list[str]:
+    """Return the names of the headers that send the placeholder as a credential."""
+    # Providers set cookies that they don't need back, so a replayed one is no credential.
+    return [name for name, value in headers if PLACEHOLDER in value and name.lower() != "cookie"]
+
+
 def _variables_to_fill() -> list[str]:
     """Return the key variables. AWS's are left out if they would hide the user's own sign-in."""
     if _can_sign_in_to_aws():

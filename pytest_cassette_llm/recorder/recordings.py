@@ -4,19 +4,18 @@ In a cassette that tests share, a test plays its own calls. It borrows another t
 has been recorded itself, so that no test comes to depend on what another may drop.
 """
 
-import re
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from pytest_cassette_llm.cassette.matching.difference import differences
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
 from pytest_cassette_llm.cassette.matching.request_headers import header_differences
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.redaction.secrets import SHORTEST
 from pytest_cassette_llm.cassette.urls import stable_url
+from pytest_cassette_llm.cassette.variables.bindings import Bindings
 from pytest_cassette_llm.wire.json_values import encode
 
 RETIRED = "(kept for other tests)"
@@ -43,6 +42,7 @@ class Recordings:
         """`will_record` says that a request with no recording is sent, and is not a miss."""
         self.exchanges = exchanges
         self.matcher = matcher
+        self.bindings = Bindings(matcher.variables, matcher.scrubber, matcher.counted_fields)
         self.played: set[Exchange] = set()
         self._owner = owner
         self._will_record = will_record
@@ -79,13 +79,16 @@ class Recordings:
         if key in self._own_by_key or key in self._borrowed_by_key or not self._with_secrets:
             return key
         view = self.matcher.view(request)
-        return next((k for k, old in self._with_secrets if _differ_in_secrets(old, view)), key)
+        for recorded_key, recorded, is_format_1 in self._with_secrets:
+            if differ_only_in_secrets(recorded, view, any_word=is_format_1):
+                return recorded_key
+        return key
 
     def take(self, request: Request, caller: str, *, repeat: bool) -> Exchange | None:
         """Return the recording that answers `request` now, and note that it has been played."""
         found = self._next_in_order(request)
-        if found is None:
-            equal = self.equal_to(request)
+        if found is None or not self.bindings.fits(found, request):
+            equal = [each for each in self.equal_to(request) if self.bindings.fits(each, request)]
             waiting = [each for each in equal if each not in self.played]
             # Equal requests that were sent together each get the answer that their caller got.
             waiting.sort(key=lambda each: (_caller_of(each) != caller, bool(_caller_of(each))))
@@ -144,22 +147,16 @@ class Recordings:
         return groups
 
     @cached_property
-    def _with_secrets(self) -> list[tuple[str, Any]]:
-        groups = self._borrowed_by_key | self._own_by_key
-        views = ((key, self.matcher.view(group[0].request)) for key, group in groups.items())
-        return [(key, view) for key, view in views if PLACEHOLDER.encode() in encode(view)]
+    def _with_secrets(self) -> list[tuple[str, Any, bool]]:
+        """This has the key and view of each redacted request, and whether format 1 stored it."""
+        found = []
+        for key, group in (self._borrowed_by_key | self._own_by_key).items():
+            request = group[0].request
+            view = self.matcher.view(request)
+            if PLACEHOLDER.encode() in encode(view):
+                found.append((key, view, request.counted_headers is None))
+        return found
 
 
 def _caller_of(recording: Exchange) -> str | None:
     return recording.timing.caller if recording.timing else None
-
-
-def _differ_in_secrets(recorded: Any, sent: Any) -> bool:
-    """What was a known secret on the machine that recorded may be unknown on this one."""
-    for _, old, new in differences(recorded, sent):
-        if not (isinstance(old, str) and isinstance(new, str) and PLACEHOLDER in old):
-            return False
-        pattern = rf"[\w.~+/=%:-]{{{SHORTEST},2048}}".join(map(re.escape, old.split(PLACEHOLDER)))
-        if not re.fullmatch(pattern, new):
-            return False
-    return True

@@ -19,7 +19,9 @@ from pathlib import Path
 from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.model import Contents, Exchange
+from pytest_cassette_llm.cassette.redaction.notices import notices
 from pytest_cassette_llm.cassette.storage import read_file, shown, write_file
+from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.recordings import RETIRED, Recordings, is_self_contained
@@ -91,11 +93,15 @@ class Saver:
     def _used(self) -> _Used:
         """Return this run's calls as its own. Those that no test owns stay where they are."""
         owner = self._options.owner
-        return [
-            (call, replace(exchange, test=owner))
-            for call, exchange in self._calls.to_store()
-            if call.recording is None or call.recording.test is not None or owner is None
-        ]
+        used = []
+        for call, exchange in self._calls.to_store():
+            if call.recording is None:
+                used.append((call, replace(exchange, test=owner)))
+            elif call.recording.test is not None or owner is None:
+                # Its stand-ins are numbered again with the new calls', so it gets their values.
+                filled = self._recordings.bindings.filled(exchange)
+                used.append((call, replace(filled, test=owner)))
+        return used
 
     def _not_yet_reached(self, used: _Used) -> list[Exchange]:
         """Return the old calls that this run has neither played nor sent again."""
@@ -142,16 +148,28 @@ class Saver:
     def _write(self, own: list[Exchange], used: _Used | None) -> None:
         scrubber, owner = self._recordings.matcher.scrubber, self._options.owner
         scrubber.secrets.learn_environment()
+        own = self._with_this_runs_values(own)
+        scrubbed = scrubber.exchanges(own)
+        bound = self._recordings.bindings.stand_ins(owner)
+        hidden = with_stand_ins(scrubbed, self._recordings.matcher.variables, bound)
         with locked(self._path) if owner else contextlib.nullcontext():
             # Another worker may have saved its own tests to a shared file in the meantime.
             now = read_for(self._path, self._options.mode) if owner else self._stored
-            exchanges = scrubber.exchanges(own)
+            exchanges = hidden
             if owner:
                 exchanges = self._among_the_others(exchanges, now.exchanges, used is not None)
             # One old call is enough to keep the old edition, since its estimate must not move.
             all_afresh = self._options.mode == "all" and used is not None
             edition = EDITION if all_afresh and len(exchanges) == len(used or ()) else now.edition
             write_file(self._path, replace(now, exchanges=exchanges, edition=edition))
+        # These come last, so that a run that turns warnings into errors loses no call.
+        for notice in notices(zip(own, scrubbed, strict=True), scrubber.secrets):
+            self._warn(f"{shown(self._path)}: {notice}")
+
+    def _with_this_runs_values(self, own: list[Exchange]) -> list[Exchange]:
+        """Fill in the old calls that were played and kept, so that they agree with the new ones."""
+        played, bindings = self._recordings.played, self._recordings.bindings
+        return [bindings.filled(each) if each in played else each for each in own]
 
     def _among_the_others(
         self, own: list[Exchange], in_the_file: Sequence[Exchange], passed: bool

@@ -22,7 +22,9 @@ from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
-from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_for
+from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
@@ -80,7 +82,13 @@ class Session:
     def _sources_for_the_mode(self) -> list[Source]:
         secrets = self._scrubber.secrets
         context = SourceContext(
-            self._options, self._calls, self._misses, self._diagnosis, self._router, secrets
+            self._options,
+            self._calls,
+            self._misses,
+            self._diagnosis,
+            self._router,
+            secrets,
+            self._matcher,
         )
         sources: list[Source] = []
         if self._options.mode in ("replay", "record"):
@@ -108,6 +116,11 @@ class Session:
         return self._matcher
 
     @property
+    def report_scrubber(self) -> Scrubber:
+        """This removes secrets and the values of variables from calls that are to be shown."""
+        return ReportScrubber(self._scrubber, self._matcher.variables)
+
+    @property
     def misses(self) -> MissLog:
         return self._misses
 
@@ -127,7 +140,7 @@ class Session:
 
     def may_answer(self, head: RequestHead) -> bool:
         """Return whether `answer` must see this request. If not, its body is left unread."""
-        return self._router.may_want(*head)
+        return self._router.may_want(*head) or PLACEHOLDER in head.url
 
     def answer(
         self, head: RequestHead, content: bytes, caller: Caller | None, *, sync: bool
@@ -136,13 +149,13 @@ class Session:
 
         `sync` says that the caller is a thread that may be blocked, and not a task.
         """
-        stand_in = side_traffic.stand_in(head.method, head.url, content)
-        if stand_in:
-            offline = self._options.mode == "replay" and not side_traffic.is_served_here(head.url)
-            return (
-                Playback(stand_in, self._deliveries.begin(caller, sync=sync)) if offline else None
-            )
-        if not self._router.wants(*head, content):
+        may_want = self._router.may_want(*head)
+        stand_in = may_want and side_traffic.stand_in(head.method, head.url, content)
+        is_a_replay = self._options.mode == "replay"
+        if stand_in and is_a_replay and not side_traffic.is_served_here(head.url):
+            return Playback(stand_in, self._deliveries.begin(caller, sync=sync))
+        if stand_in or not (may_want and self._router.wants(*head, content)):
+            self._refuse_a_placeholder(head)
             return None
         with self._lock:
             request = self._read(head, content)
@@ -154,12 +167,22 @@ class Session:
                     return answer
             raise self._miss(request)
 
+    def _refuse_a_placeholder(self, head: RequestHead) -> None:
+        """Raise a miss if a URL that passes through has a false key, which can't be left out."""
+        if PLACEHOLDER in head.url:
+            url = self._matcher.shown_url(head.url)
+            raise self._misses.add(
+                f"{head.method} {url} was not sent: it passes through to a real server, but its "
+                "URL holds the placeholder that a replay gives for a key or a token.\n"
+                "Give that client a key of its own, or set llm_placeholder_keys = off."
+            )
+
     def _read(self, head: RequestHead, content: bytes) -> Request:
         try:
             return read_request(head, content, self._matcher)
         except CassetteError as error:
             raise self._misses.add(
-                f"{head.method} {self._scrubber.secrets.url(head.url)} was not sent: {error}.\n"
+                f"{head.method} {self._matcher.shown_url(head.url)} was not sent: {error}.\n"
                 "Send less, or list its host in llm_ignore_hosts."
             ) from None
 

@@ -1,8 +1,9 @@
 """A session asks its sources for an answer in turn. A request that none of them takes is a miss."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
@@ -13,6 +14,7 @@ from pytest_cassette_llm.recorder.diagnosis import Diagnosis
 from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.playback import Playback, Replay
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
@@ -51,6 +53,7 @@ class SourceContext:
     diagnosis: Diagnosis
     router: Router
     secrets: Secrets
+    matcher: Matcher
 
 
 class RecordedSource:
@@ -70,9 +73,9 @@ class RecordedSource:
         if recording is None:
             return None
         retried = self._was_retried(recording, request)
-        played = replace(recording, request=request)
+        played = self._recordings.bindings.play(recording, request)
         context.calls.add(LoggedCall(played, recording, delivery, retried=retried))
-        context.router.follow(request.url, list(recording.response.headers.items()))
+        context.router.follow(request.url, list(played.response.headers.items()))
         replay = Replay(
             recording,
             self._schedule,
@@ -81,7 +84,7 @@ class RecordedSource:
             retried=retried,
             past_the_end=lambda: context.misses.add(context.diagnosis.past_the_end(played)),
         )
-        return Playback(recording.response, delivery, replay)
+        return Playback(played.response, delivery, replay)
 
     def _was_retried(self, recording: Exchange, request: Request) -> bool:
         if recording.timing:
@@ -104,9 +107,10 @@ class LiveSource:
         context, request = self._context, question.request
         if context.misses.is_expected:
             return None
+        url = context.matcher.shown_url(request.url)
         if _holds_the_placeholder(question):
             raise context.misses.add(
-                f"{request.method} {request.url} was not sent: it holds {PLACEHOLDER!r}, which a "
+                f"{request.method} {url} was not sent: it holds {PLACEHOLDER!r}, which a "
                 "replay gave in place of a secret.\nTo record every call with the real one: "
                 + context.options.command("all")
             )
@@ -118,14 +122,13 @@ class LiveSource:
         capture = Capture(request, question.delivery, on_headers, context.misses.add)
         reason = context.options.may_send(capture)
         if reason:
-            raise context.misses.add(f"{request.method} {request.url} was not sent: {reason}")
+            raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
         is_a_retry = header(question.head.headers, "x-stainless-retry-count") not in ("", "0")
         context.calls.add(LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry))
         return capture
 
 
 def _holds_the_placeholder(question: Question) -> bool:
-    # Providers set cookies that they don't need back, so a replayed one stops no call.
-    headers = [value for name, value in question.head.headers if name.lower() != "cookie"]
-    in_the_head = any(PLACEHOLDER in text for text in [question.head.url, *headers])
-    return in_the_head or PLACEHOLDER.encode() in question.content
+    if headers_with_the_placeholder(question.head.headers):
+        return True
+    return PLACEHOLDER in question.head.url or PLACEHOLDER.encode() in question.content

@@ -1,7 +1,7 @@
 """This module combines a test's markers with the run's settings into the test's `Plan`.
 
 For each argument the closest marker wins, then the command line, then the ini file. The lists of
-fields and patterns to ignore are the exception: they add up. Nothing here touches a file.
+variables and of what to ignore are the exception: they add up. Nothing here touches a file.
 
 To add an argument to `llm_cassette`, name it in `_CASSETTE`, give `Plan` a field, and fill that
 field in `_PlanBuilder.build`. Its help text is in `plugin.py`, and the parser of its value belongs
@@ -50,7 +50,7 @@ def _signature(*, positional: str | None = None, keywords: tuple[str, ...] = ())
 
 _CASSETTE = _signature(
     positional="name",
-    keywords=("match", "ignore_fields", "ignore_patterns", "allow_repeats", "pace"),
+    keywords=("match", "ignore_fields", "ignore_patterns", "allow_repeats", "pace", "variables"),
 )
 _DRIFT = _signature(positional="threshold", keywords=("under", "over", "tolerance", "estimator"))
 _BUDGET = _signature(keywords=("calls", "input_tokens", "output_tokens", "usd"))
@@ -74,6 +74,7 @@ class _PlanBuilder:
         self._cassette_arguments: dict[str, Any] = {}
         self._ignore_fields = settings.rules.ignore_fields
         self._ignore_patterns = settings.rules.ignore_patterns
+        self._variables = settings.rules.variables
         self._gate = Gate(settings.threshold, settings.threshold, settings.tolerance)
         self._estimator = settings.estimator
         self._budget = Budget()
@@ -115,6 +116,7 @@ class _PlanBuilder:
                 match=match,
                 ignore_fields=self._ignore_fields,
                 ignore_patterns=self._ignore_patterns,
+                variables=self._variables,
             ),
             allow_repeats=allow_repeats,
             pace=pace,
@@ -129,6 +131,9 @@ class _PlanBuilder:
         self._ignore_fields += arguments.parse_ignore_fields(given.get("ignore_fields", ()))
         self._ignore_patterns += arguments.parse_ignore_patterns(
             given.get("ignore_patterns", ()), self._settings.presets
+        )
+        self._variables += arguments.parse_variables(
+            given.get("variables", ()), self._settings.presets
         )
 
     def _apply_drift(self, given: dict[str, Any], source: str) -> None:

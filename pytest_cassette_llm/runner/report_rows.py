@@ -48,7 +48,7 @@ class RowBuilder:
         if self._prices:
             add_costs(rows, calls, session.matcher.scrubber, self._prices)
         if self._transcripts:
-            add_transcripts(rows, calls, session.matcher.scrubber)
+            add_transcripts(rows, calls, session.report_scrubber)
         row: Row = {
             "id": name,
             "kind": "test",

@@ -26,9 +26,12 @@ from pytest_cassette_llm.cassette.matching.rules import (
     FieldPath,
     Rules,
     names_presets,
+    names_variable_presets,
     parse_path,
     parse_patterns,
+    parse_variable_lines,
 )
+from pytest_cassette_llm.cassette.variables.variable import Variable
 from pytest_cassette_llm.checks.thresholds import Threshold, parse_count, parse_threshold
 from pytest_cassette_llm.runner.ini_text import (
     parse_choice,
@@ -47,7 +50,7 @@ VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
 
 _SETTINGS = pytest.StashKey["Settings"]()
 # Each line of these keys is a regex, in which a quote or a `#` is meant as it stands.
-_KEYS_OF_REGEXES = ("llm_ignore_patterns",)
+_KEYS_OF_REGEXES = {"llm_ignore_patterns": names_presets, "llm_variables": names_variable_presets}
 _RESERVED_MARKER = re.compile(
     r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr"
 )
@@ -158,7 +161,7 @@ def _cleaned(key: str, value: object) -> object:
     if not isinstance(value, str):
         return value  # Native TOML has numbers and booleans.
     bare = without_comment_or_quotes(value)
-    if key in _KEYS_OF_REGEXES and not names_presets(bare):
+    if key in _KEYS_OF_REGEXES and not _KEYS_OF_REGEXES[key](bare):
         return value
     return bare
 
@@ -221,7 +224,9 @@ def _read_rules(config: pytest.Config, presets: dict[str, str]) -> Rules:
     parse = partial(parse_patterns, presets=presets)
     patterns: list[re.Pattern[str]] = read_setting(config, "llm_ignore_patterns", parse, [])
     headers: tuple[str, ...] = read_setting(config, "llm_match_headers", _parse_header_names, ())
-    return Rules("exact", fields, tuple(patterns), headers)
+    parse_variables = partial(parse_variable_lines, presets=presets)
+    variables: tuple[Variable, ...] = read_setting(config, "llm_variables", parse_variables, ())
+    return Rules("exact", fields, tuple(patterns), headers, variables)
 
 
 def _read_placeholder_keys(config: pytest.Config) -> str:

@@ -13,7 +13,7 @@ from pytest_cassette_llm.runner.results import results_of
 def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUse]) -> list[str]:
     """Return a message for each check that the test fails."""
     plan, calls = use.plan, use.session.measured()
-    scrubber = use.session.matcher.scrubber
+    scrubber = use.session.report_scrubber
     messages = [check_drift(calls, plan.gate)]
     # A fixture's drift fails each test that uses it, but it needn't have a call to check.
     fixture_gate = replace(plan.gate, explicit=False)

@@ -7,15 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_cassette_llm import CassetteMiss
 from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.notices import notices
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.text_edits import edit_text
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.parts import Body
+from tests.support.stacks import chat, send
 
 KEY = "madeUp0123456789Zq"
 URL = "https://api.example.test/v1/chat/completions"
@@ -167,3 +170,34 @@ def test_a_redacted_span_matches_only_a_key_unless_format_1_stored_it(word, matc
     recorded, sent = f"x = {PLACEHOLDER}", f"x = {word}"
     assert differ_only_in_secrets(recorded, sent, any_word=False) == matches
     assert differ_only_in_secrets(recorded, sent, any_word=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*a secret was removed")
+def test_an_edited_prompt_does_not_get_the_answer_for_a_redacted_key(tape):
+    with tape.record():
+        send(tape.url, chat("x = AKIA" + "MADEUP0123456789"))
+    with pytest.raises(CassetteMiss), tape.replay():
+        send(tape.url, chat("x = hello_world"))
+
+
+def test_a_request_that_format_1_redacted_too_widely_still_replays(tape):
+    call = {
+        "request": {"method": "POST", "url": URL, "json": chat(f"Deploy to {PLACEHOLDER}")},
+        "response": {"status": 200, "json": {}},
+    }
+    tape.path.write_text(json.dumps({"version": 1, "rates": 1, "calls": [call]}))
+    with tape.replay():
+        assert send(URL, chat("Deploy to us-east-1")).status == 200
+
+
+def test_recording_warns_of_a_changed_answer(tape):
+    with pytest.warns(UserWarning, match="from the model's answer in call 1"), tape.record():
+        send(tape.url, chat(KEY), headers={"api-key": KEY})
+
+
+def test_a_value_that_is_too_short_to_search_for_is_named():
+    secrets = Secrets(["X-Tenant", "pin"])
+    secrets.learn_sent(URL, [("x-tenant", "acme"), ("pin", KEY), ("api-key", "test")])
+    [notice] = notices([], secrets)
+    assert "X-Tenant" in notice
+    assert "acme" not in notice

@@ -17,6 +17,7 @@ from tests.support import replies
 from tests.support.replies import SSE, Reply
 from tests.support.stacks import chat, send
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*a secret was removed")
 KEY, OTHER = "Made/up+Key=0123456789", "Other/made+up=Key98765"
 PLACES = {
     "authorization": lambda key: {"headers": {"Authorization": f"Bearer {key}"}},

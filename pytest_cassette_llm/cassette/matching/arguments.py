@@ -10,7 +10,13 @@ import re
 from typing import Any, Literal
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.matching.rules import FieldPath, parse_path, parse_patterns
+from pytest_cassette_llm.cassette.matching.rules import (
+    FieldPath,
+    parse_path,
+    parse_patterns,
+    parse_variable_lines,
+)
+from pytest_cassette_llm.cassette.variables.variable import Variable
 
 
 def parse_match(value: object) -> Literal["exact", "sequence"] | tuple[FieldPath, ...]:
@@ -37,6 +43,14 @@ def parse_ignore_patterns(value: object, presets: dict[str, str]) -> tuple[re.Pa
     """Return the patterns to mask. An item is a regex, compiled or not, or names presets."""
     items = _as_list("ignore_patterns", value, allowed=(str, re.Pattern))
     return tuple(parse_patterns(items, presets))
+
+
+def parse_variables(value: object, presets: dict[str, str]) -> tuple[Variable, ...]:
+    """Return the variables. An item is a regex, compiled or not, or names presets."""
+    items = _as_list("variables", value, allowed=(str, re.Pattern))
+    if any(isinstance(getattr(item, "pattern", ""), bytes) for item in items):
+        raise CassetteError(f"variables is {value!r}. Give patterns for text, not for bytes")
+    return parse_variable_lines(items, presets)
 
 
 def parse_allow_repeats(value: object) -> bool:

@@ -15,6 +15,7 @@ from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url
+from pytest_cassette_llm.cassette.variables.finder import Finder, mask
 from pytest_cassette_llm.wire.json_values import Object, encode_sorted, whole_numbers
 from pytest_cassette_llm.wire.ordering import Ordering
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
@@ -26,6 +27,7 @@ class Matcher:
     def __init__(self, rules: Rules, scrubber: Scrubber) -> None:
         self.rules = rules
         self.scrubber = scrubber
+        self.variables = Finder(rules.variables)
         patterns = rules.ignore_patterns
         self._masked = PartCache(lambda _, part: Part.adopt(masked(part.value, patterns)))
         self._ordering = Ordering()
@@ -45,8 +47,12 @@ class Matcher:
         url = self._url(request.url)
         return {"method": request.method, "url": url, "body": self._body(request.parts).value}
 
-    def _body(self, body: Body) -> Body:
-        """Return what counts of a body: no secrets, and nothing that the rules leave out."""
+    def shown_url(self, url: str) -> str:
+        """Return a URL without its secrets and the values of variables."""
+        return self.variables.edit_url(self.scrubber.secrets.url(url), mask)
+
+    def counted_fields(self, body: Body) -> Body:
+        """Return the fields of a body that count, without their secrets."""
         rules = self.rules
         if rules.match == "sequence":
             return Body.of(None)
@@ -55,14 +61,20 @@ class Matcher:
             body = Body.of(without(body.whole or body.fields, path))
         if isinstance(rules.match, tuple):
             body = _only(body, rules.match)
-        if rules.ignore_patterns:
+        return body
+
+    def _body(self, body: Body) -> Body:
+        """Return what counts of a body: no secrets, and nothing that the rules leave out."""
+        body = self.counted_fields(body)
+        if self.rules.variables:
+            body = self.variables.masked(body)
+        if self.rules.ignore_patterns:
             body = self._masked.rewrite(body)
         # This comes last, since an id that the rules leave out must not decide the order.
         return self._ordering.apply(body)
 
     def _url(self, url: str) -> str:
-        canonical = _canonical(self.scrubber.secrets.url(url))
-        return str(masked(canonical, self.rules.ignore_patterns))
+        return str(masked(_canonical(self.shown_url(url)), self.rules.ignore_patterns))
 
 
 def _only(body: Body, paths: tuple[FieldPath, ...]) -> Body:

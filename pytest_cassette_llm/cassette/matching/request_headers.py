@@ -23,6 +23,8 @@ _CHANGES_THE_ANSWER = re.compile(
 )
 _LISTS = ("anthropic-beta", "openai-beta", "x-litellm-tags")
 """These hold a set of names, which SDKs often build in no fixed order."""
+_SIGN_IN_BETAS = ("oauth-", "oidc-federation-")
+"""These say how a client signed in, which differs from one machine to the next."""
 
 
 def counted_headers(headers: Iterable[tuple[str, str]], more: Collection[str]) -> dict[str, str]:
@@ -34,8 +36,11 @@ def counted_headers(headers: Iterable[tuple[str, str]], more: Collection[str]) -
             values.setdefault(name, []).append(value.strip())
     counted = {name: ", ".join(values[name]) for name in sorted(values)}
     for name in counted.keys() & _LISTS:
-        counted[name] = ", ".join(sorted({item.strip() for item in counted[name].split(",")}))
-    return counted
+        items = {item.strip() for item in counted.pop(name).split(",")}
+        items = {item for item in items if not item.startswith(_SIGN_IN_BETAS)}
+        if items:
+            counted[name] = ", ".join(sorted(items))
+    return dict(sorted(counted.items()))
 
 
 def header_differences(recorded: Request, sent: Request, matcher: Matcher) -> list[Difference]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.variables.variable import CUSTOM, EMAIL, Variable
 
 FieldPath = tuple[str | int, ...]
 
@@ -25,7 +26,7 @@ PRESETS = {
         rf"|\b{_MONTH}  ?{_DAY},? \d{{4}}|\b{_DAY} (?:of )?{_MONTH},? \d{{4}})(?!\d)"
     ),
     "time": r"(?<!\d)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z\b|[+-]\d\d:?\d\d)?",
-    "uuid": r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b",
+    "uuid": (r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![^\W_])[0-9a-f]{32}(?![^\W_])"),
     "tmp_path": PATH_START + r"pytest-of-[^\s/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?[/\\]+\w+",
 }
 
@@ -39,6 +40,7 @@ class Rules:
     ignore_patterns: tuple[re.Pattern[str], ...] = ()
     match_headers: tuple[str, ...] = ()
     """These request headers count besides the usual ones. The names are in lower case."""
+    variables: tuple[Variable, ...] = ()
 
 
 def parse_path(text: str) -> FieldPath:
@@ -66,6 +68,32 @@ def names_presets(line: str) -> list[str]:
     if all(re.fullmatch(r"(date|time|uuid|tmp.?path)s?", word) for word in words):
         raise CassetteError(f"{line!r} has a misspelled preset. They are {', '.join(PRESETS)}")
     return []
+
+
+def names_variable_presets(line: str) -> list[str]:
+    """Return the words of `line` if every one names a preset of variables, and else nothing."""
+    words = line.lower().replace(",", " ").split()
+    names = (*PRESETS, "email")
+    if all(word in names for word in words):
+        return words
+    if all(re.fullmatch(r"(date|time|uuid|tmp.?path|e-?mail)s?", word) for word in words):
+        raise CassetteError(f"{line!r} has a misspelled preset. They are {', '.join(names)}")
+    return []
+
+
+def parse_variable_lines(
+    lines: Iterable[str | re.Pattern[str]], presets: dict[str, str]
+) -> tuple[Variable, ...]:
+    """Return the variables for `lines`, each of which is one regex or the names of presets."""
+    presets = {**presets, "email": EMAIL}
+    variables = []
+    for line in lines:
+        names = names_variable_presets(line) if isinstance(line, str) else []
+        if names:
+            variables += [Variable(name, re.compile(presets[name])) for name in names]
+        else:
+            variables += [Variable(CUSTOM, pattern) for pattern in parse_patterns([line], presets)]
+    return tuple(variables)
 
 
 def parse_patterns(

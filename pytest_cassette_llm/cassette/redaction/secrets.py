@@ -13,11 +13,10 @@ from itertools import pairwise
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.redaction import credentials
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, words
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, words
 from pytest_cassette_llm.cassette.redaction.known_values import KnownValues, Span
 from pytest_cassette_llm.cassette.text_edits import ITEM, Edit, Path, apply, without_overlap
 
-SHORTEST = credentials.SHORTEST
 Headers = Iterable[tuple[str, str]]
 
 _BEYOND_THE_PATH = re.compile("[?#@]")
@@ -109,7 +108,7 @@ class Secrets:
         pairs = []
         for pair in parts.query.split("&"):
             name = pair.partition("=")[0]
-            pairs.append(f"{name}={PLACEHOLDER}" if self._is_parameter(name) else pair)
+            pairs.append(f"{name}={PLACEHOLDER}" if self.is_parameter(name) else pair)
         host = parts.netloc.rpartition("@")[2]
         path, query = self.text(parts.path), self.text("&".join(pairs))
         return parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
@@ -117,7 +116,8 @@ class Secrets:
     def _is_users(self, name: str) -> bool:
         return bool(self._names) and _folded(name) in self._names
 
-    def _is_parameter(self, name: str) -> bool:
+    def is_parameter(self, name: str) -> bool:
+        """Return whether a parameter with this name holds a secret."""
         return credentials.is_secret_parameter(name) or self._is_users(name)
 
     def _credentials(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
@@ -126,7 +126,7 @@ class Secrets:
         yield "", unquote(parts.password or parts.username or "")
         for pair in filter(None, parts.query.split("&")):
             name, _, value = pair.partition("=")
-            if self._is_parameter(name):
+            if self.is_parameter(name):
                 yield name, unquote(value)
                 yield name, unquote_plus(value)
         for name, value in headers:
@@ -194,7 +194,7 @@ class Secrets:
                     found.append(match.span(1))
         named = []
         if "=" in text:
-            named += [each for each in _PARAMETER.finditer(text) if self._is_parameter(each[1])]
+            named += [each for each in _PARAMETER.finditer(text) if self.is_parameter(each[1])]
         if ('":' in text or "':" in text) and not _is_in_arguments(path):
             for match in _QUOTED_FIELD.finditer(text):
                 if self._is_under_a_secret_name(match[2], (match[1],)):

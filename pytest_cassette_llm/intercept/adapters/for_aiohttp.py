@@ -69,6 +69,9 @@ class _Request:
         body = self._request.body
         return bytes(body if isinstance(body, bytes) else await body.as_bytes())
 
+    def drop_header(self, name: str) -> None:
+        self._request.headers.popall(name, None)
+
     async def send(self, *, captured: bool) -> Any:
         if captured and not self._decodes:  # Bodies are stored decoded.
             self._request.headers["Accept-Encoding"] = "identity"

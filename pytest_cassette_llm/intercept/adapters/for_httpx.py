@@ -109,6 +109,9 @@ class _Request:
         content: bytes = self.request.read() if self.sync else await self.request.aread()
         return content
 
+    def drop_header(self, name: str) -> None:
+        self.request.headers.pop(name, None)
+
     async def send(self, *, captured: bool) -> Any:
         return self._send(self.request) if self.sync else await self._send(self.request)
 

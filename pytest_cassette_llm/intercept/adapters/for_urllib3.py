@@ -92,6 +92,12 @@ class _Request:
         self._options["body"] = content
         return content
 
+    def drop_header(self, name: str) -> None:
+        headers = self._options["headers"].copy()  # The app may use its own again.
+        for each in [each for each in headers if _text(each) == name]:
+            del headers[each]
+        self._options["headers"] = headers
+
     async def send(self, *, captured: bool) -> Any:
         if self._open_tunnel:
             self._open_tunnel()

@@ -1,0 +1,246 @@
+"""Variables, through sessions on files and the stand-in provider."""
+
+import json
+import re
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_cassette_llm import CassetteError, CassetteMiss
+from pytest_cassette_llm.cassette.matching.arguments import parse_variables
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
+from pytest_cassette_llm.cassette.variables.finder import Occurrence
+from pytest_cassette_llm.cassette.variables.made_up import made_up
+from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.session import Session
+from tests.support import replies
+from tests.support.replies import SSE, Reply
+from tests.support.stacks import chat, send
+
+
+def new_id():
+    return str(uuid.uuid4())
+
+
+def run(path, mode, app, variables=("uuid", "email"), passed=True, owner=None, **rules):
+    rules = Rules(variables=parse_variables(list(variables), PRESETS), **rules)
+    session = Session.open(path, Options(mode, rules, owner=owner))
+    with switched_on(session):
+        result = app()
+    session.finish(passed=passed)
+    return result
+
+
+def asking(tape, *prompts):
+    """An app that sends each prompt, and gives what was said without the answer's number."""
+    return lambda: [send(tape.url, chat(each)).text.partition(": ")[2] for each in prompts]
+
+
+def streamed(text, size, field):
+    pieces = [text[start : start + size] for start in range(0, len(text), size)]
+    if field == "content":
+        deltas = [{"content": piece} for piece in pieces]
+    else:
+        deltas = [{"tool_calls": [{"index": 0, "function": {"arguments": p}}]} for p in pieces]
+    return Reply(replies.frames([{"choices": [{"delta": d}]} for d in deltas]), headers=SSE)
+
+
+def joined(content):
+    pieces = re.findall(r'"(?:content|arguments)": ?("(?:[^"\\]|\\.)*")', content.decode())
+    return len(pieces), "".join(map(json.loads, pieces))
+
+
+VALUES = st.tuples(st.uuids().map(str), st.from_regex(r"[a-z]{5}@[a-z]{5}\.org", fullmatch=True))
+
+
+@pytest.mark.parametrize("field", ["content", "arguments"])
+def test_a_replay_says_what_the_server_would_for_any_split(server, field):
+    @settings(max_examples=15)
+    @given(old=VALUES, new=VALUES, size=st.integers(1, 50))
+    def check(old, new, size):
+        def said(values):
+            return json.dumps({"é": values[1], "ids": [values[0], f"order_{values[0]}"]})
+
+        def app(values):
+            return lambda: joined(send(url, chat(" ".join(values))).content)
+
+        url = f"{server.url}/v1/chat/completions"
+        server.will(streamed(said(old), size, field))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "it.llm.json")
+            frames, _ = run(path, "record", app(old))
+            assert not any(value in path.read_text() for value in old)
+            assert run(path, "replay", app(new)) == (frames, said(new))
+
+    check()
+
+
+def test_values_must_repeat_just_as_they_did(server):
+    @settings(max_examples=25)
+    @given(st.lists(st.integers(0, 2), min_size=6, max_size=6))
+    def check(choices):
+        def app(chosen):
+            ids = [new_id() for _ in range(3)]
+            prompts = f"{ids[chosen[0]]} and {ids[chosen[1]]}", f"then {ids[chosen[2]]}"
+            return lambda: [send(f"{server.url}/v1/chat/completions", chat(p)) for p in prompts]
+
+        old, new = choices[:3], choices[3:]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "it.llm.json")
+            run(path, "record", app(old))
+            if [old.index(each) for each in old] == [new.index(each) for each in new]:
+                run(path, "replay", app(new))
+            else:
+                with pytest.raises(CassetteMiss, match="repeat in another way"):
+                    run(path, "replay", app(new))
+
+    check()
+
+
+def test_recording_again_changes_no_request_whatever_the_model_adds(tape):
+    stored = []
+    for extra in ([], [new_id(), new_id()]):
+        tape.server.will(replies.as_json({"ids": extra}))
+        prompts = new_id(), new_id()
+        run(tape.path, "all", lambda: [send(tape.url, chat(each)) for each in prompts])  # noqa: B023
+        stored.append([call["request"] for call in tape.calls])
+    assert stored[0] == stored[1]
+
+
+def test_calls_in_another_order_bind_by_their_recordings(tape):
+    run(tape.path, "record", asking(tape, f"a {new_id()}", f"b {new_id()}"))
+    prompts = [f"b {new_id()}", f"a {new_id()}"]
+    assert run(tape.path, "replay", asking(tape, *prompts)) == prompts
+
+
+@pytest.mark.parametrize("passed", [True, False])
+@pytest.mark.parametrize("declared", [("uuid",), ()])
+def test_a_run_that_mixes_old_and_new_calls(tape, passed, declared):
+    def prompts():
+        first, second = new_id(), new_id()
+        return [f"new {second}", f"old {first}", f"again {first}", f"last {second}"]
+
+    run(tape.path, "record", asking(tape, prompts()[1]), declared)
+    run(tape.path, "record", asking(tape, *prompts()), passed=passed)
+    assert len(tape.server.seen) == 4
+    assert not re.search(PRESETS["uuid"], tape.text)
+    sent = prompts()
+    assert run(tape.path, "replay", asking(tape, *sent)) == sent
+
+
+def test_each_test_of_a_shared_file_has_its_own_numbers(tape):
+    def prompts(*words):
+        return [f"{word} {new_id()}" for word in words]
+
+    run(tape.path, "record", asking(tape, *prompts("shared")), owner="one")
+    run(tape.path, "record", asking(tape, *prompts("own", "shared")), owner="two")
+    for owner, words in ("one", ["shared"]), ("two", ["own", "shared"]), ("three", ["own"]):
+        sent = prompts(*words)
+        assert run(tape.path, "replay", asking(tape, *sent), owner=owner) == sent
+
+
+def test_a_value_that_only_an_answer_holds_is_made_up_and_can_be_sent_back(tape):
+    def app():
+        address = json.loads(send(tape.url).content)["to"]
+        url = f"{tape.server.url}/v1/files/{address.replace('@', '%40')}?id={new_id()}"
+        return address, json.loads(send(url, b"", method="GET").content)["found"]
+
+    tape.server.will(*(replies.as_json({name: "ana@corp.org"}) for name in ("to", "found")))
+    assert run(tape.path, "record", app) == ("ana@corp.org",) * 2
+    assert "corp" not in tape.text
+    assert run(tape.path, "replay", app) == ("person1@example.com",) * 2
+
+
+def test_a_name_that_is_found_by_its_label_is_hidden_without_it_too(tape):
+    def app(name):
+        def talk():
+            answer = json.loads(send(tape.url, chat(f"Customer: {name}")).content)["text"]
+            send(tape.url, chat(f"You said {answer}"))
+            return answer
+
+        return talk
+
+    by_label = [r"(?<=Customer: )\w+ \w+"]
+    tape.server.will(replies.as_json({"text": "Hello Ana López"}))
+    run(tape.path, "record", app("Ana López"), by_label)
+    assert "Ana" not in tape.text
+    assert run(tape.path, "replay", app("Bo Chen"), by_label) == "Hello Bo Chen"
+
+
+def test_a_value_in_an_ignored_field_is_still_filled_in(tape):
+    def app(request_id):
+        return lambda: json.loads(send(tape.url, chat(id=request_id)).content)["id"]
+
+    tape.server.will(lambda seen: replies.as_json({"id": seen.json["id"]}))
+    for mode in "record", "replay":
+        request_id = new_id()
+        assert run(tape.path, mode, app(request_id), ignore_fields=(("id",),)) == request_id
+
+
+def test_fields_that_are_named_by_values_all_count(tape):
+    def app(first):
+        return lambda: send(tape.url, chat(stock={new_id(): first, new_id(): 2}))
+
+    run(tape.path, "record", app(1))
+    run(tape.path, "replay", app(1))
+    with pytest.raises(CassetteMiss):
+        run(tape.path, "replay", app(3))
+
+
+@pytest.mark.parametrize(
+    ("variable", "real", "expected"),
+    [
+        ("uuid", "f" * 32, "00000000000040008000000000000002"),
+        ("date", "Friday, March 23rd, 2026", "Tuesday, January 1st, 2002"),
+        ("date", "2026-03-23", "2002-01-01"),
+        ("time", "23:59:58.5Z", "01:02:00.0Z"),
+        (r"ORD-[1-9]\d{3}", "ORD-7431", "ORD-1002"),
+        (r"[A-Z]\w+ [A-Z]\w+", "Ana López", "Aaa Aaaac"),
+        ("Ana|Bo", "Ana", None),
+    ],
+)
+def test_a_made_up_value_has_the_form_of_the_real_one(variable, real, expected):
+    variables = parse_variables(variable, PRESETS)
+    assert made_up(Occurrence(variables[0].kind, real), 2, variables) == expected
+
+
+@pytest.mark.parametrize("given", [["emails"], "uuid e-mail", ["("], 5, [re.compile(b"a")]])
+def test_a_variable_that_cannot_be_used_is_refused(given):
+    with pytest.raises(CassetteError):
+        parse_variables(given, PRESETS)
+
+
+def test_a_miss_suggests_a_variable_that_then_needs_no_recording(tape):
+    run(tape.path, "record", asking(tape, "ana@corp.org pyd_ai_" + uuid.uuid4().hex), ())
+    prompt = "bo@corp.org pyd_ai_" + uuid.uuid4().hex
+    with pytest.raises(CassetteMiss, match="llm_variables = uuid email"):
+        run(tape.path, "replay", asking(tape, prompt), ())
+    assert run(tape.path, "replay", asking(tape, prompt)) == [prompt]
+
+
+def test_the_values_are_in_no_cassette_report_or_miss(project):
+    project.ini("llm_variables =", "  Email  # customers")
+    source = """
+        WHO, ORDER = "ana@" + "corp.org", "ORD-" + "4711"
+        @pytest.mark.llm_cassette(variables=[r"ORD-\\d+"])
+        def test_it():
+            assert ask(f"{WHO} %s {ORDER}").endswith(ORDER)
+            post({}, URL.replace("chat/completions", "files/%s/" + WHO))
+    """
+    project.tests(source % ("wants", "a"))
+    project.record("--llm-report=r.html", "--llm-report=r.json").assert_outcomes(passed=1)
+    shown = [(project.path / name).read_text() for name in ("r.html", "r.json")]
+    assert "wants" in shown[0]
+    for changed in ("needs", "a"), ("wants", "b"):
+        project.tests(source % changed)
+        result = project.run()
+        result.assert_outcomes(failed=1)
+        shown.append(result.stdout.str())
+    for text in [*shown, json.dumps(project.stored())]:
+        assert "ana@corp" not in text
+        assert "ORD-4711" not in text
