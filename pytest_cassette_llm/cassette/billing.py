@@ -10,6 +10,7 @@ Work that runs in the background, as a batch does, is begun by one call and repo
 It is counted with the first call that reports it. Until then the call that began it is unknown.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -23,6 +24,9 @@ _NEVER_SENT = (
     *("NewConnectionError", "NameResolutionError", "ConnectTimeoutError", "ConnectionTimeoutError"),
     *("ClientConnectorError", "ClientConnectorDNSError", "ClientConnectorCertificateError"),
 )
+# An error names itself at the start of its frame, in every protocol.
+_ERROR_FRAME = re.compile(rb'"error"(?!: ?null)|error:|: ?error|Exception')
+_FRAME_START = 200
 _UNFINISHED = "no usage: it began work in the background, whose result was not fetched"
 
 
@@ -56,10 +60,11 @@ class Account:
 
     def add(self, exchange: Exchange) -> Entry:
         """Return the entry of the next call. A later call may settle one that is unknown."""
-        if exchange.polled_id is not None:
+        protocol = exchange.protocol
+        if protocol is None and exchange.polled_id is not None:
             return self._add_poll(exchange, exchange.polled_id)
         entry = entry_of(exchange)
-        if entry.is_free or exchange.protocol is None or exchange.protocol.poll_path is None:
+        if protocol is None or protocol.poll_path is None or entry.is_free:
             return entry
         if exchange.bill:
             self._counted.update(exchange.bill.ids)
@@ -130,10 +135,10 @@ def is_cut_short(exchange: Exchange) -> bool:
     response = exchange.response
     if not (response.cut or response.failure):
         # The last frame is looked at first, which spares decoding the stream in nearly all cases.
-        if not response.framing or not response.chunks:
+        chunks = response.chunks
+        if len(chunks) < 2 or not _ERROR_FRAME.search(chunks[-1], 0, _FRAME_START):
             return False
-        last = response.chunks[-1]
-        if not (b"rror" in last or b"xception" in last) or not exchange.reply.error:
+        if not exchange.reply.error:
             return False
     return exchange.reply.finish_reason is None
 

@@ -159,8 +159,9 @@ class Exchange:
 
     @property
     def _protocol_of_reply(self) -> Protocol | None:
-        poll = find_poll(self.request.method, self.request.url)
-        return poll[0] if poll else self.protocol
+        protocol = self.protocol
+        poll = None if protocol else find_poll(self.request.method, self.request.url)
+        return poll[0] if poll else protocol
 
     @property
     def model(self) -> str | None:

@@ -33,24 +33,36 @@ def usage_from(
     Return `None` if they come to nothing. No call is free of tokens, so zeros are only the filler
     of a gateway that has no figures.
     """
-    input_tokens = sum(filter(None, map(count, inputs)))
-    output_tokens = sum(filter(None, map(count, outputs)))
+    input_tokens, output_tokens = _sum(inputs), _sum(outputs)
     if not input_tokens and not output_tokens:
         return None
     return Usage(
         input_tokens,
         output_tokens,
-        count(cache_read) or 0,
-        count(cache_write) or 0,
-        count(reasoning) or 0,
+        _count_or_zero(cache_read),
+        _count_or_zero(cache_write),
+        _count_or_zero(reasoning),
     )
+
+
+def _count_or_zero(value: Any) -> int:
+    # Most fields are missing or zero, and this is on the path of every replayed call.
+    if not value:
+        return 0
+    return count(value) or 0
+
+
+def _sum(values: list[Any]) -> int:
+    tokens = 0
+    for value in values:
+        if value:
+            tokens += count(value) or 0
+    return tokens
 
 
 def total(usages: Iterable[Usage | None]) -> Usage | None:
     """Return the sum of the usages that are known, or `None` if none is."""
     known = [usage for usage in usages if usage is not None]
-    if len(known) == 1:
-        return known[0]
     sums = (sum(getattr(usage, name) for usage in known) for name in Usage.__match_args__)
     return Usage(*sums) if known else None
 

@@ -5,6 +5,7 @@ A frame is a server-sent event, a line of JSON or an AWS message.
 
 import base64
 import contextlib
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ def media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
 
 
+@functools.lru_cache(maxsize=64)
 def framing_of(content_type: str) -> Framing | None:
     """Return how a body of this content type is cut into frames, or `None` if it is no stream."""
     return _FRAMINGS.get(media_type(content_type))

@@ -76,7 +76,9 @@ def whole_numbers(value: Any) -> Any:
 def at(value: Any, *path: str) -> Any:
     """Return the value under a path of field names, or `None` if any step is missing."""
     for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
@@ -97,7 +99,7 @@ def string(value: Any) -> str | None:
 
 def count(value: Any) -> int | None:
     """Return `value` as a token count, or `None` if it is not one. Cohere sends floats."""
-    if isinstance(value, float) and value.is_integer():
+    if type(value) is float and value.is_integer():
         value = int(value)
     return value if type(value) is int and 0 <= value < 2**53 else None
 

@@ -55,7 +55,9 @@ class ReplyBuilder:
     check what a server sent.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, tokens_only: bool = False) -> None:
+        self.tokens_only = tokens_only
+        """The caller wants only the token counts, so a protocol may pass over all the rest."""
         self.notes: Object = {}
         """A protocol keeps here what it has to carry from one frame to the next."""
         self.charges: list[Charge] = []
@@ -136,17 +138,14 @@ class ReplyBuilder:
         """Return what has been reported, or `None` if nothing has."""
         if not self.charges:
             return None
-        first, *rest = self.charges
+        charges, first = tuple(self.charges), self.charges[0]
         if self.extra_units:
-            first = replace(first, units={**self.extra_units, **first.units})
-        return Bill(
-            charges=(first, *rest),
-            usage=events.total([charge.usage for charge in self.charges]),
-            prompt_tokens=self.prompt_tokens,
-            prompt_modalities=self.prompt_modalities,
-            stated_cost=self.stated_cost,
-            ids=self._ids(),
-        )
+            charges = (replace(first, units={**self.extra_units, **first.units}), *charges[1:])
+        usage = first.usage
+        if len(charges) > 1:
+            usage = events.total(charge.usage for charge in charges)
+        modalities = self.prompt_modalities
+        return Bill(charges, usage, self.prompt_tokens, modalities, self.stated_cost, self._ids())
 
     def fail(self, error: Any) -> None:
         """Note an error, given as text or as JSON. The first one is kept."""

@@ -62,7 +62,7 @@ def read_bill(protocol: Protocol, framing: Framing | None, chunks: Sequence[byte
 
 
 def _bill(protocol: Protocol, framing: Framing | None, chunks: Sequence[bytes]) -> Bill | None:
-    reply = ReplyBuilder()
+    reply = ReplyBuilder(tokens_only=True)
     for document in _documents(framing, chunks):
         protocol.read(document, reply)
     return reply.bill()

@@ -38,6 +38,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             reply.start(at(message, "id"), at(message, "model"))
             reply.finish(at(message, "stop_reason"))
             _usage(at(message, "usage"), reply)
+            if reply.tokens_only:
+                return
             for block in objects(at(message, "content")):
                 _block(None, block, reply)
 

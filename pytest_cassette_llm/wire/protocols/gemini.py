@@ -31,6 +31,10 @@ def sections(body: Body) -> Sections:
 def read(document: Object, reply: ReplyBuilder) -> None:
     """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("responseId"), document.get("modelVersion"))
+    if isinstance(document.get("usageMetadata"), dict):
+        _usage(document["usageMetadata"], reply)
+    if reply.tokens_only:
+        return
     reply.finish(at(document, "promptFeedback", "blockReason"))
     for candidate in objects(document.get("candidates")):
         if candidate.get("index"):
@@ -47,8 +51,6 @@ def read(document: Object, reply: ReplyBuilder) -> None:
                 reply.provider_block(None, part)
         if "groundingMetadata" in candidate:
             _grounding(candidate["groundingMetadata"], reply)
-    if isinstance(document.get("usageMetadata"), dict):
-        _usage(document["usageMetadata"], reply)
 
 
 def _function_call(call: Object, reply: ReplyBuilder) -> None:

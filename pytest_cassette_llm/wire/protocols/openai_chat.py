@@ -99,7 +99,7 @@ def _stream_key(call: Object, reply: ReplyBuilder) -> str:
 
 
 def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
-    """Read what chat and legacy completions share, and return the choice of index 0, if any."""
+    """Read what chat and legacy completions share, and return the choice that is left to read."""
     reply.start(document.get("id"), document.get("model"))
     if document.get("object") == "error":  # vLLM
         reply.fail(document)
@@ -117,7 +117,7 @@ def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
     is_last = not choices or choices[0].get("finish_reason")
     if is_last and "timings" in document and not reply.charges:
         _timings(document["timings"], reply)
-    return choices[:1]
+    return [] if reply.tokens_only else choices[:1]
 
 
 def _usage(holder: Object, reply: ReplyBuilder) -> None:

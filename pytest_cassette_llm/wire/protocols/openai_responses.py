@@ -46,6 +46,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
     match document.get("type"):
         case None:
             _response(document, reply)
+            if reply.tokens_only:
+                return
             for output in objects(document.get("output")):
                 _whole_item(None, output, reply)
         case "response.output_text.delta" | "response.refusal.delta":
@@ -78,8 +80,9 @@ def _response(response: Any, reply: ReplyBuilder) -> None:
     fields = at(response, "usage")
     if isinstance(fields, dict):
         reply.report(charge_of(fields, terms_of(service_tier=response.get("service_tier"))))
-        reply.stated_cost = stated_cost(fields)
-        reply.extra_units = _fees(response)
+        if not reply.tokens_only:
+            reply.stated_cost = stated_cost(fields)
+            reply.extra_units = _fees(response)
 
 
 def charge_of(fields: Object, terms: dict[str, str]) -> Charge:
