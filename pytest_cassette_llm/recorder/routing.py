@@ -14,6 +14,7 @@ from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.outgoing import Headers
+from pytest_cassette_llm.wire.json_values import parse
 from pytest_cassette_llm.wire.protocols import find_protocol, is_unmistakable
 
 # These endpoints of OpenAI's API speak no protocol that we read, and are the provider's too.
@@ -54,7 +55,7 @@ class Router:
         """Return whether a request that `may_want` accepted belongs in the cassette."""
         if self._is_sure(url, headers):
             return True
-        return _is_likely(method, url) and _MODEL_FIELD.search(content) is not None
+        return _is_likely(method, url) and _names_a_model(content)
 
     def follow(self, url: str, headers: Headers) -> None:
         """Note the paths that a model API's response points to, which belong to it as well."""
@@ -83,6 +84,14 @@ def _is_likely(method: str, url: str) -> bool:
     """Return whether the request is a model call, provided that its body names a model."""
     versioned = method == "POST" and _VERSIONED_PATH.search(urlsplit(url).path)
     return bool(versioned or find_protocol(method, url))
+
+
+def _names_a_model(content: bytes) -> bool:
+    """Return whether a body has a `model` field of its own, unlike a trace of a model call."""
+    if not _MODEL_FIELD.search(content):
+        return False
+    value = parse(content)
+    return value is None or (isinstance(value, dict) and "model" in value)
 
 
 def _is_from_an_sdk(name: str, value: str) -> bool:

@@ -39,7 +39,7 @@ _ACCOUNT_EMAIL = "llm-cassette@example.com"
 
 def is_likely(place: str) -> bool:
     """Return whether a request to this host and path may be a sign-in, whatever its body."""
-    if place.endswith((_GOOGLE_ID_TOKEN, _AWS_SSO)):
+    if place.endswith((_GOOGLE_ID_TOKEN, _AWS_SSO, _DISCOVERY)):
         return True
     return bool(_MAYBE_TOKEN_PATH.match(place) or _GOOGLE_ACCOUNT.match(place))
 

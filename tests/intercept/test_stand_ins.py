@@ -147,3 +147,9 @@ def test_hugging_face_gets_a_key_for_inference_and_none_for_downloads(tape, monk
     monkeypatch.setattr(common, "get_token", lambda: None)
     with tape.replay():
         assert (common.get_token(), os.environ.get("HF_TOKEN")) == (PLACEHOLDER, None)
+
+
+def test_a_trace_that_names_a_model_reaches_a_local_agent(tape):
+    with use_cassette(tape.path):
+        send(f"{tape.server.url}/api/v2/spans", {"spans": [{"meta": {"model": "gpt-4o-mini"}}]})
+    assert len(tape.server.seen) == 1
