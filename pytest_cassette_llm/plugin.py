@@ -76,6 +76,8 @@ _INI_KEYS = (*_INI_VALUES, *_INI_LISTS)
 _UNKNOWN_KEY = r"Unknown config option: (\S+)"
 _UNKNOWN_MARKER = r"Unknown pytest\.mark\.(\w+)"
 
+_PLUGINS_WITH_A_VCR_FIXTURE = ("recording", "pytest_recording.plugin", "vcr", "cassetter")
+
 # A test with one of these markers uses a cassette. They are ours and the user's drift markers.
 _CASSETTE_MARKERS = pytest.StashKey[set[str]]()
 
@@ -97,6 +99,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # This comes before any conftest, so that a project's own `vcr` fixture wins.
+    if not any(map(early_config.pluginmanager.hasplugin, _PLUGINS_WITH_A_VCR_FIXTURE)):
+        early_config.pluginmanager.register(_VcrFixture(), "llm-cassette-vcr-fixture")
     if early_config.getini("llm_placeholder_keys"):
         from pytest_cassette_llm.runner.settings import hold_session_placeholders
 
@@ -155,6 +160,15 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def llm_cassette(request: pytest.FixtureRequest) -> LiveCassette:
     """Replay this test's LLM calls, or record them under --llm-record. Has their tokens too."""
     return _runner(request.config).cassette(request.node)
+
+
+class _VcrFixture:
+    """This lets a suite that reads `vcr` go on after pytest-recording has been uninstalled."""
+
+    @pytest.fixture
+    def vcr(self) -> None:
+        """A read-only view of the test's cassette, with vcrpy's names. None if it has none."""
+        # The runner puts the view in place of this value, as it does for pytest-recording's.
 
 
 def _uses_a_cassette(item: pytest.Item) -> bool:

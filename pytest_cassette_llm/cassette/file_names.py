@@ -10,7 +10,7 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _NOT_IN_VCR_NAMES = re.compile(r"""[<>?%*:|"'/\\]""")
 _LONGEST = 100
 _LONGEST_VCR_NAME = 255 - len(".yaml")
-_EXTENSION = re.compile(r"(\.llm)?\.json$|\.(ya?ml|toml)$", re.IGNORECASE)
+_EXTENSION = re.compile(r"(\.llm)?\.json$|\.(ya?ml|toml)$|(\.ya?ml)+\.gz$", re.IGNORECASE)
 
 
 def file_name(name: str, classes: str = "") -> str:

@@ -15,13 +15,17 @@ import msgspec
 
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.formats import loader, writer
+from pytest_cassette_llm.cassette.formats.other_layouts import UnreadFormat, interactions_in
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
 
 _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 _JSON_OBJECT = re.compile(rb"\s*\{")
+_ENDINGS = (".json", ".toml", ".yaml", ".yml", ".yaml.gz", ".yml.gz")
+_CASSETTE_START = re.compile(rb'\b(?:http_)?interactions"?\s*[:\]=]|^version https://git-lfs')
 _RESTORE = "Restore it from version control, or record it afresh with --llm-record=all"
 
 
@@ -49,25 +53,23 @@ def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _looks_like_a_cassette(path: Path) -> bool:
-    if path.suffix.lower() not in (".json", ".toml", ".yaml", ".yml") or not path.is_file():
+    if not path.name.lower().endswith(_ENDINGS) or not path.is_file():
         return False
-    if path.name.endswith(SUFFIX):
+    if path.name.endswith((SUFFIX, ".gz")):
         return True
     with path.open("rb") as file:
-        return bool(
-            re.search(rb'\binteractions"?\s*[:\]=]|^version https://git-lfs', file.read(4096))
-        )
+        return bool(_CASSETTE_START.search(file.read(4096)))
 
 
 def read_file(path: str | os.PathLike[str]) -> Contents:
-    """Return the contents of a file in our format, vcrpy's or cassetter's."""
+    """Return the contents of a file in our format or in another recorder's."""
     path = Path(path)
     try:
         _check_size(path.stat().st_size)
         return _parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), path)
     except OSError as error:
         problem = f"{error.strerror}. Check the path"
-    except _Explained as error:
+    except (_Explained, UnreadFormat) as error:
         problem = str(error)
     except RecursionError:
         problem = f"{TooDeep()}. {_RESTORE}"
@@ -97,6 +99,8 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
     # YAML is slow to import.
     from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml
 
+    if path.suffix.lower() == ".gz":
+        data = decompress(data, "gzip")
     if data.startswith(b"version https://git-lfs"):
         raise _Explained("it is a Git LFS pointer. Fetch the file with `git lfs pull`")
     conflict = _CONFLICT.search(data)
@@ -119,7 +123,9 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
         raise
     except NOT_JSON as error:
         raise CassetteError(_syntax_error(text, str(error))) from None
-    if at(document, "interactions") is not None:
+    # A file that has our name or our list of calls is a damaged one of ours.
+    is_ours = path.name.endswith(SUFFIX) or any(at(document, name) for name in ("calls", "tests"))
+    if interactions_in(document) is not None or not is_ours:
         return other_recorders.load(document)
     _refuse_newer(count(at(document, "version")) or 0)
     raise CassetteError(problem)

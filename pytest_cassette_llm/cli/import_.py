@@ -17,6 +17,7 @@ from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, shown, write_file
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json
+from pytest_cassette_llm.cli.shared.owners import TestModules
 from pytest_cassette_llm.cli.shared.progress import progress
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 
@@ -37,14 +38,14 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     parser = parsers.new_parser(
         commands,
         "import",
-        "convert vcrpy's and cassetter's cassettes",
+        "convert other recorders' cassettes",
         "Convert cassettes, scrubbing their secrets. The sources are never changed. "
         "Afterwards, swap @pytest.mark.vcr for @pytest.mark.llm_cassette. "
         "Exits with 1 if a file was skipped.",
     )
     parsers.add_paths(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="DIR", help="write here, not beside each source"
+        "-o", "--output", type=Path, metavar="DIR", help="write here, not where each test will look"
     )
     parser.add_argument("--force", action="store_true", help="replace files that differ")
     parsers.add_secrets(parser, "a further header, field or environment variable to scrub")
@@ -80,13 +81,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _targets_by_source(paths: list[Path], output: Path | None) -> dict[Path, Path]:
     """Return each file to convert, with the path that its conversion is written to."""
-    targets = {}
+    targets, modules = {}, TestModules(Path.cwd())
     for given in paths:
         top = given if given.is_dir() else given.parent
         for source in _sources_in(given):
-            folder = source.parent
             if output:
                 folder = output / source.parent.relative_to(top)
+            else:
+                folder = modules.folder_for(source.absolute())
             targets[source.absolute()] = folder.absolute() / imported_name(source.name)
     return targets
 

@@ -5,8 +5,9 @@ has been recorded itself, so that no test comes to depend on what another may dr
 """
 
 from collections import deque
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
@@ -92,6 +93,9 @@ class Recordings:
             waiting = [each for each in equal if each not in self.played]
             # Equal requests that were sent together each get the answer that their caller got.
             waiting.sort(key=lambda each: (_caller_of(each) != caller, bool(_caller_of(each))))
+            if self.matcher.rules.match == "sequence" and len(waiting) > 1:
+                key = self._exact_key(request)
+                waiting.sort(key=lambda each: self._exact_key(each.request) != key)
             repeated = equal[-1:] if repeat else []
             found = next(iter(waiting or repeated), None)
         if found:
@@ -116,6 +120,12 @@ class Recordings:
             and (recorded.method, recorded.url) == (sent.method, stable_url(sent.url))
             and self._headers_agree(recording, sent)
         )
+
+    @cached_property
+    def _exact_key(self) -> Callable[[Request], str]:
+        """This gives the fingerprint of a whole request, which `sequence` prefers to go by."""
+        rules = replace(self.matcher.rules, match="exact")
+        return cache(Matcher(rules, self.matcher.scrubber).key)
 
     def _headers_agree(self, recording: Exchange, sent: Request) -> bool:
         return not header_differences(recording.request, sent, self.matcher)

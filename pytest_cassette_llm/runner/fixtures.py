@@ -40,7 +40,6 @@ class WideFixtures:
         self._open: dict[CassetteUse, str] = {}
         self._finished: list[CassetteUse] = []
         self._parameters: dict[str, dict[str, fixture_names.Parameter]] = {}
-        self._run_began = time.time()
 
     def expect(self, item: pytest.Item) -> None:
         """Note that a test with a cassette will ask for its fixtures."""
@@ -139,9 +138,10 @@ class WideFixtures:
 
     def _may_replace(self, path: Path, request: Any) -> bool:
         """Return whether `--llm-record=all` records this fixture afresh."""
-        if self._run_began <= path.stat().st_mtime <= time.time():
+        results = results_of(request.config)
+        if results.began <= path.stat().st_mtime <= time.time():
             return False  # It has done so already, in this process or another.
-        collection = results_of(request.config).collection
+        collection = results.collection
         if collection and collection.leaves_out_a_user(request.node, request.fixturename):
             warnings.warn(
                 f"{shown(path)} was not recorded afresh, since tests outside this run may rest on "

@@ -22,6 +22,7 @@ from pytest_cassette_llm.runner.fixtures import WideFixtures
 from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of
+from pytest_cassette_llm.runner.vcr_view import VcrView
 from pytest_cassette_llm.runner.verdicts import failed_checks
 
 _NAME = "llm-cassette-runner"
@@ -67,6 +68,14 @@ class Runner:
         use = self._use or self.start(item)
         return LiveCassette(use.session, self._settings.rates)
 
+    def _show_as_vcr(self, fixture: pytest.FixtureDef[Any], request: Any) -> object:
+        """Give the `vcr` fixture a view of our cassette, where vcrpy's plugin gives `None`."""
+        if self._use is None or self._use.session.stored.foreign:
+            return None
+        view = VcrView(self._use.session)
+        fixture.cached_result = view, fixture.cache_key(request), None
+        return view
+
     def _sessions(self, item: pytest.Item) -> list[Session]:
         """Return the sessions whose misses fail this test: its wider fixtures', and its own."""
         uses = self._fixtures.used_by(item)
@@ -83,7 +92,10 @@ class Runner:
         self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
         if request.scope == "function" or self._item is None:
-            return (yield)
+            value = yield
+            if fixturedef.argname == "vcr" and value is None:
+                value = self._show_as_vcr(fixturedef, request)
+            return value
         in_a_cassette = self._use is not None and not self._use.session.stored.foreign
         options = functools.partial(options_for, self._item)
         set_up = self._fixtures.set_up(fixturedef, request, options, in_a_cassette=in_a_cassette)

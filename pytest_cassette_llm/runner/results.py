@@ -6,6 +6,7 @@ controller. The controller loads this module and records nothing, so the rest is
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,8 @@ class Results:
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         self.prices = read_setting(config, "llm_prices", Prices, Prices())
+        self.began = time.time()
+        """This is before any worker can have run a test, in a run that records."""
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._junit = bool(getattr(option, "xmlpath", None))

@@ -1,5 +1,6 @@
-"""Read other recorders' cassettes: vcrpy's in each of its layouts, and cassetter's."""
+"""Read other recorders' cassettes: vcrpy's, cassetter's, LangChain's, Ruby VCR's and go-vcr's."""
 
+import base64
 import contextlib
 import datetime
 import email.utils
@@ -10,6 +11,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
+from pytest_cassette_llm.cassette.formats.other_layouts import interactions_in, unread_format
 from pytest_cassette_llm.cassette.model import (
     FOREIGN_EDITION,
     Contents,
@@ -37,9 +39,9 @@ def parse_toml(text: str) -> Any:
 
 def load(document: Any) -> Contents:
     """Return the contents of another recorder's parsed file."""
-    interactions = at(document, "interactions")
-    if not isinstance(interactions, list):
-        raise CassetteError("it has no list of calls or interactions, so it may be no cassette")
+    interactions = interactions_in(document)
+    if interactions is None:
+        raise unread_format(document)
     reader, exchanges = InteractionReader(), []
     for number, interaction in enumerate(interactions, 1):
         try:
@@ -79,7 +81,8 @@ class InteractionReader:
 
     def request(self, stored: Object) -> Request:
         """Return the request for one stored request."""
-        method, url, headers = stored.get("method"), stored.get("uri"), _headers(stored)
+        method, headers = stored.get("method"), _headers(stored)
+        url = stored.get("uri") or stored.get("url")
         if not (isinstance(method, str) and isinstance(url, str)):
             raise CassetteError("the request lacks a method or a uri")
         self.headers.append((checked_url(url), list(headers.items())))
@@ -88,7 +91,8 @@ class InteractionReader:
 
     def _response(self, stored: Object) -> Response:
         headers = _headers(stored)
-        status = stored.get("status_code") or at(stored, "status", "code") or stored.get("status")
+        status = stored.get("status_code") or stored.get("code") or at(stored, "status", "code")
+        status = status or stored.get("status")
         if type(status) is not int or not 100 <= status <= 999:
             raise CassetteError("the response lacks a status code")
         self.headers.append(("", Secrets.granted_by(headers.items())))
@@ -122,6 +126,8 @@ def _content(message: Object, headers: dict[str, str]) -> bytes:
     body: Any = message.get("body", message.get("content"))
     if "body_type" in message:  # cassetter's TOML, where JSON is text already
         kind, body = message["body_type"], message.get("body_content")
+    elif at(body, "base64_string"):
+        body = base64.b64decode(body["base64_string"])
     elif isinstance(body, dict) and "string" in body:
         body = body["string"]
     elif at(body, "type") in _CASSETTER_KINDS and set(body) <= {"type", "content"}:
@@ -131,7 +137,8 @@ def _content(message: Object, headers: dict[str, str]) -> bytes:
         body = bytes.fromhex(body) if kind == "binary" else body.encode()
     elif not isinstance(body, bytes):
         body = b"" if body is None else _json(body)
-    return decompress(body, headers.get("content-encoding", ""))
+    # LangChain redacts the value of every header. Bytes that are not gzip are left as they are.
+    return decompress(body, headers.get("content-encoding", "").replace("**REDACTED**", "gzip"))
 
 
 def _json(value: Any) -> bytes:

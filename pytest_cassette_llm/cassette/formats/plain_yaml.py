@@ -55,6 +55,8 @@ for _tag, (_pattern, _first) in _UNQUOTED.items():
     )
 for _tag, _read in _TAGGED.items():
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _read)
+# Ruby writes this with one exclamation mark.
+_Loader.add_constructor("!binary", _Loader.construct_yaml_binary)
 
 
 _MISFITS = ValueError, TypeError, LookupError, AttributeError, OverflowError

@@ -83,7 +83,7 @@ def _only(body: Body, paths: tuple[FieldPath, ...]) -> Body:
     for path in paths:
         found = select(body.whole or body.fields, path)
         if found:
-            chosen[".".join(map(str, path))] = found if "*" in path else found[0]
+            chosen[".".join(map(str, path))] = found
     # With none of the fields there, as after a typo, any request would match any other.
     return Body.of(chosen) if chosen else body
 

@@ -6,19 +6,44 @@ Any run that has a setting of ours loads this module, so it imports nothing that
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.variables.variable import CUSTOM, EMAIL, Variable
 
-FieldPath = tuple[str | int, ...]
 
-_STEP = r"\[\s*(\*|-?\d+)\s*\]|([^.\[\]\s]+)"
-_FIELD_PATH = re.compile(r"[^.\[\]\s]+(?:\.[^.\[\]\s]+|\[\s*(?:\*|-?\d+)\s*\])*")
+class Where(NamedTuple):
+    """The step `[field=value]`, which names the items of a list that have that value."""
+
+    field: str
+    value: str
+
+
+Step = str | int | Where
+FieldPath = tuple[Step, ...]
+ANY_DEPTH = "**"
+
+_NAME = r"[^.\[\]\s]+"
+_BRACKET = r"\[\s*(?:(\*|-?\d+)|([\w$-]+)\s*=\s*([^\]=\s][^\]]*?))\s*\]"
+_STEP = re.compile(rf"{_BRACKET}|({_NAME})")
+_FIELD_PATH = re.compile(rf"{_NAME}(?:\.{_NAME}|{_BRACKET})*")
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 PATH_START = r"(?<![\w.~/\\-])(?:[A-Za-z]:)?[\w.~/\\-]{0,200}?"
+_CLOUD = (
+    # Azure: the resource, the deployment and the version of the API.
+    r"(?<=://)[\w-]+\.(?:openai|cognitiveservices|services\.ai)(?=\.azure\.com)",
+    r"(?<=/openai/deployments/)[^/?\s]+",
+    r"(?<=[?&]api-version=)[\w.-]+",
+    # Vertex: the regional host, the project and the location.
+    r"(?<=://)(?:[a-z0-9-]+-)?aiplatform(?:\.\w+\.rep)?(?=\.googleapis\.com)",
+    r"(?<=projects/)[^/\s]+/locations/[\w-]+",
+    # AWS: the region in a host, in an ARN with its account, and in an inference profile.
+    r"\b[a-z]{2}(?:-gov)?-[a-z]{4,9}-\d(?=\.(?:amazonaws\.com|api\.aws))",
+    r"(?<=arn:aws:bedrock:)[\w-]*:\d*",
+    r"(?<=/model/)(?:us|us-gov|eu|apac|au|ca|jp|global)(?=\.)",
+)
 PRESETS = {
     "date": (
         r"(?:\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
@@ -28,6 +53,8 @@ PRESETS = {
     "time": r"(?<!\d)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z\b|[+-]\d\d:?\d\d)?",
     "uuid": (r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![^\W_])[0-9a-f]{32}(?![^\W_])"),
     "tmp_path": PATH_START + r"pytest-of-[^\s/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?[/\\]+\w+",
+    "whitespace": r"\A\s+|(?<!\s)\s++\Z|(?:(?<![ \t])[ \t]++)?(?P<line_end>\r\n?|\n)[ \t]*",
+    "cloud": "|".join(_CLOUD),
 }
 
 
@@ -44,19 +71,28 @@ class Rules:
 
 
 def parse_path(text: str) -> FieldPath:
-    """Return the steps of a path such as `messages[*].name`."""
+    """Return the steps of a path such as `messages[role=tool].content` or `**.title`."""
     path = text.strip().removeprefix("$.")
-    if not _FIELD_PATH.fullmatch(path):
-        raise CassetteError(
-            f"{text!r} is not a body path. Write it like metadata.trace_id or messages[*].name"
-        )
-    steps: list[str | int] = []
-    for index, name in re.findall(_STEP, path):
-        if name or index == "*":
+    steps: list[Step] = []
+    for index, field, value, name in _STEP.findall(path):
+        if field:
+            steps.append(Where(field, value.strip("\"'")))
+        elif name or index == "*":
             steps.append(name or index)
         else:
             steps.append(int(index))
-    return tuple(steps)
+    if not _FIELD_PATH.fullmatch(path) or path.startswith("/"):
+        problem = "is not a body path"
+    elif steps[-1] == ANY_DEPTH:
+        problem = "would name the whole body, since nothing follows **"
+    elif any("*" in step and step not in ("*", ANY_DEPTH) for step in steps if type(step) is str):
+        problem = "has a * inside a name, but * stands only for a whole one"
+    else:
+        return tuple(steps)
+    raise CassetteError(
+        f"{text!r} {problem}. Write it like metadata.trace_id, messages[*].name, "
+        "messages[role=tool].content or **.title"
+    )
 
 
 def names_presets(line: str) -> list[str]:
