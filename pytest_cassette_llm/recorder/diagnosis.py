@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
+from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.difference import Difference, differences, excerpts, size
 from pytest_cassette_llm.cassette.matching.request_headers import header_differences
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
-from pytest_cassette_llm.cassette.variables.advice import advice_for
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.wire.protocols import find_protocol

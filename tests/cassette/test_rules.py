@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_cassette_llm import CassetteError
+from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_path, parse_patterns
 from pytest_cassette_llm.cassette.model import Request
@@ -95,3 +96,8 @@ def test_sequence_prefers_the_recording_of_the_very_request():
     recordings = Recordings(stored, Matcher(Rules("sequence"), scrubber_for([])), None)
     asked = [Request("POST", CHAT, "json", chat(prompt)) for prompt in ("c", "new", "b")]
     assert [recordings.take(each, "main", repeat=False).reply.text for each in asked] == [*"cab"]
+
+
+def test_a_preset_that_is_no_variable_is_suggested_only_as_a_pattern():
+    advice = list(advice_for([("One.\r\n  Two.", "One.\nTwo.")], PRESETS))
+    assert advice[1:] == ["  llm_ignore_patterns = whitespace"]

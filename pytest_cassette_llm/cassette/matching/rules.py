@@ -56,6 +56,7 @@ PRESETS = {
     "whitespace": r"\A\s+|(?<!\s)\s++\Z|(?:(?<![ \t])[ \t]++)?(?P<line_end>\r\n?|\n)[ \t]*",
     "cloud": "|".join(_CLOUD),
 }
+VARIABLE_PRESETS = ("date", "time", "uuid", "tmp_path", "email")
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ def names_presets(line: str) -> list[str]:
 def names_variable_presets(line: str) -> list[str]:
     """Return the words of `line` if every one names a preset of variables, and else nothing."""
     words = line.lower().replace(",", " ").split()
-    names = (*PRESETS, "email")
+    names = VARIABLE_PRESETS
+    if words and set(words) <= {*names, *PRESETS} and not set(words) <= set(names):
+        raise CassetteError(f"{line!r} has a preset that only llm_ignore_patterns takes")
     if all(word in names for word in words):
         return words
     if all(re.fullmatch(r"(date|time|uuid|tmp.?path|e-?mail)s?", word) for word in words):
