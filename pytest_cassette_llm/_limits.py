@@ -8,6 +8,8 @@ MB = 1_000_000
 CASSETTE_BYTES = 256 * MB
 BODY_BYTES = 128 * MB
 """This limits one body, after decompression or with its references to earlier calls filled in."""
+HEAD_BYTES = 65_536
+"""This limits the target and the headers of a request to `llm_server`."""
 FRAME_BYTES = 32 * MB
 NESTING = 128
 ALIAS_GROWTH = 20

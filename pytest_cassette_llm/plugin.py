@@ -1,4 +1,4 @@
-"""This module is the pytest entry point. It declares the flags, ini keys, markers and fixture.
+"""This module is the pytest entry point. It declares the flags, ini keys, markers and fixtures.
 
 Every pytest run loads it, whether or not a test uses a cassette. So it only finds out whether the
 plugin is needed, and imports the rest of the package inside the functions that need it.
@@ -7,7 +7,7 @@ plugin is needed, and imports the rest of the package inside the functions that 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +15,7 @@ import pytest
 if TYPE_CHECKING:
     from warnings import WarningMessage
 
+    from pytest_cassette_llm.intercept.server.server import Server
     from pytest_cassette_llm.recorder.live_cassette import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
 
@@ -171,10 +172,23 @@ class _VcrFixture:
         # The runner puts the view in place of this value, as it does for pytest-recording's.
 
 
+@pytest.fixture(scope="session")
+def llm_server(request: pytest.FixtureRequest) -> Iterator[Server]:
+    """Serve the running test's cassette on loopback, for programs that aren't Python."""
+    from pytest_cassette_llm.intercept.server.server import serving
+    from pytest_cassette_llm.runner.settings import settings_of
+
+    settings = settings_of(request.config)
+    hide_keys = settings.mode == "replay" and settings.placeholder_keys != "off"
+    with serving(hide_keys=hide_keys) as server:
+        yield server
+
+
 def _uses_a_cassette(item: pytest.Item) -> bool:
-    """Return whether a test asks for a cassette, with the fixture or with a marker."""
+    """Return whether a test asks for a cassette, with a fixture or with a marker."""
     markers = {marker.name for marker in item.iter_markers()}
-    if "llm_cassette" in getattr(item, "fixturenames", ()):
+    fixtures = getattr(item, "fixturenames", ())
+    if "llm_cassette" in fixtures or "llm_server" in fixtures:
         return True
     if "vcr" in markers and item.config.getini("llm_observe_vcr"):
         from pytest_cassette_llm.runner.settings import settings_of

@@ -13,10 +13,21 @@ import sys
 from collections.abc import Sequence
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cli.serve import split_off_command
 from pytest_cassette_llm.cli.shared.output import EXIT_BAD_INPUT, print_error
 
 # `--help` lists the commands in this order.
-_COMMANDS = ("show", "usage", "diff", "explain", "verify", "report", "import_", "calibrate")
+_COMMANDS = (
+    "show",
+    "usage",
+    "diff",
+    "explain",
+    "verify",
+    "report",
+    "import_",
+    "calibrate",
+    "serve",
+)
 
 # A shell gives these codes to a process that SIGINT or SIGPIPE ended.
 _EXIT_INTERRUPTED = 130
@@ -25,7 +36,8 @@ _EXIT_PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the subcommand that the arguments name, and return its exit code."""
-    args = _build_parser().parse_args(argv)
+    words, command = split_off_command(list(sys.argv[1:] if argv is None else argv))
+    args = _build_parser().parse_args(words, argparse.Namespace(command=command))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A recording may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

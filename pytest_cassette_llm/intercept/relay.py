@@ -17,6 +17,8 @@ from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.recorder.timing.callers import Caller
 
 R = TypeVar("R")
 _UNDONE_BY_DECODING = ("content-encoding", "content-length")
@@ -61,11 +63,16 @@ async def relay(request: Outgoing[R]) -> R:
     # A WebSocket is no exchange. In a replay it runs into the safety net.
     if session is None or header(request.headers, "upgrade"):
         return await request.send(captured=False)
+    return await relay_to(session, caller_tracking.current(), request)
+
+
+async def relay_to(session: Session, caller: Caller | None, request: Outgoing[R]) -> R:
+    """Return the response to a request whose session and caller are known."""
     head = RequestHead(request.method, request.url, request.headers)
     answer = None
     if session.may_answer(head):
         content = await request.content()
-        answer = session.answer(head, content, caller_tracking.current(), sync=request.sync)
+        answer = session.answer(head, content, caller, sync=request.sync)
     if isinstance(answer, Playback):
         await answer.start(request.error)
         return request.replayed(answer)

@@ -104,10 +104,15 @@ class Playback:
 
     def __iter__(self) -> Iterator[bytes]:
         """Yield what `read` returns, for a sync caller."""
-        if not self._in_step:  # Nothing can hold a frame back, so no coroutine is needed.
-            self._next_chunk = len(self.response.chunks)
-            yield from filter(None, self.response.chunks)
+        yield from self.take_all_if_due()
         yield from iter(lambda: run_sync(self.read()), b"")
+
+    def take_all_if_due(self) -> list[bytes]:
+        """Return every frame if nothing can hold one back, or else none. `read` gives the rest."""
+        if self._in_step:
+            return []
+        self._next_chunk = len(self.response.chunks)
+        return [chunk for chunk in self.response.chunks if chunk]
 
     def close(self) -> None:
         """Note that the app wants no more of the answer."""

@@ -27,6 +27,12 @@ _MODEL_FIELD = re.compile(rb'"model"(\s*:|\r\n)')
 _SDK_AGENT = re.compile("openai|anthropic|google-genai|groq|cohere|mistral|ollama|litellm", re.I)
 _SDK_HEADERS = ("anthropic-version", "x-goog-api-key")
 
+LINK_HEADERS = ("location", "operation-location", "x-goog-upload-url")
+"""With these headers, an answer points its client to another URL."""
+SERVER_PATH = "/llm-cassette-"
+"""The path of each of `llm_server`'s URLs begins with this and a token."""
+_SERVER_URL = re.compile(rf"http://127\.0\.0\.1:\d+{SERVER_PATH}[0-9a-f]{{32}}/")
+
 
 class Router:
     """Decides for one use of a cassette, and remembers the paths that a model API pointed to."""
@@ -43,6 +49,8 @@ class Router:
 
     def may_want(self, method: str, url: str, headers: Headers) -> bool:
         """Return whether the body is worth reading. One that passes through is left unread."""
+        if _SERVER_URL.match(url):
+            return False  # The server takes it to the cassette, under the URL that it stands for.
         if self._ignored:
             parts = urlsplit(url)
             if self.ignores(parts.hostname or "", port_of(parts)):
@@ -60,7 +68,7 @@ class Router:
     def follow(self, url: str, headers: Headers) -> None:
         """Note the paths that a model API's response points to, which belong to it as well."""
         for name, value in headers:
-            if name.lower() in ("location", "operation-location", "x-goog-upload-url"):
+            if name.lower() in LINK_HEADERS:
                 self._known_paths.add(urlsplit(urljoin(url, value)).path)
 
     def _is_sure(self, url: str, headers: Headers) -> bool:

@@ -1,0 +1,185 @@
+"""`llm-cassette serve` replays or records a cassette for a program in any language."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.matching.arguments import parse_pace
+from pytest_cassette_llm.cassette.open_log import note_opened
+from pytest_cassette_llm.cli.shared import parsers
+from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_error
+from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.recorder.options import Mode, Options
+from pytest_cassette_llm.recorder.session import Session
+
+_HIGHEST_PORT = 65_535
+_KILLED_BY = 128
+"""A shell adds this to the number of the signal that ended a process."""
+_POLL = 0.02
+_GRACE = 3.0
+"""A command has this many seconds to end before it is told again, more firmly."""
+
+
+def add_parser(commands: Any) -> argparse.ArgumentParser:
+    parser = parsers.new_parser(
+        commands,
+        "serve",
+        "replay or record a cassette for a program in any language",
+        "Serve a cassette on loopback. With a command after --, run it with the SDKs' base URLs "
+        "pointed at the server, and fail if it fails or a request misses. With none, print those "
+        "variables and serve until Ctrl-C.",
+        "serve chat.llm.json --mode record -- npm test",
+    )
+    parser.usage = "%(prog)s CASSETTE [options] [-- COMMAND...]"
+    parser.add_argument("cassette", type=Path, metavar="CASSETTE", help="a .llm.json file")
+    parser.add_argument(
+        "--mode",
+        choices=get_args(Mode),
+        default="replay",
+        help="as in use_cassette; default replay",
+    )
+    parser.add_argument("--port", type=int, default=0, metavar="N", help="default: a free one")
+    parser.add_argument(
+        "--pace", type=float, default=0, metavar="X", help="1 replays at the recorded speed"
+    )
+    parsers.add_rules(parser)
+    parsers.add_secrets(parser)
+    return parser
+
+
+def split_off_command(words: list[str]) -> tuple[list[str], list[str]]:
+    """Return our own arguments, and the command that follows `serve ... --`.
+
+    argparse can't do this, since some of its releases also remove a `--` inside the command.
+    """
+    if words[:1] != ["serve"] or "--" not in words:
+        return words, []
+    place = words.index("--")
+    return words[:place], words[place + 1 :]
+
+
+def run(args: argparse.Namespace) -> int:
+    """Serve until the command ends or a signal comes, save the cassette, and return the code."""
+    # asyncio is slow to import, and no other subcommand needs it.
+    from pytest_cassette_llm.intercept.server.server import serving
+
+    if not 0 <= args.port <= _HIGHEST_PORT:
+        raise CassetteError(f"{args.port} is not a port. Give a number up to {_HIGHEST_PORT}.")
+    note_opened(args.cassette)
+    session = Session.open(args.cassette.absolute(), _options(args))
+    shown: list[str] = []
+    passed = False
+    with _noting_signals() as signals:
+        try:
+            server = serving(
+                hide_keys=args.mode == "replay", port=args.port, on_miss=partial(_show_once, shown)
+            )
+            with server as started, switched_on(session):
+                if args.command:
+                    exit_code = _run_command(args.command, started.env(), signals)
+                else:
+                    exit_code = _serve_until_stopped(started.env(), signals)
+            # With no command, nothing says that the old calls which went unused may be dropped.
+            may_drop_calls = bool(args.command) or args.mode == "all"
+            passed = may_drop_calls and exit_code == EXIT_FINE and not session.misses
+        finally:
+            session.finish(passed=passed)
+    _summarise(session, shown)
+    if session.misses:
+        return exit_code or EXIT_FINDINGS
+    return exit_code
+
+
+def _options(args: argparse.Namespace) -> Options:
+    def command(mode: Mode) -> str:
+        words = ["llm-cassette", "serve", str(args.cassette), "--mode", mode]
+        for flag in "ignore-field", "ignore-pattern", "secret":
+            words += [f"--{flag}={value}" for value in getattr(args, flag.replace("-", "_"))]
+        if args.command:
+            words += ["--", *args.command]
+        return shlex.join(words)
+
+    return Options(
+        mode=args.mode,
+        rules=parsers.rules_of(args),
+        pace=parse_pace(args.pace),
+        secrets=tuple(args.secret),
+        command=command,
+    )
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Collect the signals that ask us to stop, so that none of them can interrupt the saving."""
+    received: list[int] = []
+    with contextlib.ExitStack() as stack:
+        for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK":
+            number = getattr(signal, name, None)  # Windows lacks SIGHUP, and only it has SIGBREAK.
+            if number and signal.getsignal(number) is not signal.SIG_IGN:
+                before = signal.signal(number, lambda number, _: received.append(number))
+                stack.callback(signal.signal, number, before)
+        yield received
+
+
+def _run_command(command: list[str], environment: dict[str, str], signals: list[int]) -> int:
+    """Run the command to its end, and return its exit code as a shell would give it."""
+    program = shutil.which(command[0])  # On Windows, this finds `npm.cmd` for `npm`.
+    if program is None:
+        raise CassetteError(f"There is no program {command[0]!r} to run. Check its name and PATH.")
+    with subprocess.Popen([program, *command[1:]], env=environment) as process:
+        while process.poll() is None and not signals:
+            time.sleep(_POLL)
+        if signals:
+            _stop(process, signals[0])
+            return _KILLED_BY + signals[0]
+    if process.returncode < 0:
+        return _KILLED_BY - process.returncode
+    return process.returncode
+
+
+def _stop(process: subprocess.Popen[bytes], reason: int) -> None:
+    """End the command, and give it time to clean up first."""
+    if reason == signal.SIGINT:  # A terminal sends Ctrl-C to the command as well.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE)
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE)
+    process.kill()
+
+
+def _serve_until_stopped(environment: dict[str, str], signals: list[int]) -> int:
+    """Print the base URLs as lines of a `.env` file, and wait for a signal."""
+    changed = [name for name, value in environment.items() if os.environ.get(name) != value]
+    print("\n".join(f"{name}={shlex.quote(environment[name])}" for name in changed), flush=True)
+    print_error("serving until Ctrl-C")
+    while not signals:
+        time.sleep(_POLL)
+    return EXIT_FINE
+
+
+def _show_once(shown: list[str], miss: str) -> None:
+    if miss not in shown:
+        shown.append(miss)
+        print_error(miss)
+
+
+def _summarise(session: Session, shown: list[str]) -> None:
+    """Print the counts, and a miss that didn't come through the server, if none did."""
+    misses = session.misses.errors()
+    if misses and not shown:
+        print_error(str(misses[0]))
+    calls = session.calls()
+    replayed = len([call for call in calls if call.recording])
+    counts = f"{replayed} replayed, {len(calls) - replayed} sent, {len(misses)} missed"
+    print_error(counts)

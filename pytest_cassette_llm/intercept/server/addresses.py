@@ -1,0 +1,92 @@
+"""This module gives out the server's URLs, and tells which URL a request to one of them stands for.
+
+An address is `http://127.0.0.1:PORT/llm-cassette-TOKEN/NUMBER/PATH`. The token is new for each
+server, and the number names an origin in a list that no request can add to. So the server relays
+for nobody who wasn't given an address, and to no host that it wasn't told of.
+"""
+
+import re
+import secrets
+import threading
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.urls import checked_url
+from pytest_cassette_llm.recorder.routing import SERVER_PATH
+
+# What follows the number can only be a path or a query, and so can't change the host.
+_TARGET = re.compile(r"(?P<prefix>/[^/]+)/(?P<number>\d{1,6})(?P<rest>(?:[/?].*)?)")
+
+
+class Destination(NamedTuple):
+    """A URL for which an address stands."""
+
+    url: str
+    gets_credentials: bool = True
+    """This is false after a redirect to another origin, where a client would withhold them."""
+
+
+class Addresses:
+    """The addresses of one server. Any thread may call its methods."""
+
+    def __init__(self, port: int) -> None:
+        self._prefix = SERVER_PATH + secrets.token_hex(16)
+        self._root = f"http://127.0.0.1:{port}{self._prefix}/"
+        self._origins: list[Destination] = []
+        self._lock = threading.Lock()
+
+    def url_for(self, base_url: str) -> str:
+        """Return the address that stands for a base URL."""
+        base_url = str(base_url).strip()  # An SDK's `base_url` is an object of its own.
+        if base_url.startswith(self._root):
+            return base_url
+        if not _is_a_web_url(base_url):
+            raise CassetteError(
+                "A base URL must begin with http:// or https:// and a host, as "
+                "https://api.openai.com/v1 does."
+            )
+        return self._address_of(Destination(base_url))
+
+    def url_for_link(self, link: str, source: Destination) -> str:
+        """Return the address for a URL in a header of the answer from `source`."""
+        url = urljoin(source.url, link)
+        if not _is_a_web_url(url):
+            return link
+        same_origin = _split(url)[0] == _split(source.url)[0]
+        return self._address_of(Destination(url, same_origin and source.gets_credentials))
+
+    def resolve(self, target: str) -> Destination | None:
+        """Return what the target of a request stands for, or `None` if it is no address of ours."""
+        found = _TARGET.fullmatch(target)
+        if not found or not secrets.compare_digest(found["prefix"], self._prefix):
+            return None
+        number = int(found["number"])
+        if number >= len(self._origins):
+            return None
+        origin = self._origins[number]
+        return origin._replace(url=origin.url + found["rest"])
+
+    def _address_of(self, destination: Destination) -> str:
+        # The path stays in the address, since some SDKs look at how their base URL ends.
+        origin_url, rest = _split(destination.url)
+        origin = destination._replace(url=origin_url)
+        with self._lock:
+            if origin not in self._origins:
+                self._origins.append(origin)
+            return f"{self._root}{self._origins.index(origin)}{rest}"
+
+
+def _split(url: str) -> tuple[str, str]:
+    """Return the scheme and the host of a URL, and all that follows them."""
+    parts = urlsplit(url)
+    origin = f"{parts.scheme}://{parts.netloc}"
+    return origin, url[len(origin) :]
+
+
+def _is_a_web_url(url: str) -> bool:
+    try:
+        parts = urlsplit(checked_url(url))
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname)

@@ -1,0 +1,86 @@
+"""`llm_server` as a test uses it."""
+
+import pytest
+
+from tests.support.project import KEY
+
+# Python stands in for another language here: no adapter covers urllib.request.
+PROGRAM = """
+import json, os, sys, urllib.request
+
+body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": sys.argv[1]}]}
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+try:
+    print(urllib.request.urlopen(request).read())
+except OSError:
+    print("a fallback")
+"""
+TESTS = """
+import os, subprocess, sys
+
+def run(llm_server, program, prompt):
+    command = [sys.executable, program, prompt]
+    return subprocess.check_output(command, env=llm_server.env(), text=True)
+
+def test_one(llm_server):
+    assert "to: one" in run(llm_server, "program.py", "one")
+
+@pytest.mark.llm_budget(calls=1)
+def test_two(llm_server):
+    run(llm_server, "program.py", os.environ.get("PROMPT", "two"))
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("-n", "2")], ids=["plain", "xdist"])
+def test_record_replay_and_miss(project, monkeypatch, flags):
+    project.file("program.py", PROGRAM)
+    project.tests(TESTS)
+    project.record(*flags).assert_outcomes(passed=2)
+    assert [seen.headers["authorization"] for seen in project.server.seen] == [f"Bearer {KEY}"] * 2
+    cassettes = project.cassettes()
+    assert sorted(cassettes) == [f"cassettes/test_it/test_{n}.llm.json" for n in ("one", "two")]
+    monkeypatch.setenv("PROMPT", "three")
+    result = project.run(*flags)
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(
+        ["Cassette miss: the request changed at*", "*three*", "*--llm-record test_it.py::test_two"]
+    )
+    assert len(project.server.seen) == 2
+    assert project.cassettes() == cassettes
+
+
+def test_a_python_child_that_is_pointed_at_the_server_is_recorded_once(project):
+    project.file("program.py", "import app; print(app.ask())")
+    project.tests("""
+        import subprocess, sys
+
+        def test_it(llm_server, llm_cassette):
+            subprocess.run([sys.executable, "program.py"], env=llm_server.env(), check=True)
+            assert len(llm_cassette.calls) == 1
+    """)
+    project.round_trip(passed=1)
+    assert len(project.stored()) == len(project.server.seen) == 1
+
+
+def test_a_wider_fixture_s_client_serves_each_test_and_is_held_to_its_budget(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def backend(llm_server):
+            url = llm_server.url(URL)
+            post(body("warm up"), url).raise_for_status()
+            return lambda prompt: post(body(prompt), url).raise_for_status()
+
+        def test_one(backend):
+            backend("one")
+
+        @pytest.mark.llm_budget(calls=1)
+        def test_two(backend):
+            backend("two")
+            backend("three")
+    """)
+    result = project.round_trip(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*udget*"])
+    holders = [name for name, content in project.cassettes().items() if b"warm up" in content]
+    assert holders == ["cassettes/test_it/fixture.backend.llm.json"]
