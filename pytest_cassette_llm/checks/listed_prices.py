@@ -143,10 +143,6 @@ def _listings(exchange: Exchange, charge: Charge) -> Iterator[tuple[str, dict[st
     names = _names(exchange.model, charge.model or exchange.reply.model)
     for name in names:
         yield name, {"provider_api_url": exchange.request.url}
-    # A listed host that takes a name with no maker before it is no gateway, so it has served what
-    # was asked for, whatever it calls that.
-    if exchange.model and "/" not in exchange.model and charge.model is None:
-        yield exchange.model, {"provider_api_url": exchange.request.url}
     protocol = exchange.protocol
     if protocol and protocol.name == "ollama":
         return
@@ -158,6 +154,10 @@ def _listings(exchange: Exchange, charge: Charge) -> Iterator[tuple[str, dict[st
             yield model, {"provider_id": "aws"}
         else:
             yield model, {}
+    # A listed host that takes a name with no maker before it is no gateway, so it has served what
+    # was asked for, whatever it calls that.
+    if exchange.model and "/" not in exchange.model and charge.model is None:
+        yield exchange.model, {"provider_api_url": exchange.request.url}
 
 
 def _names(asked: str | None, answered: str | None) -> list[str]:

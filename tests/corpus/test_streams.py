@@ -54,7 +54,7 @@ def openai_chat(canned):
     calls = [(c.function.name, parsed(c.function.arguments)) for c in message.tool_calls or ()]
     if function := message.function_call:
         calls.append((function.name, parsed(function.arguments)))
-    return message.content or "", calls, None
+    return message.content or message.refusal or "", calls, None
 
 
 def openai_responses(canned):
@@ -64,6 +64,11 @@ def openai_responses(canned):
         (item.name, parsed(item.arguments if item.type == "function_call" else item.input))
         for item in final.output
         if item.type in ("function_call", "custom_tool_call")
+    ]
+    calls += [
+        ("tool_search", item.arguments)
+        for item in final.output
+        if item.type == "tool_search_call" and item.execution == "client"
     ]
     return final.output_text, calls, (final.usage.input_tokens, final.usage.output_tokens)
 
@@ -81,9 +86,14 @@ def claude(canned):
         final = stream.get_final_message()
     text = "".join(block.text for block in final.content if block.type == "text")
     calls = [(block.name, block.input) for block in final.content if block.type == "tool_use"]
-    usage = final.usage
-    cached = (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
-    return text, calls, (usage.input_tokens + cached, usage.output_tokens)
+    passes = final.usage.iterations or [final.usage]
+    sent = sum(
+        each.input_tokens
+        + (each.cache_read_input_tokens or 0)
+        + (each.cache_creation_input_tokens or 0)
+        for each in passes
+    )
+    return text, calls, (sent, sum(each.output_tokens for each in passes))
 
 
 def gemini(canned):
@@ -123,7 +133,7 @@ def ollama(canned):
         chunks = list(client.generate("m", "Hi", stream=True))
         text, tools = "".join(chunk.response for chunk in chunks), []
     last = chunks[-1]
-    usage = () if last.prompt_eval_count is None else (last.prompt_eval_count, last.eval_count)
+    usage = () if last.eval_count is None else (last.prompt_eval_count or 0, last.eval_count)
     return text, [(tool.name, tool.arguments) for tool in tools], usage
 
 
