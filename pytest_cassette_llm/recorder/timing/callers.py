@@ -19,6 +19,8 @@ class Caller:
         self.root: Caller = parent.root if parent else self
         self.started_from = threading.get_ident()
         self._parent = parent
+        self._was_seen_to_start = True
+        self._runners: dict[int, Caller | None] = {}
         self.started = started
         self._counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
 
@@ -29,16 +31,32 @@ class Caller:
         """
         return Caller(self, next(self._counters[function]), now)
 
+    def as_run_by(self, runner: int, now: int) -> "Caller":
+        """Return the caller for the thread or task that is making a call in this one's name.
+
+        Greenlets and uvloop's tasks start unseen, so many may come under one name. Each after the
+        first becomes a caller of its own, and is numbered by when it arrives.
+        """
+        if runner not in self._runners:
+            child = None
+            if self._runners:
+                child = self.start_child("unseen", now)
+                child._was_seen_to_start = False
+            self._runners[runner] = child
+        return self._runners[runner] or self
+
     def could_overtake(self, other: "Caller", *, sent: int, moment: int) -> bool:
         """Return whether this caller's call might have come before what `other` got at `moment`.
 
         It might if this caller was running by then. But a caller usually waits for those that it
-        has started, so against them it counts only from when its call was `sent`.
+        has started, so against them it counts only from when its call was `sent`. So does one whose
+        start wasn't seen.
         """
         if other is self:
             return False
-        running_since = sent if other._descends_from(self) else self.started
-        return running_since < moment
+        if other._descends_from(self) or not self._was_seen_to_start:
+            return sent < moment
+        return self.started < moment
 
     def _descends_from(self, ancestor: "Caller") -> bool:
         parent = self._parent

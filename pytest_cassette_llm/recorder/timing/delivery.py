@@ -33,7 +33,9 @@ class Deliveries:
 
     def begin(self, caller: Caller | None, *, sync: bool) -> "Delivery":
         """Return the delivery for a call that `caller` is making now."""
-        return Delivery(self._clock, self._turnstile, self._own(caller), sync=sync)
+        waiter = new_waiter(sync=sync)
+        caller = self._own(caller).as_run_by(waiter.runner, self._clock.now())
+        return Delivery(self._clock, self._turnstile, Reader(caller, waiter, sync, sent=0))
 
     def _own(self, caller: Caller | None) -> Caller:
         """A thread or a task that was started before this session counts as its main caller."""
@@ -43,17 +45,17 @@ class Deliveries:
 class Delivery:
     """The steps of one answer. Their times are in milliseconds after the call was sent."""
 
-    def __init__(self, clock: Clock, turnstile: Turnstile, caller: Caller, *, sync: bool) -> None:
+    def __init__(self, clock: Clock, turnstile: Turnstile, reader: Reader) -> None:
         self._clock = clock
         self._turnstile = turnstile
-        self._reader = Reader(caller, new_waiter(sync=sync), sync, sent=0)
+        self._reader = reader
         self._reader.sent = clock.stamp(self._reader)
         self._head: int | None = None
         self._frames: list[int] = []
         self._partial: list[int] = []
         self._latest = 0
         self._gave_up = False
-        turnstile.release(caller)
+        turnstile.release(reader.caller)
 
     @property
     def caller(self) -> Caller:

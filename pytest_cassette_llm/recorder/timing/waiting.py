@@ -16,6 +16,9 @@ R = TypeVar("R")
 class Waiter(Protocol):
     """One caller's means of waiting. Any thread may wake it."""
 
+    runner: int
+    """This tells the thread, greenlet or task that waits from any other that is running."""
+
     async def wait(self, seconds: float) -> bool:
         """Return true once it is woken, or false after `seconds`. An early wake-up is kept."""
 
@@ -57,6 +60,7 @@ def _is_a_trio_task(trio: Any) -> bool:
 
 class _ThreadWaiter:
     def __init__(self) -> None:
+        self.runner = threading.get_ident()
         self._woken = threading.Event()
 
     async def wait(self, seconds: float) -> bool:
@@ -73,6 +77,7 @@ class _ThreadWaiter:
 
 class _AsyncioWaiter:
     def __init__(self, asyncio: Any) -> None:
+        self.runner = id(asyncio.current_task())
         self._asyncio = asyncio
         self._loop = asyncio.get_running_loop()
         self._woken = asyncio.Event()
@@ -95,6 +100,7 @@ class _AsyncioWaiter:
 
 class _TrioWaiter:
     def __init__(self, trio: Any) -> None:
+        self.runner = id(trio.lowlevel.current_task())
         self._trio = trio
         self._token = trio.lowlevel.current_trio_token()
         self._woken = trio.Event()
