@@ -58,6 +58,7 @@ _INI_LISTS = {
     "uuid, email, date, time, tmp_path",
     "llm_match_headers": "further request headers that count in the fingerprint",
     "llm_ignore_hosts": "globs of hosts that pass through unrecorded",
+    "llm_record_hosts": "globs of loopback host:port whose traffic is all recorded",
     "llm_secrets": "further names of headers, fields and environment variables to scrub",
     "llm_prices": "lines of `model: input, output`, in USD per million tokens",
 }

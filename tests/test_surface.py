@@ -14,7 +14,8 @@ FLAGS = (
     """record record=all live usage drift-threshold estimator report unused max-calls max-cost"""
 )
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
-ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers variables"""
+ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers
+record_hosts variables"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
     "allow_repeats=False, pace=0, variables=())",
@@ -33,7 +34,8 @@ MEMBERS = {
 }
 _COMMON = "*, model=None, tools=None, system=None"
 FUNCTIONS = {
-    package.use_cassette: "path, mode='replay'",
+    package.use_cassette: "path, mode='replay', *, match='exact', ignore_fields=(), "
+    "ignore_patterns=(), allow_repeats=False, pace=0, variables=(), secrets=(), ignore_hosts=()",
     package.chat_request: "model, messages, *, system=None, tools=(), max_tokens=None",
     tokens.total_tokens: f"history, records, {_COMMON}",
     tokens.split_for_retained: f"history, records, retained, {_COMMON}",

@@ -1,11 +1,15 @@
-"""This module switches a session on. The libraries are patched only while some session is on."""
+"""This module switches a session on.
+
+The libraries are patched only while something needs it: a session, a fallback, or a job that a
+session queued and that may outlive it.
+"""
 
 import contextlib
 import functools
 import importlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 from pytest_cassette_llm.intercept import active, saved_logins
@@ -21,6 +25,7 @@ _ADAPTERS = {
     "urllib3": "adapters.for_urllib3",
     "aiohttp": "adapters.for_aiohttp",
     "respx": "adapters.for_respx",
+    "grpc": "adapters.for_grpc",
     "socket": "safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
     "threading": "caller_tracking",
@@ -32,29 +37,57 @@ _ADAPTERS = {
 
 _patches = Patches()
 _lock = threading.RLock()
+_holds: set[object] = set()
+"""This has an item for each thing that needs the patches."""
 
 
 @contextlib.contextmanager
 def switched_on(session: Session) -> Iterator[None]:
     """Give the requests that are made during the block to `session`."""
-    _watch_imports()
     with contextlib.ExitStack() as stack:
         if session.options.mode == "replay" and session.options.placeholder_keys:
             stack.enter_context(placeholder_keys())
         if session.options.mode in ("record", "all"):
             stack.enter_context(saving_on_sigterm())
-        with _lock:
-            active.sessions.append(session)
-            stack.callback(_switch_off, session)
-            for library in _ADAPTERS:
-                _install(library, sys.modules.get(library))
+        stack.enter_context(_listed_in(active.sessions, session))
         yield
 
 
-def _switch_off(session: Session) -> None:
+def as_the_fallback(session: Session) -> contextlib.AbstractContextManager[None]:
+    """During the block, give `session` the requests that are made while no other one is on."""
+    return _listed_in(active.fallbacks, session)
+
+
+def hold_the_patches() -> Callable[[], None]:
+    """Keep the patches on until the returned function is called, which it may be twice."""
+    hold = object()
     with _lock:
-        active.sessions.remove(session)
-        if not active.sessions:
+        _holds.add(hold)
+    return functools.partial(_release, hold)
+
+
+@contextlib.contextmanager
+def _listed_in(sessions: list[Session], session: Session) -> Iterator[None]:
+    _watch_imports()
+    release = hold_the_patches()
+    sessions.append(session)
+    try:
+        with _lock:
+            if len(active.sessions) <= 1:
+                _patches.forget_the_replaced()
+            for library in _ADAPTERS:
+                _install(library, sys.modules.get(library))
+        yield
+    finally:
+        if session in sessions:  # A forked process has dropped it.
+            sessions.remove(session)
+        release()
+
+
+def _release(hold: object) -> None:
+    with _lock:
+        _holds.discard(hold)
+        if not _holds:
             _patches.undo()
 
 
@@ -64,7 +97,7 @@ def _watch_imports() -> None:
 
 
 def _install(library: str, module: ModuleType | None) -> None:
-    if module and active.sessions:
+    if module and _holds:
         adapter = _adapter(library)
         with _lock:
             adapter.install(module, _patches)

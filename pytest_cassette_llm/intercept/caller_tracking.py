@@ -1,6 +1,7 @@
 """This module follows the starting of threads, tasks and executor jobs, to know who makes a call.
 
-`recorder/timing/callers.py` says why that matters.
+`recorder/timing/callers.py` says why that matters. A job also stays with the session under which
+it was queued, so that it can't go live, or into another cassette, when its test is over.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept.activation import hold_the_patches
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.timing.callers import Caller
@@ -68,13 +70,29 @@ def _submit(
     if session is None or type(executor).__name__ == "InterpreterPoolExecutor":
         return submit(executor, function, *args, **kwargs)
     caller = _new_caller(session, function)
+    # asyncio looks a name up in a job, which is part of the sending of the request that needs it.
+    passing = active.passing.get()
+    release = hold_the_patches()
 
     def job(*args: Any, **kwargs: Any) -> Any:
-        with _running_as(caller):
-            return function(*args, **kwargs)
+        was_passing = active.passing.set(passing)
+        try:
+            with _running_as(caller), active.running_a_job(session):
+                return function(*args, **kwargs)
+        finally:
+            active.passing.reset(was_passing)
+            release()
 
-    future = submit(executor, job, *args, **kwargs)
-    future.add_done_callback(lambda _: session.deliveries.thread_finished())
+    def when_done(future: Any) -> None:
+        release()  # A cancelled job never runs.
+        session.deliveries.thread_finished()
+
+    try:
+        future = submit(executor, job, *args, **kwargs)
+    except BaseException:
+        release()
+        raise
+    future.add_done_callback(when_done)
     return future
 
 

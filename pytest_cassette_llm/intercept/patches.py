@@ -37,6 +37,12 @@ class Patches:
             self._made[id(owner), name] = owner, original if is_own else _INHERITED, value
             setattr(owner, name, value)
 
+    def forget_the_replaced(self) -> None:
+        """Forget each patch that another tool has replaced, so that it can be made again."""
+        for key, (owner, _, ours) in list(self._made.items()):
+            if _value_of(owner, key[1]) is not ours:
+                del self._made[key]
+
     def undo(self) -> None:
         """Put back each attribute that is still ours.
 
@@ -45,8 +51,7 @@ class Patches:
         """
         while self._made:
             (_, name), (owner, before, ours) = self._made.popitem()
-            now = owner.__wrapped__ if _is_from_wrapt(owner) else vars(owner).get(name)
-            if now is not ours:
+            if _value_of(owner, name) is not ours:
                 continue
             if before is _INHERITED:
                 delattr(owner, name)
@@ -54,12 +59,16 @@ class Patches:
                 setattr(owner, name, before)
 
 
+def _value_of(owner: Any, name: str) -> Any:
+    return owner.__wrapped__ if _is_from_wrapt(owner) else vars(owner).get(name)
+
+
 def _is_from_wrapt(value: Any) -> bool:
     return hasattr(value, "_self_wrapper")
 
 
 # The same patches are made for every test, so the wrappers are built once.
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _wrapped(original: Any, wrapper: Callable[..., Any], given: tuple[Any, ...]) -> Any:
     @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:

@@ -41,13 +41,13 @@ def _connect(connect: Callable[..., Any], sock: Any, address: Any) -> Any:
 
 
 def _check(host: Any, port: Any) -> None:
-    session, web_port = active.current(), _WEB_PORTS.get(_text(port))
-    if not (session and web_port and host) or session.options.mode != "replay":
+    address, web_port = _text(host), _WEB_PORTS.get(_text(port))
+    if not (web_port and host) or active.passing.get() or is_loopback(address):
         return
-    address = _text(host)
+    session = active.current()
+    if session is None or session.options.mode != "replay":
+        return
     name = _names.get(address, address)
-    if active.passing or is_loopback(address):
-        return
     if session.ignores(address, web_port) or session.ignores(name, web_port):
         return
     raise session.misses.add(

@@ -1,12 +1,18 @@
 """This module holds `use_cassette`, which records and replays without pytest."""
 
 import contextlib
+import functools
+import inspect
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import get_args
+from types import TracebackType
+from typing import Any, TypeVar, cast, get_args
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.matching import arguments
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
@@ -14,25 +20,118 @@ from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
 
+F = TypeVar("F", bound=Callable[..., Any])
 
-@contextlib.contextmanager
-def use_cassette(path: str | os.PathLike[str], mode: Mode = "replay") -> Iterator[LiveCassette]:
-    """Replay or record the calls that the block makes.
+
+def use_cassette(
+    path: str | os.PathLike[str],
+    mode: Mode = "replay",
+    *,
+    match: str | Sequence[str] = "exact",
+    ignore_fields: Sequence[str] = (),
+    ignore_patterns: Sequence[str | re.Pattern[str]] = (),
+    allow_repeats: bool = False,
+    pace: float = 0,
+    variables: Sequence[str | re.Pattern[str]] = (),
+    secrets: Sequence[str] = (),
+    ignore_hosts: Sequence[str] = (),
+) -> "CassetteBlock":
+    """Replay or record the calls of a `with` block, or of each run of a decorated function.
 
     `replay` sends nothing; `record` sends what is unrecorded; `all` records every call afresh;
     `live` sends every call and writes nothing. A miss is raised at the end of the block even if
     the code in it swallowed it.
+
+    `secrets` and `ignore_hosts` mean what the ini keys `llm_secrets` and `llm_ignore_hosts` do.
+    The other keywords are those of the `llm_cassette` marker.
     """
-    if mode not in get_args(Mode):
-        raise CassetteError(f"{mode!r} is not a mode. Use one of {', '.join(get_args(Mode))}.")
-    note_opened(Path(path))
-    session = Session.open(Path(path).absolute(), Options(mode))
-    outer, passed = active.block.get(), False
+
+    def parse_options() -> Options:
+        if mode not in get_args(Mode):
+            raise CassetteError(f"{mode!r} is not a mode. Use one of {', '.join(get_args(Mode))}.")
+        rules = Rules(
+            match=arguments.parse_match(match),
+            ignore_fields=arguments.parse_ignore_fields(ignore_fields),
+            ignore_patterns=arguments.parse_ignore_patterns(ignore_patterns, PRESETS),
+            variables=arguments.parse_variables(variables, PRESETS),
+        )
+        return Options(
+            mode,
+            rules,
+            allow_repeats=arguments.parse_allow_repeats(allow_repeats),
+            pace=arguments.parse_pace(pace),
+            secrets=arguments.parse_secrets(secrets),
+            ignore_hosts=arguments.parse_hosts(ignore_hosts),
+        )
+
+    return CassetteBlock(lambda: _block(Path(path), parse_options()))
+
+
+class CassetteBlock(contextlib.AbstractContextManager[LiveCassette]):
+    """What `use_cassette` returns: a context manager that is also a decorator."""
+
+    def __init__(self, new_block: Callable[[], contextlib.AbstractContextManager[LiveCassette]]):
+        self._new_block = new_block
+        self._open: list[contextlib.AbstractContextManager[LiveCassette]] = []
+
+    def __enter__(self) -> LiveCassette:
+        block = self._new_block()
+        cassette = block.__enter__()
+        self._open.append(block)
+        return cassette
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        return self._open.pop().__exit__(kind, error, traceback)
+
+    def __call__(self, function: F) -> F:
+        """Return a function of the same kind, whose body runs with the cassette on."""
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self._new_block():
+                return function(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self._new_block():
+                return await function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with self._new_block():
+                return (yield from function(*args, **kwargs))
+
+        async def async_generator(*args: Any, **kwargs: Any) -> Any:
+            with self._new_block():
+                async with contextlib.aclosing(function(*args, **kwargs)) as items:
+                    async for item in items:
+                        yield item
+
+        wrapper: Callable[..., Any] = plain
+        if inspect.iscoroutinefunction(function):
+            wrapper = coroutine
+        elif inspect.isgeneratorfunction(function):
+            wrapper = generator
+        elif inspect.isasyncgenfunction(function):
+            wrapper = async_generator
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+@contextlib.contextmanager
+def _block(path: Path, options: Options) -> Iterator[LiveCassette]:
+    note_opened(path)
+    session = Session.open(path.absolute(), options)
+    outer, passed, process = active.block.get(), False, os.getpid()
     active.block.set(session)
     active.blocks.add(session)
     try:
         with switched_on(session):
-            yield LiveCassette(session)
+            try:
+                yield LiveCassette(session)
+            finally:
+                active.end(session)
         passed = not session.misses
     except Exception:
         # After a miss, the app's own error is only a consequence, so the miss is raised instead.
@@ -41,6 +140,7 @@ def use_cassette(path: str | os.PathLike[str], mode: Mode = "replay") -> Iterato
     finally:
         active.blocks.remove(session)
         active.block.set(outer)
-        session.finish(passed=passed)
+        if os.getpid() == process:  # A forked process may leave the block too, but owns no file.
+            session.finish(passed=passed)
     if session.misses:
         raise session.misses.errors()[0]

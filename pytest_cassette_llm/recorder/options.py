@@ -24,6 +24,8 @@ class Options:
     pace: float = 0
     """A replayed step comes no sooner than this share of the time that it took live."""
     ignore_hosts: tuple[str, ...] = ()
+    record_hosts: tuple[str, ...] = ()
+    """All traffic to these loopback hosts is recorded, and not only model calls."""
     secrets: tuple[str, ...] = ()
     placeholder_keys: bool = True
     owner: str | None = None

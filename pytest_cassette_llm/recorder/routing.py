@@ -1,29 +1,39 @@
-"""Decide which requests belong in a cassette.
+"""This module decides which requests belong in a cassette.
 
-Everything that leaves the machine does, unless its host is ignored. On loopback only a model API
-does, so that the user's own servers run for real. Each protocol says which of its paths prove that.
+Everything that leaves the machine does, unless its host is ignored. On loopback only a model call
+does, so that the user's own servers run for real. A request is a model call if one of these holds:
+
+- Its path is one that only a model API has, or a provider's SDK sent it.
+- Its body has a `model` at the top level, and beside it something for the model to work on.
+- Its body has a `model` at the top level, and its path ends as that of a model API does.
+
+A model that is named deeper in the body, as in a trace, counts for nothing.
 """
 
 import fnmatch
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from urllib.parse import unquote, urljoin, urlsplit
 
+import msgspec
+
+from pytest_cassette_llm._limits import BODY_BYTES
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
-from pytest_cassette_llm.recorder.outgoing import Headers
-from pytest_cassette_llm.wire.json_values import parse
+from pytest_cassette_llm.recorder.outgoing import Headers, header
 from pytest_cassette_llm.wire.protocols import find_protocol, is_unmistakable
 
 # These endpoints of OpenAI's API speak no protocol that we read, and are the provider's too.
 _OTHER_OPENAI_PATH = re.compile(
     r"^(/openai)?/v1/(models|files|audio|images|moderations|batches|realtime|rerank|uploads)(/|$)"
 )
-_VERSIONED_PATH = re.compile(r"/v\d")
-# This finds the field in JSON and in a multipart form.
-_MODEL_FIELD = re.compile(rb'"model"(\s*:|\r\n)')
+_MEDIA_PATH = re.compile(r"/(audio|images)/\w+/?$|/videos/?$")
+_MODEL_IN_A_FORM = b'name="model"\r\n'
+_PROMPT_FIELDS = ("messages", "input", "inputs", "prompt", "contents", "texts", "documents")
+# A body that the app has serialized itself is sent with one of these types, or with none.
+_UNDECLARED_TYPES = ("", "text/plain", "application/octet-stream")
 _SDK_AGENT = re.compile("openai|anthropic|google-genai|groq|cohere|mistral|ollama|litellm", re.I)
 _SDK_HEADERS = ("anthropic-version", "x-goog-api-key")
 
@@ -37,33 +47,34 @@ _SERVER_URL = re.compile(rf"http://127\.0\.0\.1:\d+{SERVER_PATH}[0-9a-f]{{32}}/"
 class Router:
     """Decides for one use of a cassette, and remembers the paths that a model API pointed to."""
 
-    def __init__(self, ignore_hosts: tuple[str, ...], recorded: Iterable[Exchange]) -> None:
+    def __init__(
+        self,
+        ignore_hosts: tuple[str, ...],
+        recorded: Iterable[Exchange],
+        record_hosts: tuple[str, ...] = (),
+    ) -> None:
         self._ignored = ignore_hosts
+        self._recorded_hosts = record_hosts
         # A path that was recorded is replayed, even if only a redirect once led to it.
         self._known_paths = {urlsplit(e.request.url).path for e in recorded if not e.protocol}
 
     def ignores(self, host: str, port: int | None) -> bool:
         """Return whether the user has listed this host as one to leave alone."""
-        names = host.lower(), f"{host.lower()}:{port}"
-        return any(fnmatch.fnmatchcase(name, glob) for glob in self._ignored for name in names)
+        return _is_listed(host, port, self._ignored)
 
     def may_want(self, method: str, url: str, headers: Headers) -> bool:
         """Return whether the body is worth reading. One that passes through is left unread."""
         if _SERVER_URL.match(url):
             return False  # The server takes it to the cassette, under the URL that it stands for.
-        if self._ignored:
-            parts = urlsplit(url)
-            if self.ignores(parts.hostname or "", port_of(parts)):
-                return False
-        if side_traffic.is_download(url):
+        if _has_a_listed_host(url, self._ignored) or side_traffic.is_download(url):
             return False
-        return self._is_sure(url, headers) or _is_likely(method, url) or side_traffic.is_likely(url)
+        if self._wants_any_body(url):
+            return True
+        return may_be_a_model_call(method, url, headers) or side_traffic.is_likely(url)
 
     def wants(self, method: str, url: str, headers: Headers, content: bytes) -> bool:
         """Return whether a request that `may_want` accepted belongs in the cassette."""
-        if self._is_sure(url, headers):
-            return True
-        return _is_likely(method, url) and _names_a_model(content)
+        return self._wants_any_body(url) or is_a_model_call(method, url, headers, content)
 
     def follow(self, url: str, headers: Headers) -> None:
         """Note the paths that a model API's response points to, which belong to it as well."""
@@ -71,36 +82,83 @@ class Router:
             if name.lower() in LINK_HEADERS:
                 self._known_paths.add(urlsplit(urljoin(url, value)).path)
 
-    def _is_sure(self, url: str, headers: Headers) -> bool:
-        """Return whether the request belongs in the cassette, whatever its body."""
+    def _wants_any_body(self, url: str) -> bool:
+        """Return whether a request to this URL belongs in the cassette, model call or not."""
+        parts = urlsplit(url)
         return (
-            _is_remote_or_a_model(url)
-            or urlsplit(url).path in self._known_paths
-            or any(_is_from_an_sdk(name.lower(), value) for name, value in headers)
+            not is_loopback(parts.hostname or "")
+            or parts.path in self._known_paths
+            or _has_a_listed_host(url, self._recorded_hosts)
         )
 
 
-@functools.lru_cache(maxsize=256)
-def _is_remote_or_a_model(url: str) -> bool:
-    parts = urlsplit(url)
-    if not is_loopback(parts.hostname or ""):
+def may_be_a_model_call(method: str, url: str, headers: Headers) -> bool:
+    """Return whether `is_a_model_call` could hold for a request with this head."""
+    if _head_shows_a_model_api(url, headers):
         return True
-    return is_unmistakable(url) or _OTHER_OPENAI_PATH.search(unquote(parts.path)) is not None
+    return method == "POST" and (_ends_like_a_model_api(url) or _may_hold_json(headers))
 
 
-def _is_likely(method: str, url: str) -> bool:
-    """Return whether the request is a model call, provided that its body names a model."""
-    versioned = method == "POST" and _VERSIONED_PATH.search(urlsplit(url).path)
-    return bool(versioned or find_protocol(method, url))
-
-
-def _names_a_model(content: bytes) -> bool:
-    """Return whether a body has a `model` field of its own, unlike a trace of a model call."""
-    if not _MODEL_FIELD.search(content):
+def is_a_model_call(method: str, url: str, headers: Headers, content: bytes) -> bool:
+    """Return whether a request is a model call, whatever its host."""
+    if _head_shows_a_model_api(url, headers):
+        return True
+    if method != "POST":
         return False
-    value = parse(content)
-    return value is None or (isinstance(value, dict) and "model" in value)
+    fields = _top_level_fields(content)
+    if _ends_like_a_model_api(url):
+        return "model" in fields or _MODEL_IN_A_FORM in content
+    return "model" in fields and any(name in fields for name in _PROMPT_FIELDS)
+
+
+def _head_shows_a_model_api(url: str, headers: Headers) -> bool:
+    if _is_a_path_of_a_model_api(url):
+        return True
+    return any(_is_from_an_sdk(name.lower(), value) for name, value in headers)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_a_path_of_a_model_api(url: str) -> bool:
+    path = unquote(urlsplit(url).path)
+    return is_unmistakable(url) or _OTHER_OPENAI_PATH.search(path) is not None
 
 
 def _is_from_an_sdk(name: str, value: str) -> bool:
     return name in _SDK_HEADERS or (name == "user-agent" and bool(_SDK_AGENT.search(value)))
+
+
+def _ends_like_a_model_api(url: str) -> bool:
+    return bool(find_protocol("POST", url) or _MEDIA_PATH.search(urlsplit(url).path))
+
+
+def _may_hold_json(headers: Headers) -> bool:
+    """Return whether a body may be JSON. Any other upload is left to stream as it would."""
+    media_type = header(headers, "content-type").partition(";")[0].strip().lower()
+    length = header(headers, "content-length")
+    if length.isdecimal() and int(length) > BODY_BYTES:
+        return False
+    if media_type.endswith(("/json", "+json")):
+        return True
+    return media_type in _UNDECLARED_TYPES and not header(headers, "transfer-encoding")
+
+
+def _top_level_fields(content: bytes) -> Container[str]:
+    """Return the names in a JSON object, without building its values."""
+    if b'"model"' not in content:
+        return ()
+    try:
+        return msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return ()
+
+
+def _has_a_listed_host(url: str, globs: tuple[str, ...]) -> bool:
+    if not globs:
+        return False
+    parts = urlsplit(url)
+    return _is_listed(parts.hostname or "", port_of(parts), globs)
+
+
+def _is_listed(host: str, port: int | None, globs: tuple[str, ...]) -> bool:
+    names = host.lower(), f"{host.lower()}:{port}"
+    return any(fnmatch.fnmatchcase(name, glob) for glob in globs for name in names)

@@ -63,7 +63,7 @@ class Session:
         self._recordings = Recordings(
             stored.exchanges, self._matcher, options.owner, will_record=options.mode == "record"
         )
-        self._router = Router(options.ignore_hosts, stored.exchanges)
+        self._router = Router(options.ignore_hosts, stored.exchanges, options.record_hosts)
         self._calls = CallLog(self._recordings)
         self._misses = MissLog(options.miss_type, self._scrubber.secrets)
         self._diagnosis = Diagnosis(path, options, self._recordings)

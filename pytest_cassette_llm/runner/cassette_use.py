@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.session import Session
@@ -46,5 +47,6 @@ class CassetteUse:
 
     def finish(self) -> None:
         """Switch the session off, and save what it recorded."""
+        active.end(self.session)
         self.switch_off()
         self.session.finish(passed=self.passed and not self.session.misses)

@@ -16,6 +16,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept.support import UnsupportedLibrary
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner.between_tests import BetweenTests
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, set_headline
 from pytest_cassette_llm.runner.fixtures import WideFixtures
@@ -44,6 +45,8 @@ class Runner:
         self._settings = settings_of(config)
         self._results = results_of(config)
         self._fixtures = WideFixtures()
+        self._between_tests = BetweenTests(config)
+        config.pluginmanager.register(self._between_tests)
         self._item: pytest.Item | None = None
         self._use: CassetteUse | None = None
         self._body_ran = False
@@ -53,6 +56,7 @@ class Runner:
         for item in items:
             if not is_for_vcr(item):
                 self._fixtures.expect(item)
+                self._between_tests.expect(item)
 
     def start(self, item: pytest.Item) -> CassetteUse:
         """Open the test's cassette and switch it on."""
@@ -61,6 +65,8 @@ class Runner:
             use = open_for_test(item)
         use.switch_on()
         self._use = use
+        if not is_for_vcr(item):
+            self._between_tests.guard(use.session.options)
         return use
 
     def cassette(self, item: pytest.Item) -> LiveCassette:

@@ -68,6 +68,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         allow_repeats=plan.allow_repeats,
         pace=plan.pace,
         ignore_hosts=settings.ignore_hosts,
+        record_hosts=settings.record_hosts,
         secrets=settings.secrets,
         placeholder_keys=settings.placeholder_keys != "off",
         new_estimator=_estimator_of(item.config, plan),

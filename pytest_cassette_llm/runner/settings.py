@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.matching.arguments import parse_hosts
 from pytest_cassette_llm.cassette.matching.rules import (
     PATH_START,
     PRESETS,
@@ -71,6 +72,7 @@ class Settings:
     rules: Rules
     presets: dict[str, str]
     ignore_hosts: tuple[str, ...]
+    record_hosts: tuple[str, ...]
     secrets: tuple[str, ...]
     placeholder_keys: str
     observe_vcr: bool
@@ -183,6 +185,7 @@ def _read_settings(config: pytest.Config) -> Settings:
         rules=_read_rules(config, presets),
         presets=presets,
         ignore_hosts=read_setting(config, "llm_ignore_hosts", _parse_hosts, ()),
+        record_hosts=read_setting(config, "llm_record_hosts", _parse_hosts, ()),
         secrets=read_setting(config, "llm_secrets", parse_words, ()),
         placeholder_keys=_read_placeholder_keys(config),
         observe_vcr=_read_observe_vcr(config),
@@ -274,11 +277,7 @@ def _parse_header_names(lines: list[str]) -> tuple[str, ...]:
 
 
 def _parse_hosts(lines: list[str]) -> tuple[str, ...]:
-    hosts = parse_words(lines)
-    for host in hosts:
-        if "/" in host:
-            raise CassetteError(f"{host!r} is not a host. Write it like *.example.com, with no URL")
-    return tuple(host.lower() for host in hosts)
+    return parse_hosts(parse_words(lines))
 
 
 def _parse_drift_markers(lines: list[str], source: str) -> dict[str, Threshold]:

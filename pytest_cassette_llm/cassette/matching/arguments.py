@@ -67,6 +67,20 @@ def parse_pace(value: object) -> float:
     return value
 
 
+def parse_hosts(value: object) -> tuple[str, ...]:
+    """Return globs of `host` or `host:port`, in lower case."""
+    hosts = _as_list("ignore_hosts", value, allowed=(str,))
+    for host in hosts:
+        if "/" in host:
+            raise CassetteError(f"{host!r} is not a host. Write it like *.example.com, with no URL")
+    return tuple(host.strip().lower() for host in hosts)
+
+
+def parse_secrets(value: object) -> tuple[str, ...]:
+    """Return further names of headers, fields and environment variables to scrub."""
+    return tuple(name.strip() for name in _as_list("secrets", value, allowed=(str,)))
+
+
 def _parse_paths(argument: str, value: object) -> tuple[FieldPath, ...]:
     return tuple(parse_path(text) for text in _as_list(argument, value, allowed=(str,)))
 

@@ -1,0 +1,59 @@
+"""This module holds the sessions that stand in where a call comes too late for any cassette."""
+
+from collections import deque
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_cassette_llm._errors import CassetteMiss
+from pytest_cassette_llm.cassette.model import Contents, Request
+from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.outgoing import RequestHead
+from pytest_cassette_llm.recorder.routing import is_a_model_call, may_be_a_model_call
+from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.recorder.sources import Answer
+from pytest_cassette_llm.recorder.timing.callers import Caller
+from pytest_cassette_llm.tokens._estimators import EDITION
+
+refusals: deque[str] = deque(maxlen=1000)
+"""These are the messages of the latest refusals. No test is left to fail, so the run warns."""
+
+
+class ClosedSession(Session):
+    """A session with no file, which refuses every request that a cassette would hold."""
+
+    def __init__(self, options: Options, reason: str) -> None:
+        """`reason` completes the sentence "The request was not sent: ..."."""
+        super().__init__(Path(), replace(options, miss_type=_noted), Contents([], EDITION))
+        self._reason = reason
+        self._sources = []
+
+    def _miss(self, request: Request) -> CassetteMiss:
+        url = self._matcher.shown_url(request.url)
+        return self._misses.add(f"{request.method} {url} was not sent: {self._reason}")
+
+
+class ModelCallBarrier(ClosedSession):
+    """A session that refuses model calls only.
+
+    It is on while no test runs, which is when other plugins upload their results.
+    """
+
+    def ignores(self, host: str, port: int | None) -> bool:
+        """Return true, since a bare connection can't be told from another plugin's."""
+        return True
+
+    def may_answer(self, head: RequestHead) -> bool:
+        return may_be_a_model_call(*head) and self._router.may_want(*head)
+
+    def answer(
+        self, head: RequestHead, content: bytes, caller: Caller | None, *, sync: bool
+    ) -> Answer | None:
+        if not is_a_model_call(*head, content):
+            return None
+        return super().answer(head, content, caller, sync=sync)
+
+
+def _noted(message: str) -> CassetteMiss:
+    error = CassetteMiss(message)
+    refusals.append(str(error))
+    return error
