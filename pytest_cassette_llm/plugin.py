@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _SWITCHES = {
     "--llm-record": ("llm_record", "replay what matches, and record the rest"),
     "--llm-record=all": ("llm_record_all", "record every call afresh"),
+    "--llm-record=stale": ("llm_record_stale", "also record tests with a stale call afresh"),
+    "--llm-accept": ("llm_accept", "send nothing, and keep the old answers for changed requests"),
     "--llm-live": ("llm_live", "send every call, write nothing, and still apply the checks"),
     "--llm-usage": ("llm_usage", "print the table of tokens, cost and drift"),
 }
@@ -38,6 +40,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "choices": ("report", "fail", "delete"),
         "help": "cassettes that no test owns, and calls that no test played",
     },
+    "--llm-fail-on-change": {
+        "metavar": "PARTS",
+        "help": "fail a test whose live answers differ from its recording in these: "
+        "tool_calls, tool_names, finish_reason, text",
+    },
     "--llm-max-calls": {"metavar": "N", "help": "stop sending live calls past this many"},
     "--llm-max-cost": {"metavar": "USD", "help": "stop sending live calls past this cost"},
 }
@@ -46,6 +53,7 @@ _INI_VALUES = {
     "llm_drift_tolerance": "tokens of difference that never fail (default 0)",
     "llm_estimator": "usage-history (default), chars4, tiktoken or module:function",
     "llm_rates": "a rates file written by `llm-cassette calibrate`",
+    "llm_max_age": "a call that is older than this is stale: 90d, 12w or 48h",
     "llm_cassette_dir": "where cassettes are kept (default: cassettes/ beside each test file)",
     "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",
     "llm_observe_vcr": "report on and check @pytest.mark.vcr tests too (default false)",

@@ -10,12 +10,11 @@ import pytest_cassette_llm as package
 from pytest_cassette_llm import tokens
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 
-FLAGS = (
-    """record record=all live usage drift-threshold estimator report unused max-calls max-cost"""
-)
+FLAGS = """record record=all live usage drift-threshold estimator report unused max-calls max-cost
+record=stale accept fail-on-change"""
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
 ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers
-record_hosts variables"""
+record_hosts variables max_age"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
     "allow_repeats=False, pace=0, variables=())",
@@ -83,7 +82,7 @@ def test_arguments(function):
 def test_flags_keys_and_markers_exist_and_are_in_the_manual(project):
     shown, markers = project.run("--help").stdout.str(), project.run("--markers").stdout.str()
     manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text("utf-8")
-    assert set(re.findall(r"^  --llm-([a-z-]+(?:=all)?)", shown, re.M)) == set(FLAGS.split())
+    assert set(re.findall(r"^  --llm-([a-z-]+(?:=all|=stale)?)", shown, re.M)) == set(FLAGS.split())
     assert set(re.findall(r"^  llm_(\w+) \(", shown, re.M)) == set(KEYS.split())
     assert re.findall(r"^@pytest\.mark\.(llm_.*?): ", markers, re.M) == MARKERS
     assert all(f"`--llm-{flag}" in manual for flag in FLAGS.split())

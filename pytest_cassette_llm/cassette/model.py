@@ -145,6 +145,9 @@ class Exchange:
     """Format 1 and other recorders kept no times."""
     set_aside: bool = False
     """A run that failed paid for this answer. Only a run that records plays it."""
+    accepted: dict[str, str] | None = None
+    """This is set if the answer was given to another form of the request. It has an entry for each
+    field of the prompt that differs: the path of the difference, and a digest of the old field."""
 
     @property
     def protocol(self) -> Protocol | None:
@@ -212,16 +215,16 @@ class Exchange:
         """Return the input tokens of the pass that saw the request, if the provider counted them.
 
         Estimates are compared with this count and learn from it. `usage` may hold further passes,
-        such as the one that answers after a compaction.
+        such as the one that answers after a compaction. A count for another prompt is left out.
         """
-        if self.bill is None:
+        if self.bill is None or self.accepted:
             return None
         return self.bill.prompt_tokens or None
 
     @property
     def prompt_tokens_by_modality(self) -> Mapping[str, int]:
         """Return the prompt's tokens under `text`, `image` and so on, where the provider says."""
-        return self.bill.prompt_modalities if self.bill else {}
+        return self.bill.prompt_modalities if self.bill and not self.accepted else {}
 
     @property
     def answering_model(self) -> str | None:

@@ -76,8 +76,8 @@ def _amount_used(
     """Return how much a call is known to count toward a limit, and why that may not be all."""
     if name == "calls":
         return 1, None
-    # A stale call's usage was reported for another request.
-    if call.stale:
+    # The usage was reported for another prompt.
+    if call.exchange.accepted:
         return None, call.unchecked
     if name == "usd":
         return prices.cost(entry)

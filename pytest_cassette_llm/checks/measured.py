@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pytest_cassette_llm.cassette.billing import no_usage
 from pytest_cassette_llm.cassette.estimates import drift
+from pytest_cassette_llm.cassette.matching.staleness import describe_other_prompt
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.tokens._estimators import Estimate
 
@@ -15,8 +16,6 @@ class Measured:
     number: int
     exchange: Exchange
     estimate: Estimate | None
-    stale: bool = False
-    """The answer was recorded for a request that differs from this one."""
     live: bool = False
 
     @property
@@ -34,8 +33,8 @@ class Measured:
     @property
     def unchecked(self) -> str | None:
         """Return why the call's drift says nothing about the estimator, or `None` if it does."""
-        if self.stale:
-            return "stale: the request differs from the recorded one"
+        if self.exchange.accepted:
+            return f"stale: {describe_other_prompt(self.exchange.accepted)}"
         protocol = self.exchange.protocol
         if self.exchange.usage and not (protocol and protocol.sections):
             return "requests of this kind are not estimated"

@@ -13,7 +13,14 @@ from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import print_json, print_lines
 from pytest_cassette_llm.cli.shared.progress import progress_if_many
-from pytest_cassette_llm.report.comparison import compare, describe_changes, tally, total_changes
+from pytest_cassette_llm.report.comparison import (
+    compare,
+    describe_changes,
+    describe_requests,
+    tally,
+    total_changes,
+)
+from pytest_cassette_llm.report.render.markdown import markdown_of_comparisons
 from pytest_cassette_llm.report.schema import Comparison
 
 
@@ -30,9 +37,9 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         commands,
         "diff",
         "compare two cassettes, or two folders of them",
-        "List the calls that were added, removed, or changed (the same request with another "
-        "answer). Ids, timestamps, token counts and the cut of a stream don't count. "
-        "Exits with 1 if anything differs.",
+        "List the calls that were added, removed, or changed (another answer at the same place in "
+        "the conversation). Ids, timestamps, token counts and the cut of a stream don't "
+        "count. Exits with 1 if anything differs.",
         "diff old/cassettes tests/cassettes",
     )
     parser.add_argument("old", type=Path, metavar="OLD", help="a cassette or a folder")
@@ -40,11 +47,14 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     parsers.add_rules(parser)
     parsers.add_secrets(parser)
     parsers.add_json(parser, "the differences")
+    parser.add_argument("--markdown", action="store_true", help="print them for a pull request")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
     """Compare each pair of cassettes, print the differences, and return the exit code."""
+    if args.json and args.markdown:
+        raise CassetteError("--json and --markdown each take standard output. Give one of them.")
     rules = parsers.rules_of(args)
     reader = reading.Reader()
     compared: dict[str, Comparison] = {}
@@ -55,13 +65,20 @@ def run(args: argparse.Namespace) -> int:
             matcher = Matcher(rules, scrubber_for(args.secret, old, new))
             compared[pair.name] = compare(old.exchanges, new.exchanges, matcher)
 
-    differing = {name: found["changes"] for name, found in compared.items() if found["changes"]}
+    differing = {
+        name: found
+        for name, found in compared.items()
+        if found["changes"] or "changed_requests" in found
+    }
     if args.json:
-        files = [{"file": name, "changes": changes} for name, changes in differing.items()]
+        files = [{"file": name, **found} for name, found in differing.items()]
         print_json({"totals": total_changes(compared.values()), "files": files})
+    elif args.markdown:
+        print(markdown_of_comparisons(compared), end="")
     elif compared:
-        for name, changes in differing.items():
-            print_lines([(name, "bold"), *describe_changes(changes)])
+        for name, found in differing.items():
+            requests = [(f"  {line}", "") for line in describe_requests([found])]
+            print_lines([(name, "bold"), *requests, *describe_changes(found["changes"])])
         print(tally(compared.values()))
     return reader.exit_code(has_findings=bool(differing))
 

@@ -23,8 +23,6 @@ class LoggedCall:
     """This is the stored call that answered it. A live call has none."""
     delivery: Delivery | None = None
     """This has the times of its steps. A call that another recorder answered has none."""
-    stale: bool = False
-    """Another recorder answered it with what a different request got."""
     retried: bool = False
     """It was replayed with a shortened delay."""
     is_a_retry: bool = False
@@ -106,7 +104,8 @@ class CallLog:
         for call in calls:
             if call.exchange:
                 answered.setdefault(call.recording or call.exchange, []).append(call.exchange)
-        stale = {call.exchange for call in calls if call.stale}
+        # Another recorder's file still has the prompt that a stale call's count is for.
+        stale = {c.exchange for c in calls if c.exchange and c.exchange.accepted and not c.delivery}
         timeline: Timeline = []
         for recording, made in answered.items():
             # Later turns continue the request as it is sent now, unless the count isn't for that.

@@ -27,7 +27,7 @@ class ClosedSession(Session):
         self._reason = reason
         self._sources = []
 
-    def _miss(self, request: Request) -> CassetteMiss:
+    def _miss(self, request: Request, caller: str | None = None) -> CassetteMiss:
         url = self._matcher.shown_url(request.url)
         return self._misses.add(f"{request.method} {url} was not sent: {self._reason}")
 

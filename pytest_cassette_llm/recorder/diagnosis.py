@@ -6,24 +6,26 @@ import os
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.advice import advice_for
-from pytest_cassette_llm.cassette.matching.difference import Difference, differences, excerpts, size
-from pytest_cassette_llm.cassette.matching.request_headers import header_differences
+from pytest_cassette_llm.cassette.matching.difference import Difference, excerpts, size
+from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import read_file, shown
+from pytest_cassette_llm.cassette.urls import is_loopback
+from pytest_cassette_llm.recorder.causes import Finding, causes_of, name_of, request_differences
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.wire.protocols import find_protocol
+from pytest_cassette_llm.wire.endpoints import is_a_providers, may_be_billed
 
+_AMBIGUOUS = "it is ambiguous which recording a changed request came from"
 _DIFFERENCES_SHOWN = 3
 _DIFFERENCES_NAMED = 5
-_DIFFERENCES_COUNTED = 50
 _NEIGHBOURS_READ = 50
 _NEIGHBOUR_BYTES = 1_000_000
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<")
@@ -47,19 +49,27 @@ class Diagnosis:
         lines = self._opening("the request is not recorded", request)
         return "\n".join([*lines, self._how_to_record()])
 
-    def explain(self, request: Request) -> str:
+    def explain(self, request: Request, finding: Finding | None = None) -> str:
         """Return the message for a request that the cassette can't answer."""
-        reason, details = self._reason(request)
-        lines = self._opening(reason, request)
+        finding = finding or self.examine(request)
+        lines = self._opening(finding.reason, request)
         caller = self._caller()
         if caller:
             lines.append(f"  from      {caller}")
-        lines += details
-        if not find_protocol(request.method, request.url):
+        lines += finding.details
+        if self._may_be_ignored(request):
             host = urlsplit(request.url).hostname
             lines.append(
                 f"If {host} should be reached and not recorded, add it to llm_ignore_hosts."
             )
+        if finding.can_accept:
+            lines.append(f"To keep the recorded answer: {self._options.accept_command}")
+        return "\n".join([*lines, self._how_to_record()])
+
+    def in_doubt(self, request: Request, recordings: list[Exchange], why: str) -> str:
+        """Return the message for a request that was given an answer which may be another's."""
+        lines = self._opening(_AMBIGUOUS, request)
+        lines.append(f"It is equally like {self._numbers(recordings)}, and {why}.")
         return "\n".join([*lines, self._how_to_record()])
 
     def look_nearby(self, request: Request, message: str) -> str:
@@ -86,25 +96,83 @@ class Diagnosis:
         lines.append(f"To record all of it: {self._options.command('all')}")
         return "\n".join(lines)
 
-    def _reason(self, request: Request) -> tuple[str, list[str]]:
+    def examine(self, request: Request, caller: str | None = None) -> Finding:
+        """Return why the cassette can't answer a request that this thread or task made."""
         recordings = self._recordings
         equal = recordings.equal_to(request)
         if not all(recordings.bindings.fits(each, request) for each in equal):
             advice = "One value in a recording can't match two different ones, nor two match one."
-            return "the values of its variables repeat in another way than was recorded", [advice]
+            reason = "the values of its variables repeat in another way than was recorded"
+            return Finding.plain(reason, advice)
+        given_away = [each for each in equal if each in recordings.replaced]
+        if given_away:
+            calls = self._numbers(given_away)
+            advice = f"This is {calls}, whose answer an earlier, changed request was given."
+            return Finding.plain(_AMBIGUOUS, advice)
         if equal:
             times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
             advice = "To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"
-            return f"this request was recorded {times}, used up", [advice]
+            return Finding.plain(f"this request was recorded {times}, used up", advice)
         if not recordings.exchanges:
-            return "the cassette has no calls" if self._file_exists else "no cassette yet", []
-        number, found = _closest(request, recordings)
+            reason = "the cassette has no calls" if self._file_exists else "no cassette yet"
+            return Finding.plain(reason)
+        return self._as_a_change(request, caller)
+
+    def _as_a_change(self, request: Request, caller: str | None) -> Finding:
+        """Return how a request differs from the recording that it came from, or the closest."""
+        recordings, options = self._recordings, self._options
+        match = self._pairing.find(request, caller, recordings.played)
+        closest = match.recording or _closest(request, recordings)
+        call = self._numbers([closest])
+        requests = closest.request, request
+        found = request_differences(*requests, recordings.matcher)
         if not found:
             whose = "a failed run or another test"
-            return f"only call {number} has this request, and that belongs to {whose}", []
-        details = [f"Against the closest recording, call {number}:", *_show(found)]
-        details += advice_for([(old, new) for _, old, new in found], self._options.presets)
-        return f"the request changed at {_name(found[0])}", details
+            return Finding.plain(f"only {call} has this request, and that belongs to {whose}")
+        details = [f"Against the closest recording, {call}:", *_show(found)]
+        details += advice_for([(old, new) for _, old, new in found], options.presets)
+        reason = f"the request changed at {name_of(found[0])}"
+        if options.accepts:
+            reason, why = self._why_not_accepted(match.rivals)
+            return Finding.plain(reason, why, *details)
+        causes = causes_of(found, requests, self._pairing.prompts, options.presets)
+        can_accept = bool(match.recording and options.accept_command)
+        return Finding(reason, details, causes, can_accept)
+
+    def _why_not_accepted(self, alike: list[Exchange]) -> tuple[str, str]:
+        """Return the reason and a sentence for a request that is like these recordings, if any."""
+        new = "the request is new, so there is no answer to accept"
+        if not alike:
+            return new, "No recording is for this kind of endpoint, streamed or not as this one is."
+        if self._recordings.played.issuperset(alike):
+            return (
+                new,
+                f"It is most like {self._numbers(alike)}, which an earlier request has used.",
+            )
+        return (
+            _AMBIGUOUS,
+            f"It is equally like {self._numbers(alike)}, and no order tells them apart.",
+        )
+
+    @cached_property
+    def _pairing(self) -> Pairing:
+        return Pairing(self._recordings.candidates, self._recordings.matcher)
+
+    def _numbers(self, calls: list[Exchange]) -> str:
+        """Return the names of the first few recordings, such as "call 1 and call 3"."""
+        numbers = sorted(self._recordings.exchanges.index(each) + 1 for each in calls)
+        return " and ".join(f"call {number}" for number in numbers[:_DIFFERENCES_SHOWN])
+
+    def _may_be_ignored(self, request: Request) -> bool:
+        """Return whether no model call would go live if the request's host were ignored."""
+        host = urlsplit(request.url).hostname or ""
+        recorded = [each.request for each in self._recordings.exchanges]
+        # Only a model's API is recorded on loopback.
+        return not is_loopback(host) and not any(
+            is_a_providers(each.url) or may_be_billed(each.method, each.url, each.parts.fields)
+            for each in [request, *recorded]
+            if urlsplit(each.url).hostname == host
+        )
 
     def _opening(self, reason: str, request: Request) -> list[str]:
         return [
@@ -119,6 +187,8 @@ class Diagnosis:
     def _caller(self) -> str | None:
         """Return the innermost line of the user's own code that is running."""
         for frame, line in traceback.walk_stack(None):
+            if frame.f_globals.get("__package__") == "_pytest":
+                return None  # Whatever is further out only started pytest.
             file = frame.f_code.co_filename
             if not file.startswith(_LIBRARIES) and "-packages" not in file:
                 return f"{self._shown(Path(file))}:{line}"
@@ -128,33 +198,25 @@ class Diagnosis:
         return path.relative_to(self._here) if path.is_relative_to(self._here) else path
 
 
-def _closest(request: Request, recordings: Recordings) -> tuple[int, list[Difference]]:
-    """Return the number of the recording that is most like `request`, and how the two differ."""
-    view = recordings.matcher.view(request)
-    ranked = []
-    for number, exchange in enumerate(recordings.exchanges, 1):
-        recorded = recordings.matcher.view(exchange.request)
-        found = list(islice(differences(recorded, view), _DIFFERENCES_COUNTED))
-        found += header_differences(exchange.request, request, recordings.matcher)
+def _closest(request: Request, recordings: Recordings) -> Exchange:
+    """Return the recording that is most like a request which pairs with none."""
+
+    def rank(recording: Exchange) -> tuple[bool, bool, int, int]:
+        found = request_differences(recording.request, request, recordings.matcher)
         # One to the same URL that is still waiting is the likeliest, however much it differs.
-        elsewhere = recorded["url"] != view["url"]
-        rank = elsewhere, exchange in recordings.played, len(found), sum(map(size, found))
-        ranked.append((rank, number, found))
-    _, number, found = min(ranked, key=lambda entry: entry[:2])
-    return number, found
+        elsewhere = any(difference.path == "url" for difference in found)
+        return elsewhere, recording in recordings.played, len(found), sum(map(size, found))
 
-
-def _name(difference: Difference) -> str:
-    return difference.path.removeprefix("body.")
+    return min(recordings.exchanges, key=rank)
 
 
 def _show(found: list[Difference]) -> Iterator[str]:
     for difference in found[:_DIFFERENCES_SHOWN]:
         old, new = excerpts(difference)
-        yield f"  {_name(difference)}"
+        yield f"  {name_of(difference)}"
         yield f"    - recorded  {old}"
         yield f"    + sent      {new}"
-    rest = [_name(difference) for difference in found[_DIFFERENCES_SHOWN:]]
+    rest = [name_of(difference) for difference in found[_DIFFERENCES_SHOWN:]]
     if len(rest) > _DIFFERENCES_NAMED:
         rest[_DIFFERENCES_NAMED:] = ["..."]
     if rest:
@@ -173,7 +235,9 @@ def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
             calls = read_file(other).exchanges
             if any(recordings.matcher.key(call.request) == key for call in calls):
                 yield f"{shown(other)} has this request."
-                yield f"If the test was renamed or its ids changed, move that file to {path.name}."
+                if not path.exists():
+                    # Moving it would break its test, if that is still there.
+                    yield f"If the test was renamed or its ids changed, copy it to {shown(path)}."
                 return
     if not path.exists():
         stems = [name.removesuffix(SUFFIX) for name in names]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.recorder.causes import Finding
 
 _FINISHED = 1
 """Only the first miss of a test is shown, so only that one is worth the reading of files."""
@@ -18,7 +19,10 @@ class MissLog:
         self._secrets = secrets
         self._errors: list[CassetteMiss] = []
         self._unfinished: dict[CassetteMiss, Callable[[], str]] = {}
+        self._findings: dict[CassetteMiss, Finding] = {}
         self._expecting = False
+        self.were_never_raised = False
+        """The misses were found when the test was over, so no app can have caught them."""
 
     def __bool__(self) -> bool:
         return bool(self._errors)
@@ -38,6 +42,14 @@ class MissLog:
         """Give a miss a fuller message now, and the one from `later` when it is reported."""
         self._set_message(error, message)
         self._unfinished[error] = later
+
+    def set_finding(self, error: CassetteMiss, finding: Finding) -> None:
+        """Note why a miss happened, for the summary of the run."""
+        self._findings[error] = finding
+
+    def first_finding(self) -> Finding | None:
+        """Return why the first miss happened, if that is known."""
+        return self._findings.get(self._errors[0]) if self._errors else None
 
     def errors(self) -> list[CassetteMiss]:
         """Return the misses in the order in which they happened. This may read files."""

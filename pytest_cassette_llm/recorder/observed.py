@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_cassette_llm.cassette.matching.staleness import PromptFields
 from pytest_cassette_llm.cassette.model import FOREIGN_EDITION, Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.options import Options
@@ -19,8 +20,9 @@ class ObservedSession(Session):
 
     def __init__(self, path: Path, options: Options) -> None:
         empty = Contents([], FOREIGN_EDITION, foreign=True)
-        super().__init__(path, replace(options, mode="live"), empty)
+        super().__init__(path, replace(options, mode="live", accepts=False), empty)
         self._has_a_file = False
+        self._prompts = PromptFields(self._matcher)
 
     def note_file(self, path: Path) -> None:
         """Take the first file that the other recorder opens as this session's path."""
@@ -42,8 +44,10 @@ class ObservedSession(Session):
         so that is the form in which the two are compared.
         """
         with self._lock:
-            stale = self._matcher.key(filtered) != self._matcher.key(recording.request)
-            self._calls.add(LoggedCall(replace(recording, request=sent), recording, stale=stale))
+            call = replace(recording, request=sent)
+            if self._matcher.key(filtered) != self._matcher.key(recording.request):
+                call = replace(call, accepted=self._prompts.changes(recording, filtered))
+            self._calls.add(LoggedCall(call, recording))
 
     def note_live(self, exchange: Exchange) -> None:
         """Log a call that the other recorder sent."""

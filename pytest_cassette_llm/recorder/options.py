@@ -1,5 +1,6 @@
 """This module holds the choices that a session is opened with."""
 
+import datetime
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal
@@ -38,6 +39,13 @@ class Options:
     """This makes an estimator for an edition of the token rates."""
     command: Callable[[Mode], str] = lambda mode: f'use_cassette(..., mode="{mode}")'
     """This tells the user how to run the same thing again in another mode."""
+    accept_command: str | None = None
+    """This runs the same thing again and accepts its changes, where that is possible."""
     may_send: Callable[[Capture], str | None] = lambda capture: None
     """This is asked before each live call, and returns the reason if it must not be sent."""
     miss_type: Callable[[str], CassetteMiss] = CassetteMiss
+    accepts: bool = False
+    """In a replay, a changed request gets the answer of the recording that it came from."""
+    renews_stale: bool = False
+    """In mode `record`, a test that has a stale call is recorded afresh."""
+    max_age: datetime.timedelta | None = None

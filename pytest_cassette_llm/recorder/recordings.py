@@ -45,6 +45,10 @@ class Recordings:
         self.matcher = matcher
         self.bindings = Bindings(matcher.variables, matcher.scrubber, matcher.counted_fields)
         self.played: set[Exchange] = set()
+        self.replaced: dict[Exchange, Exchange] = {}
+        """This has each recording that a changed request was given, and the call to store."""
+        self.unanswered: list[Exchange] = []
+        """These calls were accepted as failed connections."""
         self._owner = owner
         self._will_record = will_record
         section = [each for each in exchanges if each.test == owner]
@@ -61,6 +65,11 @@ class Recordings:
     def own(self) -> list[Exchange]:
         """These are the calls that a replay of this test plays."""
         return [each for each in self.exchanges if each.test == self._owner and not each.set_aside]
+
+    @property
+    def candidates(self) -> list[Exchange]:
+        """These are the calls that a changed request may have come from. None is another test's."""
+        return self.own or [each for each in self._others if each.test is None]
 
     def equal_to(self, request: Request) -> list[Exchange]:
         """Return the recordings that can answer `request`, in the order in which they would."""

@@ -7,6 +7,7 @@ A test that replayed before a run must still replay after it, unless it passed o
 - A test that failed keeps all that was there, and gains the good answers that it paid for.
 - If one of those would take the place of an old answer, on which later turns may rest, they are
   all set aside. A replay doesn't play them, and the next run that records goes on from them.
+- A test that passed on accepted answers has its new requests in place of the old. All else stays.
 - In a file that tests share, the other tests' calls are never touched.
 """
 
@@ -65,6 +66,8 @@ class Saver:
 
         A fixture saves after its set-up too. That is not `final`, since its teardown is to come.
         """
+        if self._options.accepts and passed and final:
+            self._save_accepted()
         if self._options.mode in ("replay", "live"):
             return
         if not any(self._is_news(call, passed) for call in self._calls.as_begun()):
@@ -81,6 +84,19 @@ class Saver:
         if own != self._old or self._has_written:
             self._write(own, used if passed else None)
             self._has_written = True
+
+    def _save_accepted(self) -> None:
+        recordings, owner = self._recordings, self._options.owner
+        if not (recordings.replaced or recordings.unanswered):
+            return
+        own = [recordings.replaced.get(each, each) for each in self._old]
+        # What the test has borrowed is copied, since other tests may need it as it is.
+        for each in recordings.exchanges:
+            if each.test != owner and each in recordings.played:
+                call = recordings.replaced.get(each) or recordings.bindings.filled(each)
+                own.append(replace(call, test=owner))
+        own += [replace(each, test=owner) for each in recordings.unanswered]
+        self._write(own, [])
 
     def _is_news(self, call: LoggedCall, passed: bool) -> bool:
         recording = call.recording
@@ -181,6 +197,8 @@ class Saver:
         sections[self._options.owner] = own
         played = self._recordings.played
         dropped = [each for each in self._old if each not in played and not each.set_aside]
+        if self._options.accepts:
+            dropped = [each for each in self._old if each in self._recordings.replaced]
         if passed and (dropped or RETIRED in sections):
             sharers = self._options.sharers()
             if sharers is not None and all(is_self_contained(sections.get(s, ())) for s in sharers):

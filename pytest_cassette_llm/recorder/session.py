@@ -27,13 +27,16 @@ from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_f
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
+from pytest_cassette_llm.recorder.accepting import AcceptingSource
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
+from pytest_cassette_llm.recorder.causes import Cause
 from pytest_cassette_llm.recorder.diagnosis import Diagnosis
 from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
 from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, read_for
 from pytest_cassette_llm.recorder.sources import (
@@ -72,12 +75,14 @@ class Session:
         self._saver = Saver(path, options, stored, self._calls, self._recordings)
         new_estimator = partial(options.new_estimator, self.edition)
         self._estimates = Estimates(new_estimator, self._calls.timeline)
+        self._accepting: AcceptingSource | None = None
         self._sources = self._sources_for_the_mode()
 
     @classmethod
     def open(cls, path: Path, options: Options) -> "Session":
         """Read the cassette at `path`, which need not exist, and start a session on it."""
-        return cls(path, options, read_for(path, options.mode))
+        stored = read_for(path, options.mode)
+        return cls(path, afresh_if_stale(options, stored), stored)
 
     def _sources_for_the_mode(self) -> list[Source]:
         secrets = self._scrubber.secrets
@@ -92,7 +97,11 @@ class Session:
         )
         sources: list[Source] = []
         if self._options.mode in ("replay", "record"):
-            sources.append(RecordedSource(context, self._recordings))
+            recorded = RecordedSource(context, self._recordings)
+            sources.append(recorded)
+            if self._options.accepts:
+                self._accepting = AcceptingSource(context, self._recordings, recorded)
+                sources.append(self._accepting)
         if self._options.mode != "replay":
             sources.append(LiveSource(context))
         return sources
@@ -165,7 +174,7 @@ class Session:
                 if answer:
                     self._answers.add(answer)
                     return answer
-            raise self._miss(request)
+            raise self._miss(request, question.delivery.caller.name)
 
     def _refuse_a_placeholder(self, head: RequestHead) -> None:
         """Raise a miss if a URL that passes through has a false key, which can't be left out."""
@@ -186,11 +195,13 @@ class Session:
                 "Send less, or list its host in llm_ignore_hosts."
             ) from None
 
-    def _miss(self, request: Request) -> CassetteMiss:
+    def _miss(self, request: Request, caller: str | None = None) -> CassetteMiss:
         # It is noted first, so that the test fails even if working out the cause goes wrong.
         error = self._misses.add(self._diagnosis.brief(request))
         with contextlib.suppress(Exception):
-            message = self._diagnosis.explain(request)
+            finding = self._diagnosis.examine(request, caller)
+            self._misses.set_finding(error, finding)
+            message = self._diagnosis.explain(request, finding)
             later = partial(self._diagnosis.look_nearby, request, message)
             self._misses.reword(error, message, later)
         return error
@@ -198,6 +209,10 @@ class Session:
     def calls(self) -> list[LoggedCall]:
         """Return the calls so far, in the order in which they began."""
         return self._calls.as_begun()
+
+    def accepted_causes(self) -> list[Cause]:
+        """Return the changes that were accepted, whether or not they have been saved."""
+        return self._accepting.causes() if self._accepting else []
 
     def as_call(self, exchange: Exchange) -> Call:
         """Return the public view of one of this session's calls."""
@@ -213,7 +228,7 @@ class Session:
                     continue
                 estimated = self._estimates.of(exchange) if estimate else None
                 number, live = len(measured) + 1, call.recording is None
-                measured.append(Measured(number, exchange, estimated, call.stale, live))
+                measured.append(Measured(number, exchange, estimated, live))
         return measured
 
     def save_so_far(self) -> None:
@@ -226,4 +241,7 @@ class Session:
         with self._lock:
             for answer in list(self._answers):
                 answer.abandon()
+            if passed and self._accepting:
+                self._accepting.note_doubts()
+                passed = not self._misses
             self._saver.save(passed=passed)

@@ -65,15 +65,19 @@ class RecordedSource:
         self._schedule = Schedule(recordings.expected)
 
     def answer(self, question: Question) -> Answer | None:
-        context, request, delivery = self._context, question.request, question.delivery
-        options = context.options
+        request, caller = question.request, question.delivery.caller.name
         recording = self._recordings.take(
-            request, delivery.caller.name, repeat=options.allow_repeats
+            request, caller, repeat=self._context.options.allow_repeats
         )
         if recording is None:
             return None
-        retried = self._was_retried(recording, request)
-        played = self._recordings.bindings.play(recording, request)
+        return self.play(question, recording, self._recordings.bindings.play(recording, request))
+
+    def play(self, question: Question, recording: Exchange, played: Exchange) -> Playback:
+        """Log a call and return its playback. `played` is the recording as this run sees it."""
+        context, request, delivery = self._context, question.request, question.delivery
+        options = context.options
+        retried = self._was_retried(recording)
         context.calls.add(LoggedCall(played, recording, delivery, retried=retried))
         context.router.follow(request.url, list(played.response.headers.items()))
         replay = Replay(
@@ -86,7 +90,7 @@ class RecordedSource:
         )
         return Playback(played.response, delivery, replay)
 
-    def _was_retried(self, recording: Exchange, request: Request) -> bool:
+    def _was_retried(self, recording: Exchange) -> bool:
         if recording.timing:
             return recording.timing.retried
         # With no times to go by, it is enough that the request comes again after a usual delay.
@@ -94,7 +98,7 @@ class RecordedSource:
         if delay is None or delay > LONGEST_OBEYED:
             return False
         played = self._recordings.played
-        return any(each not in played for each in self._recordings.equal_to(request))
+        return any(each not in played for each in self._recordings.equal_to(recording.request))
 
 
 class LiveSource:

@@ -2,25 +2,26 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.matching.difference import differences, excerpts
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.ignoring import masked
+from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.matching.rules import PRESETS
+from pytest_cassette_llm.cassette.matching.staleness import ISSUED, OWN_WORDS
 from pytest_cassette_llm.cassette.media import describe
-from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.model import Exchange, Request
+from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.report.blocks import of_message
-from pytest_cassette_llm.report.render.words import counted
-from pytest_cassette_llm.report.schema import Change, Comparison
+from pytest_cassette_llm.report.schema import AnswerDifference, Change, Comparison
 from pytest_cassette_llm.wire.frames import parse_frames
 from pytest_cassette_llm.wire.json_values import Object, parse, without_fields
 from pytest_cassette_llm.wire.parts import Part, PartCache
 
-# A provider makes these fields up in an answer, and the next request sends them back.
-_ISSUED = re.compile(r"id|\w*(call|use|approval_request)_?id|\w*signature|encrypted_content", re.I)
 # These fields of a response differ on every call.
 _PASSING = re.compile(
     r"id|\w+(_id|Id|_at|At|Time|_duration)|created|timestamp|timings|usage\w*|system_fingerprint"
@@ -29,46 +30,149 @@ _IN_TEXT = [
     re.compile(p) for p in (*map(PRESETS.__getitem__, ("uuid", "date", "time")), r"req_\w+")
 ]
 _HISTORY = ("messages", "input", "contents")
-# These hold a tool's arguments or result, in which an `id` is the app's own and counts.
-_OWN_WORDS = ("args", "arguments", "input", "response", "json")
 _LABEL = 60
+_PLACES_SHOWN = 5
+_NO_ANSWER: Object = {"text": "", "tool_calls": [], "finish_reason": None}
 
 
-def compare(old: Sequence[Exchange], new: Sequence[Exchange], matcher: Matcher) -> Comparison:
+def compare(
+    old: Sequence[Exchange],
+    new: Sequence[Exchange],
+    matcher: Matcher,
+    callers: Sequence[str | None] | None = None,
+) -> Comparison:
     """Return the calls that were added, removed or answered differently.
 
-    Equal requests are paired in their order. Nothing in the result holds a secret.
+    `callers` names the thread or task of each new call, where its timing doesn't. Nothing in the
+    result holds a secret or the value of a variable.
     """
     both = matcher.scrubber.exchanges([*old, *new])
-    old, new = both[: len(old)], both[len(old) :]
-    without_ids = PartCache(_without_issued_ids)
+    old, new = (
+        with_stand_ins(side, matcher.variables, {}) for side in (both[: len(old)], both[len(old) :])
+    )
+    if callers is None:
+        callers = [each.timing.caller if each.timing else None for each in new]
+    pairs = _Pairs(old, dict(zip(new, callers, strict=True)), matcher)
 
-    def key(exchange: Exchange) -> str:
-        request = exchange.request
-        return matcher.key(replace(request, parts=without_ids.rewrite(request.parts)))
-
-    waiting: dict[str, deque[tuple[int, Exchange]]] = {}
-    for number, exchange in enumerate(old, 1):
-        waiting.setdefault(key(exchange), deque()).append((number, exchange))
-    same, changes = 0, list[Change]()
+    same = 0
+    changes: list[Change] = []
     for number, exchange in enumerate(new, 1):
-        equal = waiting.get(key(exchange))
-        if not equal:
-            changes.append({"change": "added", "call": number, "request": _label(exchange)})
+        earlier = pairs.recording_of.get(exchange)
+        if earlier is None:
+            changes.append(_on_one_side("added", number, exchange))
             continue
-        _, earlier = equal.popleft()
-        found = next(differences(_answer(earlier), _answer(exchange)), None)
-        if found:
-            change = Change(
-                change="changed", call=number, request=_label(exchange), path=found.path
-            )
-            change["old"], change["new"] = excerpts(found)
+        change = _changed(number, earlier, exchange)
+        if change:
             changes.append(change)
         else:
             same += 1
-    for number, exchange in sorted(pair for rest in waiting.values() for pair in rest):
-        changes.append({"change": "removed", "call": number, "request": _label(exchange)})
-    return {"same": same, "changes": changes}
+    paired = set(pairs.recording_of.values())
+    for number, exchange in enumerate(old, 1):
+        if exchange not in paired:
+            changes.append(_on_one_side("removed", number, exchange))
+    comparison: Comparison = {"same": same, "changes": changes}
+    if pairs.changed_requests:
+        comparison["changed_requests"] = dict(pairs.changed_requests)
+    return comparison
+
+
+class _Pairs:
+    """The recording of each new call. Equal requests pair first, and then the changed ones."""
+
+    def __init__(
+        self, old: Sequence[Exchange], new: dict[Exchange, str | None], matcher: Matcher
+    ) -> None:
+        """`new` has each new call with its caller."""
+        self.recording_of: dict[Exchange, Exchange] = {}
+        self.changed_requests = Counter[str]()
+        self._matcher = matcher
+        self._without_ids = PartCache(_without_issued_ids)
+        # Chance decides whether a call had to be retried, so such an error pairs only with another.
+        old_errors, old_calls = self._split_off_retried(old)
+        new_errors, new_calls = self._split_off_retried(list(new))
+        self._pair_equal(old_errors, new_errors)
+        self._pair_equal(old_calls, new_calls)
+        self._pair_changed(old_calls, {each: new[each] for each in new_calls})
+
+    def _pair_equal(self, old: list[Exchange], new: list[Exchange]) -> None:
+        waiting: dict[str, deque[Exchange]] = {}
+        for exchange in old:
+            waiting.setdefault(self._key(exchange), deque()).append(exchange)
+        for exchange in new:
+            equal = waiting.get(self._key(exchange))
+            if equal:
+                self.recording_of[exchange] = equal.popleft()
+
+    def _pair_changed(self, old: list[Exchange], new: dict[Exchange, str | None]) -> None:
+        pairing = Pairing(old, self._matcher)
+        taken = set(self.recording_of.values())
+        for exchange, caller in new.items():
+            if exchange in self.recording_of:
+                continue
+            recording = pairing.find(exchange.request, caller, taken).recording
+            if recording is None:
+                continue
+            taken.add(recording)
+            self.recording_of[exchange] = recording
+            before = self._matcher.view(self._request(recording))
+            after = self._matcher.view(self._request(exchange))
+            places = [each.path.removeprefix("body.") for each in differences(before, after)]
+            # Another model gives other answers, which every later request then repeats.
+            self.changed_requests.update(["model"] if "model" in places else places[:1])
+
+    def _split_off_retried(
+        self, calls: Sequence[Exchange]
+    ) -> tuple[list[Exchange], list[Exchange]]:
+        """Return the errors after which the request came again, and the other calls."""
+        last = {self._key(each): each for each in calls}
+        errors = [each for each in calls if each.response.problem]
+        retried = [each for each in errors if last[self._key(each)] is not each]
+        return retried, [each for each in calls if each not in retried]
+
+    def _key(self, exchange: Exchange) -> str:
+        return self._matcher.key(self._request(exchange))
+
+    def _request(self, exchange: Exchange) -> Request:
+        request = exchange.request
+        return replace(request, parts=self._without_ids.rewrite(request.parts))
+
+
+def _changed(number: int, old: Exchange, new: Exchange) -> Change | None:
+    """Return the first difference in each part of two answers, or `None` if they are the same."""
+    before, after = _answer(old), _answer(new)
+    found: list[AnswerDifference] = []
+    for name in before:
+        difference = next(differences(before[name], after[name], name), None)
+        # A body is compared only for want of an answer that we can read.
+        if difference and not (name == "body" and found):
+            was, now = excerpts(difference)
+            found.append({"path": difference.path, "old": was, "new": now})
+    if not found:
+        return None
+    return {
+        "change": "changed",
+        "call": number,
+        "request": _label(new),
+        "path": found[0]["path"],
+        "old": found[0]["old"],
+        "new": found[0]["new"],
+        "differences": found,
+        "differs_in": _differs_in(before, after),
+    }
+
+
+def _on_one_side(change: Literal["added", "removed"], number: int, exchange: Exchange) -> Change:
+    differs_in = _differs_in(_NO_ANSWER, _answer(exchange))
+    return {"change": change, "call": number, "request": _label(exchange), "differs_in": differs_in}
+
+
+def _differs_in(old: Object, new: Object) -> list[str]:
+    """Return the names that `--llm-fail-on-change` has for the parts in which answers differ."""
+    names = [name for name in _NO_ANSWER if any(differences(old[name], new[name]))]
+    old_tools, new_tools = ([call["name"] for call in each["tool_calls"]] for each in (old, new))
+    if old_tools != new_tools:
+        names.append("tool_names")
+    return names
 
 
 def _without_issued_ids(name: str, part: Part) -> Part:
@@ -76,7 +180,7 @@ def _without_issued_ids(name: str, part: Part) -> Part:
     if name == "previous_response_id":
         return Part.of(bool(part.value))
     if name in _HISTORY:
-        return Part.adopt(without_fields(part.value, _ISSUED, keep_whole=_OWN_WORDS))
+        return Part.adopt(without_fields(part.value, ISSUED, keep_whole=OWN_WORDS))
     return part
 
 
@@ -124,9 +228,24 @@ def describe_changes(changes: Sequence[Change]) -> Iterator[tuple[str, str]]:
     """Yield the lines that show `changes`, each with the name of its colour."""
     for change in changes:
         yield f"  {change['change']} call {change['call']}: {change['request']}", ""
-        if "path" in change:
-            yield f"    - {change['path']}: {change['old']}", "red"
-            yield f"    + {change['path']}: {change['new']}", "green"
+        for each in change.get("differences", ()):
+            yield f"    - {each['path']}: {each['old']}", "red"
+            yield f"    + {each['path']}: {each['new']}", "green"
+
+
+def describe_requests(
+    comparisons: Iterable[Comparison], quoted: Callable[[str], str] = str
+) -> Iterator[str]:
+    """Yield a line for each place at which paired requests differ, with the commonest first."""
+    counts = Counter[str]()
+    for comparison in comparisons:
+        counts.update(comparison.get("changed_requests", {}))
+    places = sorted(counts, key=lambda place: (-counts[place], place))
+    for place in places[:_PLACES_SHOWN]:
+        yield f"{counted(counts[place], 'request')} changed at {quoted(place)}"
+    rest = sum(counts[place] for place in places[_PLACES_SHOWN:])
+    if rest:
+        yield f"{counted(rest, 'request')} changed elsewhere"
 
 
 def total_changes(comparisons: Iterable[Comparison]) -> Counter[str]:

@@ -50,6 +50,8 @@ class CallRow(TypedDict):
     drift: float | None
     over_threshold: bool
     unchecked: str | None
+    stale: NotRequired[str]
+    """This says why a replayed call is stale."""
     estimator: NotRequired[str]
     """This names the method that made the estimate."""
     prompt_tokens: NotRequired[int | None]
@@ -62,6 +64,14 @@ class CallRow(TypedDict):
     transcript: NotRequired[Transcript]
 
 
+class AnswerDifference(TypedDict):
+    """An answer difference is one place at which two answers differ, with an excerpt of each."""
+
+    path: str
+    old: str
+    new: str
+
+
 class Change(TypedDict):
     """A change is one call that differs between two recordings."""
 
@@ -72,6 +82,10 @@ class Change(TypedDict):
     path: NotRequired[str]
     old: NotRequired[str]
     new: NotRequired[str]
+    differences: NotRequired[list[AnswerDifference]]
+    """There is one for each part of the answer that differs. `path` is that of the first."""
+    differs_in: list[str]
+    """These are the names of `--llm-fail-on-change` under which the call counts."""
 
 
 class Comparison(TypedDict):
@@ -79,6 +93,8 @@ class Comparison(TypedDict):
 
     same: int
     changes: list[Change]
+    changed_requests: NotRequired[dict[str, int]]
+    """This counts the paired calls whose requests differ, by the path of the difference."""
 
 
 class Limits(TypedDict):

@@ -53,7 +53,7 @@ def describe_misses(sessions: list[Session], *, swallowed: bool) -> str | None:
     others = len(set(messages)) - 1
     if others:
         lines.append(f"{others} other {'request' if others == 1 else 'requests'} missed too.")
-    if swallowed:
+    if swallowed and not any(session.misses.were_never_raised for session in sessions):
         lines.append(_SWALLOWED)
     return "\n".join(lines)
 

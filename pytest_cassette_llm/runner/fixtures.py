@@ -21,6 +21,7 @@ from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner import fixture_names
@@ -54,7 +55,8 @@ class WideFixtures:
     def note_failure(self, item: pytest.Item) -> None:
         """Keep the old answers of the fixtures that a failed test used, since it needs them."""
         for use in self.used_by(item):
-            if use.session.options.mode == "all" and use.session.stored.exchanges:
+            options = use.session.options
+            if (options.mode == "all" or options.accepts) and use.session.stored.exchanges:
                 use.passed = False
 
     def take_finished(self) -> list[CassetteUse]:
@@ -132,9 +134,12 @@ class WideFixtures:
         if not path.exists() and former_path.exists():
             source = former_path
             note_opened(source)
+        stored = read_for(source, options.mode)
+        options = afresh_if_stale(options, stored)
         if options.mode == "all" and source.exists() and not self._may_replace(source, request):
             options = replace(options, mode="record")
-        return Session(path, options, read_for(source, options.mode))
+            stored = read_for(source, options.mode)  # This mode can't do without a damaged file.
+        return Session(path, options, stored)
 
     def _may_replace(self, path: Path, request: Any) -> bool:
         """Return whether `--llm-record=all` records this fixture afresh."""

@@ -18,6 +18,8 @@ from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.between_tests import BetweenTests
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.cause_notes import note_of_accepting, note_of_miss
+from pytest_cassette_llm.runner.cause_summary import attach_note
 from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, set_headline
 from pytest_cassette_llm.runner.fixtures import WideFixtures
 from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
@@ -163,7 +165,10 @@ class Runner:
             self._body_ran = True
         if call.when == "teardown":
             self._use = None
-            self._results.attach(report, item, use, self._fixtures.take_finished())
+            fixtures = self._fixtures.take_finished()
+            self._results.attach(report, item, use, fixtures)
+            for each in [*fixtures, use] if use else fixtures:
+                attach_note(report, note_of_accepting(each))
         return report
 
     def _explain_failure(
@@ -179,6 +184,7 @@ class Runner:
         message = describe_misses(sessions, swallowed=not raised)
         if message:
             set_headline(report, item, message)
+            attach_note(report, note_of_miss(item.nodeid, sessions, self._results.prices))
             if self._use:
                 self._use.failure = message
         elif isinstance(error, UnsupportedLibrary):

@@ -63,6 +63,9 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
     settings = settings_of(item.config)
     return Options(
         mode=settings.mode,
+        accepts=settings.accepts,
+        renews_stale=settings.renews_stale,
+        max_age=settings.max_age,
         rules=plan.rules,
         presets=settings.presets,
         allow_repeats=plan.allow_repeats,
@@ -73,6 +76,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         placeholder_keys=settings.placeholder_keys != "off",
         new_estimator=_estimator_of(item.config, plan),
         command=functools.partial(_command, _argument_for(item)),
+        accept_command=shlex.join(["pytest", "--llm-accept", _argument_for(item)]),
         may_send=results_of(item.config).may_send,
         miss_type=Miss,
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
+from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
@@ -45,6 +46,10 @@ class RowBuilder:
         if not estimated:
             for each in rows:
                 each["unchecked"] = "the estimator failed"
+        for each, call in zip(rows, calls, strict=True):
+            stale = None if call.live else why_stale(call.exchange, session.options.max_age)
+            if stale:
+                each["stale"] = stale
         if self._prices:
             add_costs(rows, calls, session.matcher.scrubber, self._prices)
         if self._transcripts:
@@ -61,27 +66,22 @@ class RowBuilder:
             # The test may have made a secret known since the message was written.
             row["failure"] = session.matcher.scrubber.secrets.text(use.failure)
         if calls and session.options.mode in ("all", "live") and not use.by_vcr:
-            comparison = self._compare(name, use, calls)
+            comparison = self._compare(name, use)
             if comparison:
                 row["comparison"] = comparison
         return row
 
-    def _compare(self, name: str, use: CassetteUse, calls: list[Measured]) -> Comparison | None:
+    def _compare(self, name: str, use: CassetteUse) -> Comparison | None:
         """Compare fresh answers with the recorded ones, if there are any."""
-        from pytest_cassette_llm.report.comparison import compare
+        from pytest_cassette_llm.runner.fresh_answers import compare_use
 
         session = use.session
         # A rerun finds its first attempt in the file, and that is not what the user had.
         stored = self._stored_before_a_failure.pop(name, session.stored.exchanges)
         if not use.passed:
             self._stored_before_a_failure[name] = stored
-        if not stored:
-            return None
-        own = [each for each in stored if each.test == session.options.owner and not each.set_aside]
-        found = compare(own or stored, [call.exchange for call in calls], session.matcher)
-        if not (own and use.passed):  # The calls that it didn't make are still in the file.
-            found["changes"] = [each for each in found["changes"] if each["change"] != "removed"]
-        return found
+        # The calls that a failed test didn't make are still in the file.
+        return compare_use(use, stored, whole=use.passed)
 
 
 def from_root(path: Path, root: Path) -> str:

@@ -18,6 +18,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner.cause_summary import CauseSummary
 from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by, settings_of
 
 if TYPE_CHECKING:
@@ -60,9 +61,10 @@ class Results:
         self._written: list[tuple[str, str]] = []
         self._limits: LiveLimits | None = None
         self._unused: Unused | None = None
+        config.pluginmanager.register(CauseSummary())
         self.collection: Collection | None = None
         """This is kept only in a run that may replace or delete a recording."""
-        if option.llm_unused or settings_of(config).mode in ("record", "all"):
+        if option.llm_unused or option.llm_accept or settings_of(config).mode in ("record", "all"):
             from pytest_cassette_llm.runner import collection
 
             self.collection = collection.Collection()

@@ -9,6 +9,7 @@ for a bad value, and `read_setting` adds where the value was written.
 
 import argparse
 import contextlib
+import datetime
 import keyword
 import re
 from collections.abc import Callable, Iterator
@@ -52,6 +53,9 @@ VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
 _SETTINGS = pytest.StashKey["Settings"]()
 # Each line of these keys is a regex, in which a quote or a `#` is meant as it stands.
 _KEYS_OF_REGEXES = {"llm_ignore_patterns": names_presets, "llm_variables": names_variable_presets}
+_PARTS_OF_AN_ANSWER = ("tool_calls", "tool_names", "finish_reason", "text")
+_AGE = re.compile(r"(\d{1,6})\s*(h|hours?|d|days?|w|weeks?)")
+_HOURS_IN = {"h": 1, "d": 24, "w": 7 * 24}
 _RESERVED_MARKER = re.compile(
     r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr"
 )
@@ -62,6 +66,10 @@ class Settings:
     """The settings hold for a whole run, except where a test's markers override them."""
 
     mode: "Mode"
+    accepts: bool
+    renews_stale: bool
+    max_age: datetime.timedelta | None
+    fail_on_change: tuple[str, ...]
     threshold: Threshold | None
     tolerance: int
     drift_markers: dict[str, Threshold]
@@ -177,6 +185,10 @@ def _read_settings(config: pytest.Config) -> Settings:
     return Settings(
         threshold=_read_threshold(config),
         mode=_read_mode(config.option),
+        accepts=config.option.llm_accept,
+        renews_stale=config.option.llm_record_stale,
+        max_age=read_setting(config, "llm_max_age", _parse_age, None),
+        fail_on_change=_read_fail_on_change(config.option),
         tolerance=read_setting(config, "llm_drift_tolerance", parse_count, 0),
         drift_markers=_read_drift_markers(config),
         estimator=_read_estimator(config),
@@ -193,15 +205,41 @@ def _read_settings(config: pytest.Config) -> Settings:
 
 
 def _read_mode(option: argparse.Namespace) -> "Mode":
-    if option.llm_live and (option.llm_record or option.llm_record_all):
+    records = option.llm_record or option.llm_record_all or option.llm_record_stale
+    if option.llm_live and records:
         raise CassetteError("--llm-live writes nothing and --llm-record writes. Give one of them.")
+    if option.llm_accept and (option.llm_live or records):
+        flag = "--llm-live" if option.llm_live else "--llm-record"
+        raise CassetteError(f"--llm-accept sends nothing and {flag} sends. Give one of them.")
+    if option.llm_record_all and option.llm_record_stale:
+        raise CassetteError(
+            "--llm-record=stale keeps what is fresh and --llm-record=all doesn't. Give one of them."
+        )
     if option.llm_record_all:
         return "all"
-    if option.llm_record:
+    if records:
         return "record"
     if option.llm_live:
         return "live"
     return "replay"
+
+
+def _read_fail_on_change(option: argparse.Namespace) -> tuple[str, ...]:
+    if option.llm_fail_on_change is None:
+        return ()
+    with set_by("--llm-fail-on-change"):
+        words = parse_words([option.llm_fail_on_change]) or ("",)
+        parts = [parse_choice(word, _PARTS_OF_AN_ANSWER) for word in words]
+        if _read_mode(option) not in ("live", "all"):
+            raise CassetteError("it needs fresh answers. Add --llm-live or --llm-record=all")
+    return tuple(dict.fromkeys(parts))
+
+
+def _parse_age(value: object) -> datetime.timedelta:
+    found = _AGE.fullmatch(str(value).lower())
+    if found is None:
+        raise CassetteError(f"{value!r} is not an age. Write it like 90d, 12w or 48h")
+    return datetime.timedelta(hours=int(found[1]) * _HOURS_IN[found[2][0]])
 
 
 def _read_threshold(config: pytest.Config) -> Threshold | None:

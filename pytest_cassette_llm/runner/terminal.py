@@ -42,6 +42,7 @@ def show_summary(
         terminal.write_line(words.summary(rows))
     if caveats:
         show(terminal, ((line, "yellow") for line in words.caveats(rows)))
+    show(terminal, ((line, "yellow") for line in words.stale_notes(rows)))
     for why, count in sorted(refused.items()):
         show(terminal, [(f"  {counted(count, 'call')} not sent: {why}", "red")])
 
@@ -63,7 +64,7 @@ def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None
     compared = {row["id"]: row["comparison"] for row in rows if "comparison" in row}
     if not compared:
         return
-    from pytest_cassette_llm.report.comparison import describe_changes, tally
+    from pytest_cassette_llm.report.comparison import describe_changes, describe_requests, tally
 
     section(terminal, "LLM answers against their recordings")
     names = sorted(name for name, found in compared.items() if found["changes"])
@@ -75,4 +76,5 @@ def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None
     more = len(names) - len(shown)
     if more:
         terminal.write_line(f"and {counted(more, 'more test')}, which -v shows")
+    show(terminal, ((line, "") for line in describe_requests(compared.values())))
     terminal.write_line(tally(compared.values()))

@@ -8,6 +8,7 @@ from pytest_cassette_llm.checks.budget import check_budget
 from pytest_cassette_llm.checks.drift import check_drift
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.results import results_of
+from pytest_cassette_llm.runner.settings import settings_of
 
 
 def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUse]) -> list[str]:
@@ -29,4 +30,10 @@ def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUs
         moved = list(moved_prefixes(calls))
         if moved:
             messages.append(describe_moved(moved, scrubber))
+    gated = settings_of(item.config).fail_on_change
+    if gated:
+        from pytest_cassette_llm.runner.fresh_answers import check_changes
+
+        for each in [use, *fixtures]:
+            messages.append(check_changes(each, gated, is_a_fixture=each is not use))
     return [scrubber.secrets.text(message) for message in messages if message]

@@ -56,7 +56,7 @@ def may_be_billed(method: str, url: str, fields: Container[str]) -> bool:
         return True
     if _is_known_free(method, url):
         return False
-    return "model" in fields or _is_a_providers(url)
+    return "model" in fields or is_a_providers(url)
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,7 +69,8 @@ def _is_known_free(method: str, url: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_a_providers(url: str) -> bool:
+def is_a_providers(url: str) -> bool:
+    """Return whether the host or the path of a URL is that of a model provider."""
     if _PROVIDER_HOST.fullmatch(urlsplit(url).hostname or ""):
         return True
     return is_unmistakable(url) or _PROVIDER_PATH.search(path_of(url)) is not None

@@ -66,7 +66,11 @@ def test_a_missing_price_fails():
 
 def test_the_usage_of_another_request_proves_nothing():
     [call] = measured(GOOD)
-    assert "stale" in check_budget([replace(call, stale=True)], {"input_tokens": 99}, Prices())
+    assert "stale" in check_budget(
+        [replace(call, exchange=replace(GOOD, accepted={"model": "0"}))],
+        {"input_tokens": 99},
+        Prices(),
+    )
 
 
 def test_markers_add_up_and_the_closest_wins(project):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import replies
-from tests.support.calls import chat, exchange, save, save_as_vcr, user
+from tests.support.calls import MARKUP, assistant, chat, exchange, save, save_as_vcr, user
 
 
 def tool_loop(id, city="Oslo", record=7):
@@ -26,8 +26,9 @@ def diff(cli, tmp_path):
         paths = save(tmp_path / "a.llm.json", *old), save(tmp_path / "b.llm.json", *new)
         ran = cli("diff", *paths, "--json", *more)
         found = [each for file in ran.json["files"] for each in file["changes"]]
-        assert ran.code == bool(found)
-        return [(each["change"], each["call"], each.get("path")) for each in found]
+        requests = [path for file in ran.json["files"] for path in file.get("changed_requests", ())]
+        assert ran.code == bool(found or requests)
+        return [(each["change"], each["call"], each.get("path")) for each in found] + requests
 
     return run
 
@@ -46,8 +47,7 @@ def test_ids_timestamps_and_order_are_no_change(diff):
 def test_another_answer_is_a_change(diff):
     assert diff(tool_loop("a"), tool_loop("a", "Rome")) == [
         ("changed", 1, "tool_calls[0].arguments.city"),
-        ("added", 2, None),
-        ("removed", 2, None),
+        "messages[1].tool_calls[0].function.arguments",
     ]
     assert diff([exchange()], [exchange(answer=replies.error(500))]) == [("changed", 1, "status")]
     assert diff(other({"data": [1]}), other({"data": [2]})) == [("changed", 1, "body.data[0]")]
@@ -55,12 +55,51 @@ def test_another_answer_is_a_change(diff):
 
 
 def test_an_id_of_the_apps_own_counts(diff):
-    assert len(diff(tool_loop("a"), tool_loop("a", record=8))) == 2
+    assert diff(tool_loop("a"), tool_loop("a", record=8)) == ["messages[2].content"]
 
 
 def test_equal_requests_are_paired_in_order(diff):
     one, two = exchange(answer="One"), exchange(answer="Two")
     assert diff([one, two, two], [one, one]) == [("changed", 2, "text"), ("removed", 3, None)]
+
+
+def talk(model, *answers):
+    history, calls = [], []
+    for turn, answer in enumerate(answers):
+        history = [*history, user(f"Question {turn}")]
+        calls.append(exchange(chat(history, model=model), answer))
+        history = [*history, assistant(answer)]
+    return calls
+
+
+def test_a_new_model_shows_old_against_new_turn_by_turn(diff):
+    old, new = talk("old", "A long first answer", "Two", "Six"), talk("new", "One", "Two", "Ten")
+    assert diff(old, new) == [("changed", 1, "text"), ("changed", 3, "text"), "model"]
+    assert diff(old, new[:1])[1:] == [("removed", 2, None), ("removed", 3, None), "model"]
+
+
+def test_an_unchanged_request_keeps_its_own_recording(diff):
+    lake = exchange(chat("Name a lake"), "Chad")
+    old, new = [exchange(chat("Name a river")), lake], [exchange(chat("Name a big lake")), lake]
+    assert diff(old, new) == [("added", 1, None), ("removed", 1, None)]
+
+
+def test_a_retry_is_no_changed_answer(diff):
+    assert diff([exchange()], [exchange(answer=replies.error(429)), exchange()]) == [
+        ("added", 1, None)
+    ]
+
+
+def test_markdown_shows_each_part_that_differs_as_text(cli, tmp_path):
+    save(tmp_path / "a.llm.json", tool_loop("a")[0])
+    save(tmp_path / "b.llm.json", exchange(chat(model="new"), "a|b <i>"), exchange(chat(MARKUP)))
+    ran = cli("diff", "a.llm.json", "b.llm.json", "--markdown")
+    assert ran.code == 1
+    assert "- 1 request changed at `model`" in ran.out
+    assert '| `b.llm.json` | 1: `"Hi"` | `text` | `""` | `"a\\|b <i>"` |' in ran.out
+    assert "| `tool_calls[0]` |" in ran.out
+    assert '| 2: `"</script>' in ran.out
+    assert cli("diff", "a.llm.json", "b.llm.json", "--markdown", "--json").code == 2
 
 
 def test_ignore_rules(diff):

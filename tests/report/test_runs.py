@@ -59,7 +59,7 @@ def test_a_stale_call_is_named(project):
     project.run("--record-mode=once").assert_outcomes(passed=21)
     project.tests(source.format("New"))
     project.run().stdout.fnmatch_lines(
-        ["  21 calls unchecked (stale*", "    test_it.py::test_it[[]0]", "    and 1 more*"]
+        ["  21 calls unchecked (stale*", "    test_it.py::test_it[[]0]", "    and 16 more*"]
     )
 
 

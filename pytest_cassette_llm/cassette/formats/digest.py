@@ -27,6 +27,7 @@ def digest_of(exchange: Exchange) -> str:
     answer = present(
         status=response.status, headers=response.headers, cut=response.cut, error=response.failure
     )
+    answer |= present(accepted=exchange.accepted)
     text = encode([_request(exchange.request), answer | _response_body(exchange)])
     digest = hashlib.sha256()
     for piece in _canonical(msgspec.Raw(text)):

@@ -135,6 +135,7 @@ def _exchange(call: schema.StoredCall, test: str | None, expander: Expander) -> 
         test=test,
         timing=_timing(call.timing),
         set_aside=call.set_aside,
+        accepted=call.accepted,
     )
 
 

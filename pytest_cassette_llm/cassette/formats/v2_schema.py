@@ -109,6 +109,7 @@ class StoredCall(_Strict):
     digest: str = ""
     timing: StoredTiming | None = None
     set_aside: bool = False
+    accepted: dict[str, str] | None = None
 
 
 class StoredSection(_Strict):

@@ -84,6 +84,8 @@ def _call(exchange: Exchange, shortener: Shortener) -> Object:
         timing=exchange.timing and _timing(exchange.timing),
         set_aside=exchange.set_aside,
     )
+    if exchange.accepted is not None:
+        notes["accepted"] = exchange.accepted
     request = _request(exchange.request, shortener)
     return {**notes, "request": request, "response": _response(exchange)}
 

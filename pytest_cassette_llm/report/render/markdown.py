@@ -1,11 +1,12 @@
 """This module renders a report as Markdown that is short enough for a CI summary."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.report.comparison import describe_requests, tally
 from pytest_cassette_llm.report.render import words
-from pytest_cassette_llm.report.schema import Report, Row, Totals
+from pytest_cassette_llm.report.schema import Change, Comparison, Report, Row, Totals
 
 _ROWS_SHOWN = 100
 _LONGEST_NAME = 200
@@ -34,6 +35,33 @@ def markdown(report: Report) -> str:
     if len(changes) > _ROWS_SHOWN:
         paragraphs.append(f"And {len(changes) - _ROWS_SHOWN:,} more.")
     return "\n\n".join(paragraphs) + "\n"
+
+
+def markdown_of_comparisons(compared: Mapping[str, Comparison]) -> str:
+    """Return a table of the calls that differ in these files, for a pull request."""
+    paragraphs = ["## LLM answers", f"{tally(compared.values())}."]
+    requests = [f"- {line}" for line in describe_requests(compared.values(), _code)]
+    if requests:
+        paragraphs.append("\n".join(requests))
+    lines = []
+    for name, comparison in compared.items():
+        for change in comparison["changes"]:
+            lines += [f"| {_cell(name)} | {cells} |" for cells in _cells_of(change)]
+    if lines:
+        head = ["| File | Call | Change | Old | New |", "| :-- | :-- | :-- | :-- | :-- |"]
+        paragraphs.append("\n".join(head + lines[:_ROWS_SHOWN]))
+    if len(lines) > _ROWS_SHOWN:
+        paragraphs.append(f"And {len(lines) - _ROWS_SHOWN:,} more.")
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _cells_of(change: Change) -> Iterator[str]:
+    """Yield the cells after the file's name, for each line that a change takes."""
+    call = f"{change['call']}: {_cell(change['request'])}"
+    if change["change"] != "changed":
+        yield f"{call} | {change['change']} | |"
+    for each in change.get("differences", ()):
+        yield " | ".join([call, _cell(each["path"]), _cell(each["old"]), _cell(each["new"])])
 
 
 def _needs_a_look(row: Row) -> bool:

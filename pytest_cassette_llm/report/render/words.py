@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pytest_cassette_llm._errors import printable
 from pytest_cassette_llm._wording import counted as counted
+from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.checks.prices import usd
 from pytest_cassette_llm.report.schema import (
     STALE,
@@ -19,7 +20,7 @@ from pytest_cassette_llm.report.schema import (
 COLUMNS = ("calls", "in", "cached", "out", "cost", "drift")
 _VERBS = {"replayed": "replayed", "recorded": "recorded", "live": "sent live"}
 _NAMES_SHOWN = 3
-_STALE_SHOWN = 20
+_STALE_SHOWN = 5
 
 
 def one_line(text: str) -> str:
@@ -139,7 +140,30 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
     for why, tests in unchecked(rows).items():
         yield f"  {counted(tests.total(), 'call')} unchecked ({why})"
         if why.startswith(STALE):
-            for test in sorted(tests)[:_STALE_SHOWN]:
-                yield f"    {one_line(test)}"
-            if len(tests) > _STALE_SHOWN:
-                yield f"    and {len(tests) - _STALE_SHOWN:,} more, which --llm-report lists"
+            yield from _first_tests(tests)
+
+
+def stale_notes(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield the lines that tell of the stale calls which were checked, and how to renew any."""
+    tests_by_reason: dict[str, Counter[str]] = {}
+    can_be_renewed = False
+    for row in rows:
+        for call in row["calls"]:
+            if "stale" not in call:
+                continue
+            # Another recorder's flags renew its own files.
+            can_be_renewed = can_be_renewed or row["cassette"].endswith(SUFFIX)
+            if not (call["unchecked"] or "").startswith(STALE):
+                tests_by_reason.setdefault(call["stale"], Counter())[row["id"]] += 1
+    for why, tests in sorted(tests_by_reason.items()):
+        yield f"  {counted(tests.total(), 'call')} stale ({why})"
+        yield from _first_tests(tests)
+    if can_be_renewed:
+        yield "  To record the tests with stale calls afresh: pytest --llm-record=stale"
+
+
+def _first_tests(tests: Counter[str]) -> Iterator[str]:
+    for test in sorted(tests)[:_STALE_SHOWN]:
+        yield f"    {one_line(test)}"
+    if len(tests) > _STALE_SHOWN:
+        yield f"    and {len(tests) - _STALE_SHOWN:,} more, which --llm-report lists"
