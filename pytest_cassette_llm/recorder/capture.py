@@ -55,6 +55,7 @@ class Capture:
         self._too_large = False
         self._failure: Failure | None = None
         self._snapshot: Exchange | None = None
+        self._as_abandoned: Exchange | None = None
 
     @property
     def done(self) -> bool:
@@ -127,7 +128,14 @@ class Capture:
             if self._reading or _is_being_cancelled():
                 self._delivery.give_up()
 
-    abandon = close
+    def abandon(self) -> None:
+        """Keep the call as it is now, since its session is over. The app may still read on."""
+        with self._lock:
+            if self._done:
+                return
+            if self._reading:
+                self._delivery.give_up()
+            self._as_abandoned = self._as_exchange()
 
     async def _receive(self) -> None:
         """Wait for the next bytes from the server, and cut them at the ends of frames."""
@@ -174,6 +182,8 @@ class Capture:
     def exchange(self) -> Exchange | None:
         """This is the call so far. It is `None` while the app still waits for the head."""
         with self._lock:
+            if self._as_abandoned:
+                return self._as_abandoned
             if self._too_large or (self._status is None and not self._done):
                 return None
             if self._snapshot is None:

@@ -204,6 +204,14 @@ def test_a_thread_that_lost_a_race_and_outlives_the_test_is_no_miss(tape, over):
         over.set()
 
 
+def test_a_live_stream_can_still_be_read_after_its_cassette_is_closed(tape):
+    tape.server.will(replies.Reply(FRAMES, headers=replies.SSE))
+    with httpx.Client(verify=NO_CERTIFICATES) as client:
+        with tape.record():
+            response = client.send(client.build_request("POST", tape.url, json=chat()), stream=True)
+        assert response.read() == b"".join(FRAMES)
+
+
 @pytest.mark.parametrize(("pace", "share"), [(0, 0), (1, 1), (0.5, 0.5)])
 def test_pace_waits_for_its_share_of_the_recorded_time(project, waits, pace, share):
     project.server.will(lambda seen: time.sleep(0.3) or project.server.usual(seen))
