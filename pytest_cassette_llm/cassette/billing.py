@@ -23,6 +23,7 @@ _NEVER_SENT = (
     *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"),
     *("NewConnectionError", "NameResolutionError", "ConnectTimeoutError", "ConnectionTimeoutError"),
     *("ClientConnectorError", "ClientConnectorDNSError", "ClientConnectorCertificateError"),
+    *("ConnectionRefusedError", "gaierror", "SSLCertVerificationError"),
 )
 # An error names itself at the start of its frame, in every protocol.
 _ERROR_FRAME = re.compile(rb'"error"(?!: ?null)|error:|: ?error|Exception')

@@ -14,6 +14,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.billing import total_usage
 from pytest_cassette_llm.cassette.bodies import read_body
+from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates, drift
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
@@ -133,7 +134,7 @@ class Cassette:
         self.path = path
         note_opened(path)
         contents = read_file(path)
-        self._exchanges = exchanges = contents.exchanges
+        self._exchanges = exchanges = calls_in(contents.exchanges)
         self._estimates = Estimates(
             lambda: load_estimator("usage-history")(contents.edition),
             lambda: [(exchange, [exchange]) for exchange in exchanges],

@@ -25,6 +25,7 @@ from pytest_cassette_llm.wire.protocols import (
 )
 from pytest_cassette_llm.wire.reply_builder import Reply, ReplyBuilder
 from pytest_cassette_llm.wire.reply_reader import read_bill, read_reply
+from pytest_cassette_llm.wire.socket_frames import SWITCHED
 
 BodyKind = Literal["json", "form", "text", "binary"]
 _NO_BODY = Body.of(None)
@@ -90,6 +91,8 @@ class Response:
     @property
     def framing(self) -> Framing | None:
         """Return how the body is cut into frames, or `None` if it is no stream."""
+        if self.status == SWITCHED:
+            return "socket"
         return framing_of(self.headers.get("content-type", ""))
 
     @property

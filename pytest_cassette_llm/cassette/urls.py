@@ -4,7 +4,7 @@ import functools
 import ipaddress
 from urllib.parse import SplitResult, urlsplit
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_cassette_llm._errors import printable
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import shown
@@ -59,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
 def _calls(contents: Contents, secrets: list[str]) -> Iterator[dict[str, Any]]:
     """Yield each call of a cassette as the plain data that `--json` prints."""
     scrubber = scrubber_for(secrets, contents)
-    pairs = zip(contents.exchanges, transcripts(contents.exchanges, scrubber), strict=True)
+    calls = calls_in(contents.exchanges)
+    pairs = zip(calls, transcripts(calls, scrubber), strict=True)
     for number, (exchange, transcript) in enumerate(pairs, 1):
         call: dict[str, Any] = {"number": number, "model": exchange.model, "usage": None}
         if exchange.model:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import learn
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
@@ -120,7 +121,7 @@ def _measured(contents: Contents, new: Callable[[int], Estimator]) -> Iterator[M
     In a file that tests share, each test has an estimator of its own, as it has in a test run.
     """
     estimators: dict[str | None, Estimator] = {}
-    for number, exchange in enumerate(contents.exchanges, 1):
+    for number, exchange in enumerate(calls_in(contents.exchanges), 1):
         if exchange.test not in estimators:
             estimators[exchange.test] = new(contents.edition)
         estimator = estimators[exchange.test]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Protocol
 
 from pytest_cassette_llm.cassette.estimates import Timeline
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.delays import asked_delay
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent
@@ -14,11 +14,19 @@ _NEARLY = 0.9
 """A timer may fire a little early."""
 
 
+class UnderWay(Protocol):
+    """A live call or a WebSocket conversation, which grows until it is over."""
+
+    @property
+    def exchange(self) -> Exchange | None:
+        """This is what has happened so far."""
+
+
 @dataclass(eq=False)
 class LoggedCall:
     """One call that the app made in this run. It holds the request as it was sent now."""
 
-    source: Exchange | Capture
+    source: Exchange | UnderWay
     recording: Exchange | None = None
     """This is the stored call that answered it. A live call has none."""
     delivery: Delivery | None = None
@@ -31,9 +39,9 @@ class LoggedCall:
     @property
     def exchange(self) -> Exchange | None:
         """This is the call so far. It is `None` while there is neither an answer nor an error."""
-        if isinstance(self.source, Capture):
-            return self.source.exchange
-        return self.source
+        if isinstance(self.source, Exchange):
+            return self.source
+        return self.source.exchange
 
 
 class CallLog:

@@ -10,9 +10,11 @@ from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead
 from pytest_cassette_llm.recorder.routing import is_a_model_call, may_be_a_model_call
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.recorder.sockets.source import Connection
 from pytest_cassette_llm.recorder.sources import Answer
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.tokens._estimators import EDITION
+from pytest_cassette_llm.wire.protocols import find_socket_protocol
 
 refusals: deque[str] = deque(maxlen=1000)
 """These are the messages of the latest refusals. No test is left to fail, so the run warns."""
@@ -26,6 +28,7 @@ class ClosedSession(Session):
         super().__init__(Path(), replace(options, miss_type=_noted), Contents([], EDITION))
         self._reason = reason
         self._sources = []
+        self._sockets = None
 
     def _miss(self, request: Request, caller: str | None = None) -> CassetteMiss:
         url = self._matcher.shown_url(request.url)
@@ -51,6 +54,13 @@ class ModelCallBarrier(ClosedSession):
         if not is_a_model_call(*head, content):
             return None
         return super().answer(head, content, caller, sync=sync)
+
+    def open_socket(
+        self, head: RequestHead, caller: Caller | None, *, sync: bool
+    ) -> Connection | None:
+        if not (find_socket_protocol(head.url) or is_a_model_call(*head, b"")):
+            return None
+        return super().open_socket(head, caller, sync=sync)
 
 
 def _noted(message: str) -> CassetteMiss:

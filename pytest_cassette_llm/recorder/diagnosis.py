@@ -52,11 +52,7 @@ class Diagnosis:
     def explain(self, request: Request, finding: Finding | None = None) -> str:
         """Return the message for a request that the cassette can't answer."""
         finding = finding or self.examine(request)
-        lines = self._opening(finding.reason, request)
-        caller = self._caller()
-        if caller:
-            lines.append(f"  from      {caller}")
-        lines += finding.details
+        lines = [*self.heading(finding.reason, request), *finding.details]
         if self._may_be_ignored(request):
             host = urlsplit(request.url).hostname
             lines.append(
@@ -71,6 +67,19 @@ class Diagnosis:
         lines = self._opening(_AMBIGUOUS, request)
         lines.append(f"It is equally like {self._numbers(recordings)}, and {why}.")
         return "\n".join([*lines, self._how_to_record()])
+
+    def heading(self, reason: str, request: Request) -> list[str]:
+        """Return the first lines of a miss: its reason, the request, and who made that."""
+        lines = self._opening(reason, request)
+        caller = self._caller()
+        if caller:
+            lines.append(f"  from      {caller}")
+        return lines
+
+    def describe(self, found: list[Difference]) -> tuple[str, list[str]]:
+        """Return the name of the first of some differences, and the lines that show them all."""
+        advice = advice_for([(old, new) for _, old, new in found], self._options.presets)
+        return name_of(found[0]), [*_show(found), *advice]
 
     def look_nearby(self, request: Request, message: str) -> str:
         """Return the message from `explain`, with a word on any other file that has the request."""
@@ -129,9 +138,9 @@ class Diagnosis:
         if not found:
             whose = "a failed run or another test"
             return Finding.plain(f"only {call} has this request, and that belongs to {whose}")
-        details = [f"Against the closest recording, {call}:", *_show(found)]
-        details += advice_for([(old, new) for _, old, new in found], options.presets)
-        reason = f"the request changed at {name_of(found[0])}"
+        where, lines = self.describe(found)
+        details = [f"Against the closest recording, {call}:", *lines]
+        reason = f"the request changed at {where}"
         if options.accepts:
             reason, why = self._why_not_accepted(match.rivals)
             return Finding.plain(reason, why, *details)

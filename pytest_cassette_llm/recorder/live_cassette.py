@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.billing import total_usage
 from pytest_cassette_llm.cassette.call import BodyIndex, Call
+from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.options import Mode
@@ -87,7 +88,7 @@ class LiveCassette:
 
     def _made(self) -> list[Exchange]:
         exchanges = [call.exchange for call in self._session.calls()]
-        return [exchange for exchange in exchanges if exchange]
+        return calls_in(filter(None, exchanges))
 
     @cached_property
     def _matcher(self) -> Matcher:

@@ -3,14 +3,30 @@
 import datetime
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
-from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 Mode = Literal["replay", "record", "all", "live"]
+
+
+class LiveCall(Protocol):
+    """A request that is sent, or a WebSocket that is opened, as a limit on spending sees it."""
+
+    @property
+    def request(self) -> Request:
+        """This is the request, or the handshake."""
+
+    @property
+    def done(self) -> bool:
+        """This is true once nothing more will come."""
+
+    @property
+    def exchange(self) -> Exchange | None:
+        """This is what has happened so far."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +57,7 @@ class Options:
     """This tells the user how to run the same thing again in another mode."""
     accept_command: str | None = None
     """This runs the same thing again and accepts its changes, where that is possible."""
-    may_send: Callable[[Capture], str | None] = lambda capture: None
+    may_send: Callable[[LiveCall], str | None] = lambda capture: None
     """This is asked before each live call, and returns the reason if it must not be sent."""
     miss_type: Callable[[str], CassetteMiss] = CassetteMiss
     accepts: bool = False

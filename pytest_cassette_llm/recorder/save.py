@@ -18,6 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError, printable
+from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.model import Contents, Exchange
 from pytest_cassette_llm.cassette.redaction.notices import notices
@@ -215,6 +216,9 @@ class Saver:
 
 def _is_a_good_answer(exchange: Exchange) -> bool:
     """Return whether a call is worth keeping from a failed test, whose cause it might else be."""
+    # No later run could go on from a conversation that broke off, so it would only be in the way.
+    if is_conversation(exchange):
+        return False
     response = exchange.response
     if response.problem or (exchange.timing and exchange.timing.gave_up and response.cut):
         return False

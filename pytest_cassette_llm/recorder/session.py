@@ -19,6 +19,7 @@ from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.call import Call
+from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
@@ -39,6 +40,7 @@ from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, read_for
+from pytest_cassette_llm.recorder.sockets.source import Connection, SocketSource
 from pytest_cassette_llm.recorder.sources import (
     Answer,
     LiveSource,
@@ -71,12 +73,14 @@ class Session:
         self._misses = MissLog(options.miss_type, self._scrubber.secrets)
         self._diagnosis = Diagnosis(path, options, self._recordings)
         self._deliveries = Deliveries()
-        self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
+        self._answers: weakref.WeakSet[Answer | Connection] = weakref.WeakSet()
         self._saver = Saver(path, options, stored, self._calls, self._recordings)
         new_estimator = partial(options.new_estimator, self.edition)
         self._estimates = Estimates(new_estimator, self._calls.timeline)
         self._accepting: AcceptingSource | None = None
-        self._sources = self._sources_for_the_mode()
+        context = self._source_context()
+        self._sources = self._sources_for_the_mode(context)
+        self._sockets: SocketSource | None = SocketSource(context, self._recordings)
 
     @classmethod
     def open(cls, path: Path, options: Options) -> "Session":
@@ -84,9 +88,9 @@ class Session:
         stored = read_for(path, options.mode)
         return cls(path, afresh_if_stale(options, stored), stored)
 
-    def _sources_for_the_mode(self) -> list[Source]:
+    def _source_context(self) -> SourceContext:
         secrets = self._scrubber.secrets
-        context = SourceContext(
+        return SourceContext(
             self._options,
             self._calls,
             self._misses,
@@ -95,6 +99,8 @@ class Session:
             secrets,
             self._matcher,
         )
+
+    def _sources_for_the_mode(self, context: SourceContext) -> list[Source]:
         sources: list[Source] = []
         if self._options.mode in ("replay", "record"):
             recorded = RecordedSource(context, self._recordings)
@@ -176,6 +182,23 @@ class Session:
                     return answer
             raise self._miss(request, question.delivery.caller.name)
 
+    def open_socket(
+        self, head: RequestHead, caller: Caller | None, *, sync: bool
+    ) -> Connection | None:
+        """Do for the handshake of a WebSocket what `answer` does for a request."""
+        if not (self._router.may_want(*head) and self._router.wants(*head, b"")):
+            self._refuse_a_placeholder(head)
+            return None
+        with self._lock:
+            request = self._read(head, b"")
+            delivery = self._deliveries.begin(caller, sync=sync)
+            question = Question(request, head, b"", delivery)
+            connection = self._sockets.answer(question) if self._sockets else None
+            if connection is None:
+                raise self._miss(request)
+            self._answers.add(connection)
+            return connection
+
     def _refuse_a_placeholder(self, head: RequestHead) -> None:
         """Raise a miss if a URL that passes through has a false key, which can't be left out."""
         if PLACEHOLDER in head.url:
@@ -223,12 +246,10 @@ class Session:
         measured: list[Measured] = []
         with self._lock:
             for call in self.calls():
-                exchange = call.exchange
-                if exchange is None:
-                    continue
-                estimated = self._estimates.of(exchange) if estimate else None
-                number, live = len(measured) + 1, call.recording is None
-                measured.append(Measured(number, exchange, estimated, live))
+                for exchange in calls_in(filter(None, [call.exchange])):
+                    estimated = self._estimates.of(exchange) if estimate else None
+                    number, live = len(measured) + 1, call.recording is None
+                    measured.append(Measured(number, exchange, estimated, live))
         return measured
 
     def save_so_far(self) -> None:

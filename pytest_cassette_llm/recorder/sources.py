@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
@@ -12,7 +13,7 @@ from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.delays import LONGEST_OBEYED, asked_delay
 from pytest_cassette_llm.recorder.diagnosis import Diagnosis
 from pytest_cassette_llm.recorder.misses import MissLog
-from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.options import LiveCall, Options
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.playback import Playback, Replay
@@ -62,7 +63,9 @@ class RecordedSource:
     def __init__(self, context: SourceContext, recordings: Recordings) -> None:
         self._context = context
         self._recordings = recordings
-        self._schedule = Schedule(recordings.expected)
+        # A WebSocket conversation keeps an order of its own, so no call waits for its steps.
+        calls = [each for each in recordings.expected if not is_conversation(each)]
+        self._schedule = Schedule(calls)
 
     def answer(self, question: Question) -> Answer | None:
         request, caller = question.request, question.delivery.caller.name
@@ -111,6 +114,18 @@ class LiveSource:
         context, request = self._context, question.request
         if context.misses.is_expected:
             return None
+
+        def on_headers(headers: Headers) -> None:
+            context.secrets.learn_sent("", Secrets.granted_by(headers))
+            context.router.follow(request.url, headers)
+
+        capture = Capture(request, question.delivery, on_headers, context.misses.add)
+        self.admit(question, capture)
+        return capture
+
+    def admit(self, question: Question, capture: LiveCall) -> None:
+        """Log a call that is about to be sent, or raise a miss if it must not be."""
+        context, request = self._context, question.request
         url = context.matcher.shown_url(request.url)
         if _holds_the_placeholder(question):
             raise context.misses.add(
@@ -118,18 +133,11 @@ class LiveSource:
                 "replay gave in place of a secret.\nTo record every call with the real one: "
                 + context.options.command("all")
             )
-
-        def on_headers(headers: Headers) -> None:
-            context.secrets.learn_sent("", Secrets.granted_by(headers))
-            context.router.follow(request.url, headers)
-
-        capture = Capture(request, question.delivery, on_headers, context.misses.add)
         reason = context.options.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
         is_a_retry = header(question.head.headers, "x-stainless-retry-count") not in ("", "0")
         context.calls.add(LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry))
-        return capture
 
 
 def _holds_the_placeholder(question: Question) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.difference import differences, excerpts
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.ignoring import masked
@@ -46,6 +47,7 @@ def compare(
     `callers` names the thread or task of each new call, where its timing doesn't. Nothing in the
     result holds a secret or the value of a variable.
     """
+    old, new = calls_in(old), calls_in(new)
     both = matcher.scrubber.exchanges([*old, *new])
     old, new = (
         with_stand_ins(side, matcher.variables, {}) for side in (both[: len(old)], both[len(old) :])

@@ -17,7 +17,7 @@ from pytest_cassette_llm.runner.settings import set_by
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.cassette.billing import Account, Entry
-    from pytest_cassette_llm.recorder.capture import Capture
+    from pytest_cassette_llm.recorder.options import LiveCall
 
 _PLACE = "llm_cassette_place"
 _NEXT = "What was recorded is kept. To go on from there, run again with --llm-record."
@@ -39,7 +39,7 @@ class LiveLimits:
         self._prices = prices
         self._lock = threading.Lock()
         self._calls, self._cost = 0, 0.0
-        self._in_flight: list[Capture] = []
+        self._in_flight: list[LiveCall] = []
         self._unknown: list[tuple[Entry, str]] = []
         """These calls have no known cost, each for this reason."""
         self._refused: list[str] = []
@@ -50,7 +50,7 @@ class LiveLimits:
         node.workerinput[_PLACE] = self._started
         self._started += 1
 
-    def may_send(self, capture: Capture) -> str | None:
+    def may_send(self, capture: LiveCall) -> str | None:
         """Count a call that is about to be sent, or return why it must not be."""
         with self._lock:
             self._add_up([each for each in self._in_flight if each.done])
@@ -76,12 +76,12 @@ class LiveLimits:
 
         return Account()
 
-    def _add_up(self, ended: list[Capture]) -> None:
+    def _add_up(self, ended: list[LiveCall]) -> None:
+        from pytest_cassette_llm.cassette.conversations import calls_in
+
         for capture in ended:
             self._in_flight.remove(capture)
-            exchange = capture.exchange
-            if exchange is None:
-                continue
+        for exchange in calls_in(filter(None, (capture.exchange for capture in ended))):
             entry = self._account.add(exchange)
             cost = self._prices.cost(entry)
             self._cost += cost.usd or 0
@@ -90,7 +90,7 @@ class LiveLimits:
         # A call that began background work is free once another has counted that work.
         self._unknown = [(entry, why) for entry, why in self._unknown if not entry.is_free]
 
-    def _reason(self, capture: Capture) -> str | None:
+    def _reason(self, capture: LiveCall) -> str | None:
         from pytest_cassette_llm.cassette.billing import is_billable
 
         calls, cost = self._flags

@@ -22,7 +22,7 @@ from pytest_cassette_llm.runner.cause_summary import CauseSummary
 from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by, settings_of
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.capture import Capture
+    from pytest_cassette_llm.recorder.options import LiveCall
     from pytest_cassette_llm.runner.cassette_use import CassetteUse
     from pytest_cassette_llm.runner.collection import Collection
     from pytest_cassette_llm.runner.live_limits import LiveLimits
@@ -80,7 +80,7 @@ class Results:
             self._unused = apply.Unused(config, self._outcomes, self.collection)
             config.pluginmanager.register(self._unused)
 
-    def may_send(self, capture: Capture) -> str | None:
+    def may_send(self, capture: LiveCall) -> str | None:
         """Return why a live call must not be sent, or `None` if it may be."""
         return self._limits.may_send(capture) if self._limits else None
 

@@ -1,6 +1,6 @@
 """Cut a stream into frames that keep their bytes.
 
-A frame is a server-sent event, a line of JSON or an AWS message.
+A frame is a server-sent event, a line of JSON, an AWS message or one step over a WebSocket.
 """
 
 import base64
@@ -13,10 +13,10 @@ from typing import Literal
 
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire import eventstream, socket_frames
 from pytest_cassette_llm.wire.json_values import at, encode, parse
 
-Framing = Literal["sse", "lines", "aws"]
+Framing = Literal["sse", "lines", "aws", "socket"]
 
 _FRAMINGS: dict[str, Framing] = {
     "text/event-stream": "sse",
@@ -122,6 +122,8 @@ def parse_frames(framing: Framing, raws: Iterable[bytes]) -> Iterator[Frame]:
         return _server_sent(raws)
     if framing == "aws":
         return map(_aws, raws)
+    if framing == "socket":
+        return map(_socket, raws)
     return (Frame(raw, raw.decode(errors="replace").strip() or None) for raw in raws)
 
 
@@ -144,6 +146,14 @@ def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
         # An event that no blank line ends was cut short, and a client never sees its data.
         dispatched = data and lines[-2:] == ["", ""]
         yield Frame(raw, "\n".join(data) if dispatched else None, event, last_id)
+
+
+def _socket(raw: bytes) -> Frame:
+    word, payload = socket_frames.split(raw)
+    if word in socket_frames.RECEIVED:
+        with contextlib.suppress(UnicodeError):
+            return Frame(raw, payload.decode(), word)
+    return Frame(raw, None, word)
 
 
 def _aws(raw: bytes) -> Frame:

@@ -92,6 +92,10 @@ class Delivery:
         await self._turnstile.enter(self._reader)
         self._stamp(not_before)
 
+    def note_step(self, not_before: int = 0) -> None:
+        """Note the time of a step that doesn't wait its turn, as a WebSocket's steps don't."""
+        self._stamp(not_before)
+
     def was_the_head(self) -> None:
         """Note that the latest step gave the status and the headers."""
         self._head = self._latest

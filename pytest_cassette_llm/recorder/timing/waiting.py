@@ -28,15 +28,18 @@ class Waiter(Protocol):
         """Give every other task of this event loop one turn."""
 
 
-def new_waiter(*, sync: bool) -> Waiter:
-    """Return a waiter for the thread or the task that is running."""
+def new_waiter(*, sync: bool, eager: bool = False) -> Waiter:
+    """Return a waiter for the thread or the task that is running.
+
+    With `eager`, an asyncio task that is woken by another runs before that one's next turn.
+    """
     if not sync:
         # Neither library is imported here, since both are slow to import.
         trio = sys.modules.get("trio")
         if trio and _is_a_trio_task(trio):
             return _TrioWaiter(trio)
         if "asyncio" in sys.modules:
-            return _AsyncioWaiter(sys.modules["asyncio"])
+            return _AsyncioWaiter(sys.modules["asyncio"], eager=eager)
     return _ThreadWaiter()
 
 
@@ -76,7 +79,8 @@ class _ThreadWaiter:
 
 
 class _AsyncioWaiter:
-    def __init__(self, asyncio: Any) -> None:
+    def __init__(self, asyncio: Any, *, eager: bool) -> None:
+        self._eager_on = threading.get_ident() if eager else None
         self.runner = id(asyncio.current_task())
         self._asyncio = asyncio
         self._loop = asyncio.get_running_loop()
@@ -92,7 +96,10 @@ class _AsyncioWaiter:
 
     def wake(self) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
-            self._loop.call_soon_threadsafe(self._woken.set)
+            if self._eager_on == threading.get_ident():
+                self._woken.set()
+            else:
+                self._loop.call_soon_threadsafe(self._woken.set)
 
     async def let_others_run(self) -> None:
         await self._asyncio.sleep(0)

@@ -21,6 +21,7 @@ from pytest_cassette_llm.wire.protocols import (
     gemini,
     gemini_embeddings,
     gemini_interactions,
+    gemini_live,
     llama_cpp,
     mistral_conversations,
     mistral_ocr,
@@ -31,6 +32,8 @@ from pytest_cassette_llm.wire.protocols import (
     openai_embeddings,
     openai_images,
     openai_responses,
+    openai_sockets,
+    socket_protocol,
 )
 from pytest_cassette_llm.wire.protocols.protocol import Protocol, path_ends_in, path_of
 
@@ -39,6 +42,7 @@ __all__ = [
     "Protocol",
     "find_poll",
     "find_protocol",
+    "find_socket_protocol",
     "is_unmistakable",
     "read_prompt",
     "requested_model",
@@ -67,16 +71,30 @@ PROTOCOLS = (
     batches.PROTOCOL,
 )
 
+_SOCKET_PROTOCOLS = (openai_sockets.REALTIME, openai_sockets.RESPONSES, gemini_live.PROTOCOL)
+
 
 def find_protocol(method: str, url: str, fields: Container[str] = ()) -> Protocol | None:
     """Return the protocol that a request speaks, or `None` if it speaks none that we read.
 
     `fields` are those of its body. Without them, only a protocol that its path proves is found.
     """
+    if method == socket_protocol.METHOD:
+        return find_socket_protocol(url)
     protocol = _by_path(url) if method == "POST" else None
     if protocol is None or not protocol.required_fields:
         return protocol
     return protocol if any(name in fields for name in protocol.required_fields) else None
+
+
+@functools.lru_cache(maxsize=256)
+def find_socket_protocol(url: str) -> socket_protocol.SocketProtocol | None:
+    """Return the protocol that is spoken over a WebSocket to `url`, if it is one that we read."""
+    if url.startswith(("ws:", "wss:")):
+        for protocol in _SOCKET_PROTOCOLS:
+            if path_ends_in(protocol.path, url):
+                return protocol
+    return None
 
 
 @functools.lru_cache(maxsize=256)

@@ -169,7 +169,7 @@ def modality_units(
 PROTOCOL = Protocol(
     name="gemini",
     path=r":(generateContent|streamGenerateContent)",
-    unmistakable_path=r":(stream)?[gG]enerateContent$|:(countTokens|embedContent)$",
+    unmistakable_path=r":(stream)?[gG]enerateContent$|:(countTokens|embedContent)$|^/+ws/google\.",
     model_in_path=r"/models/([^/:]+):",
     sections=sections,
     read=read,

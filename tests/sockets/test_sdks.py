@@ -1,0 +1,90 @@
+"""The real SDKs are recorded and replayed over WebSockets, and a changed prompt is a miss."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
+from pytest_cassette_llm.cli import main
+from tests.support import socket_apps as apps
+from tests.support.socket_server import SocketServer
+
+REALTIME = "openai-realtime", "gpt-realtime", "message 3 (conversation.item.create) changed at item"
+RESPONSES = "openai-responses", "gpt-4o-mini", "message 2 (response.create) changed at input"
+GEMINI = "gemini-live", "gemini-live-2.5-flash", "message 3 (client_content) changed at client_"
+
+
+@pytest.mark.parametrize(
+    ("app", "expected"),
+    [
+        (apps.realtime, REALTIME),
+        (apps.realtime_async, REALTIME),
+        (apps.responses, RESPONSES),
+        (apps.responses_async, RESPONSES),
+        (apps.gemini_live, GEMINI),
+    ],
+)
+def test_record_replay_and_miss(app, expected, path, tmp_path, request, capsys):
+    protocol, model, reason = expected
+    authority_file = None
+    if app is apps.gemini_live:  # Its SDK insists on TLS.
+        authority_file = tmp_path / "authority.pem"
+        app = functools.partial(app, authority_file=authority_file)
+    provider = SocketServer(authority_file)
+    request.addfinalizer(provider.stop)
+
+    with use_cassette(path, "record") as recording:
+        live = app(provider.address, ["hello", "weather"])
+    assert provider.hits == 1
+    stored = path.read_bytes()
+    assert apps.KEY.encode() not in stored
+
+    with use_cassette(path) as replay:
+        assert app(provider.address, ["hello", "weather"]) == live
+    for cassette in recording, replay, Cassette.load(path):
+        first, second = cassette.calls
+        assert (first.protocol, first.model, first.text) == (protocol, model, "You said: hello")
+        [tool_call] = second.tool_calls
+        assert (tool_call.name, tool_call.arguments) == ("forecast", {"city": "Oslo"})
+        assert "weather" in str(second.request.json["sent"])
+        assert (cassette.usage.input_tokens, cassette.usage.output_tokens) == (260, 120)
+
+    for mode in "replay", "record":
+        with pytest.raises(CassetteMiss) as miss, use_cassette(path, mode):
+            app(provider.address, ["hello", "tides"])
+        assert reason in str(miss.value)
+        assert '+ sent      "tides"' in str(miss.value)
+        assert 'mode="all"' in str(miss.value)
+    assert provider.hits == 1
+    assert path.read_bytes() == stored
+
+    assert main(["verify", str(path)]) == 0
+    assert main(["show", str(path)]) == 0
+    assert "You said: hello" in capsys.readouterr().out
+
+
+def test_under_xdist_with_a_budget(project, provider, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    project.file("apps.py", Path(apps.__file__).read_text().replace("from google import genai", ""))
+    project.ini("llm_prices = gpt-realtime: 1, 1")
+    source = """
+        import apps
+
+        @pytest.mark.llm_cassette
+        @pytest.mark.llm_budget(calls=2, input_tokens=260, usd=0.01)
+        def test_talk():
+            assert apps.realtime({!r}, ["hello", {!r}])
+    """
+    plugins = "-p", "xdist.plugin", "-p", "llm_cassette"
+    project.tests(source.format(provider.address, "again"))
+    project.record(*plugins).assert_outcomes(passed=1)
+
+    changed = source.format(provider.address, "changed").replace("test_talk", "test_changed")
+    [cassette] = project.path.rglob("*.llm.json")
+    cassette.with_name("test_changed.llm.json").write_bytes(cassette.read_bytes())
+    project.tests(source.format(provider.address, "again") + changed)
+    result = project.run(*plugins, "-n", "1")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*message 3 *changed at item.content*", "*--llm-record=all*"])
+    assert provider.hits == 1
