@@ -28,7 +28,8 @@ MEMBERS = {
     package.Cassette: "load calls usage find reported_usage",
     package.Usage: """input_tokens output_tokens cache_read_tokens cache_write_tokens
         reasoning_tokens""",
-    LiveCassette: "path mode calls usage token_drift reported_usage conversation expect_miss",
+    LiveCassette: """path mode calls usage token_drift reported_usage conversation expect_miss
+        reply fail""",
     tokens.EstimateSource: "MEASURED INTERPOLATED EXTRAPOLATED NO_DATA",
 }
 _COMMON = "*, model=None, tools=None, system=None"

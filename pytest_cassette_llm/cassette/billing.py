@@ -121,6 +121,8 @@ def is_billable(request: Request) -> bool:
 
 def _is_free(exchange: Exchange) -> bool:
     """Return whether a call that has no usage is known to cost nothing."""
+    if exchange.scripted:
+        return True
     response = exchange.response
     if response.status is not None:
         # The provider refused the request, or sent it on to another address.
@@ -147,6 +149,8 @@ def is_cut_short(exchange: Exchange) -> bool:
 def no_usage(exchange: Exchange) -> str:
     """Return why a call has no token count, with the cure where there is one."""
     protocol, response = exchange.protocol, exchange.response
+    if exchange.scripted:
+        return "no usage: the answer was scripted"
     if exchange.bill and exchange.usage is None:
         return "no usage: the call is not billed in tokens"
     if protocol is None:

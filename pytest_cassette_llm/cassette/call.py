@@ -37,7 +37,8 @@ class Call:
         self._estimates = estimates
 
     def __repr__(self) -> str:
-        return f"<Call {self.request.method} {self.request.url} {self.response.status}>"
+        mark = ", scripted" if self._exchange.scripted else ""
+        return f"<Call {self.request.method} {self.request.url} {self.response.status}{mark}>"
 
     @cached_property
     def request(self) -> Request:

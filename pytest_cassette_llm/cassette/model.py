@@ -151,6 +151,8 @@ class Exchange:
     accepted: dict[str, str] | None = None
     """This is set if the answer was given to another form of the request. It has an entry for each
     field of the prompt that differs: the path of the difference, and a digest of the old field."""
+    scripted: bool = False
+    """The test made this answer up. It was never sent, and no file holds it."""
 
     @property
     def protocol(self) -> Protocol | None:

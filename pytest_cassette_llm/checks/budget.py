@@ -58,7 +58,7 @@ def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> s
 
         # If every call is free, the limit would pass without having checked anything.
         if not known and not reasons:
-            reasons = [no_usage(call.exchange) for call in calls]
+            reasons = [no_usage(call.exchange) for call in calls if call.could_have_counts]
         # The union keeps the larger count, so a call is not counted again for each limit.
         unknown |= Counter(reasons)
 

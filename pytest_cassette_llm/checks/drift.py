@@ -25,7 +25,7 @@ def check_drift(calls: Sequence[Measured], gate: Gate, whose: str = "") -> str |
         return _describe_failure(failed, len(calls), gate.tolerance, whose)
     # A gate that a marker asked for must be able to fail.
     if gate.explicit and gate.is_on:
-        return _describe_if_none_checked(calls)
+        return _describe_if_none_checked([call for call in calls if call.could_have_counts])
     return None
 
 

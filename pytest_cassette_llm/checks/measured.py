@@ -19,6 +19,11 @@ class Measured:
     live: bool = False
 
     @property
+    def could_have_counts(self) -> bool:
+        """Return whether a lack of token counts is worth a word. A scripted call never has any."""
+        return not self.exchange.scripted
+
+    @property
     def reported(self) -> int | None:
         """Return the input tokens that the provider counted, or `None` if it gave no count."""
         return self.exchange.prompt_tokens

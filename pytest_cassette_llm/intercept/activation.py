@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 
-from pytest_cassette_llm.intercept import active, saved_logins
+from pytest_cassette_llm.intercept import active, backoff, saved_logins
 from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.termination import saving_on_sigterm
@@ -31,6 +31,7 @@ _ADAPTERS = {
     "grpc": "adapters.for_grpc",
     "socket": "safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
+    **dict.fromkeys(backoff.MODULES, "backoff"),
     "threading": "caller_tracking",
     "concurrent.futures.thread": "caller_tracking",
     "asyncio": "caller_tracking",

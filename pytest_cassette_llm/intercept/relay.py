@@ -5,6 +5,7 @@ methods, so `run_sync` can run `relay` to its end with no event loop.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
@@ -17,11 +18,18 @@ from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.scripting import responses as scripted
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.timing.callers import Caller
 
 R = TypeVar("R")
 _UNDONE_BY_DECODING = ("content-encoding", "content-length")
+_SCRIPTED_ERRORS = {
+    scripted.TIMEOUT.type: ("ReadTimeout", "ReadTimeoutError", "SocketTimeoutError"),
+    scripted.DISCONNECT.type: ("RemoteProtocolError", "ProtocolError", "ServerDisconnectedError"),
+    scripted.BREAK.type: ("RemoteProtocolError", "ProtocolError", "ClientPayloadError"),
+}
+"""These are the names that httpx, urllib3 and aiohttp have for each failure of a script."""
 
 
 class Outgoing(Protocol[R]):
@@ -118,8 +126,9 @@ def rebuild(
     Its class is looked up by name in `homes`. A cassette that another library recorded may name
     one that isn't there, which gives `fallback`.
     """
-    for home in homes:
-        kind = vars(home).get(failure.type)
+    names = _SCRIPTED_ERRORS.get(failure.type, (failure.type,))
+    for home, name in itertools.product(homes, names):
+        kind = vars(home).get(name)
         if isinstance(kind, type) and issubclass(kind, Exception):
             for arguments in signatures:
                 with contextlib.suppress(TypeError, AttributeError):

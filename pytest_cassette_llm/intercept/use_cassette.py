@@ -132,6 +132,9 @@ def _block(path: Path, options: Options) -> Iterator[LiveCassette]:
                 yield LiveCassette(session)
             finally:
                 active.end(session)
+        unused = session.script.describe_unused()
+        if unused:
+            raise CassetteError(unused)
         passed = not session.misses
     except Exception:
         # After a miss, the app's own error is only a consequence, so the miss is raised instead.

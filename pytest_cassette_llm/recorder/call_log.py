@@ -50,13 +50,21 @@ class CallLog:
     def __init__(self, recordings: Recordings) -> None:
         self._recordings = recordings
         self._calls: list[LoggedCall] = []
+        """Scripted calls are left out of this, so they bear on no file, order or estimate."""
+        self._with_the_scripted: list[LoggedCall] = []
 
     def add(self, call: LoggedCall) -> None:
         """Append a call that begins now."""
-        self._calls.append(call)
+        self._with_the_scripted.append(call)
+        if not (isinstance(call.source, Exchange) and call.source.scripted):
+            self._calls.append(call)
+
+    def with_the_scripted(self) -> list[LoggedCall]:
+        """Return every call that the app made, in the order in which they began."""
+        return list(self._with_the_scripted)
 
     def as_begun(self) -> list[LoggedCall]:
-        """Return the calls in the order in which they began."""
+        """Return the replayed and the live calls, in the order in which they began."""
         return list(self._calls)
 
     def in_file_order(self) -> list[LoggedCall]:

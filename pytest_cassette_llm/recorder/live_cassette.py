@@ -1,5 +1,7 @@
 """This module holds the object that the `llm_cassette` fixture and `use_cassette` give."""
 
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +14,10 @@ from pytest_cassette_llm.cassette.call import BodyIndex, Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.storage import shown
+from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.options import Mode
+from pytest_cassette_llm.recorder.scripting.steps import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.wire.events import Usage
 
@@ -86,6 +91,35 @@ class LiveCassette:
         """Require that a block makes an unrecorded request. It is not sent, even when recording."""
         return self._session.misses.expected()
 
+    def reply(
+        self,
+        text: str = "",
+        *,
+        tool_calls: Iterable[tuple[str, Mapping[str, Any] | str]] = (),
+        finish_reason: str | None = None,
+    ) -> None:
+        """Give the next model call this answer, in the protocol that it asks in.
+
+        A tool call is a name and its arguments. Arguments that are a `str` are sent as they are.
+        """
+        self._add_to_the_script(reply_step(_callers_line(), text, tool_calls, finish_reason))
+
+    def fail(self, how: Fault, *, after_frames: int | None = None) -> None:
+        """Make the next model call fail with a status, a `"timeout"` or a `"disconnect"`.
+
+        With `after_frames`, a stream first gives that many frames of the next scripted reply, or
+        of some filler text if there is none.
+        """
+        self._add_to_the_script(fail_step(_callers_line(), how, after_frames))
+
+    def _add_to_the_script(self, step: Step) -> None:
+        if isinstance(self._session, ObservedSession):
+            raise CassetteError(
+                f"{step} can't be used in a @pytest.mark.vcr test, whose calls vcrpy answers. "
+                "Take that marker off."
+            )
+        self._session.script.add(step)
+
     def _made(self) -> list[Exchange]:
         exchanges = [call.exchange for call in self._session.calls()]
         return calls_in(filter(None, exchanges))
@@ -101,3 +135,9 @@ class LiveCassette:
     @cached_property
     def _stored(self) -> BodyIndex:
         return BodyIndex(self._session.stored.exchanges, self._matcher.body_key)
+
+
+def _callers_line() -> str:
+    """Return the file and the line that called the running method."""
+    frame = sys._getframe(2)
+    return f"{shown(Path(frame.f_code.co_filename))}:{frame.f_lineno}"

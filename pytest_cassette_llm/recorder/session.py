@@ -4,8 +4,8 @@ An adapter gives each request to `Session.answer`, which does one of four things
 
 1. A sign-in or a telemetry upload is never stored. In a replay it gets a stand-in answer.
 2. Any other request that doesn't belong in a cassette passes through untouched.
-3. The rest are offered to the session's sources in turn: the recordings, and then the network.
-   The mode says which sources there are.
+3. The rest are offered to the session's sources in turn: the test's script, the recordings, and
+   then the network. The mode says which of the last two there are.
 4. A request that no source takes is a miss.
 
 A session reads the file when it is opened, and writes it only through `save.py`.
@@ -40,6 +40,7 @@ from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, read_for
+from pytest_cassette_llm.recorder.scripting.script import Script
 from pytest_cassette_llm.recorder.sockets.source import Connection, SocketSource
 from pytest_cassette_llm.recorder.sources import (
     Answer,
@@ -79,6 +80,7 @@ class Session:
         self._estimates = Estimates(new_estimator, self._calls.timeline)
         self._accepting: AcceptingSource | None = None
         context = self._source_context()
+        self._script = Script(context)
         self._sources = self._sources_for_the_mode(context)
         self._sockets: SocketSource | None = SocketSource(context, self._recordings)
 
@@ -101,7 +103,7 @@ class Session:
         )
 
     def _sources_for_the_mode(self, context: SourceContext) -> list[Source]:
-        sources: list[Source] = []
+        sources: list[Source] = [self._script]
         if self._options.mode in ("replay", "record"):
             recorded = RecordedSource(context, self._recordings)
             sources.append(recorded)
@@ -134,6 +136,11 @@ class Session:
     def report_scrubber(self) -> Scrubber:
         """This removes secrets and the values of variables from calls that are to be shown."""
         return ReportScrubber(self._scrubber, self._matcher.variables)
+
+    @property
+    def script(self) -> Script:
+        """This holds the answers and failures that the test has scripted."""
+        return self._script
 
     @property
     def misses(self) -> MissLog:
@@ -231,7 +238,7 @@ class Session:
 
     def calls(self) -> list[LoggedCall]:
         """Return the calls so far, in the order in which they began."""
-        return self._calls.as_begun()
+        return self._calls.with_the_scripted()
 
     def accepted_causes(self) -> list[Cause]:
         """Return the changes that were accepted, whether or not they have been saved."""
@@ -248,7 +255,8 @@ class Session:
             for call in self.calls():
                 for exchange in calls_in(filter(None, [call.exchange])):
                     estimated = self._estimates.of(exchange) if estimate else None
-                    number, live = len(measured) + 1, call.recording is None
+                    number = len(measured) + 1
+                    live = call.recording is None and not exchange.scripted
                     measured.append(Measured(number, exchange, estimated, live))
         return measured
 
@@ -260,6 +268,7 @@ class Session:
     def finish(self, *, passed: bool) -> None:
         """End the calls that are still under way, and write what this run has recorded."""
         with self._lock:
+            self._script.close()
             for answer in list(self._answers):
                 answer.abandon()
             if passed and self._accepting:

@@ -132,6 +132,7 @@ class LiveSource:
                 f"{request.method} {url} was not sent: it holds {PLACEHOLDER!r}, which a "
                 "replay gave in place of a secret.\nTo record every call with the real one: "
                 + context.options.command("all")
+                + "\nIf it stands for a key that is not set, as in a test with a script, set that."
             )
         reason = context.options.may_send(capture)
         if reason:

@@ -37,7 +37,7 @@ def _row(call: Measured, entry: Entry, source: Any, gate: Gate) -> CallRow:
         "estimate": None,
         "drift": call.drift,
         "over_threshold": gate.is_on and exceeded(call, gate) is not None,
-        "unchecked": call.unchecked,
+        "unchecked": call.unchecked if call.could_have_counts else None,
         "prompt_tokens": call.reported,
         "free": entry.is_free,
     }

@@ -38,7 +38,7 @@ class CallRow(TypedDict):
     """A call row has the figures of one call. A figure that is unknown is `None`, never zero."""
 
     number: int
-    source: Literal["replayed", "recorded", "live", "file"]
+    source: Literal["replayed", "recorded", "live", "scripted", "file"]
     model: str | None
     input_tokens: int | None
     output_tokens: int | None
@@ -169,7 +169,7 @@ def add_row(rows: dict[str, Row], row: Row) -> None:
 
 def _fullness(row: Row) -> tuple[int, int]:
     """Return a key that ranks rows by their calls, and then by those that were really sent."""
-    sent = [call for call in row["calls"] if call["source"] != "replayed"]
+    sent = [call for call in row["calls"] if call["source"] not in ("replayed", "scripted")]
     return len(row["calls"]), len(sent)
 
 

@@ -17,7 +17,7 @@ def compare_use(use: CassetteUse, stored: Sequence[Exchange], *, whole: bool) ->
     session = use.session
     if use.by_vcr or session.options.mode not in ("all", "live") or not stored:
         return None
-    calls = [call for call in session.calls() if call.exchange]
+    calls = [call for call in session.calls() if call.exchange and not call.exchange.scripted]
     fresh = [call.exchange for call in calls if call.exchange]
     callers = [call.delivery.caller.name if call.delivery else None for call in calls]
     own = [each for each in stored if each.test == session.options.owner and not each.set_aside]

@@ -107,6 +107,8 @@ def junit_properties(calls: list[CallRow]) -> Iterator[tuple[str, object]]:
 
 def _source(call: Measured, use: CassetteUse) -> str:
     """Return where the call's answer came from, and whether it was stored."""
+    if call.exchange.scripted:
+        return "scripted"
     if not call.live:
         return "replayed"
     if use.session.options.mode == "live" and not use.by_vcr:

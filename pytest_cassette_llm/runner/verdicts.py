@@ -15,7 +15,7 @@ def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUs
     """Return a message for each check that the test fails."""
     plan, calls = use.plan, use.session.measured()
     scrubber = use.session.report_scrubber
-    messages = [check_drift(calls, plan.gate)]
+    messages = [use.session.script.describe_unused(), check_drift(calls, plan.gate)]
     # A fixture's drift fails each test that uses it, but it needn't have a call to check.
     fixture_gate = replace(plan.gate, explicit=False)
     for fixture in fixtures:

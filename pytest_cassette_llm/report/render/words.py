@@ -18,7 +18,12 @@ from pytest_cassette_llm.report.schema import (
 )
 
 COLUMNS = ("calls", "in", "cached", "out", "cost", "drift")
-_VERBS = {"replayed": "replayed", "recorded": "recorded", "live": "sent live"}
+_VERBS = {
+    "replayed": "replayed",
+    "recorded": "recorded",
+    "live": "sent live",
+    "scripted": "scripted",
+}
 _NAMES_SHOWN = 3
 _STALE_SHOWN = 5
 

@@ -1,0 +1,95 @@
+"""This module writes the answers of Gemini's generateContent."""
+
+from urllib.parse import parse_qsl, urlsplit
+
+from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
+from pytest_cassette_llm.wire.protocols.writing import (
+    Asked,
+    Draft,
+    Writer,
+    Written,
+    by_status,
+    data_frame,
+    event_stream,
+    plain,
+)
+
+_REASONS = {
+    "stop": "STOP",
+    "tool_calls": "STOP",
+    "length": "MAX_TOKENS",
+    "content_filter": "SAFETY",
+    "refusal": "SAFETY",
+}
+_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    409: "ABORTED",
+    429: "RESOURCE_EXHAUSTED",
+    499: "CANCELLED",
+    500: "INTERNAL",
+    501: "UNIMPLEMENTED",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+_USAGE = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0}
+
+
+def _answer(draft: Draft, asked: Asked) -> Written:
+    calls, ending = _calls_and_ending(draft)
+    if not path_ends_in(":streamGenerateContent", asked.url):
+        text = [{"text": draft.text}] if draft.text else []
+        return plain(_document(draft, asked, text + calls, ending))
+    # Calls come whole, and the last frame that has any content says why the answer ends.
+    groups: list[list[Object]] = [[{"text": word}] for word in draft.words()]
+    if calls or not groups:
+        groups.append(calls)
+    documents = [_document(draft, asked, parts, {}) for parts in groups[:-1]]
+    documents.append(_document(draft, asked, groups[-1], ending))
+    if ("alt", "sse") not in parse_qsl(urlsplit(asked.url).query):
+        return plain(documents)
+    return event_stream([data_frame(each) for each in documents])
+
+
+def _calls_and_ending(draft: Draft) -> tuple[list[Object], Object]:
+    """Return the parts that call tools, and the fields that say why the answer ends."""
+    parts: list[Object] = []
+    ending = {"finishReason": draft.reason(_REASONS)}
+    for call in draft.tool_calls:
+        arguments = call.value()
+        if isinstance(arguments, dict):
+            parts.append({"functionCall": {"id": call.id, "name": call.name, "args": arguments}})
+            continue
+        # Gemini parses a call itself. It leaves out one that it can't, and quotes it here.
+        ending["finishMessage"] = f"Malformed function call: {call.name}({arguments})"
+        if draft.finish_reason is None:
+            ending["finishReason"] = "MALFORMED_FUNCTION_CALL"
+    return parts, ending
+
+
+def _document(draft: Draft, asked: Asked, parts: list[Object], ending: Object) -> Object:
+    content = {"role": "model", "parts": parts or [{"text": ""}]}
+    return {
+        "candidates": [{"content": content, **ending, "index": 0}],
+        "usageMetadata": _USAGE,
+        "modelVersion": asked.model,
+        "responseId": draft.id,
+    }
+
+
+def _error_document(status: int, message: str) -> Object:
+    return {"error": {"code": status, "message": message, "status": by_status(_STATUSES, status)}}
+
+
+def _error(status: int, message: str, asked: Asked) -> Written:
+    return plain(_error_document(status, message))
+
+
+def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
+    return data_frame(_error_document(status, message))
+
+
+WRITER = Writer(_answer, _error, _error_frame)

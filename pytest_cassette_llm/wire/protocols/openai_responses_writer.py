@@ -1,0 +1,147 @@
+"""This module writes the answers of OpenAI's Responses API."""
+
+from collections.abc import Iterator
+
+from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.protocols import openai_chat_writer
+from pytest_cassette_llm.wire.protocols.writing import (
+    CREATED,
+    Asked,
+    Draft,
+    DraftCall,
+    Writer,
+    Written,
+    event_stream,
+    named_frame,
+    plain,
+)
+
+# This API has no finish reason. A response is completed, or says why it is incomplete.
+_COMPLETED = "completed"
+_REASONS = {
+    "stop": _COMPLETED,
+    "tool_calls": _COMPLETED,
+    "refusal": _COMPLETED,
+    "length": "max_output_tokens",
+}
+_USAGE = {
+    "input_tokens": 0,
+    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 0,
+}
+
+
+def _answer(draft: Draft, asked: Asked) -> Written:
+    response = _response(draft, asked)
+    if not asked.body.get("stream"):
+        return plain(response)
+    events = enumerate(_events(draft, response))
+    return event_stream([named_frame({**each, "sequence_number": n}) for n, each in events])
+
+
+def _response(draft: Draft, asked: Asked) -> Object:
+    reason = draft.reason(_REASONS)
+    is_complete = reason == _COMPLETED
+    output = [_function_call(call) for call in draft.tool_calls]
+    if _has_a_message(draft):
+        output.insert(0, _message(draft))
+    return {
+        "id": f"resp_{draft.id}",
+        "object": "response",
+        "created_at": CREATED,
+        "model": asked.model,
+        "status": _COMPLETED if is_complete else "incomplete",
+        "incomplete_details": None if is_complete else {"reason": reason},
+        "error": None,
+        "output": output,
+        "parallel_tool_calls": asked.body.get("parallel_tool_calls") is not False,
+        "tool_choice": asked.body.get("tool_choice") or "auto",
+        "tools": asked.body.get("tools") or [],
+        "usage": _USAGE,
+    }
+
+
+def _has_a_message(draft: Draft) -> bool:
+    return bool(draft.text) or not draft.tool_calls
+
+
+def _message(draft: Draft) -> Object:
+    return {
+        "id": f"msg_{draft.id}",
+        "type": "message",
+        "role": "assistant",
+        "status": _COMPLETED,
+        "content": [_part(draft, draft.text)],
+    }
+
+
+def _part(draft: Draft, text: str) -> Object:
+    if draft.finish_reason == "refusal":
+        return {"type": "refusal", "refusal": text}
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _function_call(call: DraftCall) -> Object:
+    return {
+        "id": f"fc_{call.id}",
+        "type": "function_call",
+        "status": _COMPLETED,
+        "call_id": call.id,
+        "name": call.name,
+        "arguments": call.arguments,
+    }
+
+
+def _events(draft: Draft, response: Object) -> Iterator[Object]:
+    unfinished = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    yield {"type": "response.created", "response": response | unfinished}
+    yield {"type": "response.in_progress", "response": response | unfinished}
+    items = [_call_events(call) for call in draft.tool_calls]
+    if _has_a_message(draft):
+        items.insert(0, _message_events(draft))
+    for index, events in enumerate(items):
+        for event in events:
+            yield {**event, "output_index": index}
+    yield {"type": f"response.{response['status']}", "response": response}
+
+
+def _message_events(draft: Draft) -> Iterator[Object]:
+    item = _message(draft)
+    place = {"item_id": item["id"], "content_index": 0}
+    begun = {**item, "status": "in_progress", "content": []}
+    yield {"type": "response.output_item.added", "item": begun}
+    yield {"type": "response.content_part.added", **place, "part": _part(draft, "")}
+    if draft.finish_reason == "refusal":
+        for word in draft.words():
+            yield {"type": "response.refusal.delta", **place, "delta": word}
+        yield {"type": "response.refusal.done", **place, "refusal": draft.text}
+    else:
+        for word in draft.words():
+            yield {"type": "response.output_text.delta", **place, "delta": word, "logprobs": []}
+        yield {"type": "response.output_text.done", **place, "text": draft.text, "logprobs": []}
+    yield {"type": "response.content_part.done", **place, "part": _part(draft, draft.text)}
+    yield {"type": "response.output_item.done", "item": item}
+
+
+def _call_events(call: DraftCall) -> Iterator[Object]:
+    item = _function_call(call)
+    place = {"item_id": item["id"]}
+    begun = {**item, "status": "in_progress", "arguments": ""}
+    yield {"type": "response.output_item.added", "item": begun}
+    for piece in call.pieces():
+        yield {"type": "response.function_call_arguments.delta", **place, "delta": piece}
+    whole = {"name": call.name, "arguments": call.arguments}
+    yield {"type": "response.function_call_arguments.done", **place, **whole}
+    yield {"type": "response.output_item.done", "item": item}
+
+
+def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
+    # The SDK's type has the fields at the top, and the SDK raises for the object that the API
+    # sends under `error`, so the event has both.
+    error = openai_chat_writer.error_fields(status, message)
+    return named_frame({**error, "type": "error", "error": error, "sequence_number": frames_before})
+
+
+WRITER = Writer(_answer, openai_chat_writer.WRITER.error, _error_frame)

@@ -1,0 +1,113 @@
+"""This module holds what the protocols' writers share. A writer makes up a provider's answer.
+
+Every token count that a writer gives is zero. The SDKs need the fields, and our readers take zeros
+for no usage, so a written answer is never mistaken for one that was billed.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pytest_cassette_llm.wire.json_values import Object, encode, parse
+from pytest_cassette_llm.wire.parts import Body
+
+CREATED = 1_700_000_000
+"""Every answer has this time of creation, so that it is the same on each run."""
+JSON = "application/json"
+SSE = "text/event-stream; charset=utf-8"
+
+_WORD = re.compile(r"\s*\S+|\s+")
+_ARGUMENT_PIECE = 8
+
+
+@dataclass(frozen=True)
+class DraftCall:
+    """A call of a tool that is to be written."""
+
+    id: str
+    name: str
+    arguments: str
+    """This is the text that the model is to have written, which need not be JSON."""
+
+    def value(self) -> Any:
+        """Return the arguments as an object, or as their text if they spell none."""
+        parsed = parse(self.arguments)
+        return parsed if isinstance(parsed, dict) else self.arguments
+
+    def pieces(self) -> list[str]:
+        """Return the arguments in the short pieces in which a stream gives them."""
+        starts = range(0, len(self.arguments), _ARGUMENT_PIECE)
+        return [self.arguments[start : start + _ARGUMENT_PIECE] for start in starts]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An answer that is to be written, in the same terms for every protocol."""
+
+    id: str
+    text: str = ""
+    tool_calls: tuple[DraftCall, ...] = ()
+    finish_reason: str | None = None
+
+    def words(self) -> list[str]:
+        """Return the text in the pieces in which a stream gives it."""
+        return _WORD.findall(self.text)
+
+    def reason(self, spellings: Mapping[str, str]) -> str:
+        """Return why the model stopped. `spellings` has a provider's words for the common ones."""
+        usual = "tool_calls" if self.tool_calls else "stop"
+        reason = self.finish_reason or usual
+        return spellings.get(reason, reason)
+
+
+class Asked(NamedTuple):
+    """The request that is to be answered."""
+
+    url: str
+    body: Body
+    model: str
+
+
+class Written(NamedTuple):
+    """The headers and the body of a response. A stream has one chunk for each frame."""
+
+    headers: dict[str, str]
+    chunks: list[bytes]
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The functions that write one protocol. An error is given as a status and a message."""
+
+    answer: Callable[[Draft, Asked], Written]
+    """This function writes a successful answer, which is streamed if the request asks for that."""
+    error: Callable[[int, str, Asked], Written]
+    """This function writes the response with which the provider refuses a request."""
+    error_frame: Callable[[int, str, Asked, int], bytes]
+    """This function writes the frame that ends a stream in an error, after so many frames."""
+
+
+def plain(document: Any) -> Written:
+    """Return a response whose body is one JSON value."""
+    return Written({"content-type": JSON}, [encode(document)])
+
+
+def event_stream(frames: list[bytes]) -> Written:
+    """Return a response whose body is server-sent events."""
+    return Written({"content-type": SSE}, frames)
+
+
+def data_frame(document: Object) -> bytes:
+    """Return a server-sent event that has no name."""
+    return b"data: " + encode(document) + b"\n\n"
+
+
+def named_frame(document: Object) -> bytes:
+    """Return a server-sent event that is named after the `type` of its data."""
+    return f"event: {document['type']}\n".encode() + data_frame(document)
+
+
+def by_status(names: Mapping[int, str], status: int) -> str:
+    """Return a provider's name for a status. One that it doesn't list counts as a 400 or a 500."""
+    return names.get(status) or names[status // 100 * 100]
