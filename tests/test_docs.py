@@ -1,8 +1,17 @@
-"""The code in the README and the docs runs, and their links lead somewhere."""
+"""The code and the commands in the manual run, and its links lead somewhere.
+
+CONTRIBUTING.md says what is done with each kind of fenced block.
+"""
 
 import json
+import os
 import re
 import runpy
+import shlex
+import socket
+import subprocess
+import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -11,23 +20,187 @@ from pytest_cassette_llm import Cassette
 from tests.support.project import KEY
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "README.md"]
+DOCS = ROOT / "docs"
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted(DOCS.glob("*.md")),
+    ROOT / "examples" / "README.md",
+]
+# The commands of these pages take minutes, or need recordings that are not in the repository.
+MEASURING = {"benchmarks", "estimation"}
+# These install from a registry, run this suite or a benchmark, or need Node or a real model.
+CANNOT_RUN = re.compile(r"pip install|tox -e|\.ci/run|benchmarks/|\bnpm |\bnode\b|TRAVEL_SERVER")
 
 
-def blocks(language):
-    return [
-        pytest.param(code, id=f"{page.stem}-{number}")
-        for page in PAGES
-        for number, code in enumerate(
-            re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S), 1
-        )
-    ]
+@dataclass
+class Block:
+    language: str
+    note: str
+    code: str
+
+    @property
+    def file_name(self):
+        found = re.fullmatch(r'title="(.+)"', self.note)
+        return found[1] if found else None
+
+    @property
+    def is_shell(self):
+        return self.language == "sh" and not self.note
+
+
+def blocks_in(text):
+    return [Block(*found) for found in re.findall(r"^```(\w*) ?(.*)\n((?s:.*?))^```", text, re.M)]
+
+
+def blocks(language, note=""):
+    cases = []
+    for page in PAGES:
+        for number, block in enumerate(blocks_in(page.read_text("utf-8")), 1):
+            if (block.language, block.note) == (language, note):
+                cases.append(pytest.param(block.code, id=f"{page.stem}-{number}"))
+    return cases
+
+
+class Reader:
+    """Does in a project's folder what a reader of a page would do in an editor and a shell."""
+
+    def __init__(self, project, monkeypatch):
+        self._project = project
+        self._monkeypatch = monkeypatch
+        self._background = []
+        monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+    def edit(self, block):
+        if block.language != "diff":
+            self._project.file(block.file_name, block.code)
+            return
+        lines = block.code.splitlines(keepends=True)
+        old = "".join(line[1:] for line in lines if line[0] != "+")
+        new = "".join(line[1:] for line in lines if line[0] != "-")
+        text = (self._project.path / block.file_name).read_text("utf-8")
+        assert old in text
+        self._project.file(block.file_name, text.replace(old, new))
+
+    def run(self, command):
+        """Return the exit code and the output of one command."""
+        if command.endswith("&"):
+            return self._start(command.removesuffix("&"))
+        if command == "kill $!":
+            self.stop_background()
+            return 0, ""
+        settings, pytest_arguments = re.match(r"((?:\w+=\S+ )*)(pytest\b.*)?", command).groups()
+        if pytest_arguments:
+            return self._pytest(settings.split(), shlex.split(pytest_arguments)[1:])
+        done = subprocess.run(["sh", "-c", command], capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    def _pytest(self, settings, arguments):
+        # A process of its own would spend a second or two on importing the SDK.
+        with self._monkeypatch.context() as patch:
+            for setting in settings:
+                patch.setenv(*setting.split("=", 1))
+            result = self._project.run(*arguments)
+        return result.ret, result.stdout.str() + result.stderr.str()
+
+    def _start(self, command):
+        process = subprocess.Popen(shlex.split(command), stdout=subprocess.PIPE, text=True)
+        self._background.append(process)
+        first_line = process.stdout.readline()
+        assert first_line, f"{command} ended before it was ready"
+        return 0, first_line
+
+    def stop_background(self):
+        while self._background:
+            process = self._background.pop()
+            process.terminate()
+            process.communicate()
+
+
+@pytest.fixture
+def reader(project, monkeypatch):
+    reader = Reader(project, monkeypatch)
+    yield reader
+    reader.stop_background()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def test_the_tutorial_prints_what_it_shows(project, reader):
+    for name in "app.py", "pytest.ini":
+        (project.path / name).unlink()
+    # Only the port is changed, so that two runs of this test can share a machine.
+    text = (DOCS / "tutorial.md").read_text("utf-8").replace("8123", str(free_port()))
+    output, compared = "", 0
+    for block in blocks_in(text):
+        if block.file_name:
+            reader.edit(block)
+        elif block.is_shell:
+            output = "".join(reader.run(command)[1] for command in block.code.splitlines())
+        elif block.language == "text":
+            shown = [re.escape(line) for line in block.code.splitlines() if line != "..."]
+            assert re.search(".*".join(shown), output, re.S), f"{block.code}\nis not in\n{output}"
+            compared += 1
+    assert compared >= 7
+
+
+def pages_with_commands():
+    pages = []
+    for page in PAGES:
+        has_commands = any(block.is_shell for block in blocks_in(page.read_text("utf-8")))
+        if has_commands and page.stem not in {"tutorial", *MEASURING}:
+            pages.append(page)
+    return pages
+
+
+def set_up_a_recorded_suite(project):
+    """Make the files that the commands of the guides name."""
+    project.tests("def test_chat(llm_cassette): ask()", "tests/test_app.py")
+    project.record("--llm-report=shard-1.json", "--llm-report=shard-2.json")
+    project.file("request.json", json.dumps(project.server.seen[0].json))
+    subprocess.run(["git", "init", "--quiet"], check=True)
+
+
+def set_up_a_vcr_suite(project):
+    """Record a test with vcrpy, and then change its prompt, which vcrpy does not notice."""
+    source = "@pytest.mark.vcr\ndef test_summary():\n    ask('Summarise {}.')\n"
+    project.tests(source.format("this"), "tests/test_app.py")
+    project.record(flag="--record-mode=once").assert_outcomes(passed=1)
+    project.tests(source.format("that"), "tests/test_app.py")
+    project.server.stop()
+
+
+@pytest.mark.parametrize("page", pages_with_commands(), ids=lambda page: page.stem)
+def test_commands(project, reader, monkeypatch, page):
+    if page.stem == "migration":
+        set_up_a_vcr_suite(project)
+    else:
+        set_up_a_recorded_suite(project)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    for block in blocks_in(page.read_text("utf-8")):
+        if block.file_name:
+            reader.edit(block)
+        elif block.is_shell:
+            for command in block.code.splitlines():
+                code, output = reader.run(command)
+                # The stand-in never gives the same answer twice, and `diff` says so with 1.
+                expected = 1 if command.startswith("llm-cassette diff") else 0
+                assert code == expected, f"{command}\n{output}"
+
+
+@pytest.mark.parametrize("code", blocks("sh", "not-run") + blocks("python", "not-run"))
+def test_only_what_cannot_run_is_left_out(code):
+    assert CANNOT_RUN.search(code)
 
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python(project, monkeypatch, code):
     path = project.file("test_it.py", code)
-    if tests := code.count("def test_"):
+    tests = code.count("def test_")
+    if tests:
         project.round_trip(passed=tests)
     else:
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -42,8 +215,9 @@ def test_ini(project, text):
 
 
 def test_the_sample_cassette_opens(tmp_path):
-    [sample] = [each.values[0] for each in blocks("json") if each.id.startswith("file-format")]
-    (path := tmp_path / "sample.llm.json").write_text(sample)
+    sample = next(each.values[0] for each in blocks("json") if each.id.startswith("file-format"))
+    path = tmp_path / "sample.llm.json"
+    path.write_text(sample)
     assert len(Cassette.load(path).calls) == len(json.loads(sample)["calls"])
 
 
