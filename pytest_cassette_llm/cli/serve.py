@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -70,9 +70,6 @@ def split_off_command(words: list[str]) -> tuple[list[str], list[str]]:
 
 def run(args: argparse.Namespace) -> int:
     """Serve until the command ends or a signal comes, save the cassette, and return the code."""
-    # asyncio is slow to import, and no other subcommand needs it.
-    from pytest_cassette_llm.intercept.server.server import serving
-
     if not 0 <= args.port <= _HIGHEST_PORT:
         raise CassetteError(f"{args.port} is not a port. Give a number up to {_HIGHEST_PORT}.")
     note_opened(args.cassette)
@@ -81,14 +78,7 @@ def run(args: argparse.Namespace) -> int:
     passed = False
     with _noting_signals() as signals:
         try:
-            server = serving(
-                hide_keys=args.mode == "replay", port=args.port, on_miss=partial(_show_once, shown)
-            )
-            with server as started, switched_on(session):
-                if args.command:
-                    exit_code = _run_command(args.command, started.env(), signals)
-                else:
-                    exit_code = _serve_until_stopped(started.env(), signals)
+            exit_code = _serve(args, session, signals, partial(_show_once, shown))
             # With no command, nothing says that the old calls which went unused may be dropped.
             may_drop_calls = bool(args.command) or args.mode == "all"
             passed = may_drop_calls and exit_code == EXIT_FINE and not session.misses
@@ -98,6 +88,22 @@ def run(args: argparse.Namespace) -> int:
     if session.misses:
         return exit_code or EXIT_FINDINGS
     return exit_code
+
+
+def _serve(
+    args: argparse.Namespace, session: Session, signals: list[int], on_miss: Callable[[str], None]
+) -> int:
+    """Serve until the command ends or a signal comes, and return the exit code for that."""
+    # asyncio is slow to import, and no other subcommand needs it.
+    from pytest_cassette_llm.intercept.server.server import serving
+
+    with serving(hide_keys=args.mode == "replay", port=args.port, on_miss=on_miss) as server:
+        # Switching a cassette on changes our own environment, so it is compared before that.
+        changes = sorted(server.env().items() - os.environ.items())
+        with switched_on(session):
+            if args.command:
+                return _run_command(args.command, server.env(), signals)
+            return _wait_until_stopped(changes, signals)
 
 
 def _options(args: argparse.Namespace) -> Options:
@@ -158,10 +164,9 @@ def _stop(process: subprocess.Popen[bytes], reason: int) -> None:
     process.kill()
 
 
-def _serve_until_stopped(environment: dict[str, str], signals: list[int]) -> int:
-    """Print the base URLs as lines of a `.env` file, and wait for a signal."""
-    changed = [name for name, value in environment.items() if os.environ.get(name) != value]
-    print("\n".join(f"{name}={shlex.quote(environment[name])}" for name in changed), flush=True)
+def _wait_until_stopped(variables: list[tuple[str, str]], signals: list[int]) -> int:
+    """Print the variables that a program needs as lines of a `.env` file, and wait for a signal."""
+    print("\n".join(f"{name}={shlex.quote(value)}" for name, value in variables), flush=True)
     print_error("serving until Ctrl-C")
     while not signals:
         time.sleep(_POLL)

@@ -1,39 +1,36 @@
 """`llm_server` as a test uses it."""
 
+import os
+import signal
+import subprocess
+import sys
+
 import pytest
 
+from pytest_cassette_llm import Cassette
+from tests.support.outsider import PROGRAM, is_listening
 from tests.support.project import KEY
 
-# Python stands in for another language here: no adapter covers urllib.request.
-PROGRAM = """
-import json, os, sys, urllib.request
-
-body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": sys.argv[1]}]}
-url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-request = urllib.request.Request(url, json.dumps(body).encode(), headers)
-try:
-    print(urllib.request.urlopen(request).read())
-except OSError:
-    print("a fallback")
-"""
+# Each other plugin would be loaded again by each process.
+OURS_ONLY = "--disable-plugin-autoload", "-p", "pytest_cassette_llm.plugin"
+XDIST = *OURS_ONLY, "-p", "xdist.plugin", "-n", "2"
 TESTS = """
 import os, subprocess, sys
 
-def run(llm_server, program, prompt):
-    command = [sys.executable, program, prompt]
+def run(llm_server, prompt):
+    command = [sys.executable, "-S", "program.py", prompt]
     return subprocess.check_output(command, env=llm_server.env(), text=True)
 
 def test_one(llm_server):
-    assert "to: one" in run(llm_server, "program.py", "one")
+    assert "to: one" in run(llm_server, "one")
 
 @pytest.mark.llm_budget(calls=1)
 def test_two(llm_server):
-    run(llm_server, "program.py", os.environ.get("PROMPT", "two"))
+    run(llm_server, os.environ.get("PROMPT", "two"))
 """
 
 
-@pytest.mark.parametrize("flags", [(), ("-n", "2")], ids=["plain", "xdist"])
+@pytest.mark.parametrize("flags", [(), XDIST], ids=["plain", "xdist"])
 def test_record_replay_and_miss(project, monkeypatch, flags):
     project.file("program.py", PROGRAM)
     project.tests(TESTS)
@@ -84,3 +81,24 @@ def test_a_wider_fixture_s_client_serves_each_test_and_is_held_to_its_budget(pro
     result.stdout.fnmatch_lines(["*udget*"])
     holders = [name for name, content in project.cassettes().items() if b"warm up" in content]
     assert holders == ["cassettes/test_it/fixture.backend.llm.json"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals")
+@pytest.mark.parametrize(("stop", "calls"), [("SIGINT", [1]), ("SIGKILL", [])])
+def test_a_stopped_pytest_leaves_no_port_and_no_damaged_file(project, stop, calls):
+    project.tests("""
+        import time
+
+        def test_it(llm_server):
+            post(body("Hi"), llm_server.url(URL))
+            print("\\nserving", llm_server.url(URL), flush=True)
+            time.sleep(60)
+    """)
+    command = [sys.executable, "-m", "pytest", *OURS_ONLY, "-s", "--llm-record"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        url = next(line.split()[1] for line in process.stdout if line.startswith("serving"))
+        assert is_listening(url)
+        process.send_signal(getattr(signal, stop))
+        process.communicate(timeout=30)
+    assert not is_listening(url)
+    assert [len(Cassette.load(path).calls) for path in project.cassettes()] == calls

@@ -1,0 +1,53 @@
+"""Clients that no adapter can see record, replay and miss through `llm_server`."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import KEY
+
+SUITES = Path(__file__).parent / "served"
+
+
+@pytest.fixture(scope="module")
+def node_script(tmp_path_factory):
+    """This runs before pytester moves the home folder, which holds npm's settings and cache."""
+    folder = tmp_path_factory.mktemp("node")
+    npm = shutil.which("npm")
+    assert npm, "This test needs Node 20 or later, with npm."
+    flags = "--no-audit", "--no-fund", "--ignore-scripts", "--no-package-lock"
+    install = [npm, "install", *flags, "--prefix", folder, "openai", "@anthropic-ai/sdk"]
+    subprocess.run(install, check=True)
+    return shutil.copy(SUITES / "ask.mjs", folder)
+
+
+def record_replay_and_miss(project, monkeypatch, suite, tests, *flags):
+    """Return the run in which the prompt has changed."""
+    project.file("test_it.py", (SUITES / suite).read_text())
+    monkeypatch.setenv("PROMPT", "Hi")
+    project.record(*flags, subprocess=True).assert_outcomes(passed=tests)
+    assert all(KEY in str(seen.headers) for seen in project.server.seen)
+    cassettes = project.cassettes()
+    assert len(cassettes) == tests
+    assert not any(KEY.encode() in content for content in cassettes.values())
+    project.run(*flags, subprocess=True).assert_outcomes(passed=tests)
+    monkeypatch.setenv("PROMPT", "Bye")
+    missed = project.run(*flags, subprocess=True)
+    missed.assert_outcomes(failed=tests)
+    headlines = [line for line in missed.outlines if line.startswith("Cassette miss: the request")]
+    assert len(headlines) >= tests
+    assert len(project.server.seen) == tests
+    return missed
+
+
+def test_the_sdks_for_node(node_script, project, monkeypatch):
+    monkeypatch.setenv("NODE_SCRIPT", str(node_script))
+    missed = record_replay_and_miss(project, monkeypatch, "with_node.py", 6, "-n", "2")
+    assert missed.stdout.str().count("After 1 attempt(s): 400 Cassette miss: the request") >= 6
+
+
+def test_litellm_s_route_in_rust(project, monkeypatch):
+    monkeypatch.setenv("LITELLM_RUST", "1")
+    record_replay_and_miss(project, monkeypatch, "with_litellm.py", 2)
