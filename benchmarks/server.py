@@ -21,8 +21,8 @@ import httpx
 
 from pytest_cassette_llm import use_cassette
 
-WARM_UP = 200
-CALLS = 1000
+WARM_UP = 150
+CALLS = 400
 CHARACTERS_A_FRAME = 5
 TEXTS = {"200 frames": "word " * 197, "10 frames": "word " * 7}
 """aimock adds three frames to those of the text."""

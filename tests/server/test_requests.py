@@ -242,7 +242,7 @@ def test_a_connection_that_broke_breaks_again(tape, url):
     assert tape.same(app) == b"data: 1\n\n"
 
 
-def test_a_stream_that_outlives_its_test_is_not_passed_off_as_whole(tape, url):
+def test_a_stream_that_outlives_its_test_can_be_read_to_its_end(tape, url):
     over = threading.Event()
     tape.server.will(replies.Reply([b"data: 1\n\n", over.wait, b"data: 2\n\n"], 200, replies.SSE))
     with contextlib.ExitStack() as stack:
@@ -250,8 +250,25 @@ def test_a_stream_that_outlives_its_test_is_not_passed_off_as_whole(tape, url):
             response = stack.enter_context(call(url, body(stream=True)))
             response.readline()
         over.set()
-        with pytest.raises(http.client.IncompleteRead):
-            response.read()
+        assert response.read() == b"\ndata: 2\n\n"
+
+
+def test_variables_bind_to_this_run_s_values(tape, url):
+    with use_cassette(tape.path, "record", variables=["email"]):
+        post(url, body("ana@example.org", stream=True))
+    with use_cassette(tape.path, variables=["email"]):
+        assert b"bo@example.org" in post(url, body("bo@example.org", stream=True))[1]
+    assert "ana@" not in tape.text
+
+
+def test_a_replay_keeps_the_recorded_pace(tape, url):
+    tape.server.will(lambda seen: time.sleep(0.2) or tape.server.usual(seen))
+    with tape.record():
+        post(url)
+    with use_cassette(tape.path, pace=1):
+        start = time.monotonic()
+        post(url)
+        assert time.monotonic() - start > 0.15
 
 
 def test_concurrent_calls_end_in_their_recorded_order(tape, url):
@@ -315,3 +332,28 @@ def test_what_is_no_model_call_on_loopback_passes_through(tape, served):
     with use_cassette(tape.path) as cassette:
         assert post(served.url(f"{tape.server.url}/health"), {"a": 1}) == (200, b'{"ok": true}')
     assert cassette.calls == []
+
+
+def test_an_answer_with_no_body_leaves_the_connection_usable(tape, served):
+    tape.server.will(replies.Reply(b"", 204))
+    url = urlsplit(served.url(f"{tape.server.url}/v1/files/1"))
+
+    def app():
+        with contextlib.closing(http.client.HTTPConnection(url.netloc, timeout=10)) as connection:
+            answers = []
+            for method in "DELETE", "GET":
+                connection.request(method, url.path)
+                response = connection.getresponse()
+                answers.append((response.status, response.read()))
+            return answers
+
+    assert tape.same(app) == [(204, b""), (200, b'{"ok": true}')]
+
+
+def test_an_http_1_0_client_gets_no_chunks(tape, url):
+    content = json.dumps(body()).encode()
+    head = f"POST {urlsplit(url).path} HTTP/1.0\r\ncontent-length: {len(content)}\r\n\r\n"
+    with tape.record(), socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection:
+        connection.sendall(head.encode() + content)
+        answer = b"".join(iter(lambda: connection.recv(65536), b""))
+    assert json.loads(answer.partition(b"\r\n\r\n")[2])["object"] == "chat.completion"

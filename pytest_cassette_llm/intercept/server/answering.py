@@ -3,7 +3,7 @@
 - A request with no valid address is refused before its body is read, and no cassette hears of it.
 - With no cassette on, a request is refused, so nothing is sent between tests.
 - Any other refusal is a miss of that cassette, and so fails the test.
-- A call that fails or missed half-way breaks the client's connection, as it would have without us.
+- A call that fails, or misses half-way through its answer, breaks the client's connection.
 """
 
 import asyncio
@@ -15,7 +15,6 @@ from pytest_cassette_llm.intercept.relay import relay_to
 from pytest_cassette_llm.intercept.server.addresses import Addresses, Destination
 from pytest_cassette_llm.intercept.server.connection import Connection, Refusal
 from pytest_cassette_llm.intercept.server.upstream import Reply, ServedRequest, Upstream, end_to_end
-from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.routing import LINK_HEADERS
@@ -108,8 +107,6 @@ class Answering:
                 break
             async with self._turn:
                 client.send_pieces([piece])
-        if _was_cut_short(reply):
-            return
         async with self._turn:
             client.send_end()
             if self._under_way > 1:
@@ -128,14 +125,6 @@ class Answering:
                 value = self._addresses.url_for_link(value, source)
             headers.append((name, value))
         return headers
-
-
-def _was_cut_short(reply: Reply) -> bool:
-    """Return whether a live body has stopped only because its test is over."""
-    if not isinstance(reply.body, Capture):
-        return False
-    exchange = reply.body.exchange
-    return exchange is None or exchange.response.cut
 
 
 def _fail(session: Session, head: RequestHead, destination: Destination, problem: str) -> str:

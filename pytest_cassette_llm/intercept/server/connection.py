@@ -20,6 +20,7 @@ from pytest_cassette_llm.wire.json_values import encode
 
 _LINGER = 2.0
 """A refused client has this many seconds to read why. Closing on unread data would reset it."""
+_WITHOUT_A_BODY = (204, 304)
 _HEAD_TOO_LARGE = f"the request's head is larger than the limit of {_limits.HEAD_BYTES} bytes"
 
 
@@ -40,10 +41,12 @@ class Connection(asyncio.Protocol):
         self._has_data = asyncio.Event()
         self._is_refused = False
         self._wants_no_body = False
+        self._is_chunked = False
+        self._unsent: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        # An answer is several small writes, and none of them may wait for the one before it.
+        # A stream is many small writes, and none of them may wait for the one before it.
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._task = asyncio.create_task(self._serve())
         self._task.add_done_callback(lambda _: transport.close())
@@ -73,15 +76,24 @@ class Connection(asyncio.Protocol):
             _check_body_size(len(body))
 
     def send_head(self, status: int, headers: Headers) -> None:
-        """Begin the answer."""
+        """Begin the answer. Unless the headers give a length, its body is sent in chunks."""
         encoded = [(name.encode(), value.strip().encode()) for name, value in headers]
         reason = http.client.responses.get(status, "")
         self._send(h11.Response(status_code=status, headers=encoded, reason=reason))
+        has_a_length = bool(header(headers, "content-length"))
+        self._is_chunked = self._http.their_http_version == b"1.1" and not has_a_length
+        if status in _WITHOUT_A_BODY:
+            self._wants_no_body = True
 
     def send_pieces(self, pieces: Iterable[bytes]) -> None:
-        """Send more of the answer's body. Each piece is a chunk of its own."""
-        if not self._wants_no_body:
-            self._send(*(h11.Data(piece) for piece in pieces))
+        """Send more of the answer's body. No piece may be empty."""
+        if self._wants_no_body:
+            return
+        if self._is_chunked:
+            # h11 keeps no count of chunks, and a call to it for each would double a stream's time.
+            self._write(b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces))
+        else:
+            self._send(h11.Data(b"".join(pieces)))
 
     def send_end(self) -> None:
         """End the answer. If this isn't called, the client sees its connection break."""
@@ -139,12 +151,22 @@ class Connection(asyncio.Protocol):
         self.send_pieces([body])
         self._is_refused = True
         self._transport.resume_reading()
+        self._flush()
         self._transport.write_eof()
         await asyncio.sleep(_LINGER)
 
-    def _send(self, *events: h11.Event) -> None:
-        data = b"".join(self._http.send(event) or b"" for event in events)
-        if not self._transport.is_closing():
+    def _send(self, event: h11.Event) -> None:
+        self._write(self._http.send(event) or b"")
+
+    def _write(self, data: bytes) -> None:
+        """Send the data when the task next waits, so that a ready answer is one write."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(data)
+
+    def _flush(self) -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        if data and not self._transport.is_closing():
             self._transport.write(data)
 
 

@@ -64,9 +64,7 @@ def serving(
         with asyncio.Runner(loop_factory=lambda: loop, debug=False) as runner:
             runner.run(_serve(listener, Answering(addresses, on_miss), stop))
 
-    thread = threading.Thread(name="llm-cassette-server", daemon=True)
-    # A thread with a `run` of its own is not followed as a caller of the running test.
-    thread.run = run  # type: ignore[method-assign]
+    thread = threading.Thread(target=run, name="llm-cassette-server", daemon=True)
     thread.start()
     try:
         yield Server(addresses, hide_keys=hide_keys)

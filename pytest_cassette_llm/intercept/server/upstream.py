@@ -3,13 +3,11 @@
 httpx is imported for the first request that is sent, so a replay doesn't pay for it.
 """
 
-import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from pytest_cassette_llm.cassette.model import Failure
-from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.relay import decoded
 from pytest_cassette_llm.intercept.server.addresses import Destination
 from pytest_cassette_llm.recorder.capture import Capture
@@ -80,8 +78,7 @@ class Upstream:
         encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers]
         # Building the request apart from the client keeps the client's cookies out of it.
         request = httpx.Request(head.method, head.url, headers=encoded, content=content)
-        with _unseen_by_our_adapter():
-            response = await self._client.send(request, stream=True)
+        response = await self._client.send(request, stream=True)
         chunks = cast(AsyncGenerator[bytes, None], response.aiter_bytes())
 
         async def read() -> bytes:
@@ -157,13 +154,3 @@ def end_to_end(headers: Headers) -> Headers:
 
 def _without(headers: Headers, names: tuple[str, ...]) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in names]
-
-
-@contextlib.contextmanager
-def _unseen_by_our_adapter() -> Iterator[None]:
-    """Keep the patched httpx from taking a request to the cassette for a second time."""
-    token = active.capturing.set(True)
-    try:
-        yield
-    finally:
-        active.capturing.reset(token)
