@@ -9,12 +9,14 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.matching.arguments import parse_pace
+from pytest_cassette_llm.cassette.matching.arguments import parse_pace, parse_variables
+from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_error
@@ -53,6 +55,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "--pace", type=float, default=0, metavar="X", help="1 replays at the recorded speed"
     )
     parsers.add_rules(parser)
+    parsers.add_list(parser, "--variable", "REGEX", "a regex or preset, as in llm_variables")
     parsers.add_secrets(parser)
     return parser
 
@@ -109,15 +112,16 @@ def _serve(
 def _options(args: argparse.Namespace) -> Options:
     def command(mode: Mode) -> str:
         words = ["llm-cassette", "serve", str(args.cassette), "--mode", mode]
-        for flag in "ignore-field", "ignore-pattern", "secret":
+        for flag in "ignore-field", "ignore-pattern", "variable", "secret":
             words += [f"--{flag}={value}" for value in getattr(args, flag.replace("-", "_"))]
         if args.command:
             words += ["--", *args.command]
         return shlex.join(words)
 
+    variables = parse_variables(args.variable, PRESETS)
     return Options(
         mode=args.mode,
-        rules=parsers.rules_of(args),
+        rules=replace(parsers.rules_of(args), variables=variables),
         pace=parse_pace(args.pace),
         secrets=tuple(args.secret),
         command=command,

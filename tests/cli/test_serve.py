@@ -42,6 +42,13 @@ def test_a_command_records_replays_and_misses(cli, server, monkeypatch):
     assert (len(server.seen), texts()) == (1, ["Answer 1 to: Hi"])
 
 
+def test_a_variable_is_left_out_of_the_file_and_filled_in(cli):
+    serve = "serve", "it.llm.json", "--variable", "email"
+    assert cli(*serve, "--mode", "record", "--", *RUN, "ana@example.org").code == 0
+    assert cli(*serve, "--", *RUN, "bo@example.org").code == 0
+    assert "ana@" not in Path("it.llm.json").read_text()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
