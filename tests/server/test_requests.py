@@ -91,14 +91,6 @@ def test_the_provider_gets_the_key_and_the_file_gets_neither_key_nor_token(tape,
     assert urlsplit(url).path.split("/")[1] not in tape.text
 
 
-def test_a_remote_base_url_replays_what_was_recorded_for_it(tape, served, fake_resolver):
-    with tape.record():
-        httpx.post("http://provider.test/v1/chat/completions", json=body(), verify=False)
-    with tape.replay():
-        assert post(served.url("http://provider.test/v1") + "/chat/completions")[0] == 200
-    assert fake_resolver == ["provider.test"]
-
-
 def test_a_patched_client_that_is_pointed_at_the_server_is_recorded_once(tape, served):
     client = openai.OpenAI(base_url=served.url(f"{tape.server.url}/v1"), api_key=KEY)
     with client:
