@@ -100,6 +100,10 @@ class AcceptingSource:
     def _doubt(self, recording: Exchange, rival: Exchange) -> str | None:
         """Return why the order of two recordings doesn't show which one a request came from."""
         if rival not in self._recordings.played:
+            # Another recorder may have appended the same prompt again, which no test plays.
+            prompts = self._pairing.prompts
+            if prompts.of(rival.request) == prompts.of(recording.request):
+                return None
             return "the test made only one of those calls"
         if rival not in self._pairs:
             return None  # Its own request came unchanged.

@@ -68,6 +68,8 @@ def test_concurrent_calls_pair_by_their_caller():
     recorded = [recording(f"Draw {n}", timing=timing) for n, timing in enumerate(timings)]
     assert paired(recorded, ["Draw x", "Draw y"], ["main.1", "main.0"]) == [1, 0]
     assert paired(recorded, ["Draw x"], ["main.7"]) == [None]
+    seeded = [recording(chat(seed=n), timing=timing) for n, timing in enumerate(timings)]
+    assert paired(seeded, [chat(seed=5)], ["main.7"]) == [None]
 
 
 def test_a_pair_spans_deployments_but_not_forms_of_answer():

@@ -105,6 +105,13 @@ def test_a_guess_by_order_needs_the_other_call_too(path):
     assert path.read_bytes() == before
 
 
+def test_a_leftover_recording_of_the_same_prompt_is_no_doubt(path):
+    save(path, *(exchange(chat(seed=seed), str(seed), url=URL) for seed in (1, 2)))
+    with running(path, accepts=True) as session:
+        assert ask("Hi", seed=3) == "1"
+    assert not session.misses
+
+
 @pytest.mark.parametrize(("words", "is_ambiguous"), [("dog cat", False), ("hen fox", True)])
 def test_concurrent_calls_with_no_recorded_caller(path, words, is_ambiguous):
     async def main():

@@ -40,7 +40,7 @@ class Match:
 
     recording: Exchange | None = None
     rivals: list[Exchange] = field(default_factory=list)
-    """With a recording, these have other prompts and only their order ruled them out. Without
+    """With a recording, these have other requests and only their order ruled them out. Without
     one, these are the recordings that the request is like: they are taken, or can't be told apart.
     """
 
@@ -48,7 +48,6 @@ class Match:
 class _Reading(NamedTuple):
     """What is compared of one request. A set of words is an integer with a bit for each word."""
 
-    model: str | None
     prompt: Object
     prompt_words: int
     other_words: int
@@ -100,8 +99,8 @@ class Pairing:
         rivals = []
         for each in later:
             other = self._readings[each]
-            if (other.model, other.prompt) == (chosen.model, chosen.prompt):
-                continue
+            if other == chosen:
+                continue  # Equal requests take their answers in turn, as in any replay.
             if _lacks_the_rest(sent.prompt_words, other.prompt_words, chosen.prompt_words):
                 return Match(None, [first, each])  # The words and the order disagree.
             if not _lacks_the_rest(sent.prompt_words, chosen.prompt_words, other.prompt_words):
@@ -112,11 +111,11 @@ class Pairing:
 
     def _read(self, request: Request) -> _Reading:
         prompt = self.prompts.of(request)
-        model = prompt.pop("model", None)
+        prompt.pop("model", None)  # It counts as a setting here, since trying another is common.
         view = self.prompts.matcher.view(request)
         everything = {**view, "headers": request.counted_headers}
         words = self._as_bits(_words(prompt, ""))
-        return _Reading(model, prompt, words, self._as_bits(_words(everything, "")))
+        return _Reading(prompt, words, self._as_bits(_words(everything, "")))
 
     def _as_bits(self, words: Iterable[tuple[str, str]]) -> int:
         """Return a set of words, in which a word's second use is another member than its first."""
