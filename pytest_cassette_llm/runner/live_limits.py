@@ -39,7 +39,8 @@ class LiveLimits:
         self._prices = prices
         self._lock = threading.Lock()
         self._calls, self._cost = 0, 0.0
-        self._in_flight: list[LiveCall] = []
+        self._in_flight: dict[LiveCall, int] = {}
+        """For a WebSocket, this says how many of its responses have been added to the cost."""
         self._unknown: list[tuple[Entry, str]] = []
         """These calls have no known cost, each for this reason."""
         self._refused: list[str] = []
@@ -51,22 +52,27 @@ class LiveLimits:
         self._started += 1
 
     def may_send(self, capture: LiveCall) -> str | None:
-        """Count a call that is about to be sent, or return why it must not be."""
+        """Count a call that is about to be sent, or return why it must not be.
+
+        A WebSocket is given again for each further response that the app asks of it.
+        """
         with self._lock:
             self._add_up([each for each in self._in_flight if each.done])
+            if capture in self._in_flight:
+                self._add_calls(capture, has_ended=False)
             reason = self._reason(capture)
             if reason:
                 self._refused.append(reason)
                 return f"{reason}.\n{_NEXT}"
             self._calls += 1
             if self._most_cost is not None:
-                self._in_flight.append(capture)
+                self._in_flight.setdefault(capture, 0)
             return None
 
     def end_test(self) -> list[str]:
         """Return why each call was refused since the last test ended."""
         with self._lock:
-            self._add_up(self._in_flight[:])
+            self._add_up(list(self._in_flight))
             refused, self._refused = self._refused, []
             return refused
 
@@ -77,11 +83,18 @@ class LiveLimits:
         return Account()
 
     def _add_up(self, ended: list[LiveCall]) -> None:
+        for capture in ended:
+            self._add_calls(capture, has_ended=True)
+            del self._in_flight[capture]
+
+    def _add_calls(self, capture: LiveCall, *, has_ended: bool) -> None:
         from pytest_cassette_llm.cassette.conversations import calls_in
 
-        for capture in ended:
-            self._in_flight.remove(capture)
-        for exchange in calls_in(filter(None, (capture.exchange for capture in ended))):
+        calls = calls_in(filter(None, [capture.exchange]))
+        for exchange in calls[self._in_flight[capture] :]:
+            if not has_ended and (exchange.response.cut or exchange.bill is None):
+                break  # Its usage may be yet to come.
+            self._in_flight[capture] += 1
             entry = self._account.add(exchange)
             cost = self._prices.cost(entry)
             self._cost += cost.usd or 0

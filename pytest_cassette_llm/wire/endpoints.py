@@ -9,7 +9,12 @@ import re
 from collections.abc import Container
 from urllib.parse import urlsplit
 
-from pytest_cassette_llm.wire.protocols import find_poll, find_protocol, is_unmistakable
+from pytest_cassette_llm.wire.protocols import (
+    find_poll,
+    find_protocol,
+    find_socket_protocol,
+    is_unmistakable,
+)
 from pytest_cassette_llm.wire.protocols.protocol import path_of
 
 # These methods read, list or remove what is there.
@@ -52,7 +57,7 @@ _PROVIDER_PATH = re.compile(
 
 def may_be_billed(method: str, url: str, fields: Container[str]) -> bool:
     """Return whether a provider may charge for a request, whose body has these fields."""
-    if find_protocol(method, url, fields):
+    if find_protocol(method, url, fields) or find_socket_protocol(url):
         return True
     if _is_known_free(method, url):
         return False

@@ -46,6 +46,7 @@ def round_trip(path, provider):
 
 
 def connect(url, **options):
+    """Before websockets 17.1, a `connect` that was imported by name is not the patched one."""
     return sync_client.connect(url, **options)
 
 
@@ -183,7 +184,7 @@ def test_a_servers_close_replays(round_trip, provider, url, code, expected):
                 await connection.recv()
             with pytest.raises(ConnectionClosed):
                 await connection.send("too late")
-        ending = closed.typename, connection.close_code, connection.close_reason
+        ending = closed.typename, connection.protocol.close_code, connection.protocol.close_reason
         return ending, str(closed.value)
 
     assert round_trip(lambda: asyncio.run(talk()))[0] == expected

@@ -2,14 +2,21 @@
 
 import functools
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
+from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.cli import main
+from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner.live_limits import LiveLimits
 from tests.support import socket_apps as apps
 from tests.support.socket_server import SocketServer
 
+MANUAL = Path(__file__).parents[2] / "docs" / "websockets.md"
 REALTIME = "openai-realtime", "gpt-realtime", "message 3 (conversation.item.create) changed at item"
 RESPONSES = "openai-responses", "gpt-4o-mini", "message 2 (response.create) changed at input"
 GEMINI = "gemini-live", "gemini-live-2.5-flash", "message 3 (client_content) changed at client_"
@@ -64,27 +71,29 @@ def test_record_replay_and_miss(app, expected, path, tmp_path, request, capsys):
     assert "You said: hello" in capsys.readouterr().out
 
 
-def test_under_xdist_with_a_budget(project, provider, monkeypatch):
+def test_the_manuals_example_under_xdist(project, provider, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    project.file("apps.py", Path(apps.__file__).read_text().replace("from google import genai", ""))
-    project.ini("llm_prices = gpt-realtime: 1, 1")
-    source = """
-        import apps
-
-        @pytest.mark.llm_cassette
-        @pytest.mark.llm_budget(calls=2, input_tokens=260, usd=0.01)
-        def test_talk():
-            assert apps.realtime({!r}, ["hello", {!r}])
-    """
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://{provider.address}/v1")
     plugins = "-p", "xdist.plugin", "-p", "llm_cassette"
-    project.tests(source.format(provider.address, "again"))
+    example = MANUAL.read_text().split("```py\n")[1].split("```")[0]
+    project.file("test_it.py", example)
     project.record(*plugins).assert_outcomes(passed=1)
 
-    changed = source.format(provider.address, "changed").replace("test_talk", "test_changed")
+    changed = example.replace("test_greeting", "test_changed").replace("Say hello", "Say goodbye")
     [cassette] = project.path.rglob("*.llm.json")
     cassette.with_name("test_changed.llm.json").write_bytes(cassette.read_bytes())
-    project.tests(source.format(provider.address, "again") + changed)
+    project.file("test_it.py", example + changed)
     result = project.run(*plugins, "-n", "1")
     result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["*message 3 *changed at item.content*", "*--llm-record=all*"])
+    result.stdout.fnmatch_lines(["*message 1 *changed at item.content*", "*--llm-record=all*"])
     assert provider.hits == 1
+
+
+@pytest.mark.parametrize(("calls", "cost"), [(2, None), (None, "0.0003")])
+def test_a_runs_limits_stop_an_open_conversation(provider, path, calls, cost):
+    config = SimpleNamespace(option=SimpleNamespace(llm_max_calls=calls, llm_max_cost=cost))
+    limits = LiveLimits(config, Prices(["gpt-realtime: 1, 1"]))
+    session = Session.open(path, Options("live", may_send=limits.may_send))
+    with switched_on(session), pytest.raises(CassetteMiss, match="is reached"):
+        apps.realtime(provider.address, "abc")
+    assert len(session.measured()) == 2

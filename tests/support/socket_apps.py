@@ -5,6 +5,7 @@ import ssl
 
 import httpx
 import openai
+import websockets.sync.client  # noqa: F401 (pytester would forget it, if a run imported it first)
 from google import genai
 
 KEY = "made-up-Key-0123456789"

@@ -31,7 +31,7 @@ from pytest_cassette_llm.recorder.sockets.playback import Closed, SocketPlayback
 from pytest_cassette_llm.recorder.timing.waiting import run_sync
 from pytest_cassette_llm.wire.socket_frames import LOST, Close, Message
 
-_OLDEST = "13.0"
+_OLDEST = "13.1"
 _ASYNC_CLIENT, _SYNC_CLIENT = "websockets.asyncio.client", "websockets.sync.client"
 _ARGUMENTS = "_llm_cassette_arguments"
 

@@ -14,6 +14,7 @@ from pytest_cassette_llm.recorder.outgoing import Headers
 from pytest_cassette_llm.recorder.timing.delivery import Delivery
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames
+from pytest_cassette_llm.wire.protocols import find_socket_protocol
 from pytest_cassette_llm.wire.socket_frames import SWITCHED, Close, Message
 
 # These belong to one handshake, and would differ in every recording.
@@ -24,13 +25,19 @@ class SocketCapture:
     """One live connection. Any thread may call its methods."""
 
     def __init__(
-        self, handshake: Request, delivery: Delivery, refuse: Callable[[str], CassetteMiss]
+        self,
+        handshake: Request,
+        delivery: Delivery,
+        refuse: Callable[[str], CassetteMiss],
+        may_send: Callable[["SocketCapture"], str | None],
     ) -> None:
         self.request = handshake
         self.done = False
         """This is true once the app has seen the connection end, or has closed it."""
         self._delivery = delivery
         self._refuse = refuse
+        self._may_send = may_send
+        self._has_asked = False
         self._opened_at = timestamp(datetime.datetime.now(datetime.UTC))
         self._lock = threading.RLock()
         self._head: Response | None = None
@@ -60,13 +67,15 @@ class SocketCapture:
 
         The function that is returned must be called if the connection turns out to be closed.
         """
+        if self.done:
+            return lambda: None
+        try:
+            stored = stored_form(message)
+        except CassetteError as error:
+            raise self._too_large(error) from None
+        self._check_the_limits(stored)
         with self._lock:
-            if self.done:
-                return lambda: None
-            try:
-                self._sent.append(stored_form(message))
-            except CassetteError as error:
-                raise self._too_large(error) from None
+            self._sent.append(stored)
             index = len(self._frames)
             self._add(socket_frames.sent_frame(sender))
 
@@ -116,6 +125,17 @@ class SocketCapture:
             if self._snapshot is None and self._head:
                 self._snapshot = self._as_exchange(self._head)
             return self._snapshot
+
+    def _check_the_limits(self, message: Any) -> None:
+        """Refuse a message that asks for a response past the run's limit on calls or on cost."""
+        protocol = find_socket_protocol(self.request.url)
+        if not (protocol and isinstance(message, dict) and protocol.asks(message)):
+            return
+        # The first response was counted with the handshake.
+        reason = self._may_send(self) if self._has_asked else None
+        self._has_asked = True
+        if reason:
+            raise self._refuse(f"A message to {self.request.url} was not sent: {reason}")
 
     def _as_exchange(self, head: Response) -> Exchange:
         request, response = self.request, head

@@ -40,7 +40,9 @@ class SocketSource:
             if not self._recordings.exchanges:
                 return None
             raise SocketMisses(context, question.request).unrecorded(self._recordings)
-        capture = SocketCapture(question.request, question.delivery, context.misses.add)
+        capture = SocketCapture(
+            question.request, question.delivery, context.misses.add, context.options.may_send
+        )
         LiveSource(context).admit(question, capture)
         return capture
 
