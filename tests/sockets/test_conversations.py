@@ -273,8 +273,10 @@ def test_an_app_that_stops_sending_or_goes_on_is_a_miss(provider, url, path, mon
     assert "has not sent message 1 (response.create)" in miss("receive")
     assert "waits for more" in miss("send", "receive", "receive")
     assert "comes after the last one" in miss("send", "send")
-    with use_cassette(path), connect(url) as connection, pytest.raises(TimeoutError):
-        connection.recv(timeout=0.01)
+    with pytest.raises(CassetteMiss), use_cassette(path), connect(url) as connection:  # noqa: PT012
+        while True:
+            with pytest.raises(TimeoutError):
+                connection.recv(timeout=0.001)
     path.write_text(path.read_text().replace('"sent:main",', ""))
     assert "damaged: it lists 1 sent message(s), but its frames mark 0" in miss()
 

@@ -50,7 +50,8 @@ class SocketPlayback:
         self._waiters: list[Waiter] = []
         self._listeners = 0
         self._miss: CassetteMiss | None = None
-        self._opened = self._moved = real_seconds()
+        self._opened = real_seconds()
+        self._stalled_at: float | None = None
         self._timed = 0
         self._snapshot: Exchange | None = None
         self._note_step(self._timing.head if self._timing else 0)
@@ -136,23 +137,31 @@ class SocketPlayback:
                 with self._lock:
                     if self._miss:
                         raise self._miss
-                    seconds, now = seconds_left(), real_seconds()
+                    seconds = seconds_left()
                     if seconds == 0:
                         return
-                    if timeout is not None:
-                        remaining = began + timeout - now
-                        if remaining <= 0:
-                            raise TimeoutError(f"timed out in {timeout:.1f}s")
-                        seconds = min(seconds or remaining, remaining)
-                    elif seconds is None:
-                        seconds = max(began, self._moved) + self._patience() - now
-                        if seconds <= 0:
-                            raise self._fail(self._misses.stalled(self._script))
+                    if seconds is None:
+                        seconds = self._patience_left()
+                if timeout is not None:
+                    remaining = began + timeout - real_seconds()
+                    if remaining <= 0:
+                        raise TimeoutError(f"timed out in {timeout:.1f}s")
+                    seconds = min(seconds, remaining)
                 await waiter.wait(seconds)
 
-    def _patience(self) -> float:
-        """Return how long the app may take over its next move, which may count from the start."""
-        return self._time_of(self._script.place) / 1000 + _GRACE
+    def _patience_left(self) -> float:
+        """Return how much longer the app may take over its next move, or raise a miss.
+
+        The time runs on over several waits, since an app may poll with a short timeout.
+        """
+        now = real_seconds()
+        if self._stalled_at is None:
+            self._stalled_at = now
+        # Whatever the app is waiting for may have been timed from the opening of the connection.
+        seconds = self._stalled_at + self._time_of(self._script.place) / 1000 + _GRACE - now
+        if seconds <= 0:
+            raise self._fail(self._misses.stalled(self._script))
+        return seconds
 
     async def _let_the_listener_catch_up(self) -> None:
         """Wait while another thread or task takes the messages that it got before this send."""
@@ -185,7 +194,7 @@ class SocketPlayback:
             self._note_step(self._time_of(self._timed))
             self._delivery.was_a_frame()
             self._timed += 1
-        self._moved, self._snapshot = real_seconds(), None
+        self._stalled_at = self._snapshot = None
         self._wake_all()
 
     def _end(self, close: Close) -> None:
