@@ -1,8 +1,9 @@
 """Record LLM calls once, replay them offline through the real SDK, and fail on token drift."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+# Every Python child of a test imports this package as it starts, and `typing` is slow to import.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pytest_cassette_llm._errors import CassetteError, CassetteMiss
     from pytest_cassette_llm.cassette.call import Call, Cassette
@@ -46,7 +47,7 @@ _HOMES = {
 # A type checker that saw `__getattr__` would accept any misspelled name.
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = importlib.import_module(f"{__name__}.{_HOMES[name]}")

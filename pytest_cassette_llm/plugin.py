@@ -7,6 +7,7 @@ plugin is needed, and imports the rest of the package inside the functions that 
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,7 @@ _INI_VALUES = {
     "llm_max_age": "a call that is older than this is stale: 90d, 12w or 48h",
     "llm_cassette_dir": "where cassettes are kept (default: cassettes/ beside each test file)",
     "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",
+    "llm_subprocesses": "whether Python children use the running cassette (default true)",
     "llm_observe_vcr": "report on and check @pytest.mark.vcr tests too (default false)",
 }
 _INI_LISTS = {
@@ -109,6 +111,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # A pytest run that a test has started keeps its own cassettes, and leaves that test's alone.
+    joining = sys.modules.get("pytest_cassette_llm.intercept.children.joining")
+    if joining:
+        joining.leave()
     # This comes before any conftest, so that a project's own `vcr` fixture wins.
     if not any(map(early_config.pluginmanager.hasplugin, _PLUGINS_WITH_A_VCR_FIXTURE)):
         early_config.pluginmanager.register(_VcrFixture(), "llm-cassette-vcr-fixture")

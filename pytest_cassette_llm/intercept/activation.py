@@ -32,6 +32,12 @@ _ADAPTERS = {
     "socket": "safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
     **dict.fromkeys(backoff.MODULES, "backoff"),
+    "os": "children.launching",
+    "subprocess": "children.launching",
+    "multiprocessing.spawn": "children.launching",
+    "multiprocessing.pool": "children.launching",
+    "concurrent.futures.process": "children.launching",
+    "joblib.externals.loky.backend.spawn": "children.launching",
     "threading": "caller_tracking",
     "concurrent.futures.thread": "caller_tracking",
     "asyncio": "caller_tracking",
@@ -68,6 +74,12 @@ def hold_the_patches() -> Callable[[], None]:
     with _lock:
         _holds.add(hold)
     return functools.partial(_release, hold)
+
+
+def renew_the_lock() -> None:
+    """Replace the lock in a forked process, where a thread that wasn't copied may hold it."""
+    global _lock
+    _lock = threading.RLock()
 
 
 @contextlib.contextmanager

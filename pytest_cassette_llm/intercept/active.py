@@ -58,6 +58,13 @@ def end(session: Session) -> None:
     _ended.setdefault(session, None)
 
 
+def forget_every_session() -> None:
+    """Switch all sessions off without saving them, as a forked process must."""
+    sessions.clear()
+    fallbacks.clear()
+    _job.queued_by = None
+
+
 @contextlib.contextmanager
 def running_a_job(queued_by: Session | None) -> Iterator[None]:
     """Mark the block, on this thread, as a job that was queued under a session."""

@@ -1,15 +1,21 @@
 """This module tells a listener when one of some libraries has been imported.
 
-wrapt has such hooks, but importing it loads asyncio, which is slow.
+wrapt has such hooks, but importing it loads asyncio, which is slow. Every Python child loads this
+module, so it imports nothing for its annotations.
 """
 
-import sys
-from collections.abc import Callable, Container
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from __future__ import annotations
 
-Listener = Callable[[str, ModuleType], None]
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    Listener = Callable[[str, ModuleType], None]
 
 
 class Watcher:

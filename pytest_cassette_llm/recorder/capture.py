@@ -125,7 +125,7 @@ class Capture:
             if self._done:
                 return
             self._done, self._snapshot = True, None
-            if self._reading or _is_being_cancelled():
+            if self._reading or is_being_cancelled():
                 self._delivery.give_up()
 
     def abandon(self) -> None:
@@ -212,7 +212,7 @@ class Capture:
         return any(is_last_frame(chunk, protocol) for chunk in chunks[-2:])
 
 
-def _is_being_cancelled() -> bool:
+def is_being_cancelled() -> bool:
     """Return whether the running code is unwinding from a cancellation or from Ctrl-C."""
     error = sys.exception()
     return error is not None and not isinstance(error, Exception | GeneratorExit)

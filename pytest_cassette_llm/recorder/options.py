@@ -45,6 +45,8 @@ class Options:
     """All traffic to these loopback hosts is recorded, and not only model calls."""
     secrets: tuple[str, ...] = ()
     placeholder_keys: bool = True
+    subprocesses: bool = True
+    """Python child processes use this session too."""
     owner: str | None = None
     """This names the test, in a cassette that tests share. It may drop only its own calls."""
     sharers: Callable[[], Collection[str] | None] = lambda: None

@@ -74,6 +74,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         record_hosts=settings.record_hosts,
         secrets=settings.secrets,
         placeholder_keys=settings.placeholder_keys != "off",
+        subprocesses=settings.subprocesses,
         new_estimator=_estimator_of(item.config, plan),
         command=functools.partial(_command, _argument_for(item)),
         accept_command=shlex.join(["pytest", "--llm-accept", _argument_for(item)]),

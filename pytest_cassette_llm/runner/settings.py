@@ -84,6 +84,7 @@ class Settings:
     secrets: tuple[str, ...]
     placeholder_keys: str
     observe_vcr: bool
+    subprocesses: bool
 
 
 def settings_of(config: pytest.Config) -> Settings:
@@ -200,6 +201,7 @@ def _read_settings(config: pytest.Config) -> Settings:
         record_hosts=read_setting(config, "llm_record_hosts", _parse_hosts, ()),
         secrets=read_setting(config, "llm_secrets", parse_words, ()),
         placeholder_keys=_read_placeholder_keys(config),
+        subprocesses=read_setting(config, "llm_subprocesses", parse_switch, True),
         observe_vcr=_read_observe_vcr(config),
     )
 

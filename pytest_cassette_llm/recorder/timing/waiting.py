@@ -39,7 +39,9 @@ def new_waiter(*, sync: bool, eager: bool = False) -> Waiter:
         if trio and _is_a_trio_task(trio):
             return _TrioWaiter(trio)
         if "asyncio" in sys.modules:
-            return _AsyncioWaiter(sys.modules["asyncio"], eager=eager)
+            # The task of a child process is served by a thread, on which no loop is running.
+            with contextlib.suppress(RuntimeError):
+                return _AsyncioWaiter(sys.modules["asyncio"], eager=eager)
     return _ThreadWaiter()
 
 

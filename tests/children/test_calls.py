@@ -1,0 +1,168 @@
+"""A child's calls behave as the parent's do. The children are forks, which are quick to start."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import urllib.request
+from concurrent.futures import ProcessPoolExecutor
+
+import httpx
+import pytest
+import requests
+
+from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
+from tests.support.replies import Reply
+from tests.support.stacks import NO_CERTIFICATES, STACKS, chat
+
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform can't fork"),
+    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded"),
+]
+EVENTS = {"content-type": "text/event-stream"}
+
+
+def forks(count=1):
+    return ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+
+
+def in_a_child(function, *arguments):
+    with forks() as pool:
+        return pool.submit(function, *arguments).result(60)
+
+
+def ask(url, prompt="Hi"):
+    return requests.post(url, json=chat(prompt)).json()["choices"][0]["message"]["content"]
+
+
+def _pieces(stack, url):
+    return STACKS[stack](url, chat(stream=True)).pieces
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_a_stream_replays_in_the_child_and_in_the_parent(tape, stack):
+    pieces = tape.same(lambda: in_a_child(_pieces, stack, tape.url))
+    assert len(pieces) > 2
+    with tape.replay() as cassette:
+        assert _pieces(stack, tape.url) == pieces
+    assert cassette.calls[0].text == "Answer 1 to: Hi"
+
+
+def _until_it_breaks(url):
+    got = []
+    try:
+        with httpx.stream("POST", url, json=chat(), verify=NO_CERTIFICATES) as response:
+            got.extend(response.iter_bytes())
+    except httpx.TransportError as error:
+        return got, type(error).__name__
+
+
+@pytest.mark.parametrize(
+    ("reply", "got"),
+    [(None, []), (Reply([b"data: 1\n\n"], headers=EVENTS, drop=True), [b"data: 1\n\n"])],
+    ids=["before the head", "in the body"],
+)
+def test_a_broken_connection(tape, reply, got):
+    tape.server.will(reply)
+    assert tape.same(lambda: in_a_child(_until_it_breaks, tape.url)) == (got, "RemoteProtocolError")
+
+
+def _with_a_deadline(url):
+    async def app():
+        async with httpx.AsyncClient(verify=NO_CERTIFICATES) as client:
+            await client.post(url, json=chat("first"))
+            try:
+                await asyncio.wait_for(client.post(url, json=chat("slow")), 0.5)
+            except TimeoutError:
+                return (await client.post(url, json=chat("again"))).json()["choices"]
+
+    return asyncio.run(app())
+
+
+@pytest.mark.parametrize("stalls", ["before the head", "in the body"])
+def test_a_call_that_the_child_gave_up_on_stalls_again(tape, stalls):
+    over = threading.Event()
+    slow = Reply([b"data: 1\n\n", lambda: over.wait(20)], headers=EVENTS)
+    tape.server.will(tape.server.usual, slow if "body" in stalls else lambda _: over.wait(20))
+    assert tape.same(lambda: in_a_child(_with_a_deadline, tape.url))
+    over.set()
+
+
+def test_many_workers_share_one_file(tape):
+    def app():
+        with forks(3) as pool:
+            return list(pool.map(ask, [tape.url] * 9, "abcdefghi"))
+
+    assert [answer[-1] for answer in tape.same(app)] == list("abcdefghi")
+    assert len(tape.calls) == 9
+
+
+def _with_its_own(path, url):
+    with use_cassette(path, "record"):
+        return ask(url, "its own"), in_a_child(ask, url, "its child's")
+
+
+def test_a_child_that_opens_a_cassette_keeps_it(tape, tmp_path):
+    own = tmp_path / "own.llm.json"
+    with use_cassette(tape.path) as cassette:
+        in_a_child(_with_its_own, own, tape.url)
+    assert (len(cassette.calls), len(Cassette.load(own).calls)) == (0, 2)
+
+
+def _swallow_a_refusal():
+    with pytest.raises(CassetteMiss):
+        urllib.request.urlopen("http://llm.example.test/")
+
+
+def test_the_safety_net_of_a_child_fails_the_parent(tape, fake_resolver):
+    with pytest.raises(CassetteMiss, match=r"llm\.example\.test:80 was refused"), tape.replay():
+        in_a_child(_swallow_a_refusal)
+
+
+def _open_a_socket(url):
+    from websockets.sync.client import connect
+
+    connect(url).close()
+
+
+def test_a_websocket_of_a_child_is_refused_while_recording(tape):
+    pytest.importorskip("websockets")
+    with pytest.raises(CassetteMiss, match="one in a child process"), tape.record():
+        in_a_child(_open_a_socket, f"ws://127.0.0.1:{tape.server.port}/v1/realtime")
+    assert not tape.server.seen
+
+
+def _after(go, url):
+    while not go.exists():
+        time.sleep(0.01)
+    return ask(url)
+
+
+def test_a_job_stays_with_its_cassette_though_its_worker_is_older(tape, tmp_path):
+    go = tmp_path / "go"
+    with forks() as pool:
+        assert pool.submit(ask, tape.url).result() == "Answer 1 to: Hi"
+        with use_cassette(tape.path):
+            late = pool.submit(_after, go, tape.url)
+        go.touch()
+        with pytest.raises(CassetteMiss, match="its job was queued while"):
+            late.result()
+        assert pool.submit(ask, tape.url).result() == "Answer 2 to: Hi"
+
+
+def test_a_child_that_is_killed_in_a_stream_leaves_a_whole_file_and_no_thread(tape):
+    child = multiprocessing.get_context("fork").Process(target=_pieces, args=("httpx", tape.url))
+    with tape.record():
+        in_a_child(ask, tape.url, "before")
+        tape.server.will(Reply([b"data: 1\n\n", child.kill, child.join], headers=EVENTS))
+        child.start()
+        while child.exitcode is None:
+            time.sleep(0.01)
+    assert child.exitcode == -signal.SIGKILL
+    assert Cassette.load(tape.path).calls[0].text == "Answer 1 to: before"
+    for thread in threading.enumerate():
+        if thread.name == "llm-cassette-children" and "accept_for_ever" not in repr(thread.run):
+            thread.join(20)
+            assert not thread.is_alive()
