@@ -68,7 +68,7 @@ class Outgoing(Protocol[R]):
 async def relay(request: Outgoing[R]) -> R:
     """Return the response to `request`, replayed or live."""
     session = active.current()
-    # A WebSocket is no exchange. In a replay it runs into the safety net.
+    # A WebSocket of an HTTP library isn't recorded. In a replay it runs into the safety net.
     if session is None or header(request.headers, "upgrade"):
         return await request.send(captured=False)
     return await relay_to(session, caller_tracking.current(), request)

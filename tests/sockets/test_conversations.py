@@ -4,6 +4,8 @@ import asyncio
 import base64
 import json
 import socket
+import subprocess
+import sys
 import threading
 import uuid
 
@@ -326,4 +328,11 @@ def test_a_connection_that_comes_too_late_is_refused(kind, provider, url):
     with late, pytest.raises(CassetteMiss, match="was not sent: it is too late"):
         connect(url)
     refusals.clear()
+    assert provider.hits == 0
+
+
+def test_a_childs_connection_is_refused_in_a_replay(provider, url, path):
+    code = f"from websockets.sync.client import connect\nwith connect({url!r}): pass"
+    with pytest.raises(CassetteMiss, match="in a child process"), use_cassette(path):
+        subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert provider.hits == 0
