@@ -8,6 +8,7 @@ import pytest
 
 import pytest_cassette_llm as package
 from pytest_cassette_llm import tokens
+from pytest_cassette_llm.intercept.server.server import Server
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 
 FLAGS = """record record=all live usage drift-threshold estimator report unused max-calls max-cost
@@ -30,6 +31,7 @@ MEMBERS = {
         reasoning_tokens""",
     LiveCassette: """path mode calls usage token_drift reported_usage conversation expect_miss
         reply fail""",
+    Server: "url env",
     tokens.EstimateSource: "MEASURED INTERPOLATED EXTRAPOLATED NO_DATA",
 }
 _COMMON = "*, model=None, tools=None, system=None"
