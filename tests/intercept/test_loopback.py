@@ -49,3 +49,9 @@ def test_llm_record_hosts_takes_in_the_rest(project):
             assert post({{"q": "tea"}}, "{project.server.url}/search").json() == {{"ok": True}}
     """)
     project.round_trip(passed=1)
+
+
+def test_a_urllib3_that_is_too_old_to_record_still_reaches_the_users_server(tape, monkeypatch):
+    with tape.record():
+        monkeypatch.setattr("urllib3.HTTPResponse", object)
+        assert requests.post(f"{tape.server.url}/orders", json={"item": 1}).ok

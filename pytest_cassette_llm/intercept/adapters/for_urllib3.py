@@ -82,8 +82,6 @@ class _Request:
         self.headers = [(_text(name), _text(value)) for name, value in headers.items()]
 
     async def content(self) -> bytes:
-        # This is checked only here, so that an old release still serves what passes through.
-        require(urllib3, _CALLED, _OLDEST)
         body = self._options.get("body")
         if body is None:
             return b""
@@ -99,6 +97,10 @@ class _Request:
         self._options["headers"] = headers
 
     async def send(self, *, captured: bool) -> Any:
+        # This is checked only here and for a replay, so that an old release still serves what
+        # passes through.
+        if captured:
+            require(urllib3, _CALLED, _OLDEST)
         if self._open_tunnel:
             self._open_tunnel()
         if captured:
@@ -125,6 +127,7 @@ class _Request:
         return ours
 
     def replayed(self, playback: Playback) -> Any:
+        require(urllib3, _CALLED, _OLDEST)
         conn = self._options.get("response_conn")
         status, headers = playback.response.status or 0, playback.headers
         reader = _Reader(_Body(playback, lambda: None), _NO_SOCKET)
