@@ -58,6 +58,7 @@ _INI_VALUES = {
     "llm_cassette_dir": "where cassettes are kept (default: cassettes/ beside each test file)",
     "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",
     "llm_subprocesses": "whether Python children use the running cassette (default true)",
+    "llm_record_mcp": "record what an MCP client asks of its servers (default false)",
     "llm_observe_vcr": "report on and check @pytest.mark.vcr tests too (default false)",
 }
 _INI_LISTS = {
@@ -74,7 +75,8 @@ _INI_LISTS = {
 }
 _MARKERS = {
     "llm_cassette": "(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
-    "allow_repeats=False, pace=0, variables=()): replay this test's LLM calls from a cassette",
+    "allow_repeats=False, pace=0, variables=(), mcp=None): "
+    "replay this test's LLM calls from a cassette",
     "llm_drift": "(threshold, *, under=None, over=None, tolerance=None, estimator=None): "
     "fail if the token estimate is further than this from the provider's count",
     "llm_budget": "(*, calls=None, input_tokens=None, output_tokens=None, usd=None): "

@@ -15,10 +15,10 @@ FLAGS = """record record=all live usage drift-threshold estimator report unused 
 record=stale accept fail-on-change"""
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
 ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers
-record_hosts subprocesses variables max_age"""
+record_hosts record_mcp subprocesses variables max_age"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
-    "allow_repeats=False, pace=0, variables=())",
+    "allow_repeats=False, pace=0, variables=(), mcp=None)",
     "llm_drift(threshold, *, under=None, over=None, tolerance=None, estimator=None)",
     "llm_budget(*, calls=None, input_tokens=None, output_tokens=None, usd=None)",
     "llm_stable_prefix",
@@ -37,7 +37,8 @@ MEMBERS = {
 _COMMON = "*, model=None, tools=None, system=None"
 FUNCTIONS = {
     package.use_cassette: "path, mode='replay', *, match='exact', ignore_fields=(), "
-    "ignore_patterns=(), allow_repeats=False, pace=0, variables=(), secrets=(), ignore_hosts=()",
+    "ignore_patterns=(), allow_repeats=False, pace=0, variables=(), mcp=False, "
+    "secrets=(), ignore_hosts=()",
     package.chat_request: "model, messages, *, system=None, tools=(), max_tokens=None",
     tokens.total_tokens: f"history, records, {_COMMON}",
     tokens.split_for_retained: f"history, records, retained, {_COMMON}",

@@ -121,7 +121,7 @@ def is_billable(request: Request) -> bool:
 
 def _is_free(exchange: Exchange) -> bool:
     """Return whether a call that has no usage is known to cost nothing."""
-    if exchange.scripted:
+    if exchange.scripted or exchange.is_mcp:
         return True
     response = exchange.response
     if response.status is not None:

@@ -29,6 +29,8 @@ from pytest_cassette_llm.wire.socket_frames import SWITCHED
 
 BodyKind = Literal["json", "form", "text", "binary"]
 _NO_BODY = Body.of(None)
+MCP_METHOD = "MCP"
+"""A request to an MCP server is stored with this in place of an HTTP method."""
 FOREIGN_EDITION = 1
 """Other recorders' files name no edition of the rates, and no upgrade may move their estimates."""
 
@@ -176,6 +178,11 @@ class Exchange:
         """Return the model that was asked for, or else the one that answered."""
         asked = self.protocol and requested_model(self.request.url, self.request.parts)
         return asked or self.reply.model
+
+    @property
+    def is_mcp(self) -> bool:
+        """Return whether the request went to an MCP server, which makes it no model call."""
+        return self.request.method == MCP_METHOD
 
     @property
     def is_embedding(self) -> bool:

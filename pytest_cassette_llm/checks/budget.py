@@ -33,6 +33,7 @@ def parse_budget(given: Mapping[str, object]) -> Budget:
 
 def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> str | None:
     """Return the failure's message if a limit is exceeded or can't be checked, or else `None`."""
+    calls = [call for call in calls if not call.exchange.is_mcp]
     exceeded: list[str] = []
     details: list[str] = []
     unknown = Counter[str]()

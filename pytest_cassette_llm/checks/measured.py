@@ -20,8 +20,8 @@ class Measured:
 
     @property
     def could_have_counts(self) -> bool:
-        """Return whether a lack of token counts is worth a word. A scripted call never has any."""
-        return not self.exchange.scripted
+        """Return whether a lack of token counts is news. Scripted and MCP calls never have any."""
+        return not (self.exchange.scripted or self.exchange.is_mcp)
 
     @property
     def reported(self) -> int | None:

@@ -33,6 +33,7 @@ def use_cassette(
     allow_repeats: bool = False,
     pace: float = 0,
     variables: Sequence[str | re.Pattern[str]] = (),
+    mcp: bool = False,
     secrets: Sequence[str] = (),
     ignore_hosts: Sequence[str] = (),
 ) -> "CassetteBlock":
@@ -60,6 +61,7 @@ def use_cassette(
             rules,
             allow_repeats=arguments.parse_allow_repeats(allow_repeats),
             pace=arguments.parse_pace(pace),
+            mcp=arguments.parse_mcp(mcp),
             secrets=arguments.parse_secrets(secrets),
             ignore_hosts=arguments.parse_hosts(ignore_hosts),
         )

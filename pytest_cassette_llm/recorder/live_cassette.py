@@ -62,7 +62,7 @@ class LiveCassette:
 
     def token_drift(self) -> tuple[int, int] | None:
         """Return the estimated and reported input tokens of the latest call, if it has both."""
-        calls = self.calls
+        calls = [call for call in self.calls if not call._exchange.is_mcp]
         if not calls:
             return None
         estimate, reported = calls[-1].estimate, calls[-1]._exchange.prompt_tokens

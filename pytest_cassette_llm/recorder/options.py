@@ -40,6 +40,8 @@ class Options:
     allow_repeats: bool = False
     pace: float = 0
     """A replayed step comes no sooner than this share of the time that it took live."""
+    mcp: bool = False
+    """What an MCP client asks of its servers belongs in the cassette."""
     ignore_hosts: tuple[str, ...] = ()
     record_hosts: tuple[str, ...] = ()
     """All traffic to these loopback hosts is recorded, and not only model calls."""

@@ -19,7 +19,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import msgspec
 
 from pytest_cassette_llm._limits import BODY_BYTES
-from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.outgoing import Headers, header
@@ -56,7 +56,8 @@ class Router:
         self._ignored = ignore_hosts
         self._recorded_hosts = record_hosts
         # A path that was recorded is replayed, even if only a redirect once led to it.
-        self._known_paths = {urlsplit(e.request.url).path for e in recorded if not e.protocol}
+        others = [each for each in recorded if not (each.protocol or each.is_mcp)]
+        self._known_paths = {urlsplit(each.request.url).path for each in others}
 
     def ignores(self, host: str, port: int | None) -> bool:
         """Return whether the user has listed this host as one to leave alone."""
@@ -64,6 +65,8 @@ class Router:
 
     def may_want(self, method: str, url: str, headers: Headers) -> bool:
         """Return whether the body is worth reading. One that passes through is left unread."""
+        if method == MCP_METHOD:
+            return True  # Its host is a server's name for itself, and no address.
         if _SERVER_URL.match(url):
             return False  # The server takes it to the cassette, under the URL that it stands for.
         if _has_a_listed_host(url, self._ignored) or side_traffic.is_download(url):
@@ -74,7 +77,9 @@ class Router:
 
     def wants(self, method: str, url: str, headers: Headers, content: bytes) -> bool:
         """Return whether a request that `may_want` accepted belongs in the cassette."""
-        return self._wants_any_body(url) or is_a_model_call(method, url, headers, content)
+        if method == MCP_METHOD or self._wants_any_body(url):
+            return True
+        return is_a_model_call(method, url, headers, content)
 
     def follow(self, url: str, headers: Headers) -> None:
         """Note the paths that a model API's response points to, which belong to it as well."""

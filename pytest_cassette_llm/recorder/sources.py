@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.model import Exchange, Request
+from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
@@ -134,7 +134,8 @@ class LiveSource:
                 + context.options.command("all")
                 + "\nIf it stands for a key that is not set, as in a test with a script, set that."
             )
-        reason = context.options.may_send(capture)
+        # The limits on live calls are for model calls.
+        reason = None if request.method == MCP_METHOD else context.options.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
         is_a_retry = header(question.head.headers, "x-stainless-retry-count") not in ("", "0")

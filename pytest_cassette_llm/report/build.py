@@ -41,6 +41,8 @@ def _row(call: Measured, entry: Entry, source: Any, gate: Gate) -> CallRow:
         "prompt_tokens": call.reported,
         "free": entry.is_free,
     }
+    if call.exchange.is_mcp:
+        row["mcp"] = True
     usage = entry.usage
     if usage:
         row["input_tokens"] = usage.input_tokens

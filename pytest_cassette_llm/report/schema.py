@@ -58,6 +58,8 @@ class CallRow(TypedDict):
     """Drift is against this count. `input_tokens` may hold further passes, such as an advisor's."""
     free: NotRequired[bool]
     """The call is known to add nothing to the bill, so it needs no figures."""
+    mcp: NotRequired[bool]
+    """The call went to an MCP server. It has a transcript, and is in none of the totals."""
     stated_cost_usd: NotRequired[float]
     listed_cost_usd: NotRequired[float | None]
     """Where the reply states its cost, this is what the price list makes of the same call."""
@@ -177,8 +179,14 @@ def calls_of(rows: Iterable[Row]) -> list[CallRow]:
     return [call for row in rows for call in row["calls"]]
 
 
+def model_calls(calls: Iterable[CallRow]) -> list[CallRow]:
+    """Return the calls without those to MCP servers."""
+    return [call for call in calls if not call.get("mcp")]
+
+
 def totals_of(calls: Sequence[CallRow]) -> Totals:
     """Add up the calls. The worst drift is taken from the checked calls only."""
+    calls = model_calls(calls)
     counted = [call for call in calls if call["input_tokens"] is not None]
     free = sum(call.get("free", False) for call in calls)
     costs = [call["cost_usd"] for call in calls if call["cost_usd"] is not None]
@@ -208,7 +216,7 @@ def totals_of(calls: Sequence[CallRow]) -> Totals:
 def report_of(rows: Iterable[Row]) -> Report:
     """Return the report of these rows, which is the same in whatever order they come."""
     tests = sorted(rows, key=lambda row: row["id"])
-    calls = calls_of(tests)
+    calls = model_calls(calls_of(tests))
     by_model: dict[str | None, list[CallRow]] = {}
     for call in calls:
         by_model.setdefault(call["model"], []).append(call)

@@ -33,6 +33,7 @@ class Plan:
     rules: Rules
     allow_repeats: bool
     pace: float
+    mcp: bool
     gate: Gate
     estimator: tuple[str, str]
     """The pair is the estimator's name and the place where it was set."""
@@ -50,7 +51,15 @@ def _signature(*, positional: str | None = None, keywords: tuple[str, ...] = ())
 
 _CASSETTE = _signature(
     positional="name",
-    keywords=("match", "ignore_fields", "ignore_patterns", "allow_repeats", "pace", "variables"),
+    keywords=(
+        "match",
+        "ignore_fields",
+        "ignore_patterns",
+        "allow_repeats",
+        "pace",
+        "variables",
+        "mcp",
+    ),
 )
 _DRIFT = _signature(positional="threshold", keywords=("under", "over", "tolerance", "estimator"))
 _BUDGET = _signature(keywords=("calls", "input_tokens", "output_tokens", "usd"))
@@ -108,6 +117,7 @@ class _PlanBuilder:
             name = _parse_name(given.get("name"))
             allow_repeats = arguments.parse_allow_repeats(given.get("allow_repeats", False))
             pace = arguments.parse_pace(given.get("pace", 0))
+            mcp = arguments.parse_mcp(given.get("mcp", self._settings.record_mcp))
             match = arguments.parse_match(given.get("match", "exact"))
         return Plan(
             name=name,
@@ -120,6 +130,7 @@ class _PlanBuilder:
             ),
             allow_repeats=allow_repeats,
             pace=pace,
+            mcp=mcp,
             gate=self._gate,
             estimator=self._estimator,
             budget=self._budget,

@@ -70,6 +70,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         presets=settings.presets,
         allow_repeats=plan.allow_repeats,
         pace=plan.pace,
+        mcp=plan.mcp,
         ignore_hosts=settings.ignore_hosts,
         record_hosts=settings.record_hosts,
         secrets=settings.secrets,

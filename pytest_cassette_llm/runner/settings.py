@@ -81,6 +81,7 @@ class Settings:
     presets: dict[str, str]
     ignore_hosts: tuple[str, ...]
     record_hosts: tuple[str, ...]
+    record_mcp: bool
     secrets: tuple[str, ...]
     placeholder_keys: str
     observe_vcr: bool
@@ -199,6 +200,7 @@ def _read_settings(config: pytest.Config) -> Settings:
         presets=presets,
         ignore_hosts=read_setting(config, "llm_ignore_hosts", _parse_hosts, ()),
         record_hosts=read_setting(config, "llm_record_hosts", _parse_hosts, ()),
+        record_mcp=read_setting(config, "llm_record_mcp", parse_switch, False),
         secrets=read_setting(config, "llm_secrets", parse_words, ()),
         placeholder_keys=_read_placeholder_keys(config),
         subprocesses=read_setting(config, "llm_subprocesses", parse_switch, True),

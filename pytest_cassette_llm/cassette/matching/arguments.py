@@ -60,6 +60,13 @@ def parse_allow_repeats(value: object) -> bool:
     return value
 
 
+def parse_mcp(value: object) -> bool:
+    """Return whether what an MCP client asks of its servers is recorded."""
+    if not isinstance(value, bool):
+        raise CassetteError(f"mcp is {value!r}. Give True or False")
+    return value
+
+
 def parse_pace(value: object) -> float:
     """Return the share of the recorded time that a replay takes."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:

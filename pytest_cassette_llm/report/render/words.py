@@ -14,6 +14,7 @@ from pytest_cassette_llm.report.schema import (
     Row,
     Totals,
     calls_of,
+    model_calls,
     totals_of,
 )
 
@@ -114,7 +115,10 @@ def summary(rows: Sequence[Row]) -> str:
     """Return the one line that sums up a run: its calls, its tokens and its worst drift."""
     calls = calls_of(rows)
     totals = totals_of(calls)
-    parts = [_calls_by_source(calls)]
+    parts = [_calls_by_source(model_calls(calls))]
+    to_mcp_servers = len(calls) - totals["calls"]
+    if to_mcp_servers:
+        parts.append(counted(to_mcp_servers, "MCP call"))
     if _has_usage(totals):
         parts.append(f"{totals['input_tokens']:,} tokens in, {totals['output_tokens']:,} out")
     if totals["worst_drift"] is not None:

@@ -95,7 +95,12 @@ def _function_call(call: DraftCall) -> Object:
 
 
 def _events(draft: Draft, response: Object) -> Iterator[Object]:
-    unfinished = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    unfinished: Object = {
+        "status": "in_progress",
+        "incomplete_details": None,
+        "output": [],
+        "usage": None,
+    }
     yield {"type": "response.created", "response": response | unfinished}
     yield {"type": "response.in_progress", "response": response | unfinished}
     items = [_call_events(call) for call in draft.tool_calls]

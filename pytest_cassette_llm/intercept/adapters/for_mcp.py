@@ -1,0 +1,242 @@
+"""This adapter covers the session of the official MCP client, above every transport.
+
+Each request becomes an ordinary exchange, such as `MCP mcp://weather/tools/call`, whose host is the
+name that the server gave itself and whose body is the request's parameters. A result is stored with
+the status 200, and an MCP error with 400. `for_mcp_transports.py` keeps the transports out of it.
+
+A handshake is replayed like any request, so the real server may not have heard it when a later
+request is to be recorded. The connection keeps what the server is owed, and sends that first.
+"""
+
+import builtins
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from types import SimpleNamespace
+from typing import Any
+
+import anyio
+
+from pytest_cassette_llm.cassette.model import MCP_METHOD, Failure
+from pytest_cassette_llm.intercept import active, caller_tracking
+from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.relay import rebuild, relay_to
+from pytest_cassette_llm.intercept.support import require
+from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.outgoing import Headers
+from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.wire.json_values import Object, at, decode, encode, string
+
+Send = Callable[[], Awaitable[Any]]
+"""This sends one message to the real server, and returns the result as plain data."""
+
+_OLDEST = "1.30 or 2.4"
+_NAMES_IN_1 = ("ClientSession.send_request", "ClientSession.send_notification")
+_NAMES_IN_2 = ("ClientSession._run_middleware", "ClientSession._notify_raw")
+_HANDSHAKES = ("initialize", "server/discover")
+# The client fills these in itself, with its version or with the ids of a trace.
+_CLIENTS_OWN_META = re.compile(
+    r"io\.modelcontextprotocol/.*|progressToken|traceparent|tracestate|baggage"
+)
+_AS_PLAIN_DATA = SimpleNamespace(model_validate=lambda result: result)
+_JSON = [("content-type", "application/json")]
+
+
+def install(mcp: Any, patches: Patches) -> None:
+    """Patch the sending of requests and notifications, if a session records MCP calls."""
+    if not any(session.options.mcp for session in active.sessions):
+        return
+    if hasattr(mcp, "McpError"):  # Release 2 spells it otherwise.
+        require(mcp, _NAMES_IN_1, _OLDEST)
+        patches.wrap(mcp.ClientSession, "send_request", _request_in_1, mcp)
+        patches.wrap(mcp.ClientSession, "send_notification", _notify)
+    else:
+        require(mcp, _NAMES_IN_2, _OLDEST)
+        patches.wrap(mcp.ClientSession, "_run_middleware", _request_in_2, mcp)
+        patches.wrap(mcp.ClientSession, "_notify_raw", _notify)
+
+
+async def _request_in_1(
+    mcp: Any,
+    send: Callable[..., Any],
+    client: Any,
+    request: Any,
+    result_type: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    message = request.model_dump(by_alias=True, mode="json", exclude_none=True)
+    live = functools.partial(send, client, request, _AS_PLAIN_DATA, *args, **kwargs)
+    result = await _connection(client).ask(mcp, message["method"], message.get("params"), live)
+    return result_type.model_validate(result)
+
+
+async def _request_in_2(
+    mcp: Any,
+    run: Callable[..., Any],
+    client: Any,
+    method: str,
+    params: Object | None,
+    options: Any,
+    write: Callable[..., Any],
+) -> Any:
+    """Stand below the app's own middleware, which then runs in a replay too."""
+
+    async def ours(method: str, params: Object | None, options: Any) -> Any:
+        live = functools.partial(write, method, params, options)
+        return await _connection(client).ask(mcp, method, params, live)
+
+    return await run(client, method, params, options, ours)
+
+
+async def _notify(send: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> None:
+    await _connection(client).tell(functools.partial(send, client, *args, **kwargs))
+
+
+def _connection(client: Any) -> "_Connection":
+    """Return what is known of a client's connection, which may outlive a cassette."""
+    state: dict[str, _Connection] = vars(client)
+    if "_llm_cassette" not in state:
+        state["_llm_cassette"] = _Connection()
+    return state["_llm_cassette"]
+
+
+class _Connection:
+    """One client's connection to one server."""
+
+    def __init__(self) -> None:
+        self._server = "server"
+        self._owed: list[Send] = []
+        """These are a replayed handshake, and the notifications that came after it."""
+        self._lock = anyio.Lock()
+
+    async def ask(self, mcp: Any, method: str, params: Object | None, send: Send) -> Any:
+        """Return the result of a request, replayed or live, or raise the server's error."""
+        session, is_a_handshake = active.current(), method in _HANDSHAKES
+        live = functools.partial(self._send_after_the_owed, send)
+        if session is None or not session.options.mcp:
+            return await live()
+        # A handshake holds only the client's versions, which an upgrade must be free to change.
+        body = {} if is_a_handshake else _without_the_clients_meta(params or {})
+        request = _Request(mcp, f"mcp://{self._server}/{method}", body, live)
+        answer = await relay_to(session, caller_tracking.current(), request)
+        result = request.result_or_error(await _read_all(answer))
+        if is_a_handshake:
+            self._server = _name_of_the_server(result) or self._server
+            if isinstance(answer, Playback):
+                self._owed.append(send)
+        return result
+
+    async def tell(self, send: Send) -> None:
+        """Send a notification, unless the real server has yet to hear of this client."""
+        if self._owed:
+            self._owed.append(send)
+        else:
+            await send()
+
+    async def _send_after_the_owed(self, send: Send) -> Any:
+        if self._owed:
+            async with self._lock:
+                while self._owed:
+                    await self._owed[0]()
+                    del self._owed[0]
+        return await send()
+
+
+def _without_the_clients_meta(params: Object) -> Object:
+    body = dict(params)
+    meta = body.pop("_meta", None) or {}
+    kept = {name: value for name, value in meta.items() if not _CLIENTS_OWN_META.fullmatch(name)}
+    if kept:
+        body["_meta"] = kept
+    return body
+
+
+def _name_of_the_server(handshake: Object) -> str:
+    """Return the name that a server gives itself, in a form that can be a URL's host."""
+    info = handshake.get("serverInfo") or at(
+        handshake, "_meta", "io.modelcontextprotocol/serverInfo"
+    )
+    name = string(at(info, "name")) or ""
+    return "-".join(re.findall("[a-z0-9]+", name.lower()))
+
+
+async def _read_all(answer: Capture | Playback) -> bytes:
+    pieces = [await answer.read()]
+    while pieces[-1]:
+        pieces.append(await answer.read())
+    return b"".join(pieces)
+
+
+class _Request:
+    """An MCP request as an `Outgoing`."""
+
+    method = MCP_METHOD
+    sync = False
+
+    def __init__(self, mcp: Any, url: str, body: Object, send: Send) -> None:
+        self.url = url
+        self.headers: Headers = _JSON
+        self._errors = mcp.shared.exceptions
+        self._error_type = getattr(mcp, "McpError", None) or mcp.MCPError
+        self._error_data = mcp.ErrorData
+        self._body = body
+        self._send = send
+        self._live_error: Exception | None = None
+
+    async def content(self) -> bytes:
+        return encode(self._body)
+
+    def drop_header(self, name: str) -> None:
+        """Do nothing, since the headers are the transport's."""
+
+    async def send(self, *, captured: bool) -> Any:
+        # A server in this process may call a model, and that call must still be counted.
+        with active.sending(captured=False, leaves_the_machine=False):
+            try:
+                return 200, {"result": await self._send()}
+            except self._error_type as error:
+                self._live_error = error
+                fields = error.error.model_dump(by_alias=True, mode="json", exclude_none=True)
+                return 400, {"error": fields, "raised": type(error).__name__}
+
+    async def discard(self, response: Any) -> None:
+        """Do nothing, since an answer comes whole."""
+
+    def record(self, response: Any, capture: Capture) -> None:
+        status, document = response
+        pieces = iter([encode(document)])
+
+        async def pull() -> bytes:
+            return next(pieces, b"")
+
+        capture.start(status, _JSON, pull)
+
+    def recorded(self, response: Any, capture: Capture) -> Any:
+        return capture
+
+    def replayed(self, playback: Playback) -> Any:
+        return playback
+
+    def error(self, failure: Failure) -> Exception:
+        homes = self._errors, anyio, builtins
+        return rebuild(failure, homes, [(failure.message,)], ConnectionError)
+
+    def result_or_error(self, content: bytes) -> Any:
+        """Return the result that a stored answer holds, or raise its error."""
+        if self._live_error:
+            raise self._live_error
+        document = decode(content)
+        if "error" not in document:
+            return document["result"]
+        data = self._error_data.model_validate(document["error"])
+        kind: Any = vars(self._errors).get(document.get("raised"))
+        if not (isinstance(kind, type) and issubclass(kind, self._error_type)):
+            kind = self._error_type
+        # Some subclasses are made from other arguments, so only the base's are given.
+        error = kind.__new__(kind)
+        if self._error_type.__name__ == "McpError":
+            self._error_type.__init__(error, data)
+        else:
+            self._error_type.__init__(error, data.code, data.message, data.data)
+        raise error

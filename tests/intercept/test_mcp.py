@@ -1,0 +1,204 @@
+"""The official MCP client, recorded and replayed. The compat run has this file on release 1."""
+
+import asyncio
+import contextlib
+import json
+import socket
+import sys
+import threading
+import uuid
+from types import SimpleNamespace
+
+import mcp
+import pytest
+import uvicorn
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from sse_starlette.sse import AppStatus
+
+from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
+from tests.support import mcp_server
+
+ERROR = getattr(mcp, "McpError", None) or mcp.MCPError
+
+
+@contextlib.contextmanager
+def serving(kind):
+    """Yield a server on loopback. `connect` opens a transport to it, and `ran` lists its work."""
+    ran = []
+    server = mcp_server.new_server(ran)
+    app = server.sse_app() if kind == "sse" else server.streamable_http_app()
+    config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1, ws="none")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{'sse' if kind == 'sse' else 'mcp'}"
+        connect = sse_client if kind == "sse" else streamable_http_client
+        http = uvicorn.Server(config)
+        thread = threading.Thread(target=http.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield SimpleNamespace(
+                ran=ran, port=listener.getsockname()[1], connect=lambda: connect(url)
+            )
+        finally:
+            http.should_exit = True
+            thread.join(10)
+            AppStatus.should_exit = False  # Or the SSE library would end every later stream.
+
+
+@pytest.fixture(scope="module")
+def desk():
+    with serving("http") as desk:
+        yield desk
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "it.llm.json"
+
+
+def run(connect, work):
+    async def main():
+        async with connect() as streams, mcp.ClientSession(*streams[:2]) as session:
+            await session.initialize()
+            return await work(session)
+
+    return asyncio.run(main())
+
+
+async def look_up(session, order="A1"):
+    return (await session.call_tool("look_up", {"order": order})).content[0].text
+
+
+async def everything(session):
+    with pytest.raises(ERROR) as raised:
+        await session.read_resource("desk://nothing")
+    results = [
+        await session.list_tools(),
+        await session.call_tool("look_up", {"order": "A1"}),
+        await session.call_tool("look_up", {"order": "A1"}),
+        await session.call_tool("look_up", {"order": "lost"}),
+        await session.read_resource("desk://hours"),
+        await session.get_prompt("greet", {"who": "Ana"}),
+    ]
+    return [*results, type(raised.value), raised.value.error, str(raised.value)]
+
+
+@pytest.mark.parametrize("kind", ["http", "sse"])
+def test_over_http(path, kind):
+    # With its host listed, the transport's own traffic would be recorded if it were not kept out.
+    with serving(kind) as desk, use_cassette(path, "record", mcp=True) as cassette:
+        cassette._session._router._recorded_hosts = ("127.0.0.1",)
+        live = run(desk.connect, everything)
+    with use_cassette(path, mcp=True) as cassette:
+        assert run(desk.connect, everything) == live
+    assert desk.ran == ["A1", "A1", "lost"]
+    assert live[1] != live[2]
+    assert cassette.usage is None
+    requests = [call.request for call in Cassette.load(path).calls]
+    assert {request.method for request in requests} == {"MCP"}
+    assert requests[3].url == "mcp://order-desk/tools/call"
+    assert requests[3].json == {"name": "look_up", "arguments": {"order": "A1"}}
+
+
+def test_over_stdio_a_replay_does_not_start_the_server(path):
+    def stdio(command):
+        server = mcp.StdioServerParameters(command=command, args=[mcp_server.__file__])
+        return lambda: mcp.stdio_client(server, errlog=sys.__stderr__)
+
+    with use_cassette(path, "record", mcp=True):
+        live = run(stdio(sys.executable), everything)
+    with use_cassette(path, mcp=True):
+        assert run(stdio("no-such-program"), everything) == live
+
+
+def test_a_changed_argument_misses_and_is_then_recorded(path, desk):
+    async def both(session):
+        return await look_up(session, "B1"), await look_up(session, "B2")
+
+    def replay():
+        with use_cassette(path, mcp=True):
+            return run(desk.connect, both)
+
+    with use_cassette(path, "record", mcp=True):
+        first = run(desk.connect, lambda session: look_up(session, "B1"))
+    with pytest.raises((CassetteMiss, BaseExceptionGroup)) as raised:
+        replay()
+    miss = raised.value
+    while isinstance(miss, BaseExceptionGroup):
+        miss = miss.exceptions[0]
+    assert "the request changed at arguments.order" in str(miss)
+    assert "B2" not in desk.ran
+    # The handshake is replayed, so the real server must be given it before the new call.
+    with use_cassette(path, "record", mcp=True):
+        live = run(desk.connect, both)
+    assert live[0] == first
+    assert replay() == live
+    assert (desk.ran.count("B1"), desk.ran.count("B2")) == (1, 1)
+
+
+def test_secrets_and_variables(path, desk, monkeypatch):
+    def app(mode, secret):
+        order = str(uuid.uuid4())
+        monkeypatch.setenv("DESK_TOKEN", secret)
+        with use_cassette(path, mode, mcp=True, variables=["uuid"], secrets=["DESK_TOKEN"]):
+            assert order in run(desk.connect, lambda session: look_up(session, f"{order} {secret}"))
+        assert order not in path.read_text()
+        assert secret not in path.read_text()
+
+    app("record", "made-up-Token-0123456789")
+    app("replay", "another-Token-9876543210")
+
+
+def test_it_is_off_by_default(path, desk):
+    with use_cassette(path, mcp=True), use_cassette(path) as inner:
+        assert "C1" in run(desk.connect, lambda session: look_up(session, "C1"))
+    assert "C1" in desk.ran
+    assert not inner.calls
+
+
+@pytest.mark.skipif(not hasattr(mcp, "Client"), reason="release 1 has no such class")
+def test_two_servers_in_this_process(path):
+    ran = []
+
+    async def ask(name):
+        async with mcp.Client(mcp_server.new_server(ran, name)) as client:
+            return await look_up(client)
+
+    async def main():
+        return await asyncio.gather(ask("North"), ask("South"))
+
+    with use_cassette(path, "record", mcp=True):
+        live = asyncio.run(main())
+    with use_cassette(path, mcp=True) as cassette:
+        assert asyncio.run(main()) == live
+    assert len(ran) == 2
+    assert "mcp://south/tools/call" in [call.request.url for call in cassette.calls]
+
+
+def test_in_pytest_it_is_shown_and_is_no_model_call(project, desk):
+    project.ini("llm_record_mcp = true")
+    project.tests(
+        f"""
+        import asyncio, mcp
+        from mcp.client.streamable_http import streamable_http_client
+
+        async def look_up():
+            async with streamable_http_client("http://127.0.0.1:{desk.port}/mcp") as streams:
+                async with mcp.ClientSession(*streams[:2]) as session:
+                    await session.initialize()
+                    return (await session.call_tool("look_up", dict(order="D1"))).content[0].text
+
+        @pytest.mark.llm_budget(calls=1, input_tokens=31)
+        def test_it(llm_cassette):
+            ask(asyncio.run(look_up()))
+        """
+    )
+    project.record("--llm-max-calls=1").assert_outcomes(passed=1)
+    result = project.run("--llm-report=report.json", "--llm-report=report.html")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["llm-cassette: 1 call replayed; 3 MCP calls; 31 tokens in*"])
+    assert "unchecked" not in result.stdout.str()
+    report = json.loads((project.path / "report.json").read_text())
+    assert (report["totals"]["calls"], len(report["models"])) == (1, 1)
+    assert "MCP mcp://order-desk/tools/call" in (project.path / "report.html").read_text("utf-8")
+    assert desk.ran.count("D1") == 1
