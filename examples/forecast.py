@@ -6,8 +6,9 @@ from pathlib import Path
 
 import mcp
 import openai
-from travel import MODEL, SERVER, SYSTEM
+from travel import SERVER, SYSTEM
 
+MODEL = "stand-in"
 WEATHER = mcp.StdioServerParameters(
     command=sys.executable, args=[str(Path(__file__).with_name("weather_server.py"))]
 )

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import aiohttp
 import httpx
@@ -51,6 +53,26 @@ def test_scripted_and_recorded_calls_mix(tape):
     assert live[0] == ["Answer 1 to: Hi", 429, "Made up", "Answer 2 to: Hi"]
     assert live[1][1:] == [None, None, 31]
     assert (live[2], len(tape.calls)) == (62, 2)
+
+
+def test_a_child_process_meets_the_script(tape):
+    code = f"""if True:
+        import urllib3
+        for _ in range(2):
+            answer = urllib3.request("POST", {tape.url!r}, json={chat()!r}, retries=False)
+            print(answer.status, b"Made up" in answer.data)
+        try:
+            urllib3.request("POST", {tape.url!r}, json={chat()!r}, retries=False)
+        except urllib3.exceptions.HTTPError as error:
+            print(type(error).__name__)
+    """
+    with tape.replay() as cassette:
+        cassette.fail(503)
+        cassette.reply("Made up")
+        cassette.fail("timeout")
+        child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert child.stdout.splitlines() == ["503 False", "200 True", "ReadTimeoutError"], child.stderr
+    assert len(cassette.calls) == 3
 
 
 def test_only_a_model_call_takes_a_step(tape):
