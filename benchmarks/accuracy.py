@@ -1,156 +1,255 @@
-"""Measure how near each token counter comes to what providers reported.
+"""Measure how near each estimator comes to what providers reported, and to real tokenizers.
 
-FOLDER holds a folder of cassettes for each project. Each project is scored with rates fitted
-without it. It needs the `calibrate` and `tiktoken` extras, litellm and langchain-core, and
-matplotlib for the plot. Nothing is downloaded: the vocabularies are those in litellm's wheel.
+Each FOLDER holds a folder of cassettes for each project, and each project is scored with rates that
+were fitted without it. --sources is what rates/fetch.sh has filled; without it, the `tokenizer`
+estimator and long texts are left out. It needs the `calibrate` and `tokenizer` extras,
+sentencepiece, and matplotlib for the plot. Nothing is downloaded.
 """
 
 import argparse
-import os
-from itertools import chain
+import functools
+import statistics
+import sys
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_cassette_llm.cassette.storage import find_cassettes
-from pytest_cassette_llm.cli.calibrate import read_recording
+import msgspec
+
+from pytest_cassette_llm.cassette.estimates import estimate_of, learn, lesson_of
+from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
+from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.cli.shared.progress import progress
-from pytest_cassette_llm.tokens._calibration.samples import Score, estimates, samples
+from pytest_cassette_llm.tokens._calibration.samples import estimates, is_near, samples
 from pytest_cassette_llm.tokens._calibration.validation import Calibration
 from pytest_cassette_llm.tokens._estimators.chars4 import Chars4
 from pytest_cassette_llm.tokens._estimators.usage_history import UsageHistory
-from pytest_cassette_llm.tokens._estimators.with_tiktoken import Tiktoken
-from pytest_cassette_llm.tokens._features.message_counts import tally_message
-from pytest_cassette_llm.tokens._rates import shipped
-from pytest_cassette_llm.wire.messages import Function
+from pytest_cassette_llm.tokens._rates import EDITION, Rates, shipped
+from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
+
+sys.path.insert(0, str(Path(__file__).with_name("rates")))
+import real_tokenizers
+import texts
 
 FAMILIES = {"openai": "OpenAI", "claude": "Anthropic", "gemini": "Google"}
-THREE, OTHERS = "All three", "Others"
+THREE, OTHERS, KNOWN = "All three", "Others", "Others on known hosts"
 TURNS = {"first": False, "follow-up": True}
+DEFAULT = "default"
+MEDIA = {"image": "images", "pdf page": "PDFs", "audio second": "audio", "video second": "video"}
+MODEL_OF_TABLE = {
+    "o200k": "gpt-4o",
+    "cl100k": "gpt-4",
+    "claude-3": "claude-sonnet-4-5",
+    "claude-4.7": "claude-opus-4-8",
+    "gemma": "gemini-2.5-flash",
+    "llama-3": "llama-3.3-70b",
+    "tekken": "mistral-large",
+    "deepseek": "deepseek-v3",
+    "qwen": "qwen3-32b",
+}
+
+
+class Corpus(NamedTuple):
+    """The three lists have an item for each cassette."""
+
+    projects: list[str]
+    exchanges: list[list]
+    recordings: list[list]
+
+
+def read_corpus(folders):
+    corpus = Corpus([], [], [])
+    for folder in folders:
+        for path in progress(find_cassettes([folder]), "Reading"):
+            inside = path.resolve().relative_to(folder.resolve())
+            exchanges = read_file(path).exchanges
+            corpus.projects.append(inside.parts[0] if len(inside.parts) > 1 else ".")
+            corpus.exchanges.append(exchanges)
+            corpus.recordings.append(list(filter(None, map(lesson_of, exchanges))))
+    return corpus
+
+
+def tokenizers_in(folder):
+    """Return what `Rates` takes as its tokenizers. A model with none at hand keeps its table."""
+
+    @functools.cache
+    def measure(name):
+        count = functools.cache(real_tokenizers.load(name, folder))
+        return lambda passages: sum(map(count, passages))
+
+    def tokenizer_for(names, style):
+        # Llama 4 has a tokenizer of its own, but borrows its table.
+        if style.tokenizer and "Llama-4" not in style.tokenizer:
+            return measure(style.text)
+        return None
+
+    return tokenizer_for
 
 
 def family(sample):
-    """Return the name of the table row for the sample's model."""
-    groups = shipped().of(sample.prompt.model, sample.prompt.protocol).groups
+    """Return the name of the table row for the sample's model. Open weights are `OTHERS`."""
+    groups = shipped().of(sample.model, sample.prompt.protocol).groups
+    if "gpt-oss" in groups:
+        return OTHERS
     return next((FAMILIES[name] for name in groups if name in FAMILIES), OTHERS)
 
 
-def select(results, name, turn):
-    """Return the results that belong to one row of models and one kind of turn."""
-    wanted = FAMILIES.values() if name == THREE else [name]
-    return [
-        (sample, estimate)
-        for sample, estimate in results
-        if family(sample) in wanted and bool(sample.earlier) == TURNS[turn]
-    ]
+def place(sample):
+    """Return the sample's host, and the first group of rates that names its model."""
+    groups = shipped().of(sample.model, sample.prompt.protocol).groups
+    named = [group.name for group in shipped().groups if group.models and group.name in groups]
+    if "gpt-oss" in named:
+        del named[0]
+    return sample.prompt.host, named[0] if named else sample.model
 
 
-def as_chat(prompt):
-    """Return the messages and tools in OpenAI's chat shape, which LiteLLM and LangChain count."""
-    if prompt.protocol == "openai-chat":
-        return prompt.messages, prompt.tools
-    messages = []
-    if prompt.system:
-        messages.append({"role": "system", "content": prompt.system})
-    for message in prompt.history:
-        tally = tally_message(message)
-        role = "user" if message.role == "user" else "assistant"
-        text = " ".join(chain(tally.texts, *tally.asides.values()))
-        messages.append({"role": role, "content": text})
-    tools = []
-    for tool in prompt.definitions:
-        for member in tool.members:
-            if isinstance(member, Function):
-                function = {"name": member.name, "description": member.description}
-                function["parameters"] = member.schema or {}
-                tools.append({"type": "function", "function": function})
-    return messages, tools
+def is_text(sample):
+    return not sample.outline.messages.with_media
 
 
-def libraries():
-    """Return the other libraries' counters by name."""
-    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-    import litellm  # which also points tiktoken at its vocabularies
-    from langchain_core.messages.utils import count_tokens_approximately
-
-    litellm.disable_hf_tokenizer_download = True
-    return {
-        "LiteLLM": lambda model, messages, tools: litellm.token_counter(
-            model or "", messages=messages, tools=tools or None
-        ),
-        "LangChain": lambda model, messages, tools: count_tokens_approximately(
-            messages, tools=tools
-        ),
-    }
-
-
-def counted_by(count, usable):
-    """Return a library's count for each sample, without the calls that it refuses."""
-    results = []
-    for sample in usable:
-        try:
-            results.append((sample, count(sample.prompt.model, *as_chat(sample.prompt))))
-        except (AttributeError, KeyError, TypeError, ValueError):
-            continue
-    return results
-
-
-def print_table(head, rows):
-    print("", f"| {' | '.join(head)} |", "|---" * len(head) + "|", sep="\n")
+def print_table(title, head, rows):
+    print(f"\n{title}\n", f"| {' | '.join(head)} |", "|---" * len(head) + "|", sep="\n")
     for row in rows:
         print(f"| {' | '.join(row)} |")
 
 
-def cell(results):
-    """Return the median error and the share that is near, as one cell of a table."""
-    if not results:
+def cell(pairs):
+    """Return the scores of pairs of an estimate and a count, as one cell of a table."""
+    if not pairs:
         return "-"
-    score = Score.of(results)
-    return f"{score.median_error:.1%} / {score.near:.1%}"
+    errors = [abs(estimate - count) / count for estimate, count in pairs]
+    near = statistics.fmean(is_near(*pair) for pair in pairs)
+    exact = statistics.fmean(error <= 0.01 for error in errors)
+    return f"{statistics.median(errors):.1%} / {near:.1%} / {exact:.0%}"
 
 
-def print_scores(columns):
+def pairs_of(results, wanted):
+    return [(estimate, sample.tokens) for sample, estimate in results if wanted(sample)]
+
+
+def print_text_scores(columns, usable, projects):
+    projects_at = defaultdict(set)
+    for sample in usable:
+        projects_at[place(sample)].add(projects[sample.recording])
+
+    def is_in(name, follows, sample):
+        if bool(sample.earlier) != follows or not is_text(sample):
+            return False
+        if name == KNOWN:
+            # The host is known if another project called the same family of models there.
+            return family(sample) == OTHERS and len(projects_at[place(sample)]) > 1
+        return family(sample) in (FAMILIES.values() if name == THREE else [name])
+
     rows = []
-    for turn in TURNS:
-        for name in (THREE, *FAMILIES.values(), OTHERS):
-            chosen = [select(results, name, turn) for results in columns.values()]
+    for turn, follows in TURNS.items():
+        for name in (THREE, *FAMILIES.values(), KNOWN, OTHERS):
+            wanted = functools.partial(is_in, name, follows)
+            chosen = [pairs_of(results, wanted) for results in columns.values()]
             if chosen[0]:
                 rows.append([turn, name, f"{len(chosen[0]):,}", *map(cell, chosen)])
-    print("Each cell: median error / share within 10% or 8 tokens")
-    print_table(["Turn", "Models", "Calls", *columns], rows)
-
-
-def print_projects(results, project_of):
-    rows = []
-    for project in sorted({project_of(sample) for sample, _ in results}):
-        own = [result for result in results if project_of(result[0]) == project]
-        row = [project]
-        for turn in TURNS:
-            chosen = select(own, THREE, turn)
-            row += [str(len(chosen)), cell(chosen)]
-        rows.append(row)
-    print_table(["Project", "First turns", "Score", "Follow-ups", "Score"], rows)
-
-
-def share_passing(results, threshold, tolerance):
-    """Return the share of the results that the drift gate passes with these settings."""
-    passed = 0
-    for sample, estimate in results:
-        if abs(estimate - sample.tokens) <= max(tolerance, threshold * sample.tokens):
-            passed += 1
-    return passed / len(results)
+    title = "Each cell: median error / share within 10% or 8 tokens / share within 1%"
+    print_table(title, ["Turn", "Models", "Calls", *columns], rows)
 
 
 def print_thresholds(results):
     thresholds = (0.02, 0.05, 0.1, 0.15, 0.25)
     rows = []
-    for turn in TURNS:
-        chosen = select(results, THREE, turn)
-        if not chosen:
-            continue
-        for tolerance in (0, 8, 20):
-            shares = [share_passing(chosen, threshold, tolerance) for threshold in thresholds]
+    for turn, follows in TURNS.items():
+        pairs = [
+            (estimate, sample.tokens)
+            for sample, estimate in results
+            if bool(sample.earlier) == follows and family(sample) != OTHERS and is_text(sample)
+        ]
+        for tolerance in (0, 8) if pairs else ():
+            shares = [
+                statistics.fmean(abs(a - b) <= max(tolerance, limit * b) for a, b in pairs)
+                for limit in thresholds
+            ]
             rows.append([turn, str(tolerance), *(f"{share:.1%}" for share in shares)])
-    print("\nThe share of calls that pass a threshold, for the three families")
-    print_table(["Turn", "Tolerance", *(f"{each:.0%}" for each in thresholds)], rows)
+    title = "The share of calls that pass a threshold, for the three families"
+    print_table(title, ["Turn", "Tolerance", *(f"{each:.0%}" for each in thresholds)], rows)
+
+
+def measured_calls(exchanges, rates):
+    """Yield each call of a cassette that has a count, as the drift gate sees it."""
+    estimator = UsageHistory(rates)
+    for number, exchange in enumerate(exchanges, 1):
+        if exchange.prompt and exchange.prompt_tokens:
+            yield Measured(number, exchange, estimate_of(estimator, exchange))
+        learn(estimator, exchange)
+
+
+def print_kinds(results, calls):
+    """Print the error on each kind of call that holds more than text."""
+    kinds = defaultdict(list)
+    for sample, estimate in results:
+        held = [each.last.tally for each in sample.outline.messages.shrinking()]
+        for count, kind in MEDIA.items():
+            if not sample.earlier and any(count in tally.things for tally in held):
+                kinds[f"Inline or fixed-price {kind}"].append((estimate, sample.tokens))
+        if sample.outline.hidden:
+            kinds["A server tool that did not run"].append((estimate, sample.tokens))
+    for call in calls:
+        pair = (call.estimate.tokens, call.reported)
+        if call.estimate.is_text_only:
+            kinds["Gemini's text, apart from its media"].append(pair)
+        elif "stored answer" in dict(call.estimate.parts) and not call.estimate.lower_bound:
+            kinds["previous_response_id"].append(pair)
+    rows = [[kind, str(len(pairs)), cell(pairs)] for kind, pairs in sorted(kinds.items())]
+    print_table("Calls with more than text", ["Kind", "Calls", DEFAULT], rows)
+
+
+def print_gated(columns):
+    rows = []
+    for name, calls in columns.items():
+        whole = [call for call in calls if not call.estimate.lower_bound]
+        tokens = sum(call.reported for call in whole)
+        share = tokens / sum(call.exchange.prompt_tokens for call in calls)
+        bounds = [call for call in calls if call.estimate.lower_bound]
+        reasons = Counter(call.estimate.lower_bound for call in bounds)
+        too_high = [
+            call
+            for call in bounds
+            if not call.unchecked and not is_near(call.estimate.tokens, call.reported)
+        ]
+        why = ", ".join(f"{reason} {count}" for reason, count in reasons.most_common())
+        row = [name, f"{len(whole) / len(calls):.1%}", f"{share:.0%}", why, str(len(too_high))]
+        rows.append(row)
+    title = f"What can be gated both ways, of {len(calls):,} calls with usage"
+    print_table(title, ["", "Calls", "Tokens", "Lower bounds", "Bounds far too high"], rows)
+
+
+def print_long_texts(folder, tokenizers):
+    """Print the error on a prompt of one long text, against the model's real tokenizer."""
+    passages = texts.for_scoring(folder)
+    all_rates = [shipped(), Rates(shipped().groups, EDITION, tokenizers), shipped(1)]
+    errors = [defaultdict(dict) for _ in all_rates]
+    for table, model in MODEL_OF_TABLE.items():
+        count = real_tokenizers.load(table, folder)
+        for name, text in passages.items():
+            real = count(text)
+            for found, rates in zip(errors, all_rates, strict=True):
+                # The framing is taken off, by comparing with a message of one token.
+                tokens = estimate_text(rates, model, text) - estimate_text(rates, model, "a") + 1
+                found[table][name] = found["all"][f"{name} for {table}"] = tokens / real - 1
+
+    def summary(by_name):
+        worst = max(by_name, key=lambda name: abs(by_name[name]))
+        sizes = [abs(error) for error in by_name.values()]
+        within = statistics.fmean(size <= 0.1 for size in sizes)
+        return f"{statistics.median(sizes):.1%} / {within:.0%} / {by_name[worst]:+.1%} {worst}"
+
+    rows = [[t, *(summary(found[t]) for found in errors)] for t in ("all", *MODEL_OF_TABLE)]
+    title = f"{len(passages)} long texts. Each cell: median error / share within 10% / worst"
+    print_table(title, ["Tokenizer", DEFAULT, "tokenizer", "edition 1"], rows)
+    far = {name: error for name, error in errors[0]["all"].items() if abs(error) > 0.1}
+    print("\nBeyond 10%:", ", ".join(f"{name} {error:+.0%}" for name, error in sorted(far.items())))
+
+
+def estimate_text(rates, model, text):
+    url = "http://localhost/v1/chat/completions"
+    body = {"model": model, "messages": [{"role": "user", "content": text}]}
+    return UsageHistory(rates).estimate(read_prompt(find_protocol("POST", url), url, body)).tokens
 
 
 def plot(columns, path):
@@ -158,16 +257,20 @@ def plot(columns, path):
 
     figure = Figure(figsize=(11, 3.9), layout="constrained")
     panels = [
-        ("usage-history, first turns", "usage-history", ["first"]),
-        ("usage-history, follow-up turns", "usage-history", ["follow-up"]),
-        ("chars4, all turns", "chars4", TURNS),
+        ("usage-history, first turns", DEFAULT, [False]),
+        ("usage-history, follow-up turns", DEFAULT, [True]),
+        ("chars4, all turns", "chars4", [False, True]),
     ]
     colours = {OTHERS: "#999999", "OpenAI": "#0072b2", "Anthropic": "#d55e00", "Google": "#009e73"}
     row = figure.subplots(1, 3, sharex=True, sharey=True)
     for axes, (title, column, turns) in zip(row, panels, strict=True):
         axes.axline((1, 1), (10, 10), color="black", linewidth=0.5)
         for name, colour in colours.items():
-            chosen = [each for turn in turns for each in select(columns[column], name, turn)]
+            chosen = [
+                (sample, estimate)
+                for sample, estimate in columns[column]
+                if family(sample) == name and bool(sample.earlier) in turns and is_text(sample)
+            ]
             reported = [sample.tokens for sample, _ in chosen]
             # A logarithmic axis has no place for 0.
             estimated = [max(estimate, 1) for _, estimate in chosen]
@@ -180,42 +283,67 @@ def plot(columns, path):
     figure.savefig(path, dpi=100)
 
 
+def score(corpus, usable, rates_without, tokenizers):
+    """Return each estimator's results by its name, and every call as the default measures it."""
+    columns = defaultdict(list)
+    calls = []
+    for project in progress(sorted(set(corpus.projects)), "Scoring"):
+        groups = rates_without(project)
+        all_rates = {DEFAULT: Rates(groups, EDITION)}
+        if tokenizers:
+            all_rates["tokenizer"] = Rates(groups, EDITION, tokenizers)
+        own = [sample for sample in usable if corpus.projects[sample.recording] == project]
+        for name, rates in all_rates.items():
+            new = functools.partial(UsageHistory, rates)
+            columns[name] += estimates(new, corpus.recordings, own)
+        for owner, exchanges in zip(corpus.projects, corpus.exchanges, strict=True):
+            if owner == project:
+                calls += measured_calls(exchanges, all_rates[DEFAULT])
+    columns["edition 1"] += estimates(lambda: UsageHistory(shipped(1)), corpus.recordings, usable)
+    columns["chars4"] += estimates(Chars4, corpus.recordings, usable)
+    return columns, calls
+
+
+def write_edition(file, path):
+    """Write a rates file with a line for each group, which is half the size of an indented one."""
+    groups = b",\n".join(map(msgspec.json.encode, file.groups))
+    groups = groups.replace(b".0,", b",").replace(b".0}", b"}")
+    path.write_bytes(b'{"version":%d,"groups":[\n%s\n]}\n' % (file.version, groups))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw estimate against reported")
-    parser.add_argument(
-        "--shipped", action="store_true", help="score the shipped rates, on calls new to them"
-    )
+    add = parser.add_argument
+    add("folders", type=Path, nargs="+", metavar="FOLDER")
+    add("--sources", type=Path, metavar="FOLDER", help="the texts and the real tokenizers")
+    add("--plot", type=Path, metavar="FILE", help="draw estimate against reported")
+    add("--shipped", action="store_true", help="score the shipped rates, on calls new to them")
+    add("--write", type=Path, metavar="FILE", help="write the rates that fit all the projects")
     args = parser.parse_args()
-    paths = find_cassettes([args.folder])
-    recordings = [read_recording(path) for path in progress(paths, "Reading")]
-    usable = samples(recordings)
+    corpus = read_corpus(args.folders)
+    usable = samples(corpus.recordings)
     if not usable:
-        parser.error(f"{args.folder} has no calls with usage and a visible prompt")
+        parser.error("there are no calls with usage and a visible prompt")
+    tokenizers = tokenizers_in(args.sources) if args.sources else None
+    calibration = Calibration(corpus.recordings, from_priors=True, tokenizers=tokenizers)
+    if args.write:
+        write_edition(calibration.fit(usable), args.write)
 
-    def project_of(sample):
-        inside = paths[sample.recording].resolve().relative_to(args.folder.resolve())
-        return inside.parts[0] if len(inside.parts) > 1 else "."
+    def rates_without(project):
+        if args.shipped:
+            return shipped().groups
+        others = [sample for sample in usable if corpus.projects[sample.recording] != project]
+        return calibration.fit(others).groups
 
-    if args.shipped:
-        ours = list(estimates(lambda: UsageHistory(shipped()), recordings, usable))
-    else:
-        calibration = Calibration(recordings, from_priors=True)
-        ours = calibration.held_out(usable, list(map(project_of, usable)))
-    theirs = {name: counted_by(count, usable) for name, count in libraries().items()}
-    columns = {
-        "usage-history": ours,
-        "chars4": list(estimates(Chars4, recordings, usable)),
-        "tiktoken": list(estimates(Tiktoken, recordings, usable)),
-        **theirs,
-    }
-    print(f"{len(usable):,} distinct calls with a visible prompt, in {len(paths):,} cassettes")
-    for name, results in theirs.items():
-        print(f"{name} refused {len(usable) - len(results)} of them")
-    print_scores(columns)
-    print_projects(ours, project_of)
-    print_thresholds(ours)
+    columns, calls = score(corpus, usable, rates_without, tokenizers)
+    print(f"{len(usable):,} distinct calls that hide nothing, in {len(corpus.projects):,} files")
+    print_text_scores(columns, usable, corpus.projects)
+    print_thresholds(columns[DEFAULT])
+    print_kinds(columns[DEFAULT], calls)
+    before = [call for each in corpus.exchanges for call in measured_calls(each, shipped(1))]
+    print_gated({DEFAULT: calls, "edition 1": before})
+    if args.sources:
+        print_long_texts(args.sources, tokenizers)
     if args.plot:
         plot(columns, args.plot)
 

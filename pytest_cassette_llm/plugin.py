@@ -52,8 +52,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _INI_VALUES = {
     "llm_drift_threshold": "fail a test whose token estimate is off by more: 10%, 0.1 or off",
     "llm_drift_tolerance": "tokens of difference that never fail (default 0)",
-    "llm_estimator": "usage-history (default), chars4, tiktoken or module:function",
-    "llm_rates": "a rates file written by `llm-cassette calibrate`",
+    "llm_estimator": "usage-history (default), tokenizer, chars4, tiktoken or module:function",
+    "llm_rates": "a rates file written by `llm-cassette calibrate`, or an edition's number",
     "llm_max_age": "a call that is older than this is stale: 90d, 12w or 48h",
     "llm_cassette_dir": "where cassettes are kept (default: cassettes/ beside each test file)",
     "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",
@@ -71,6 +71,7 @@ _INI_LISTS = {
     "llm_ignore_hosts": "globs of hosts that pass through unrecorded",
     "llm_record_hosts": "globs of loopback host:port whose traffic is all recorded",
     "llm_secrets": "further names of headers, fields and environment variables to scrub",
+    "llm_tokenizers": "lines of `model glob: source`, for the tokenizer estimator",
     "llm_prices": "lines of `model: input, output`, in USD per million tokens",
 }
 _MARKERS = {

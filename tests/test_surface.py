@@ -15,7 +15,7 @@ FLAGS = """record record=all live usage drift-threshold estimator report unused 
 record=stale accept fail-on-change"""
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
 ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers
-record_hosts record_mcp subprocesses variables max_age"""
+record_hosts record_mcp subprocesses variables max_age tokenizers"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
     "allow_repeats=False, pace=0, variables=(), mcp=None)",

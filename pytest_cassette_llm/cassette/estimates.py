@@ -6,8 +6,12 @@ call's own count, or the drift gate would compare a number with itself.
 
 from collections.abc import Callable
 
+import msgspec
+
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
+from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS, Answer, Estimate, Estimator
+from pytest_cassette_llm.wire.prompt import Prompt
+from pytest_cassette_llm.wire.server_tools import ran_server_tool
 
 Timeline = list[tuple[Exchange, list[Exchange]]]
 """A timeline lists each recording in recorded order, with the calls that it answered. All of those
@@ -21,11 +25,56 @@ def drift(estimate: int | None, reported: int | None) -> float | None:
     return (estimate - reported) / reported
 
 
+def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, Answer] | None:
+    """Return the arguments of `Estimator.learn` for a call, if its reply has a count."""
+    bill = exchange.bill
+    if not (exchange.prompt and bill and bill.usage and exchange.prompt_tokens):
+        return None
+    answer = Answer(
+        model=lambda: exchange.reply.model,
+        ran_server_tool=lambda: ran_server_tool(exchange.response.chunks),
+        ids=bill.ids,
+        output_tokens=bill.usage.output_tokens,
+    )
+    return exchange.prompt, exchange.prompt_tokens, bill.usage.reasoning_tokens, answer
+
+
 def learn(estimator: Estimator, exchange: Exchange) -> None:
     """Tell `estimator` what the provider counted for a call, if the reply says."""
-    usage = exchange.usage
-    if exchange.prompt and usage and exchange.prompt_tokens:
-        estimator.learn(exchange.prompt, exchange.prompt_tokens, usage.reasoning_tokens)
+    lesson = lesson_of(exchange)
+    if lesson is not None:
+        estimator.learn(*lesson)
+
+
+def estimate_of(estimator: Estimator, exchange: Exchange) -> Estimate | None:
+    """Return the estimate for a call, or `None` if its request is not a prompt."""
+    if exchange.prompt is None:
+        return None
+    estimate = estimator.estimate(exchange.prompt)
+    # The reply decides only whether the figure is whole. The figure itself doesn't change.
+    if estimate.lower_bound == OFFERED_TOOLS:
+        reason = "server tools" if ran_server_tool(exchange.response.chunks) else None
+        return msgspec.structs.replace(estimate, lower_bound=reason)
+    return estimate
+
+
+def estimate_of_text(estimate: Estimate | None, exchange: Exchange) -> Estimate | None:
+    """Return the estimate of the text alone in place of a lower bound, if that can be checked."""
+    if estimate is None or estimate.text_tokens is None:
+        return estimate
+    # A reply that lists nothing but text has counted a file as text.
+    counts = exchange.prompt_tokens_by_modality
+    if not counts.get("text") or len(counts) == 1:
+        return estimate
+    return msgspec.structs.replace(
+        estimate,
+        tokens=estimate.text_tokens,
+        source=f"{estimate.source}, text only",
+        lower_bound=None,
+        parts=tuple(part for part in estimate.parts if part[0] != "media"),
+        text_tokens=None,
+        is_text_only=True,
+    )
 
 
 class Estimates:
@@ -60,6 +109,5 @@ class Estimates:
                 # A count is learned only when a later call needs it.
                 learn(self._estimator, self._passed[-1][0])
             for call in calls:
-                prompt = call.prompt
-                self._made[call.request] = self._estimator.estimate(prompt) if prompt else None
+                self._made[call.request] = estimate_of(self._estimator, call)
             self._passed.append((recording, list(calls)))

@@ -9,6 +9,8 @@ from pytest_cassette_llm.checks.thresholds import Gate, Threshold
 
 # A drift that equals its threshold must not fail through floating-point error.
 _ROUNDING = 1e-12
+# In a short prompt, no estimator can be counted on to come nearer than this.
+_FEW_TOKENS = 8
 
 
 def check_drift(calls: Sequence[Measured], gate: Gate, whose: str = "") -> str | None:
@@ -66,11 +68,18 @@ def _describe_failure(
     ]
     for call, limit in failed:
         lines.extend(_describe_call(call, limit, tolerance))
-    lines.append(
-        "Mend the counter, fit the built-in one with `llm-cassette calibrate`, or allow more "
-        "with @pytest.mark.llm_drift."
-    )
+    assert worst.estimate
+    lines.append(f"{worst.estimate.advice}, or {_how_to_allow(worst, worst_limit)}.")
     return "\n".join(lines)
+
+
+def _how_to_allow(call: Measured, limit: Threshold) -> str:
+    """Return the setting that would let the call pass, in words."""
+    assert call.estimate
+    difference = abs(call.estimate.tokens - (call.reported or 0))
+    if difference <= _FEW_TOKENS:
+        return f"allow so few tokens with a tolerance of {_FEW_TOKENS} (llm_drift_tolerance)"
+    return f"raise the threshold that {limit.source} sets"
 
 
 def _describe_call(call: Measured, limit: Threshold, tolerance: int) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_cassette_llm.cassette.billing import no_usage
-from pytest_cassette_llm.cassette.estimates import drift
+from pytest_cassette_llm.cassette.estimates import drift, estimate_of_text
 from pytest_cassette_llm.cassette.matching.staleness import describe_other_prompt
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.tokens._estimators import Estimate
@@ -18,6 +18,10 @@ class Measured:
     estimate: Estimate | None
     live: bool = False
 
+    def __post_init__(self) -> None:
+        # Where media can't be sized, the text may still be checked apart from it.
+        object.__setattr__(self, "estimate", estimate_of_text(self.estimate, self.exchange))
+
     @property
     def could_have_counts(self) -> bool:
         """Return whether a lack of token counts is news. Scripted and MCP calls never have any."""
@@ -26,6 +30,8 @@ class Measured:
     @property
     def reported(self) -> int | None:
         """Return the input tokens that the provider counted, or `None` if it gave no count."""
+        if self.estimate is not None and self.estimate.is_text_only:
+            return self.exchange.prompt_tokens_by_modality["text"]
         return self.exchange.prompt_tokens
 
     @property

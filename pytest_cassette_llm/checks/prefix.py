@@ -193,5 +193,5 @@ def _lost(earlier: _CachedPrompt, first: Segment) -> tuple[int, int]:
     stays = 0
     if kept.definitions or kept.system or kept.history:
         stays = estimator.estimate(kept).tokens
-    counted = earlier.call.reported or whole
+    counted = earlier.call.exchange.prompt_tokens or whole
     return round(counted * max(1 - stays / whole, 0)), counted

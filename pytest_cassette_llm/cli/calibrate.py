@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.estimates import lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
 from pytest_cassette_llm.cli.shared.progress import progress
 from pytest_cassette_llm.tokens._calibration.samples import Recording, Results, Score, samples
@@ -54,8 +55,8 @@ def run(args: argparse.Namespace) -> int:
     recordings = [read_recording(path) for path in progress(paths, "Reading")]
     usable = samples(recordings)
     found = (
-        f"{len(usable)} distinct calls with reported usage and no media, server tools or stored "
-        f"state, in {len(recordings)} cassettes"
+        f"{len(usable)} distinct calls with reported usage and nothing hidden from the "
+        f"request, in {len(recordings)} cassettes"
     )
     if len(usable) < _FEWEST_CALLS:
         raise CassetteError(f"Found {found}. Record at least {_FEWEST_CALLS}, and better 30.")
@@ -72,12 +73,8 @@ def run(args: argparse.Namespace) -> int:
 
 def read_recording(path: Path) -> Recording:
     """Return the calls of a cassette that have both a prompt and a reported count."""
-    recording = []
-    for exchange in read_file(path).exchanges:
-        prompt, usage = exchange.prompt, exchange.usage
-        if prompt and usage and exchange.prompt_tokens:
-            recording.append((prompt, exchange.prompt_tokens, usage.reasoning_tokens))
-    return recording
+    lessons = map(lesson_of, read_file(path).exchanges)
+    return [lesson for lesson in lessons if lesson is not None]
 
 
 def _table(before: Results, after: Results) -> str:

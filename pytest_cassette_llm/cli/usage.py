@@ -12,7 +12,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.conversations import calls_in
-from pytest_cassette_llm.cassette.estimates import learn
+from pytest_cassette_llm.cassette.estimates import estimate_of, learn
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import shown
@@ -26,7 +26,7 @@ from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.report.report_files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.report.schema import Row, report_of
-from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
+from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator, parse_rates
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -42,7 +42,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--drift-threshold", default="off", metavar="V", help="10%%, 0.1 or off (the default)")
     add("--estimator", default="usage-history", metavar="NAME", help="as in llm_estimator")
-    add("--rates", type=Path, metavar="FILE", help="as in llm_rates")
+    add("--rates", metavar="FILE", help="as in llm_rates: a file, or an edition's number")
     parsers.add_list(parser, "--price", "LINE", "'model: input, output' in USD per million tokens")
     parsers.add_secrets(parser)
     parsers.add_report_outputs(parser)
@@ -86,9 +86,10 @@ class _Meter:
         if ":" in args.estimator:
             # The user's module is found in the current folder, as under `python -m`.
             sys.path.insert(0, "")
+        rates = parse_rates(args.rates) if args.rates else None
         # Importing that module may build a client, which needs a key.
         with placeholder_keys():
-            self._new_estimator = load_estimator(args.estimator, args.rates)
+            self._new_estimator = load_estimator(args.estimator, rates)
 
     def read_row(self, path: Path, reader: reading.Reader) -> Row | None:
         """Return the report's row for a cassette, or `None` if the file can't be read.
@@ -125,6 +126,5 @@ def _measured(contents: Contents, new: Callable[[int], Estimator]) -> Iterator[M
         if exchange.test not in estimators:
             estimators[exchange.test] = new(contents.edition)
         estimator = estimators[exchange.test]
-        prompt = exchange.prompt
-        yield Measured(number, exchange, estimator.estimate(prompt) if prompt else None)
+        yield Measured(number, exchange, estimate_of(estimator, exchange))
         learn(estimator, exchange)

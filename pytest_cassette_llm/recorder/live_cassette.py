@@ -19,6 +19,7 @@ from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.options import Mode
 from pytest_cassette_llm.recorder.scripting.steps import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.tokens._estimators import RatesChoice, conversation
 from pytest_cassette_llm.wire.events import Usage
 
 if TYPE_CHECKING:
@@ -28,9 +29,9 @@ if TYPE_CHECKING:
 class LiveCassette:
     """The cassette in use, and the calls that this run has made through it."""
 
-    def __init__(self, session: Session, rates_path: Path | None = None) -> None:
+    def __init__(self, session: Session, rates: RatesChoice = None) -> None:
         self._session = session
-        self._rates_path = rates_path
+        self._rates = rates
         self._calls: dict[Exchange, Call] = {}
 
     def __repr__(self) -> str:
@@ -79,13 +80,11 @@ class LiveCassette:
 
     def conversation(self) -> "Conversation":
         """Return the latest call's messages, with the counts for it and for its earlier turns."""
-        from pytest_cassette_llm.tokens._estimators import conversation
-
         prompts = [(each.prompt, each.prompt_tokens) for each in self._made() if each.prompt]
         if not prompts:
             raise CassetteError("There is no conversation yet. Call the model first.")
         counts = [(prompt, tokens) for prompt, tokens in prompts if tokens]
-        return conversation(prompts[-1][0], counts, self._session.edition, self._rates_path)
+        return conversation(prompts[-1][0], counts, self._session.edition, self._rates)
 
     def expect_miss(self) -> AbstractContextManager[None]:
         """Require that a block makes an unrecorded request. It is not sent, even when recording."""

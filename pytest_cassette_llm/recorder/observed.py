@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_cassette_llm.cassette.matching.staleness import PromptFields
-from pytest_cassette_llm.cassette.model import FOREIGN_EDITION, Contents, Exchange, Request
+from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead
@@ -19,7 +19,7 @@ class ObservedSession(Session):
     """
 
     def __init__(self, path: Path, options: Options) -> None:
-        empty = Contents([], FOREIGN_EDITION, foreign=True)
+        empty = Contents([], FOREIGN_EDITION_IN_TESTS, foreign=True)
         super().__init__(path, replace(options, mode="live", accepts=False), empty)
         self._has_a_file = False
         self._prompts = PromptFields(self._matcher)

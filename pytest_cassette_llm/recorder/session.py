@@ -22,7 +22,7 @@ from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
+from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_for
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
@@ -154,6 +154,8 @@ class Session:
     @property
     def edition(self) -> int:
         """This is the edition of the token rates: the file's, unless all is recorded afresh."""
+        if self._stored.foreign:
+            return FOREIGN_EDITION_IN_TESTS
         return EDITION if self._options.mode == "all" else self._stored.edition
 
     def ignores(self, host: str, port: int | None) -> bool:

@@ -89,9 +89,10 @@ def _estimator_of(config: pytest.Config, plan: Plan) -> Callable[[int], Estimato
     name, source = plan.estimator
     loaded = config.stash.setdefault(_estimators, {})
     if name not in loaded:
+        settings = settings_of(config)
         # All that can go wrong with the default estimator is its rates file.
         with set_by("llm_rates" if name == "usage-history" else source):
-            loaded[name] = load_estimator(name, settings_of(config).rates)
+            loaded[name] = load_estimator(name, settings.rates, settings.tokenizers)
     return loaded[name]
 
 

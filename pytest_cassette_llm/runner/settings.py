@@ -75,7 +75,9 @@ class Settings:
     drift_markers: dict[str, Threshold]
     estimator: tuple[str, str]
     """The pair is the estimator's name and the place where it was set."""
-    rates: Path | None
+    rates: Path | int | None
+    tokenizers: tuple[tuple[str, str | Path], ...]
+    """Each pair is a glob of models, and the source of their tokenizer."""
     cassette_dir: Path | None
     rules: Rules
     presets: dict[str, str]
@@ -194,7 +196,8 @@ def _read_settings(config: pytest.Config) -> Settings:
         tolerance=read_setting(config, "llm_drift_tolerance", parse_count, 0),
         drift_markers=_read_drift_markers(config),
         estimator=_read_estimator(config),
-        rates=read_setting(config, "llm_rates", parse_location, None),
+        rates=read_setting(config, "llm_rates", partial(_parse_rates, config), None),
+        tokenizers=read_setting(config, "llm_tokenizers", partial(_parse_tokenizers, config), ()),
         cassette_dir=read_setting(config, "llm_cassette_dir", parse_location, None),
         rules=_read_rules(config, presets),
         presets=presets,
@@ -304,6 +307,29 @@ def _parse_location(config: pytest.Config, value: object) -> Path:
     if config.inipath:
         base = config.inipath.parent
     return base / Path(str(value)).expanduser()
+
+
+def _parse_rates(config: pytest.Config, value: object) -> Path | int:
+    # This is imported only here, since a run that sets nothing should not pay for it.
+    from pytest_cassette_llm.tokens._estimators import parse_rates
+
+    rates = parse_rates(value)
+    return rates if isinstance(rates, int) else _parse_location(config, rates)
+
+
+def _parse_tokenizers(
+    config: pytest.Config, lines: list[str]
+) -> tuple[tuple[str, str | Path], ...]:
+    pairs: list[tuple[str, str | Path]] = []
+    for line in filter(None, lines):
+        # A model's name and a Windows path may both hold a colon, but not one before a space.
+        glob, _, source = line.partition(": ") if ": " in line else line.rpartition(":")
+        glob, source = without_comment_or_quotes(glob), without_comment_or_quotes(source)
+        if not glob or not source:
+            raise CassetteError(f"{line!r} is not `model glob: source`, as in `my-*: o200k_base`")
+        is_file = source.lower().endswith(".json")
+        pairs.append((glob, _parse_location(config, source) if is_file else source))
+    return tuple(pairs)
 
 
 def _parse_fields(lines: list[str]) -> tuple[FieldPath, ...]:

@@ -2,7 +2,7 @@
 
 The names in `__all__` are public, and every module in this package is private:
 
-    _features/     what a message, a tool and a request's settings hold, as counts
+    _features/     what a message, a tool and a request's settings hold, as counts and as text
     _rates.py      what each counted thing costs, for each model
     _outline.py    a prompt as a fixed cost and a chain of sized messages
     _history.py    the engine, which estimates a prompt from an earlier count

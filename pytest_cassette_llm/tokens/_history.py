@@ -7,6 +7,7 @@ of them only decides which earlier count a prompt continues. The rule is:
              + the change in system prompt, tools and settings
              - the thinking that the model has dropped since
              + the size of the new messages * this conversation's correction
+             + the size of the new media
 
 The engine sees outlines, which are already sized. It reads no text and no provider's shape, so any
 way of sizing a tally can run on it. Stored cassettes rely on its arithmetic, rounding included.
@@ -14,7 +15,7 @@ way of sizing a tally can run on it. Stored cassettes rely on its arithmetic, ro
 
 import msgspec
 
-from pytest_cassette_llm.tokens._outline import Outline
+from pytest_cassette_llm.tokens._outline import Outline, Prefix
 from pytest_cassette_llm.tokens._rates import ModelRates
 
 Parts = dict[str, float]
@@ -25,6 +26,8 @@ UNEXPLAINED = 1.5
 
 _REASONING_STEP = 64
 """OpenAI rounds the reasoning tokens that it reports down to a multiple of this."""
+
+_NO_MESSAGES = Prefix()
 
 
 class Correction(msgspec.Struct, frozen=True):
@@ -62,7 +65,7 @@ def first_count(outline: Outline, tokens: int, reasoning: int = 0) -> Count:
     """Return the count of a prompt that continues no earlier one."""
     correction = Correction()
     sized = outline.messages.size
-    if sized and not outline.hidden:
+    if sized and not outline.hidden and not outline.messages.with_media:
         ratio = tokens / outline.size
         # A count far from its size shows a hidden prompt, and says nothing about the text.
         if 0.5 < ratio < UNEXPLAINED:
@@ -83,9 +86,22 @@ def next_count(
     return Count(now, tokens, correction, reasoning)
 
 
-def parts_without_count(now: Outline) -> Parts:
+def parts_without_count(now: Outline, rates: ModelRates) -> Parts:
     """Return the estimate of a prompt from its size alone."""
-    return {**now.fixed.parts, "new messages": now.messages.size}
+    media = media_size(_NO_MESSAGES, now.messages, rates)
+    return {**now.fixed.parts, "new messages": now.messages.size - media, "media": media}
+
+
+def parts_after_stored(earlier: Count, output: int, now: Outline, rates: ModelRates) -> Parts:
+    """Return the estimate of a prompt that holds only what it adds to a call the provider keeps."""
+    parts = {"measured prefix": float(earlier.tokens)}
+    for name, size in parts_without_count(now, rates).items():
+        parts[name] = size - earlier.outline.fixed.parts.get(name, 0)
+    parts["new messages"] *= earlier.correction.factor
+    # The model drops its thinking once the user speaks again.
+    dropped = earlier.reasoning if now.messages.turns else 0
+    parts["stored answer"] = max(output - dropped, 0) + rates.per.get("stored answer", 0)
+    return parts
 
 
 def parts_since(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
@@ -97,11 +113,14 @@ def parts_since(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
     dropped = dropped_thinking(then, now)
     parts["dropped thinking"] = _tokens_of_change(earlier, dropped)
 
-    # The correction is learned from readable text, so it does not apply to encrypted thinking.
+    # The correction is learned from readable text, so it does not apply to encrypted thinking or
+    # to media.
     sealed = _sealed_size(then, now, rates)
-    new = now.messages.size - then.messages.size - dropped - sealed
+    media = media_size(then.messages, now.messages, rates)
+    new = now.messages.size - then.messages.size - dropped - sealed - media
     parts["new messages"] = max(new, 0) * earlier.correction.factor
     parts["thinking sent back"] = _tokens_of_sealed(sealed, earlier.reasoning)
+    parts["media"] = media
     return parts
 
 
@@ -157,7 +176,15 @@ def _adds_only_visible_messages(then: Outline, now: Outline, rates: ModelRates) 
         and not adds_hidden(then, now)
         and not dropped_thinking(then, now)
         and not _sealed_size(then, now, rates)
+        and now.messages.with_media == then.messages.with_media
     )
+
+
+def media_size(then: Prefix, now: Prefix, rates: ModelRates) -> float:
+    """Return the size of the media in the messages that `now` adds."""
+    if now.with_media == then.with_media:
+        return 0
+    return sum(rates.media_size(tally) for tally, _ in now.added_since(then) if tally.has_media)
 
 
 def _sealed_size(then: Outline, now: Outline, rates: ModelRates) -> float:

@@ -12,6 +12,7 @@ import msgspec
 
 from pytest_cassette_llm.tokens._features.message_counts import tally_message, tally_system
 from pytest_cassette_llm.tokens._features.setting_counts import tally_settings
+from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
 from pytest_cassette_llm.tokens._features.tally import Tally
 from pytest_cassette_llm.tokens._features.tool_counts import tally_tool
 from pytest_cassette_llm.wire.messages import Message, Tool
@@ -74,6 +75,8 @@ class Prefix:
     """These are the reasons why more than `size` will be billed."""
     hiding = 0
     """This counts the messages that hide something."""
+    with_media: int = 0
+    """This counts the messages in which some of the size is for media."""
     loaded_tools: frozenset[str] = frozenset()
     summary: "Prefix | None" = None
     """This is the prefix that ends with a server's latest summary, if there is one."""
@@ -105,6 +108,7 @@ class Prefix:
         if tally.hidden:
             longer.hidden |= {tally.hidden}
             longer.hiding += 1
+        longer.with_media = before.with_media + tally.has_media
         longer.loaded_tools = self.loaded_tools
         if tally.loaded_tools:
             longer.loaded_tools |= frozenset(tally.loaded_tools)
@@ -152,7 +156,8 @@ class Outline(msgspec.Struct, frozen=True):
 class Outliner:
     """This makes the outlines of prompts, and remembers everything that it has sized."""
 
-    def __init__(self, sizer: Sizer) -> None:
+    def __init__(self, sizer: Sizer, style: Style = EDITION_1) -> None:
+        self._style = style
         self._sizer = sizer
         self._empty = Prefix()
         self._by_content: dict[tuple[object, ...], SizedTally] = {}
@@ -204,7 +209,9 @@ class Outliner:
         shown = [t for t in prompt.definitions if not t.deferred or t.name in loaded_tools]
         tools = tuple(map(self._sized, shown))
         has_system = bool(system_messages or system_field)
-        settings = self._by_its_content(tally_settings(prompt, bool(tools), has_system))
+        settings = self._by_its_content(
+            tally_settings(prompt, bool(tools), has_system, self._style)
+        )
 
         key = (system_messages + system_field, tools, settings)
         if key not in self._fixed_costs:
@@ -216,11 +223,11 @@ class Outliner:
         sized = self._by_source.get(source)
         if sized is None:
             if isinstance(source, Message):
-                tally = tally_message(source)
+                tally = tally_message(source, self._style)
             elif isinstance(source, Tool):
-                tally = tally_tool(source)
+                tally = tally_tool(source, self._style)
             else:
-                tally = tally_system(source)
+                tally = tally_system(source, self._style)
             sized = self._by_source[source] = self._by_its_content(tally)
         return sized
 

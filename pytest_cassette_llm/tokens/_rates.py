@@ -5,24 +5,26 @@ stored by one release must open, with the same meaning, in every later one.
 """
 
 import functools
+import math
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._features.tally import OLD_NAMES, SEALED, Tally
+from pytest_cassette_llm.tokens._features.media_counts import MEDIA_COUNTS
+from pytest_cassette_llm.tokens._features.style import Style
+from pytest_cassette_llm.tokens._features.tally import ALL_TEXT, OLD_NAMES, SEALED, Measure, Tally
 from pytest_cassette_llm.tokens._features.text_counts import TEXT_COUNTS
+from pytest_cassette_llm.tokens._features.text_tables import table_names, text_table
 
-EDITION = 1
+EDITION = 2
 """A new cassette is recorded under this edition of the shipped rates."""
-VERSION = 1
-"""This is the newest version of the file format."""
+VERSION = 2
+"""This is the newest version of the file format. Version 2 added `hosts` and `style`."""
 FOLDER = Path(__file__).with_name("rates")
-
-ALL_TEXT = "all text"
-"""This rate multiplies every text rate, which is most of how two tokenizers differ."""
 
 _LARGEST_FILE = 10_000_000
 _Rate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
@@ -36,12 +38,18 @@ class Group(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_o
     """A model must also be in the earlier group of this name."""
     models: str | None = None
     """This pattern must be found in the model's name. Without one, any model will do."""
+    hosts: str | None = None
+    """This pattern must be found in the name of the host."""
     protocols: tuple[str, ...] = ()
+    style: dict[str, Any] = {}
+    """These fields of `Style` override those of the earlier groups."""
     rates: dict[str, _Rate]
 
-    def holds(self, model: str | None, protocol: str) -> bool:
-        """Return whether the model and the protocol match. The caller checks `within`."""
+    def holds(self, model: str | None, protocol: str, host: str) -> bool:
+        """Return whether the model, the protocol and the host match. The caller checks `within`."""
         if self.protocols and protocol not in self.protocols:
+            return False
+        if self.hosts is not None and not re.search(self.hosts, host, re.IGNORECASE):
             return False
         if self.models is None:
             return True
@@ -56,32 +64,58 @@ class RatesFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
     """The groups of this shipped edition come before the file's own."""
     groups: list[Group]
 
+    @property
+    def edition(self) -> int:
+        """Return the edition whose counts the rates are for."""
+        # A file that extends none was fitted afresh, by the release that brought in its version.
+        return self.extends or self.version
+
     def base(self) -> list[Group]:
         """Return the groups of the edition that the file extends."""
         return shipped(self.extends).groups if self.extends else []
 
     def rates(self) -> "Rates":
         """Return the rates that the file gives, with those of its edition."""
-        return Rates(self.base() + self.groups)
+        return Rates(self.base() + self.groups, self.edition)
 
 
 def _is_by_length(name: str) -> bool:
     """Return whether the count of this name grows with the length of a text."""
-    return name in TEXT_COUNTS or name.endswith((" text", "sealed thinking", " byte"))
+    if name in TEXT_COUNTS or name in MEDIA_COUNTS:
+        return True
+    return name.endswith((" text", "sealed thinking", " byte"))
 
 
 class ModelRates(msgspec.Struct):
-    """The rates of one model under one protocol."""
+    """The rates of one model, under one protocol and at one host."""
 
     per: dict[str, float]
     """This gives the tokens for one of each counted thing."""
     groups: tuple[str, ...]
     known: bool
     """This is false if no group names the model, so that it has only the generic rates."""
+    style: Style
+    measure: Measure | None
+    """This gives the tokens of text. Edition 1 has rates for kinds of characters in its place."""
+
+    @property
+    def trusts_name(self) -> bool:
+        """Return whether the name that was asked for says which model answers."""
+        return self.style.edition == 1 or (self.known and not self.style.alias)
 
     def size(self, tally: Tally, is_old: bool) -> float:
         """Return the tokens of `tally`. It is old if the user has spoken since."""
-        return tally.size(self.per, is_old)
+        return tally.size(self.per, is_old, self.measure)
+
+    def media_size(self, tally: Tally) -> float:
+        """Return the part of `size` that is for media."""
+        return math.fsum(tally.things.get(name, 0) * self.per.get(name, 0) for name in MEDIA_COUNTS)
+
+    def without_media(self) -> "ModelRates":
+        """Return these rates for a request whose settings change what media costs."""
+        per = {name: rate for name, rate in self.per.items() if name not in MEDIA_COUNTS}
+        style = msgspec.structs.replace(self.style, images=None, sized=())
+        return msgspec.structs.replace(self, per=per, style=style)
 
     def sealed_size(self, tally: Tally, is_old: bool) -> float:
         """Return the part of `size` that is for encrypted thinking."""
@@ -89,20 +123,30 @@ class ModelRates(msgspec.Struct):
         return tally.things.get(SEALED, 0) * self.per.get(name, 0)
 
 
-class Rates:
-    """The rates of all models. `of(model, protocol)` returns those of one."""
+Tokenizers = Callable[[tuple[str | None, ...], Style], Measure | None]
+"""This returns the real tokenizer of the model with these names, or `None` to keep its table."""
 
-    def __init__(self, groups: list[Group]) -> None:
+
+class Rates:
+    """The rates of all models. `of(model, protocol, host)` returns those of one."""
+
+    def __init__(
+        self, groups: list[Group], edition: int, tokenizers: Tokenizers | None = None
+    ) -> None:
         self.groups = groups
+        self.edition = edition
+        self.tokenizers = tokenizers
         self.of = functools.lru_cache(maxsize=256)(self._of)
 
-    def _of(self, model: str | None, protocol: str) -> ModelRates:
+    def _of(self, model: str | None, protocol: str, host: str = "") -> ModelRates:
+        fields: dict[str, Any] = {}
         groups: dict[str, Group] = {}
         per: dict[str, float] = {}
         for group in self.groups:
             if group.within and group.within not in groups:
                 continue
-            if group.holds(model, protocol):
+            if group.holds(model, protocol, host):
+                fields.update(group.style)
                 groups[group.name] = group
                 for name, rate in group.rates.items():
                     per[name] = per.get(name, 0) + rate
@@ -113,7 +157,19 @@ class Rates:
         per[ALL_TEXT] = per.get(ALL_TEXT) or 1
         for name in TEXT_COUNTS.intersection(per):
             per[name] *= per[ALL_TEXT]
-        return ModelRates(per, tuple(groups), any(group.models for group in groups.values()))
+
+        style = msgspec.convert({**fields, "edition": self.edition}, Style)
+        measure = text_table(style.text).tokens if style.text else None
+        known = any(group.models for group in groups.values())
+        return ModelRates(per, tuple(groups), known, style, measure)
+
+    def with_tokenizer(self, rates: ModelRates, *names: str | None) -> ModelRates:
+        """Return a model's rates with its real tokenizer in place of its table, if one is used."""
+        measure = self.tokenizers(names, rates.style) if self.tokenizers else None
+        if measure is None:
+            return rates
+        # The rate for all text makes up for the table, so it doesn't apply.
+        return msgspec.structs.replace(rates, per={**rates.per, ALL_TEXT: 1}, measure=measure)
 
 
 @functools.cache
@@ -125,7 +181,7 @@ def shipped(edition: int = EDITION) -> Rates:
             f"{EDITION}. Upgrade pytest-cassette-llm."
         )
     path = FOLDER / f"edition-{edition}.json"
-    return Rates(msgspec.json.decode(path.read_bytes(), type=RatesFile).groups)
+    return Rates(msgspec.json.decode(path.read_bytes(), type=RatesFile).groups, edition)
 
 
 def read_rates(path: Path) -> Rates:
@@ -170,16 +226,30 @@ def _parse(text: str) -> Rates:
             )
         names.add(group.name)
         # The first shipped group has a rate for everything that is counted.
-        unknown = group.rates.keys() - shipped().groups[0].rates.keys()
+        unknown = group.rates.keys() - shipped(file.edition).groups[0].rates.keys()
         if unknown:
             raise ValueError(
                 f"{group.name!r} has a rate for {min(unknown)!r}, which is not counted"
             )
-        try:
-            re.compile(group.models or "")
-        except re.error as error:
-            raise ValueError(f"`models` of {group.name!r} is not a pattern ({error})") from None
+        for field, pattern in (("models", group.models), ("hosts", group.hosts)):
+            try:
+                re.compile(pattern or "")
+            except re.error as error:
+                problem = f"`{field}` of {group.name!r} is not a pattern ({error})"
+                raise ValueError(problem) from None
+        _check_style(group, file.edition)
     return file.rates()
+
+
+def _check_style(group: Group, edition: int) -> None:
+    if group.style and edition == 1:
+        raise ValueError(f"{group.name!r} has a `style`, which edition 1 does not")
+    try:
+        table = msgspec.convert(group.style, Style).text
+    except msgspec.ValidationError as error:
+        raise ValueError(f"the `style` of {group.name!r} is wrong ({error})") from None
+    if table is not None and table not in table_names():
+        raise ValueError(f"`text` of {group.name!r} must be one of {', '.join(table_names())}")
 
 
 def is_rates_file(path: Path) -> bool:

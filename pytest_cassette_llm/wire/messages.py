@@ -140,6 +140,8 @@ class Function(Struct, frozen=True):
     schema: Any
     """The JSON schema of its parameters, or `None`."""
     strict: bool
+    result_schema: Any = None
+    """The JSON schema of its result, which Gemini shows the model."""
 
 
 class Tool(Struct, frozen=True, eq=False, weakref=True):

@@ -38,6 +38,8 @@ class Prompt:
     history_field: str = "messages"
     parts: Body = field(default=Body({}), repr=False)
     """The whole request. It is empty for a history that came with no request."""
+    host: str = ""
+    """The name of the host that it was sent to, if that is known."""
 
     @cached_property
     def options(self) -> PromptOptions:

@@ -51,6 +51,35 @@ _FIELDS = frozenset(_UNSEEN).union(
     ("thinking", "reasoning", "suffix", "documents", "input", "prompt", "thread"),
 )
 
+# Each switch is listed with its spellings: the path of a field, and the value that it then has.
+_SWITCHES: dict[str, list[tuple[str, object]]] = {
+    "tools off": [
+        ("tool_choice", "none"),
+        ("tool_choice.type", "none"),
+        ("toolConfig.functionCallingConfig.mode", "NONE"),
+    ],
+    "one call at a time": [
+        ("parallel_tool_calls", False),
+        ("tool_choice.disable_parallel_tool_use", True),
+    ],
+    "thinking off": [
+        ("thinking.type", "disabled"),
+        ("reasoning_effort", "none"),
+        ("reasoning.effort", "none"),
+        ("reasoning.enabled", False),
+        ("think", False),
+        ("enable_thinking", False),
+        ("chat_template_kwargs.enable_thinking", False),
+        ("chat_template_args.enable_thinking", False),
+    ],
+    "json mode": [("response_format.type", "json_object"), ("text.format.type", "json_object")],
+    "low media resolution": [
+        ("generationConfig.mediaResolution", "MEDIA_RESOLUTION_LOW"),
+        ("generationConfig.mediaResolution", "MEDIA_RESOLUTION_MEDIUM"),
+    ],
+}
+_SWITCH_FIELDS = {path.partition(".")[0] for each in _SWITCHES.values() for path, _ in each}
+
 
 class OutputFormat(NamedTuple):
     """A JSON schema that the answer must follow."""
@@ -78,6 +107,8 @@ class PromptOptions:
     """Whether the model must call some tool, or one named tool."""
     continues_stored_history: bool = False
     """The provider keeps the earlier messages, so the request holds only the new ones."""
+    switches: list[str] = field(default_factory=list)
+    """These are the names in `_SWITCHES` of the settings that the request has."""
 
 
 def read_options(body: Body, model: str | None) -> PromptOptions:
@@ -94,7 +125,19 @@ def read_options(body: Body, model: str | None) -> PromptOptions:
         # An empty object turns a feature on with its defaults, as in `web_search_options`.
         if value or value == {}:
             _read_setting(name, value, options)
+    options.switches = _switches(body)
     return options
+
+
+def _switches(body: Body) -> list[str]:
+    settings = {name: body.get(name) for name in _SWITCH_FIELDS.intersection(body.fields)}
+    if not settings:
+        return []
+    found = []
+    for switch, spellings in _SWITCHES.items():
+        if any(at(settings, *path.split(".")) == value for path, value in spellings):
+            found.append(switch)
+    return found
 
 
 def _read_setting(name: str, value: Any, options: PromptOptions) -> None:

@@ -67,6 +67,7 @@ def _member(source: Object) -> Function | ServerTool:
         description=string(at(fields, "description")) or "",
         schema=_schema(fields),
         strict=bool(at(fields, "strict")),
+        result_schema=at(fields, "response") or at(fields, "responseJsonSchema"),
     )
 
 

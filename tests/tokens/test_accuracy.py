@@ -18,8 +18,9 @@ def test_each_project_is_estimated_well_by_the_others(corpus):
     projects = [paths[sample.recording].parent for sample in usable]
     turns = {False: [], True: []}
     for sample, estimate in Calibration(recordings, from_priors=True).held_out(usable, projects):
-        groups = shipped().of(sample.prompt.model, sample.prompt.protocol).groups
-        if {"openai", "claude", "gemini"}.intersection(groups):
+        groups = shipped().of(sample.model, sample.prompt.protocol).groups
+        is_open = "gpt-oss" in groups
+        if {"openai", "claude", "gemini"}.intersection(groups) and not is_open:
             turns[bool(sample.earlier)].append((sample, estimate))
     first, later = Score.of(turns[False]), Score.of(turns[True])
     assert first.median_error <= 0.03

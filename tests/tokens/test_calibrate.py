@@ -61,7 +61,7 @@ def test_it_learns_the_gateway_and_leaves_other_models_alone(folder, capsys):
     assert calibrate(".") == 0
     assert_learned()
     other = estimator(rates=folder / "rates.json").estimate(prompt(chat(99)))
-    assert other == first_estimate(chat(99))
+    assert other.parts == first_estimate(chat(99)).parts
     out = capsys.readouterr().out
     before, after = map(float, re.search(r"first turn +8 +(\S+)% +(\S+)%", out).groups())
     assert after < 2 < 50 < before

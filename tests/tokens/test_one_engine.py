@@ -56,7 +56,7 @@ def test_dropped_thinking_is_not_saved_a_second_time():
     total = total_tokens(NEXT_TURN, [(1, 14), (3, 1200)], model=CLAUDE).tokens
     assert total < 250
     # All that stays is the question, the answer and the thanks.
-    assert saved == (pytest.approx(total - 14 - 10, abs=5), EstimateSource.INTERPOLATED)
+    assert saved == (pytest.approx(total - 14 - 13, abs=5), EstimateSource.INTERPOLATED)
 
 
 @pytest.mark.parametrize("records", [[(1, 14), (3, 1200)], [(1, 14), (3, 1200), (5, 80)]])

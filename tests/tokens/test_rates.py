@@ -9,7 +9,7 @@ import pytest
 from pytest_cassette_llm import CassetteError
 from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
 from pytest_cassette_llm.tokens._rates import FOLDER
-from tests.support.histories import TOOL, estimator, first_estimate, prompt, turn, user
+from tests.support.histories import TOOL, estimator, prompt, turn, user
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "rates-1.json"
 TEXT = 'Größe: 12,500 m²!\n\n  def parseHTML(x):  return {"東京です": "Привет 🙂"}'
@@ -49,7 +49,8 @@ def test_nor_does_what_it_gives():
 def test_a_version_1_file_keeps_its_meaning():
     assert (gateway(FROZEN).tokens, gateway(FROZEN).note) == (545, None)
     assert gateway(FROZEN, "responses").tokens == gateway(FROZEN).tokens + 30
-    assert estimator(rates=FROZEN).estimate(prompt(HISTORY)) == first_estimate(HISTORY)
+    other_model = estimator(rates=FROZEN).estimate(prompt(HISTORY))
+    assert other_model.parts == estimator(rates=1).estimate(prompt(HISTORY)).parts
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_resaved_file_reads_the_same(tmp_path, resave):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2, "novel": 1', "format version 2.*Upgrade"),
+        ('"version": 1', '"version": 3, "novel": 1', "format version 3.*Upgrade"),
         ('"extends": 1', '"extends": 99', "Edition 99.*Upgrade"),
         ('"version": 1,', "", "missing required field `version`"),
         ("120.0", '"120"', r"got `str` - at `\$.groups\[0\].rates"),
@@ -78,6 +79,8 @@ def test_a_resaved_file_reads_the_same(tmp_path, resave):
         ("120.0", "NaN", "malformed"),
         ('"tools"', '"tols"', "a rate for 'tols', which is not counted"),
         ('"models"', '"model"', "unknown field `model`"),
+        ('"models"', '"hosts": "(", "models"', "`hosts` of 'model my-gateway' is not a pattern"),
+        ('"models"', '"style": {"text": "o200k"}, "models"', "`style`, which edition 1 does not"),
         ("^my", "(my", "`models` of 'model my-gateway' is not a pattern"),
         ('"within": "model', '"within": "other', "within 'other my-gateway', which is no earlier"),
         ("\n  ]\n}", "", "truncated"),
@@ -92,6 +95,18 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, old, new, message):
     with pytest.raises(CassetteError, match=message) as caught:
         estimator(rates=path)
     assert str(path) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("style", "message"),
+    [({"text": "../priors"}, "must be one of cl100k, "), ({"tools": "yaml"}, "`style` .* wrong")],
+)
+def test_a_bad_style_is_named(tmp_path, style, message):
+    group = {"name": "mine", "style": style, "rates": {}}
+    path = tmp_path / "mine.json"
+    path.write_text(json.dumps({"version": 2, "extends": 2, "groups": [group]}))
+    with pytest.raises(CassetteError, match=message):
+        estimator(rates=path)
 
 
 def test_a_file_that_is_missing_a_folder_or_not_utf8(tmp_path):

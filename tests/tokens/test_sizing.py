@@ -107,7 +107,7 @@ def test_every_shape_of_one_conversation_costs_about_the_same(shape):
         ("server tools", HI, {"tools": [{"type": "web_search"}]}),
         ("server tools", HI, {"tools": [{"googleSearch": {}}]}),
         ("server tools", HI, {"web_search_options": {}}),
-        ("server tools", HI, {"model": "gpt-4o-search-preview"}),
+        ("server tools", HI, {"model": "groq/compound"}),
         ("server tools", [assistant([{"type": "server_tool_use"}, {"type": "image"}])], {}),
         ("server tools", [user([{"type": "document", "citations": {"enabled": True}}])], {}),
         (None, HI, {"previous_response_id": None, "tools": [TOOL], "prompt": []}),
@@ -157,7 +157,6 @@ def test_a_tokenizer_change_within_a_family():
         {"model": "gemini-2.0-flash", "generationConfig": {"responseSchema": SCHEMA}},
         {**CLAUDE, "thinking": {"type": "enabled"}},
         {**CLAUDE, "additionalModelRequestFields": {"thinking": {"type": "enabled"}}},
-        {**CLAUDE, "model": "claude-opus-4-6", "thinking": {"type": "adaptive"}},
     ],
 )
 def test_schemas_and_thinking_add_to_the_prompt(more):

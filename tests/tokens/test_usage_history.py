@@ -121,7 +121,12 @@ def test_a_turn_sizes_only_what_it_adds(monkeypatch):
     sized = []
     for name in "tally_message", "tally_tool":
         real = getattr(_outline, name)
-        monkeypatch.setattr(_outline, name, lambda v, real=real: sized.append(v.source) or real(v))
+
+        def noting(value, style, real=real):
+            sized.append(value.source)
+            return real(value, style)
+
+        monkeypatch.setattr(_outline, name, noting)
     learner, history = estimator(), [user(f"Message {n}") for n in range(30)]
     for length in range(1, 31):
         each = prompt(history[:length], tools=[TOOL])

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pytest_cassette_llm.cassette.matching.ignoring import masked, select, without
 from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules
+from pytest_cassette_llm.cassette.media import with_bare_labels
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
@@ -27,6 +28,7 @@ class Matcher:
     def __init__(self, rules: Rules, scrubber: Scrubber) -> None:
         self.rules = rules
         self.scrubber = scrubber
+        self._bare_labels = PartCache(with_bare_labels)
         self.variables = Finder(rules.variables)
         patterns = rules.ignore_patterns
         self._masked = PartCache(lambda _, part: Part.adopt(masked(part.value, patterns)))
@@ -56,7 +58,7 @@ class Matcher:
         rules = self.rules
         if rules.match == "sequence":
             return Body.of(None)
-        body = self.scrubber.body(body)
+        body = self._bare_labels.rewrite(self.scrubber.body(body))
         for path in rules.ignore_fields:
             body = Body.of(without(body.whole or body.fields, path))
         if isinstance(rules.match, tuple):

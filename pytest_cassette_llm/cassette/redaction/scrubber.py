@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pytest_cassette_llm.cassette.media import without_media
+from pytest_cassette_llm.cassette.media import with_sized_labels, without_media
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Request, Response
 from pytest_cassette_llm.cassette.redaction.known_values import occurs_in
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
@@ -31,6 +31,7 @@ class Scrubber:
 
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
+        self._labelled = PartCache(with_sized_labels)
         self._cleaner = _PartCleaner(secrets)
         self._cleaned = PartCache(self._cleaner.clean)
 
@@ -51,7 +52,7 @@ class Scrubber:
 
     def request(self, request: Request) -> Request:
         """Return a scrubbed copy of `request`."""
-        body = self.body(request.parts)
+        body = self.body(self._labelled.rewrite(request.parts))
         url = stable_url(self.secrets.url(request.url))
         headers = request.counted_headers
         if headers:

@@ -42,13 +42,14 @@ class Account:
         self._messages = prompt.history
         self._is_empty = not (prompt.history or prompt.system or prompt.definitions)
         self._rates = (rates or shipped()).of(model, prompt.protocol)
-        outlines = Outliner(self._rates.size).outlines_by_length(prompt)
+        outlines = Outliner(self._rates.size, self._rates.style).outlines_by_length(prompt)
         self.ledger = Ledger(outlines, records, self._rates)
         self.system_length = system_length(prompt.history)
 
     def size(self, message: AppMessage, where: str) -> float:
         """Return the size of a message that is not in the history. An error calls it `where`."""
-        return self._rates.size(tally_message(read_app_message(message, where)), False)
+        tally = tally_message(read_app_message(message, where), self._rates.style)
+        return self._rates.size(tally, False)
 
     def total(self) -> TokenEstimate:
         """Return the input tokens of a request that sends the whole history."""

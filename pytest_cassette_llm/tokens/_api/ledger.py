@@ -51,7 +51,7 @@ class Ledger:
             totals = self._totals_from_counts(counts)
         else:
             self.correction = engine.Correction()
-            total = engine.total(engine.parts_without_count(self._whole))
+            total = engine.total(engine.parts_without_count(self._whole, rates))
             totals = _share_by_size(0, total, [Size(self._whole.fixed.size), *self.sizes])
         ceiling = self._ceiling(records)
         self._totals = [min(total, ceiling) for total in totals]

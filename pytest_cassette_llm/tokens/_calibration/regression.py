@@ -13,8 +13,8 @@ from scipy import sparse  # type: ignore[import-untyped,unused-ignore]
 from scipy.sparse.linalg import spsolve  # type: ignore[import-untyped,unused-ignore]
 
 from pytest_cassette_llm.tokens._calibration.samples import Sample
-from pytest_cassette_llm.tokens._features.text_counts import TEXT_COUNTS
-from pytest_cassette_llm.tokens._rates import ALL_TEXT, Group, Rates
+from pytest_cassette_llm.tokens._features.tally import ALL_TEXT
+from pytest_cassette_llm.tokens._rates import EDITION, Group, Rates, Tokenizers
 
 _Unknown = tuple[str, str]
 """An unknown is the name of a group, and the name of one of its rates."""
@@ -24,18 +24,22 @@ _FEWEST_CALLS = 2
 
 _LEEWAY = {
     ALL_TEXT: 0.03,
-    **dict.fromkeys(TEXT_COUNTS, 0.025),
+    **dict.fromkeys(("tool text", "format text"), 0.015),
     "message": 0.15,  # it is documented, or in a public template
     "system message": 0.3,
-    "digit": 0.005,
-    "letter": 0.005,
+    "answer": 0.4,
+    "image": 1.5,
+    **dict.fromkeys(("image patch", "image row", "pdf page", "audio second", "video second"), 0),
     "base64 byte": 0.03,
     **dict.fromkeys(("token id", "tagged thinking text", "old tagged thinking text"), 0),
-    **dict.fromkeys(("tools", "format", "deferred tools", "added tools"), 30),
+    **dict.fromkeys(("tools", "format", "deferred tools", "added tools"), 15),
     **dict.fromkeys(("request", "forced tool", "adaptive thinking"), 10),
+    **dict.fromkeys(("tools off", "attachments"), 10),
     **dict.fromkeys(("no system", "tools with system", "thinking on"), 4),
-    **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 4),
-    **dict.fromkeys(("lax format", "tool with parameters", "unbilled signature"), 4),
+    **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 2),
+    **dict.fromkeys(("lax format", "tool with parameters", "unbilled signature"), 2),
+    **dict.fromkeys(("thinking off", "json mode", "one call at a time", "begun answer"), 4),
+    **dict.fromkeys(("tools with format", "format with system", "result schema"), 2),
 }
 
 
@@ -43,14 +47,16 @@ def leeway(name: str) -> float:
     """Return how far a family's rate is expected to lie from its prior, as a standard deviation."""
     if name in _LEEWAY:
         return _LEEWAY[name]
+    if name.startswith("offered "):
+        return 100
     # The rate of a kind of text is a share from 0 to 1, and the other rates are in tokens.
-    return 0.15 if name.endswith(" text") else 1.5
+    return 0.05 if name.endswith(" text") else 0.6
 
 
 def own_leeway(name: str) -> float:
     """Return the leeway of a rate for a user's own model, which may be much further off."""
-    # Its template is unknown, and it may take digits one by one or in threes.
-    return {"digit": 0.3, "message": 4, "system message": 4}.get(name, 3 * leeway(name))
+    # Its template and its tokenizer are unknown.
+    return {ALL_TEXT: 0.15, "message": 4, "system message": 4}.get(name, 6 * leeway(name))
 
 
 def fit(
@@ -58,9 +64,13 @@ def fit(
     fixed: list[Group],
     free: list[Group],
     leeway_of: Callable[[str], float] = leeway,
+    tokenizers: Tokenizers | None = None,
 ) -> list[Group]:
-    """Return `free` with the rates that best explain `samples` when added to those of `fixed`."""
-    start = Rates(fixed + free)
+    """Return `free` with the rates that best explain `samples` when added to those of `fixed`.
+
+    With `tokenizers`, text is counted exactly, so the other rates don't make up for a table.
+    """
+    start = Rates(fixed + free, EDITION, tokenizers)
     free_names = {group.name for group in free}
     equations = [_equation(sample, start, free_names) for sample in samples]
     rows = [row for row, _ in equations]
@@ -74,7 +84,7 @@ def fit(
     effects: Counter[_Unknown] = Counter()
     for row in rows:
         effects.update({key: (count * changes.get(key, 0)) ** 2 for key, count in row.items()})
-    worth_fitting = {key: each for key, each in leeways.items() if effects[key] > 0.5}
+    worth_fitting = {key: each for key, each in leeways.items() if effects[key] > 2}
     changes = _solve(rows, misses, worth_fitting)
     return [_changed(group, changes) for group in free]
 
@@ -86,17 +96,18 @@ def _equation(
 
     Both are divided by the noise to expect, so that long calls don't outweigh short ones.
     """
-    rates = start.of(sample.prompt.model, sample.prompt.protocol)
-    counts, tokens = sample.gain(rates.per)
+    by_table = start.of(sample.model, sample.prompt.protocol, sample.prompt.host)
+    rates = start.with_tokenizer(by_table, sample.model)
+    counts, tokens = sample.gain(rates)
     costs = {name: count * rates.per.get(name, 0) for name, count in counts.items()}
     expected = sum(costs.values())
-    noise = math.hypot(2, 0.03 * max(tokens, expected))
+    noise = math.hypot(1.5, 0.02 * max(tokens, expected))
 
-    # A text rate is multiplied by the rate for all text, so each one's effect includes the other.
-    scale = rates.per[ALL_TEXT]
-    for name in TEXT_COUNTS.intersection(counts):
-        counts[name] *= scale
-    counts[ALL_TEXT] = sum(cost for name, cost in costs.items() if _is_text(name)) / scale
+    # The rate for all text multiplies every kind of text, so its effect includes theirs.
+    text = sum(cost for name, cost in costs.items() if _is_text(name))
+    counts[ALL_TEXT] = text / rates.per[ALL_TEXT]
+    if rates is not by_table:
+        del counts[ALL_TEXT]
 
     row = {}
     for group in rates.groups:
@@ -106,7 +117,7 @@ def _equation(
 
 
 def _is_text(name: str) -> bool:
-    return name in TEXT_COUNTS or name.endswith(" text")
+    return name.endswith(" text")
 
 
 def _solve(

@@ -5,19 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_cassette_llm.tokens._estimators.base import Estimator
-from pytest_cassette_llm.tokens._features.tally import PerCount
+from pytest_cassette_llm.tokens._estimators.base import Answer, Estimator
+from pytest_cassette_llm.tokens._estimators.model_names import ModelKey, ModelNames
+from pytest_cassette_llm.tokens._features.tally import OFFERED_TOOLS
 from pytest_cassette_llm.tokens._outline import Outline, Outliner, Prefix, SizedTally, no_size
+from pytest_cassette_llm.tokens._rates import ModelRates, shipped
 from pytest_cassette_llm.wire.prompt import Prompt
 
-Recording = Sequence[tuple[Prompt, int, int | None]]
-"""A recording lists a cassette's prompts in order, each with its input and reasoning tokens."""
+Recording = Sequence[tuple[Prompt, int, int | None, Answer]]
+"""A recording lists a cassette's calls in order, each as the arguments of `Estimator.learn`."""
 
 
 class Sample(NamedTuple):
     """A call whose request shows all that was billed."""
 
     prompt: Prompt
+    model: str | None
+    """This is the name whose rates apply, which an earlier reply may have given."""
     tokens: int
     outline: Outline
     earlier: "Sample | None"
@@ -25,7 +29,7 @@ class Sample(NamedTuple):
     recording: int
     """This is the index of its cassette among the recordings."""
 
-    def gain(self, rates: PerCount) -> tuple[dict[str, float], int]:
+    def gain(self, rates: ModelRates) -> tuple[dict[str, float], int]:
         """Return the counts that this call has beyond the earlier one, and the tokens it added."""
         contents = Counter(self._contents())
         tokens = self.tokens
@@ -36,7 +40,7 @@ class Sample(NamedTuple):
         for (item, is_old), times in contents.items():
             if not times:
                 continue
-            for name, count in item.tally.counts(rates, is_old).items():
+            for name, count in item.tally.counts(rates.per, is_old, rates.measure).items():
                 counts[name] = counts.get(name, 0) + count * times
         return counts, tokens
 
@@ -51,19 +55,31 @@ Results = list[tuple[Sample, int]]
 
 def samples(recordings: Iterable[Recording]) -> list[Sample]:
     """Return the calls that hide nothing. A request that was repeated anywhere is taken once."""
-    outliner = Outliner(no_size)
-    distinct: dict[tuple[str | None, str, Outline], Sample] = {}
+    outliners: dict[ModelKey, Outliner] = {}
+    distinct: dict[Outline, Sample] = {}
     for number, recording in enumerate(recordings):
-        by_model: dict[tuple[str | None, str], dict[Prefix, Sample]] = {}
-        for prompt, tokens, _ in recording:
-            outline = outliner.outline(prompt)
-            if outline.hidden or not outline.messages.length:
+        names = ModelNames(shipped())
+        by_model: dict[ModelKey, dict[Prefix, Sample]] = {}
+        for prompt, tokens, _, answer in recording:
+            key, rates = names.rates_for(prompt)
+            names.learn(prompt, answer)
+            if key not in outliners:
+                outliners[key] = Outliner(no_size, rates.style)
+            outline = outliners[key].outline(prompt)
+            if _hides_something(outline, answer) or not outline.messages.length:
                 continue
-            calls = by_model.setdefault((prompt.model, prompt.protocol), {})
-            sample = Sample(prompt, tokens, outline, _continued(outline.messages, calls), number)
+            calls = by_model.setdefault(key, {})
+            earlier = _continued(outline.messages, calls)
+            sample = Sample(prompt, key.model, tokens, outline, earlier, number)
             calls[outline.messages] = sample
-            distinct.setdefault((prompt.model, prompt.protocol, outline), sample)
+            distinct.setdefault(outline, sample)
     return list(distinct.values())
+
+
+def _hides_something(outline: Outline, answer: Answer) -> bool:
+    if outline.hidden == {OFFERED_TOOLS}:
+        return answer.ran_server_tool()
+    return bool(outline.hidden)
 
 
 def _continued(messages: Prefix, calls: dict[Prefix, Sample]) -> Sample | None:
@@ -81,11 +97,11 @@ def estimates(
     chosen = {sample.prompt: sample for sample in wanted}
     for number in sorted({sample.recording for sample in chosen.values()}):
         estimator = new()
-        for prompt, tokens, reasoning in recordings[number]:
+        for prompt, tokens, reasoning, answer in recordings[number]:
             sample = chosen.pop(prompt, None)
             if sample is not None:
                 yield sample, estimator.estimate(prompt).tokens
-            estimator.learn(prompt, tokens, reasoning)
+            estimator.learn(prompt, tokens, reasoning, answer)
 
 
 def is_near(estimate: int, reported: int) -> bool:

@@ -13,6 +13,7 @@ from pytest_cassette_llm.tokens._rates import (
     Group,
     Rates,
     RatesFile,
+    Tokenizers,
     read_rates,
     shipped,
 )
@@ -27,7 +28,13 @@ class Calibration:
     every family afresh, which is how a shipped edition is made.
     """
 
-    def __init__(self, recordings: Sequence[Recording], from_priors: bool = False) -> None:
+    def __init__(
+        self,
+        recordings: Sequence[Recording],
+        from_priors: bool = False,
+        tokenizers: Tokenizers | None = None,
+    ) -> None:
+        self._tokenizers = tokenizers
         self._recordings = recordings
         self._from_priors = from_priors
         self._start = read_rates(FOLDER / "priors.json") if from_priors else shipped()
@@ -36,8 +43,9 @@ class Calibration:
         """Return the rates file that best explains `samples`."""
         if self._from_priors:
             generic, *families = self._start.groups
-            return RatesFile(version=VERSION, groups=[generic, *fit(samples, [generic], families)])
-        models = sorted({(sample.prompt.model or "").lower() for sample in samples})
+            fitted = fit(samples, [generic], families, tokenizers=self._tokenizers)
+            return RatesFile(version=VERSION, groups=[generic, *fitted])
+        models = sorted({(sample.model or "").lower() for sample in samples})
         own = [
             Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
             for model in models

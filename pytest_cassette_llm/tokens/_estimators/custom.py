@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._api.values import UsageRecord
-from pytest_cassette_llm.tokens._estimators.base import Estimate, Estimator
+from pytest_cassette_llm.tokens._estimators.base import NO_ANSWER, Answer, Estimate, Estimator
 from pytest_cassette_llm.tokens._estimators.record_finder import RecordFinder
 from pytest_cassette_llm.wire.prompt import Prompt
 
@@ -51,7 +51,13 @@ class Custom(Estimator):
         self._function = function
         self._records = RecordFinder()
 
-    def learn(self, prompt: Prompt, input_tokens: int, reasoning_tokens: int | None = None) -> None:
+    def learn(
+        self,
+        prompt: Prompt,
+        input_tokens: int,
+        reasoning_tokens: int | None = None,
+        answer: Answer = NO_ANSWER,
+    ) -> None:
         self._records.learn(prompt, input_tokens)
 
     def estimate(self, prompt: Prompt) -> Estimate:
@@ -74,7 +80,7 @@ class Custom(Estimator):
                 f"The estimator {self._name}{where} returned {tokens!r:.80}. "
                 "Return the number of input tokens as an int, 0 or more."
             )
-        return Estimate(int(tokens), self._name)
+        return Estimate(int(tokens), self._name, advice=f"Mend the counter {self._name}")
 
 
 def _describe(error: Exception, function: object = None) -> str:

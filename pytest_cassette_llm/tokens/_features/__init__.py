@@ -1,5 +1,6 @@
-"""These modules count what a prompt holds. They know no model and no rate.
+"""These modules count what a prompt holds. They know no rate, and of a model only its `Style`.
 
-Shipped and users' rates were fitted to these counts, so what a name counts never changes. A later
-edition adds counts under new names. `tests/tokens/test_edition_1.py` holds the code to that.
+Shipped and users' rates were fitted to these counts, so what an edition counts never changes. A
+later edition adds a style, or counts under new names. `tests/tokens/test_editions.py` holds the
+code to that.
 """

@@ -31,17 +31,18 @@ def identify(media: Any) -> object:
 
 def spell(value: Any, tally: Tally) -> str:
     """Return a JSON value as the model reads it. Large base64 is left out, and put in `tally`."""
-    value = _without_base64(value, tally)
+    value = without_base64(value, tally)
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _without_base64(value: Any, tally: Tally) -> Any:
+def without_base64(value: Any, tally: Tally) -> Any:
+    """Return a copy of a JSON value without its large base64, which is put in `tally`."""
     if isinstance(value, dict):
-        return {name: _without_base64(item, tally) for name, item in value.items()}
+        return {name: without_base64(item, tally) for name, item in value.items()}
     if isinstance(value, list):
-        return [_without_base64(item, tally) for item in value]
+        return [without_base64(item, tally) for item in value]
     if isinstance(value, str):
         size = _decoded_size(value)
         if size:

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from pytest_cassette_llm.tokens._features.base64_text import identify, spell
+from pytest_cassette_llm.tokens._features.layouts import as_json
+from pytest_cassette_llm.tokens._features.media_counts import add_media
+from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
 from pytest_cassette_llm.tokens._features.tally import (
-    MEDIA,
     SEALED,
     SERVER_TOOLS,
     STORED_STATE,
@@ -22,17 +24,17 @@ _SEALED_ENVELOPE = 800
 _SIGNATURE_ENVELOPE = 100
 
 
-def tally_system(system: str) -> Tally:
+def tally_system(system: str, style: Style = EDITION_1) -> Tally:
     """Return the tally of a system prompt that the protocol keeps apart from the messages."""
-    tally = Tally()
+    tally = Tally(style)
     tally.add("system message")
     tally.add_text(system)
     return tally
 
 
-def tally_message(message: Message) -> Tally:
+def tally_message(message: Message, style: Style = EDITION_1) -> Tally:
     """Return the tally of one item of a history."""
-    tally = Tally()
+    tally = Tally(style)
     tally.marks.append(message.role or "user")
     if message.form == "item":
         # A block that stands alone has no framing but its own.
@@ -44,6 +46,8 @@ def tally_message(message: Message) -> Tally:
         if message.speaker:
             tally.add("speaker name")
             tally.add_text(message.speaker)
+        if style.edition > 1:
+            _add_framing(message, tally)
     _add_blocks(message.content, tally)
     if message.role == "assistant":
         _move_tagged_thinking(tally)
@@ -55,6 +59,15 @@ def tally_message(message: Message) -> Tally:
         tally.add("parallel calls")
         tally.add("parallel call", calls)
     return tally
+
+
+def _add_framing(message: Message, tally: Tally) -> None:
+    """Count what makes the framing of one message differ from that of another."""
+    if message.is_answer:
+        tally.add("answer")
+    texts = sum(isinstance(block, messages.Text) for block in message.content)
+    if texts > 1:
+        tally.add("further text block", texts - 1)
 
 
 def _move_tagged_thinking(tally: Tally) -> None:
@@ -91,7 +104,7 @@ def _add_block(block: Block, tally: Tally) -> None:
         case messages.ToolUse():
             tally.add("tool call")
             tally.add_text(block.name, kind="call name text")
-            _add_arguments(block.parsed_arguments or block.arguments, tally)
+            _add_call_arguments(block, tally)
         case messages.ToolResult():
             tally.add("tool result")
             if block.structured:
@@ -115,7 +128,7 @@ def _add_block(block: Block, tally: Tally) -> None:
             tally.add("document")
             tally.add_text(spell(block.text, tally), block.title)
         case messages.Media():
-            tally.hide(MEDIA, identify(block.source))
+            add_media(block, tally)
         case messages.ServerTool():
             tally.hide(SERVER_TOOLS, block.kind)
         case messages.StoredState():
@@ -131,6 +144,15 @@ def _add_block(block: Block, tally: Tally) -> None:
         case messages.Other():
             tally.add_text(*block.texts)
             _add_blocks(block.content, tally)
+
+
+def _add_call_arguments(block: messages.ToolUse, tally: Tally) -> None:
+    arguments = block.parsed_arguments or block.arguments
+    if tally.style.arguments == "json" and isinstance(arguments, dict):
+        tally.add("argument", len(arguments))
+        tally.add_text(as_json(arguments, "compact json", tally))
+    else:
+        _add_arguments(arguments, tally)
 
 
 def _add_arguments(arguments: Any, tally: Tally) -> None:

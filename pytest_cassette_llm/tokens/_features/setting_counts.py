@@ -1,15 +1,17 @@
 """Count a request's own framing, and what its settings make the provider add to the prompt."""
 
-from pytest_cassette_llm.tokens._features.base64_text import identify, spell
-from pytest_cassette_llm.tokens._features.tally import MEDIA, SERVER_TOOLS, STORED_STATE, Tally
+from pytest_cassette_llm.tokens._features.base64_text import spell
+from pytest_cassette_llm.tokens._features.media_counts import add_media
+from pytest_cassette_llm.tokens._features.style import Style
+from pytest_cassette_llm.tokens._features.tally import SERVER_TOOLS, STORED_STATE, Tally
 from pytest_cassette_llm.tokens._features.tool_counts import add_format
 from pytest_cassette_llm.wire.messages import Block, Media, ServerTool
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
-def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool) -> Tally:
+def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: Style) -> Tally:
     """Return the tally of all in a request that is not a message, a tool or a system prompt."""
-    tally = Tally()
+    tally = Tally(style)
     tally.add("request")
     if not has_system:
         # Some templates put in a system prompt of their own when there is none.
@@ -30,7 +32,26 @@ def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool) -> Tally:
         for ids in batch:
             tally.add("token id", len(ids) if isinstance(ids, list) else 1)
         tally.marks.append(str(batch))
+    if style.edition > 1:
+        _add_switches(prompt, has_tools, has_system, tally)
     return tally
+
+
+def _add_switches(prompt: Prompt, has_tools: bool, has_system: bool, tally: Tally) -> None:
+    """Count the settings for which a provider words its own instructions in another way."""
+    options = prompt.options
+    for switch in options.switches:
+        if has_tools or switch not in ("tools off", "one call at a time"):
+            tally.add(switch)
+    if has_tools and options.formats:
+        tally.add("tools with format")
+    if has_system and options.formats:
+        tally.add("format with system")
+    if options.attachments:
+        tally.add("attachments")
+    if prompt.history and prompt.history[-1].is_answer:
+        # The model goes on with that message, so no new one is opened for it.
+        tally.add("begun answer")
 
 
 def _add_tool_preamble(prompt: Prompt, has_system: bool, tally: Tally) -> None:
@@ -49,8 +70,9 @@ def _add_tool_preamble(prompt: Prompt, has_system: bool, tally: Tally) -> None:
 
 def _add_unseen(block: Block, tally: Tally) -> None:
     if isinstance(block, Media):
-        tally.hide(MEDIA, identify(block.source))
+        add_media(block, tally)
     elif isinstance(block, ServerTool):
-        tally.hide(SERVER_TOOLS)
+        if not tally.style.free_search:
+            tally.hide(SERVER_TOOLS)
     else:
         tally.hide(STORED_STATE)

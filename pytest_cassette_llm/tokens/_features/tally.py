@@ -1,14 +1,21 @@
 """A tally lists what one message, tool or request holds, before any rate is applied."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
 from pytest_cassette_llm.tokens._features.text_counts import count_text
 
 # These are the reasons why a request may be billed for more than it shows.
 MEDIA = "media"
 SERVER_TOOLS = "server tools"
 STORED_STATE = "stored state"
+# Of several reasons the last in the alphabet is given. So this one, which the reply may show not
+# to apply, is given only if there is no other.
+OFFERED_TOOLS = "a server tool that ran"
+
+ALL_TEXT = "all text"
+"""This rate multiplies the tokens of all text, which is most of how two tokenizers differ."""
 
 # Thinking comes as text in a field or block of its own, as text between tags, or encrypted.
 THINKING = "thinking text"
@@ -21,6 +28,9 @@ OLD_NAMES = {name: f"old {name}" for name in (THINKING, TAGGED_THINKING, SEALED)
 PerCount = Mapping[str, float]
 """This maps the name of each counted thing to a number, such as its count or its rate."""
 
+Measure = Callable[[list[str]], float]
+"""This returns the tokens of some texts, by a table or by a real tokenizer."""
+
 
 class Tally:
     """Text, things that cost tokens, and things that can't be sized. It is filled in only once."""
@@ -28,12 +38,15 @@ class Tally:
     hidden: str | None = None
     """If more than its size will be billed, this says why."""
     has_thinking = False
+    has_media = False
+    """This is true if some of its size is for media."""
     restarts = False
     """This is true for a server's summary, which stands for all the messages before it."""
     loaded_tools: tuple[str, ...] = ()
     """These are the names of the deferred tools that it puts before the model."""
 
-    def __init__(self) -> None:
+    def __init__(self, style: Style = EDITION_1) -> None:
+        self.style = style
         self.texts: list[str] = []
         self.asides: dict[str, list[str]] = {}
         """Only some models are shown these texts. A kind's rate is the share that is billed."""
@@ -62,7 +75,7 @@ class Tally:
     def hide(self, reason: str, identity: object = None) -> None:
         """Note something that is billed but can't be sized, and what tells it from its like."""
         # An earlier count can make up for media but not for the others, so they take precedence.
-        if self.hidden in (None, MEDIA):
+        if self.hidden in (None, MEDIA, OFFERED_TOOLS):
             self.hidden = reason
         self.marks.append(str(identity))
 
@@ -80,22 +93,27 @@ class Tally:
             tuple(self.marks),
         )
 
-    def counts(self, rates: PerCount, is_old: bool = False) -> dict[str, float]:
+    def counts(
+        self, rates: PerCount, is_old: bool = False, measure: Measure | None = None
+    ) -> dict[str, float]:
         """Return the count for each rate. An aside is counted in tokens, which takes `rates`."""
-        counts = _count_texts(self.texts) if self.texts else {}
+        counts = _count_texts(self.texts, measure) if self.texts else {}
         counts.update(self.things)
         for kind, texts in self.asides.items():
-            counts[kind] = _price(_count_texts(texts), rates)
+            counts[kind] = _price(_count_texts(texts, measure), rates)
         if is_old:
             return {OLD_NAMES.get(name, name): count for name, count in counts.items()}
         return counts
 
-    def size(self, rates: PerCount, is_old: bool = False) -> float:
+    def size(self, rates: PerCount, is_old: bool = False, measure: Measure | None = None) -> float:
         """Return the tokens of everything in the tally at these rates."""
-        return _price(self.counts(rates, is_old), rates)
+        return _price(self.counts(rates, is_old, measure), rates)
 
 
-def _count_texts(texts: list[str]) -> dict[str, float]:
+def _count_texts(texts: list[str], measure: Measure | None) -> dict[str, float]:
+    if measure is not None:
+        # Sorted, since the order of a JSON object's fields must not move an estimate.
+        return {ALL_TEXT: measure(sorted(texts))}
     # One pass is quicker than many. A NUL belongs to no class, so no word runs across it.
     return count_text("\0".join(texts))
 

@@ -1,21 +1,24 @@
 """Count what tool definitions and output formats hold.
 
-Providers rewrite a JSON schema before the model reads it, each in its own way: as TypeScript, as
-JSON, or as bare names. So a schema's parts are counted apart, and the rates say what each costs.
+Providers rewrite a JSON schema before the model reads it, each in its own way. Where that layout is
+known, the schema is written out in it and priced as text. Otherwise its parts are counted apart,
+and the rates say what each costs.
 """
 
 from typing import Any
 
 from pytest_cassette_llm.tokens._features.base64_text import spell
-from pytest_cassette_llm.tokens._features.tally import SERVER_TOOLS, Tally
+from pytest_cassette_llm.tokens._features.layouts import as_json, as_typescript
+from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
+from pytest_cassette_llm.tokens._features.tally import OFFERED_TOOLS, SERVER_TOOLS, Tally
 from pytest_cassette_llm.wire.json_values import at, one_or_many
-from pytest_cassette_llm.wire.messages import ServerTool, Tool
+from pytest_cassette_llm.wire.messages import Function, ServerTool, Tool
 from pytest_cassette_llm.wire.prompt_options import OutputFormat
 
 
-def tally_tool(tool: Tool) -> Tally:
+def tally_tool(tool: Tool, style: Style = EDITION_1) -> Tally:
     """Return the tally of one item of a request's list of tools."""
-    tally = Tally()
+    tally = Tally(style)
     add_tool(tool, tally)
     return tally
 
@@ -24,25 +27,55 @@ def add_tool(tool: Tool, tally: Tally) -> None:
     """Count each function that `tool` defines."""
     for member in tool.members:
         if isinstance(member, ServerTool):
-            tally.hide(SERVER_TOOLS, member.kind)
-            continue
-        tally.add("tool")
-        tally.add_text(member.name)
-        if member.description:
-            tally.add("tool description")
-            tally.add_text(member.description)
-        if member.strict:
-            tally.add("strict tool")
-        if at(member.schema, "properties"):
-            tally.add("tool with parameters")
-        _SchemaCounter(tally, "").add(member.schema)
+            _add_server_tool(member, tally)
+        else:
+            _add_function(member, tally)
+
+
+def _add_server_tool(tool: ServerTool, tally: Tally) -> None:
+    # Gemini's tools have no type, but one field that is named after the tool.
+    fields = [name for name, value in tool.source.items() if value is not None]
+    kind = tool.source.get("type") or " ".join(map(str, fields))
+    if kind in tally.style.server_tools:
+        tally.add(f"offered {kind}")
+        tally.hide(OFFERED_TOOLS)
+    else:
+        tally.hide(SERVER_TOOLS, tool.kind)
+
+
+def _add_function(function: Function, tally: Tally) -> None:
+    tally.add("tool")
+    if function.description:
+        tally.add("tool description")
+    if function.strict:
+        tally.add("strict tool")
+    if at(function.schema, "properties"):
+        tally.add("tool with parameters")
+
+    layout = tally.style.tools
+    if layout == "parts":
+        tally.add_text(function.name, function.description)
+        _SchemaCounter(tally, "").add(function.schema)
+        if function.result_schema and tally.style.edition > 1:
+            tally.add("result schema")
+            _SchemaCounter(tally, "").add(function.result_schema)
+    elif layout == "typescript":
+        tally.add_text(as_typescript(function, tally), kind="tool text")
+    else:
+        fields = {"name": function.name, "description": function.description}
+        text = as_json({**fields, "parameters": function.schema or {}}, layout, tally)
+        tally.add_text(text, kind="tool text")
 
 
 def add_format(output_format: OutputFormat, tally: Tally) -> None:
     """Count the schema that an answer must follow."""
     tally.add("format")
     # A provider may show this schema in another way than a tool's, so it has rates of its own.
-    _SchemaCounter(tally, "format ").add(output_format.schema)
+    layout = tally.style.formats
+    if layout == "parts":
+        _SchemaCounter(tally, "format ").add(output_format.schema)
+    else:
+        tally.add_text(as_json(output_format.schema, layout, tally), kind="format text")
     if not output_format.strict:
         tally.add("lax format")
     tally.add_text(output_format.name, output_format.description, kind="format schema text")

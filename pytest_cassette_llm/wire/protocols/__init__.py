@@ -7,6 +7,7 @@ import functools
 import re
 from collections.abc import Container
 from typing import Any
+from urllib.parse import urlsplit
 
 from pytest_cassette_llm.wire.json_values import string
 from pytest_cassette_llm.wire.parts import Body
@@ -152,4 +153,10 @@ def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
     if parts.whole is not None or protocol.sections is None:
         return None
     field, history, system, tools = protocol.sections(parts)
-    return Prompt(requested_model(url, parts), protocol.name, system, history, tools, field, parts)
+    model = requested_model(url, parts)
+    return Prompt(model, protocol.name, system, history, tools, field, parts, _host_of(url))
+
+
+@functools.lru_cache(maxsize=256)
+def _host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""

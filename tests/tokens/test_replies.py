@@ -1,0 +1,124 @@
+"""What edition 2 takes from the host and from replies, other than a call's own count."""
+
+import pytest
+
+from pytest_cassette_llm.cassette.estimates import estimate_of, learn
+from pytest_cassette_llm.checks.measured import Measured
+from pytest_cassette_llm.tokens._estimators import load_estimator
+from tests.support import calls
+from tests.support.histories import TOOL, assistant, user, words
+
+AZURE = "https://mine.openai.azure.com/openai/deployments/prod/chat/completions"
+RESPONSES = "https://api.openai.com/v1/responses"
+GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
+
+
+def measured(*exchanges, edition=2):
+    """Return the last call as the gate sees it."""
+    estimator = load_estimator("usage-history")(edition)
+    for each in exchanges[:-1]:
+        learn(estimator, each)
+    return Measured(1, exchanges[-1], estimate_of(estimator, exchanges[-1]))
+
+
+def chat_reply(model, tokens=20):
+    return {"model": model, "choices": [], "usage": {"prompt_tokens": tokens}}
+
+
+def test_vertex_bills_less_for_tools_than_google_ai():
+    body = {"contents": [user("Hi")], "tools": [{"functionDeclarations": [TOOL["function"]]}]}
+
+    def estimate(host, edition):
+        return measured(
+            calls.exchange(body, {}, url=host + GEMINI), edition=edition
+        ).estimate.tokens
+
+    hosts = (
+        "https://us-east5-aiplatform.googleapis.com",
+        "https://generativelanguage.googleapis.com",
+    )
+    assert estimate(hosts[0], 2) < estimate(hosts[1], 2) * 0.7
+    assert estimate(hosts[0], 1) == estimate(hosts[1], 1)
+
+
+@pytest.mark.parametrize("asked", ["prod", "gpt-4"])
+def test_a_deployment_takes_its_model_from_earlier_replies(asked):
+    def call(text, model=asked, answering="gpt-4o-2024-08-06", **more):
+        body = calls.chat(text, model=model, **more)
+        return calls.exchange(body, chat_reply(answering), url=AZURE)
+
+    def second(**more):
+        return call("नमस्ते, आप कैसे हैं? " * 9, tools=[TOOL], **more)
+
+    as_gpt_4o = measured(second(model="gpt-4o")).estimate.tokens
+    assert measured(call("Hi"), second()).estimate.tokens == as_gpt_4o
+    alone = measured(second()).estimate.tokens
+    assert alone != as_gpt_4o
+    assert measured(second(answering="claude-opus-4-8")).estimate.tokens == alone
+
+
+def stored_call(reply_id, text, tokens, **more):
+    usage = {"input_tokens": tokens, "output_tokens": 300}
+    usage["output_tokens_details"] = {"reasoning_tokens": 200}
+    reply = {"id": reply_id, "object": "response", "status": "completed", "usage": usage}
+    return calls.exchange({"model": "gpt-5", "input": text, **more}, reply, url=RESPONSES)
+
+
+def test_previous_response_id_is_followed_within_a_cassette():
+    first = stored_call("resp_1", words(1000), 1000)
+    second = stored_call("resp_2", "Why?", 1110, previous_response_id="resp_1")
+    third = stored_call("resp_3", "Why?", 1220, previous_response_id="resp_2")
+    for chain in ([first, second], [first, second, third]):
+        call = measured(*chain)
+        assert call.unchecked is None
+        assert call.estimate.tokens == pytest.approx(call.reported, abs=4)
+    assert measured(first, third).estimate.lower_bound == "stored state"
+    assert measured(first, second, edition=1).estimate.lower_bound == "stored state"
+
+
+def test_a_tool_result_keeps_the_stored_thinking():
+    result = [{"type": "function_call_output", "call_id": "a", "output": "Done"}]
+    second = stored_call("resp_2", result, 1310, previous_response_id="resp_1")
+    call = measured(stored_call("resp_1", words(1000), 1000), second)
+    assert call.estimate.tokens == pytest.approx(1310, abs=10)
+
+
+def test_a_server_tool_is_gated_if_it_did_not_run():
+    def call(block, kind="web_search_20250305"):
+        tools = [{"type": kind, "name": "web_search"}]
+        body = {"model": "claude-sonnet-4-5", "messages": [user("Hi")], "tools": tools}
+        reply = {"type": "message", "content": [block], "usage": {"input_tokens": 9000}}
+        return measured(calls.exchange(body, reply, url=calls.MESSAGES))
+
+    text = {"type": "text", "text": 'It says {"type": "server_tool_use"}'}
+    unused, used = call(text), call({"type": "server_tool_use", "name": "web_search"})
+    assert unused.unchecked is None
+    assert used.unchecked == "the estimate is a lower bound: server tools"
+    assert used.estimate.tokens == unused.estimate.tokens > 2000
+    assert call(text, "web_search_20990101").estimate.lower_bound == "server tools"
+
+
+def test_geminis_text_is_gated_apart_from_media_that_cannot_be_sized():
+    def call(edition=2, mime_type="video/mp4", **shares):
+        video = {"fileData": {"fileUri": "gs://bucket/a.mp4", "mimeType": mime_type}}
+        body = {"contents": [{"role": "user", "parts": [{"text": words(100)}, video]}]}
+        details = [{"modality": name, "tokenCount": count} for name, count in shares.items()]
+        reply = {"usageMetadata": {"promptTokenCount": 5200, "promptTokensDetails": details}}
+        return measured(calls.exchange(body, reply, url="http://x" + GEMINI), edition=edition)
+
+    apart = call(TEXT=200, VIDEO=5000)
+    assert (apart.unchecked, apart.reported) == (None, 200)
+    assert apart.estimate.source.endswith("text only")
+    assert apart.drift == (apart.estimate.tokens - 200) / 200
+    of_text = call(mime_type="text/plain", TEXT=200, IMAGE=5000)
+    for whole in (call(), call(TEXT=5200), call(edition=1, TEXT=200, VIDEO=5000), of_text):
+        assert (whole.estimate.lower_bound, whole.reported) == ("media", 5200)
+
+
+def test_settings_that_reword_the_preamble_make_another_prompt():
+    def call(**more):
+        return calls.exchange(calls.chat([user("Hi"), assistant("Yes")], tools=[TOOL], **more))
+
+    for setting in ({"tool_choice": "none"}, {"parallel_tool_calls": False}):
+        assert measured(call(), call(**setting)).estimate.source.endswith("extrapolated")
+        assert measured(call(), call(**setting), edition=1).estimate.source.endswith("measured")
