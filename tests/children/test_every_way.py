@@ -120,14 +120,17 @@ def test_record_replay_and_miss(project, monkeypatch, xdist):
     chosen, count = (), COUNT
     if xdist:
         chosen, count = ("-k", "subprocess or pool"), 2
-    arguments = (*xdist, *chosen, "-W", "error::DeprecationWarning:multiprocessing.popen_fork")
+    arguments = (*xdist, *chosen)
 
     monkeypatch.setenv("VERB", "Describe")
     project.record(*arguments, subprocess=True).assert_outcomes(passed=count)
     recorded = project.cassettes()
     assert len(project.server.seen) == len(recorded) == count
 
-    project.run(*arguments, subprocess=True).assert_outcomes(passed=count)
+    result = project.run(*arguments, subprocess=True)
+    result.assert_outcomes(passed=count)
+    if not xdist:  # Python warns of a fork among threads, and ours must not set that off.
+        assert "multi-threaded" not in result.stdout.str()
 
     monkeypatch.setenv("VERB", "Explain")
     result = project.run(*arguments, subprocess=True)
