@@ -3,6 +3,7 @@
 CONTRIBUTING.md says what is done with each kind of fenced block.
 """
 
+import inspect
 import json
 import os
 import re
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cassette_llm import Cassette
+import pytest_cassette_llm as package
 from tests.support.project import KEY
 
 ROOT = Path(__file__).parents[1]
@@ -117,6 +118,14 @@ class Reader:
             process.communicate()
 
 
+@pytest.fixture(autouse=True)
+def _few_plugins(monkeypatch):
+    """Load only the plugins that the manual uses, since finding the rest slows every run."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    plugins = "pytest_cassette_llm", "pytest_asyncio", "pytest_recording", "respx"
+    monkeypatch.setenv("PYTEST_PLUGINS", ",".join(f"{name}.plugin" for name in plugins))
+
+
 @pytest.fixture
 def reader(project, monkeypatch):
     reader = Reader(project, monkeypatch)
@@ -214,11 +223,27 @@ def test_ini(project, text):
     project.run("--strict-config").assert_outcomes(passed=1)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_no_block_escapes_the_tests_by_its_fence(page):
+    for block in blocks_in(page.read_text("utf-8")):
+        assert block.language not in ("py", "python3", "bash", "shell"), block.code
+        assert block.note in ("", "not-run") or block.file_name, block.code
+
+
+def test_the_api_reference_has_every_public_name():
+    reference = (DOCS / "api.md").read_text("utf-8")
+    names = list(package.__all__)
+    for owner in package.Call, package.Cassette, package.LiveCassette, package.Usage:
+        names += [name for name in vars(owner) if not name.startswith("_")]
+    names += [f"{name}=" for name in inspect.signature(package.use_cassette).parameters][2:]
+    assert [name for name in names if not re.search(rf"[`.]{name}[`(]", reference)] == []
+
+
 def test_the_sample_cassette_opens(tmp_path):
     sample = next(each.values[0] for each in blocks("json") if each.id.startswith("file-format"))
     path = tmp_path / "sample.llm.json"
     path.write_text(sample)
-    assert len(Cassette.load(path).calls) == len(json.loads(sample)["calls"])
+    assert len(package.Cassette.load(path).calls) == len(json.loads(sample)["calls"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
