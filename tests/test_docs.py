@@ -227,7 +227,7 @@ def test_ini(project, text):
 def test_no_block_escapes_the_tests_by_its_fence(page):
     for block in blocks_in(page.read_text("utf-8")):
         assert block.language not in ("py", "python3", "bash", "shell"), block.code
-        assert block.note in ("", "not-run") or block.file_name, block.code
+        assert block.note in ("", "not-run", "websocket") or block.file_name, block.code
 
 
 def test_the_api_reference_has_every_public_name():
