@@ -81,11 +81,12 @@ def _call(exchange: Exchange, shortener: Shortener) -> Object:
         recorded_at=exchange.recorded_at,
         # A stored digest is kept, so that saving again does not hide a hand edit.
         digest=digest_of(exchange) if exchange.digest is None else exchange.digest,
-        timing=exchange.timing and _timing(exchange.timing),
-        set_aside=exchange.set_aside,
     )
     if exchange.accepted is not None:
         notes["accepted"] = exchange.accepted
+    notes |= present(
+        timing=exchange.timing and _timing(exchange.timing), set_aside=exchange.set_aside
+    )
     request = _request(exchange.request, shortener)
     return {**notes, "request": request, "response": _response(exchange)}
 
