@@ -24,7 +24,6 @@ def node_script(tmp_path_factory):
 
 
 def record_replay_and_miss(project, monkeypatch, suite, tests, *flags):
-    """Return the run in which the prompt has changed."""
     project.file("test_it.py", (SUITES / suite).read_text())
     monkeypatch.setenv("PROMPT", "Hi")
     project.record(*flags, subprocess=True).assert_outcomes(passed=tests)
@@ -36,16 +35,16 @@ def record_replay_and_miss(project, monkeypatch, suite, tests, *flags):
     monkeypatch.setenv("PROMPT", "Bye")
     missed = project.run(*flags, subprocess=True)
     missed.assert_outcomes(failed=tests)
-    headlines = [line for line in missed.outlines if line.startswith("Cassette miss: the request")]
-    assert len(headlines) >= tests
+    missed.stdout.fnmatch_lines(["FAILED * Cassette miss*"] * tests)
     assert len(project.server.seen) == tests
-    return missed
 
 
 def test_the_sdks_for_node(node_script, project, monkeypatch):
     monkeypatch.setenv("NODE_SCRIPT", str(node_script))
-    missed = record_replay_and_miss(project, monkeypatch, "with_node.py", 6, "-n", "2")
-    assert missed.stdout.str().count("After 1 attempt(s): 400 Cassette miss: the request") >= 6
+    record_replay_and_miss(project, monkeypatch, "with_node.py", 6, "-n", "2")
+    printed = [path.read_text() for path in project.path.glob("*.printed")]
+    assert len(printed) == 6
+    assert all(text.startswith("After 1 attempt(s): 400 Cassette miss: the") for text in printed)
 
 
 def test_litellm_s_route_in_rust(project, monkeypatch):

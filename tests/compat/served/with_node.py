@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -9,5 +10,5 @@ import pytest
 def test_it(llm_server, check, protocol, way):
     command = ["node", os.environ["NODE_SCRIPT"], protocol, way, os.environ["PROMPT"]]
     text = subprocess.check_output(command, env=llm_server.env(), text=True).strip()
-    print(text)
+    Path(f"{protocol}-{way}.printed").write_text(text)
     check(text, protocol)
