@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pytest_cassette_llm.cassette.matching.ignoring import masked, select, without
-from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules
+from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules, names_many, spelled
 from pytest_cassette_llm.cassette.media import with_bare_labels
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
@@ -85,7 +85,7 @@ def _only(body: Body, paths: tuple[FieldPath, ...]) -> Body:
     for path in paths:
         found = select(body.whole or body.fields, path)
         if found:
-            chosen[".".join(map(str, path))] = found
+            chosen[spelled(path)] = found if names_many(path) else found[0]
     # With none of the fields there, as after a typo, any request would match any other.
     return Body.of(chosen) if chosen else body
 

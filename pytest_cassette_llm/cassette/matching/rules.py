@@ -96,6 +96,16 @@ def parse_path(text: str) -> FieldPath:
     )
 
 
+def names_many(path: FieldPath) -> bool:
+    """Return whether a path can name more than one value."""
+    return any(step in ("*", ANY_DEPTH) or isinstance(step, Where) for step in path)
+
+
+def spelled(path: FieldPath) -> str:
+    """Return a path as text, for a message."""
+    return ".".join("=".join(step) if isinstance(step, Where) else str(step) for step in path)
+
+
 def names_presets(line: str) -> list[str]:
     """Return the words of `line` if every one names a preset, and otherwise nothing."""
     words = line.lower().replace(",", " ").split()
