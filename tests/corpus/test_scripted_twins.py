@@ -5,6 +5,7 @@ name, or what an unnamed frame holds. Runs of one kind count once, and pings not
 """
 
 import json
+import re
 from collections import Counter
 from itertools import groupby
 from urllib.parse import urlsplit
@@ -16,9 +17,19 @@ from pytest_cassette_llm.wire.events import TextDelta, ToolCall
 from pytest_cassette_llm.wire.frames import parse_frames
 from pytest_cassette_llm.wire.protocols.writers import WRITERS
 
-HOSTS = ("api.openai.com", "api.anthropic.com", ".googleapis.com", ".amazonaws.com")
-# A script has no reasoning or citations, and no work in the background.
+OTHER_HOSTS = ("api.anthropic.com", ".googleapis.com", ".amazonaws.com")
+# A script has no reasoning, citations or built-in tools, and no work in the background.
 UNSCRIPTABLE = (b'"type":"reasoning"', b'"type":"thinking"', b"redacted", b"citation", b".queued")
+UNSCRIPTABLE += (b'"type":"tool_search_call"',)
+OPENAI_MODEL = re.compile(r"(ft:)?(chat)?gpt|o\d|computer-use|codex")
+
+
+def is_from_the_provider(exchange):
+    """Some cassettes hold a gateway's answer under OpenAI's address, which its model gives away."""
+    host = urlsplit(exchange.request.url).hostname
+    if host == "api.openai.com":
+        return OPENAI_MODEL.match(exchange.reply.model or "") is not None
+    return host.endswith(OTHER_HOSTS)
 
 
 def is_text_or_tool_calls(exchange):
@@ -27,7 +38,7 @@ def is_text_or_tool_calls(exchange):
     return (
         exchange.protocol is not None
         and exchange.protocol.name in WRITERS
-        and urlsplit(exchange.request.url).hostname.endswith(HOSTS)
+        and is_from_the_provider(exchange)
         and reply.finish_reason
         and not reply.error
         and kinds[:1] in ([TextDelta], [ToolCall])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import subprocess
 import sys
 import threading
 import uuid
@@ -134,6 +135,27 @@ def test_a_changed_argument_misses_and_is_then_recorded(path, desk):
     assert live[0] == first
     assert replay() == live
     assert (desk.ran.count("B1"), desk.ran.count("B2")) == (1, 1)
+
+
+def test_a_client_in_a_child_process(path, desk):
+    code = f"""if True:
+        import asyncio, mcp
+        from mcp.client.streamable_http import streamable_http_client
+
+        async def main():
+            async with streamable_http_client("http://127.0.0.1:{desk.port}/mcp") as streams:
+                async with mcp.ClientSession(*streams[:2]) as session:
+                    await session.initialize()
+                    print((await session.call_tool("look_up", dict(order="E1"))).content[0].text)
+
+        asyncio.run(main())
+    """
+    printed = []
+    for mode in "record", "replay":
+        with use_cassette(path, mode, mcp=True):
+            printed.append(subprocess.check_output([sys.executable, "-c", code], text=True))
+    assert printed[0] == printed[1]
+    assert desk.ran.count("E1") == 1
 
 
 def test_secrets_and_variables(path, desk, monkeypatch):

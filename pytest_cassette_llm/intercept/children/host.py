@@ -107,6 +107,9 @@ class _Conversation:
         self._session = session
         self.taken: Playback | Capture | None = None
 
+    def records_mcp(self) -> bool:
+        return self._session is not None and self._session.options.mcp
+
     def mode(self) -> Mode:
         return self._session.options.mode if self._session else "live"
 

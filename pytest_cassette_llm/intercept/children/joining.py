@@ -26,7 +26,7 @@ _BUILT_BEFORE_A_REQUEST = {
     "aiohttp": "ClientSession",
     "http.client": "HTTPConnection",  # urllib3 builds one too.
 }
-_JOINED_AT_IMPORT = ("grpc", "websockets.asyncio.client", "websockets.sync.client")
+_JOINED_AT_IMPORT = ("grpc", "mcp", "websockets.asyncio.client", "websockets.sync.client")
 _WATCHED = (*_BUILT_BEFORE_A_REQUEST, *_JOINED_AT_IMPORT, "subprocess")
 _PLACE_OF_ENV = 10
 """`env` is this positional argument of `Popen`."""

@@ -5,6 +5,7 @@ The adapters use them as they would the real ones. `host.py` describes the messa
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
@@ -77,10 +78,13 @@ class ParentSession(ModelCallBarrier):
 
     @property
     def options(self) -> Options:
-        """Of the parent's options, only the mode matters here."""
+        """Of the parent's options, only the mode and `mcp` matter here."""
         if joining.link is None:
             return replace(self._options, mode="live")
-        return replace(self._options, mode=_ask("mode", default="replay"))
+        mode = _ask("mode", default="replay")
+        # Most children have no MCP client, and are spared the question.
+        records_mcp = "mcp" in sys.modules and _ask("records_mcp", default=False)
+        return replace(self._options, mode=mode, mcp=records_mcp)
 
     def ignores(self, host: str, port: int | None) -> bool:
         return bool(_ask("ignores", host, port, default=True))

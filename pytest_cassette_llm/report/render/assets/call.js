@@ -34,6 +34,7 @@ function factsOf(call, search) {
   const facts = [];
   const add = (words, style = "quiet") => facts.push(html("span", { class: style }, search.marked(words)));
   if (call.model) add(call.model, "");
+  if (call.mcp) add("MCP");
   if (call.source !== "file") add(call.source); // In a report of files, every call is from a file.
   if (call.input_tokens !== null) {
     const cached = call.cache_read_tokens ? ` (${number(call.cache_read_tokens)} cached)` : "";
