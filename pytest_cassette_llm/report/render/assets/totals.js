@@ -9,8 +9,10 @@ function showTotals() {
     html("dd", { class: `figure ${column.style?.(totals) ?? ""}` }, column.text(totals)),
     html("dd", { class: "quiet" }, note));
   const leftOut = callsWithoutCost(totals);
+  const scripted = tests.flatMap((test) => test.calls).filter((call) => call.source === "scripted");
+  const checked = totals.calls - totals.calls_unchecked - scripted.length;
   byId("totals").append(
-    tile(CALLS, `${number(totals.calls - totals.calls_unchecked)} checked for drift`),
+    tile(CALLS, `${number(checked)} checked for drift`),
     tile(INPUT, `${percent(totals.cache_read_tokens / (totals.input_tokens || 1))} from the cache`),
     tile(OUTPUT, `${number(totals.reasoning_tokens)} for reasoning`),
     tile(COST, leftOut ? `leaves out ${counted(leftOut, "call")}` : "as recorded"),
