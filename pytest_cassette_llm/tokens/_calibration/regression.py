@@ -89,6 +89,11 @@ def fit(
     return [_changed(group, changes) for group in free]
 
 
+def misfit(samples: Sequence[Sample], rates: Rates) -> float:
+    """Return how badly `rates` explain `samples`, by a measure in which outliers count little."""
+    return sum(math.log1p(_equation(sample, rates, set())[1] ** 2) for sample in samples)
+
+
 def _equation(
     sample: Sample, start: Rates, free_names: set[str]
 ) -> tuple[dict[_Unknown, float], float]:

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Hashable, Sequence
 
-from pytest_cassette_llm.tokens._calibration.regression import fit, own_leeway
+import msgspec
+
+from pytest_cassette_llm.tokens._calibration.regression import fit, misfit, own_leeway
 from pytest_cassette_llm.tokens._calibration.samples import Recording, Results, Sample, estimates
 from pytest_cassette_llm.tokens._estimators.usage_history import UsageHistory
+from pytest_cassette_llm.tokens._features.text_tables import table_names
 from pytest_cassette_llm.tokens._rates import (
     EDITION,
     FOLDER,
@@ -19,6 +22,7 @@ from pytest_cassette_llm.tokens._rates import (
 )
 
 _FOLDS = 5
+_CALLS_TO_TRY_TABLES_ON = 60
 
 
 class Calibration:
@@ -46,12 +50,26 @@ class Calibration:
             fitted = fit(samples, [generic], families, tokenizers=self._tokenizers)
             return RatesFile(version=VERSION, groups=[generic, *fitted])
         models = sorted({(sample.model or "").lower() for sample in samples})
-        own = [
-            Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
-            for model in models
-        ]
+        own = [self._group_for(model, samples) for model in models]
         groups = fit(samples, self._start.groups, own, own_leeway)
-        return RatesFile(version=VERSION, extends=EDITION, groups=[g for g in groups if g.rates])
+        changed = [group for group in groups if group.rates or group.style]
+        return RatesFile(version=VERSION, extends=EDITION, groups=changed)
+
+    def _group_for(self, model: str, samples: Sequence[Sample]) -> Group:
+        """Return a model's group. An unknown model gets the text table that fits its calls best."""
+        group = Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
+        own = [sample for sample in samples if (sample.model or "").lower() == model]
+        if len(own) < _FOLDS or self._start.of(model, own[0].prompt.protocol).known:
+            return group
+        trial = own[:_CALLS_TO_TRY_TABLES_ON]
+
+        def misfit_of(candidate: Group) -> float:
+            fitted = fit(trial, self._start.groups, [candidate], own_leeway)
+            return misfit(trial, Rates(self._start.groups + fitted, EDITION))
+
+        # The group as it is comes first, so that it wins a tie.
+        others = [msgspec.structs.replace(group, style={"text": name}) for name in table_names()]
+        return min([group, *others], key=misfit_of)
 
     def before(self, samples: Sequence[Sample]) -> Results:
         """Return each sample's estimate by the rates that the fit starts from."""
