@@ -121,7 +121,7 @@ def test_an_edited_answer_replays_and_stays_marked_after_another_call_is_added(t
         ("<items 1-2 of", "<items 1-9 of", "which no earlier call holds"),
         ("//127.0.0.1/", "//127.0.0.1:port/", "call 1: Port"),
         ('"version": 2', '"version": 0', "no format version 0"),
-        ('"rates": 1', '"rates": 99', "(?i)edition 99.*upgrade"),
+        ('"rates": 2', '"rates": 99', "(?i)edition 99.*upgrade"),
     ],
 )
 def test_a_slip_in_an_edit_is_named_with_its_place(tape, old, new, message):
