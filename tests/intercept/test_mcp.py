@@ -150,11 +150,10 @@ def test_a_client_in_a_child_process(path, desk):
 
         asyncio.run(main())
     """
-    printed = []
-    for mode in "record", "replay":
-        with use_cassette(path, mode, mcp=True):
-            printed.append(subprocess.check_output([sys.executable, "-c", code], text=True))
-    assert printed[0] == printed[1]
+    with use_cassette(path, "record", mcp=True):
+        live = run(desk.connect, lambda session: look_up(session, "E1"))
+    with use_cassette(path, mcp=True):
+        assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == live
     assert desk.ran.count("E1") == 1
 
 
