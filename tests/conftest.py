@@ -2,6 +2,7 @@ import importlib
 import os
 import pkgutil
 import runpy
+import signal
 import socket
 from pathlib import Path
 
@@ -21,6 +22,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD), os.getenv("
 for name in list(os.environ):
     if name in SECRET_VARIABLES or name.lower().endswith("_proxy"):
         del os.environ[name]
+
+# A shell starts a background job with SIGINT ignored, and the processes that the tests interrupt
+# would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -104,8 +104,6 @@ def test_a_pytest_that_is_stopped_leaves_no_port_and_no_live_call(project, name)
             time.sleep(120)
     """)
     command = [sys.executable, "-m", "pytest", "--llm-record", "-p", "no:cacheprovider"]
-    # A shell starts a background job with SIGINT ignored, which Python would keep.
-    project.file("conftest.py", "import signal as s; s.signal(s.SIGINT, s.default_int_handler)")
     with contextlib.ExitStack() as stack:
         run = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
         stack.callback(run.kill)
