@@ -63,11 +63,11 @@ _INI_VALUES = {
 }
 _INI_LISTS = {
     "llm_drift_markers": "lines of `name: threshold`, each of which becomes a marker",
-    "llm_ignore_fields": "body paths left out of the fingerprint",
-    "llm_ignore_patterns": "text masked in the fingerprint: regexes, date, time, uuid, tmp_path",
+    "llm_ignore_fields": "body paths left out when requests are matched",
+    "llm_ignore_patterns": "text left out of matching: regexes, date, time, uuid, tmp_path",
     "llm_variables": "text left out of cassettes and filled in from each run: regexes, "
     "uuid, email, date, time, tmp_path",
-    "llm_match_headers": "further request headers that count in the fingerprint",
+    "llm_match_headers": "further request headers that must match",
     "llm_ignore_hosts": "globs of hosts that pass through unrecorded",
     "llm_record_hosts": "globs of loopback host:port whose traffic is all recorded",
     "llm_secrets": "further names of headers, fields and environment variables to scrub",

@@ -14,6 +14,11 @@ def version(letter):
     answer = Response(200, {}, (letter * 300_000,))
     return Contents([Exchange(Request("GET", "http://a.test/"), answer, digest="0")], 1)
 
+def slow_sync(_):
+    # The clock of a kill starts inside a save, however long the machine took to get there.
+    os.write(start, b"!")
+    time.sleep(0.005)
+
 random.seed(1)
 versions, path = [version(b"a"), version(b"b")], Path(sys.argv[1], "it.llm.json")
 write_file(path, versions[0])
@@ -21,7 +26,7 @@ for _ in range(200):
     started, start = os.pipe()
     if not (writer := os.fork()):
         try:
-            os.write(start, b"!")
+            os.fsync = slow_sync
             while True:
                 write_file(path, random.choice(versions))
         finally:

@@ -49,7 +49,7 @@ def test_unittest_classes(project):
     project.tests(UNITTEST.format("Hi there"))
     result = project.run()
     result.assert_outcomes(failed=2)
-    result.stdout.fnmatch_lines(["Cassette miss: the request changed*"] * 2)
+    result.stdout.fnmatch_lines(["Cassette miss: the request changed*", "2 tests: messages*"])
 
 
 @pytest.mark.parametrize(

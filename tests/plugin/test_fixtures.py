@@ -163,7 +163,8 @@ def test_its_miss_reaches_every_test_that_uses_it(project, call):
     """)
     result = project.run()
     assert "passed" not in result.parseoutcomes()
-    result.stdout.fnmatch_lines(["Cassette miss: no cassette yet", "*fixture.summary.llm.json"] * 2)
+    result.stdout.fnmatch_lines(["Cassette miss: no cassette yet", "*fixture.summary.llm.json"])
+    result.stdout.fnmatch_lines(["*::test_a - *Cassette miss*", "*::test_b - *Cassette miss*"])
     assert not project.server.seen
 
 

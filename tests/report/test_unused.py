@@ -257,8 +257,8 @@ def test_a_file_that_changed_during_the_run_is_kept(project, tmp_path):
     project.tests("def test_it(llm_cassette): ask('a'); ask('b')")
     project.record()
     other = save(tmp_path / "other.llm.json", exchange(), exchange())
-    source = f"def test_it(llm_cassette): ask('a'); shutil.copy({str(other)!r}, llm_cassette.path)"
-    project.tests(f"import shutil\n{source}")
+    source = f"def test_it(llm_cassette): ask('a'); os.replace({str(other)!r}, llm_cassette.path)"
+    project.tests(f"import os\n{source}")
     delete(project).stdout.fnmatch_lines(["*it changed during the run*"])
     assert len(project.stored()) == 2
 
@@ -291,7 +291,7 @@ def test_a_file_that_something_opened_is_never_deleted(project, reads):
     project.tests(f"""
         import pathlib, shutil, subprocess, sys
         PATH = pathlib.Path("cassettes/test_it/test_golden.llm.json")
-        CHILD = "import sys, pytest_cassette_llm as p\\\\nwith p.use_cassette(sys.argv[1]): pass"
+        CHILD = "import sys, pytest_cassette_llm as p\\nwith p.use_cassette(sys.argv[1]): pass"
         def test_it(llm_cassette, tmp_path): {reads}
     """)
     project.run("--llm-unused=delete").assert_outcomes(passed=1)
