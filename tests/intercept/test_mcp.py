@@ -197,7 +197,7 @@ def test_two_servers_in_this_process(path):
 
 
 def test_in_pytest_it_is_shown_and_is_no_model_call(project, desk):
-    project.ini("llm_record_mcp = true")
+    project.ini("llm_record_mcp = true", "addopts = -p no:cassetter")
     project.tests(
         f"""
         import asyncio, mcp
