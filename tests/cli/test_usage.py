@@ -75,8 +75,10 @@ def test_the_corpus_agrees_with_its_expected_counts(cli, corpus, monkeypatch):
     assert (ran.code, ran.json["totals"]["calls"]) == (0, len(expected))
     for row in filter(lambda row: row["scored"], expected):
         call = calls[row["file"]][row["call"]]
-        for name in "input_tokens", "output_tokens":
-            assert call[name] == row[name], row
+        counts = row["input_tokens"], row["output_tokens"]
+        # A reply that reports zeros only has an unknown usage.
+        wanted = counts if any(counts) else (None, None)
+        assert (call["input_tokens"], call["output_tokens"]) == wanted, row
 
 
 @pytest.mark.parametrize("args", [["-o", "a.txt"], ["--price", "x"], ["--estimator=none"]])
