@@ -182,6 +182,11 @@ class Exchange:
         return asked or self.reply.model
 
     @property
+    def caller(self) -> str | None:
+        """Return the thread or task that made the call, if it was made beside others."""
+        return self.timing.caller if self.timing else None
+
+    @property
     def is_mcp(self) -> bool:
         """Return whether the request went to an MCP server, which makes it no model call."""
         return self.request.method == MCP_METHOD

@@ -53,6 +53,11 @@ def current() -> Session | None:
     return innermost
 
 
+def any_records_mcp() -> bool:
+    """Return whether a session that is on, or a fallback, records MCP calls."""
+    return any(session.options.mcp for session in sessions + fallbacks)
+
+
 def end(session: Session) -> None:
     """Refuse, from now on, the requests of the jobs that were queued under `session`."""
     _ended.setdefault(session, None)

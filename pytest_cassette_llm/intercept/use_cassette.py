@@ -59,9 +59,9 @@ def use_cassette(
         return Options(
             mode,
             rules,
-            allow_repeats=arguments.parse_allow_repeats(allow_repeats),
+            allow_repeats=arguments.parse_bool("allow_repeats", allow_repeats),
             pace=arguments.parse_pace(pace),
-            mcp=arguments.parse_mcp(mcp),
+            mcp=arguments.parse_bool("mcp", mcp),
             secrets=arguments.parse_secrets(secrets),
             ignore_hosts=arguments.parse_hosts(ignore_hosts),
         )

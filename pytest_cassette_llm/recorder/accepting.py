@@ -8,6 +8,7 @@ stores both if the test passes.
 import datetime
 from dataclasses import dataclass, replace
 
+from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.formats.digest import digest_of
 from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Response, timestamp
@@ -17,7 +18,6 @@ from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import Answer, Question, RecordedSource, SourceContext
 from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent
-from pytest_cassette_llm.wire.endpoints import may_be_billed
 
 # This is httpx's name. Any other library raises its own error for a connection that failed.
 _NO_CONNECTION = Failure("ConnectError", "this request was never answered, and was accepted so")
@@ -49,7 +49,7 @@ class AcceptingSource:
         recordings, request = self._recordings, question.request
         if self._context.misses.is_expected:
             return None
-        is_a_model_call = may_be_billed(request.method, request.url, request.parts.fields)
+        is_a_model_call = is_billable(request)
         equal = recordings.equal_to(request)
         if equal:  # The request hasn't changed. It comes more often than it did.
             was_answered = any(each.response.status for each in equal)

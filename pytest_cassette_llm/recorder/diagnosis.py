@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.difference import Difference, excerpts, size
@@ -21,7 +22,7 @@ from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.recorder.causes import Finding, causes_of, name_of, request_differences
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.wire.endpoints import is_a_providers, may_be_billed
+from pytest_cassette_llm.wire.endpoints import is_a_providers
 
 _AMBIGUOUS = "it is ambiguous which recording a changed request came from"
 _DIFFERENCES_SHOWN = 3
@@ -178,7 +179,7 @@ class Diagnosis:
         recorded = [each.request for each in self._recordings.exchanges]
         # Only a model's API is recorded on loopback.
         return not is_loopback(host) and not any(
-            is_a_providers(each.url) or may_be_billed(each.method, each.url, each.parts.fields)
+            is_a_providers(each.url) or is_billable(each)
             for each in [request, *recorded]
             if urlsplit(each.url).hostname == host
         )

@@ -5,7 +5,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES, PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import (
+    KEY_VARIABLES,
+    KEY_VARIABLES_WITHOUT_AWS,
+    PLACEHOLDER,
+)
 
 _AWS_SIGN_IN_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -55,7 +59,7 @@ def headers_with_the_placeholder(headers: list[tuple[str, str]]) -> list[str]:
 def _variables_to_fill() -> list[str]:
     """Return the key variables. AWS's are left out if they would hide the user's own sign-in."""
     if _can_sign_in_to_aws():
-        return [name for name in KEY_VARIABLES if not name.startswith("AWS_")]
+        return list(KEY_VARIABLES_WITHOUT_AWS)
     return list(KEY_VARIABLES)
 
 

@@ -101,7 +101,7 @@ class Recordings:
             equal = [each for each in self.equal_to(request) if self.bindings.fits(each, request)]
             waiting = [each for each in equal if each not in self.played]
             # Equal requests that were sent together each get the answer that their caller got.
-            waiting.sort(key=lambda each: (_caller_of(each) != caller, bool(_caller_of(each))))
+            waiting.sort(key=lambda each: (each.caller != caller, bool(each.caller)))
             if self.matcher.rules.match == "sequence" and len(waiting) > 1:
                 key = self._exact_key(request)
                 waiting.sort(key=lambda each: self._exact_key(each.request) != key)
@@ -118,9 +118,7 @@ class Recordings:
         if not self._in_order:
             return None
         expected = self._in_order[0]
-        return (
-            expected if not _caller_of(expected) and self._is_literally(expected, request) else None
-        )
+        return expected if not expected.caller and self._is_literally(expected, request) else None
 
     def _is_literally(self, recording: Exchange, sent: Request) -> bool:
         recorded = recording.request
@@ -175,7 +173,3 @@ class Recordings:
             if PLACEHOLDER.encode() in encode(view):
                 found.append((key, view, request.counted_headers is None))
         return found
-
-
-def _caller_of(recording: Exchange) -> str | None:
-    return recording.timing.caller if recording.timing else None

@@ -14,7 +14,7 @@ import fnmatch
 import functools
 import re
 from collections.abc import Container, Iterable
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
@@ -23,7 +23,9 @@ from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.outgoing import Headers, header
+from pytest_cassette_llm.wire.frames import media_type
 from pytest_cassette_llm.wire.protocols import find_protocol, is_unmistakable
+from pytest_cassette_llm.wire.protocols.protocol import path_of
 
 # These endpoints of OpenAI's API speak no protocol that we read, and are the provider's too.
 _OTHER_OPENAI_PATH = re.compile(
@@ -124,8 +126,7 @@ def _head_shows_a_model_api(url: str, headers: Headers) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _is_a_path_of_a_model_api(url: str) -> bool:
-    path = unquote(urlsplit(url).path)
-    return is_unmistakable(url) or _OTHER_OPENAI_PATH.search(path) is not None
+    return is_unmistakable(url) or _OTHER_OPENAI_PATH.search(path_of(url)) is not None
 
 
 def _is_from_an_sdk(name: str, value: str) -> bool:
@@ -138,13 +139,13 @@ def _ends_like_a_model_api(url: str) -> bool:
 
 def _may_hold_json(headers: Headers) -> bool:
     """Return whether a body may be JSON. Any other upload is left to stream as it would."""
-    media_type = header(headers, "content-type").partition(";")[0].strip().lower()
+    kind = media_type(header(headers, "content-type"))
     length = header(headers, "content-length")
     if length.isdecimal() and int(length) > BODY_BYTES:
         return False
-    if media_type.endswith(("/json", "+json")):
+    if kind.endswith(("/json", "+json")):
         return True
-    return media_type in _UNDECLARED_TYPES and not header(headers, "transfer-encoding")
+    return kind in _UNDECLARED_TYPES and not header(headers, "transfer-encoding")
 
 
 def _top_level_fields(content: bytes) -> Container[str]:

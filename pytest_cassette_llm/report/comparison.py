@@ -53,7 +53,7 @@ def compare(
         with_stand_ins(side, matcher.variables, {}) for side in (both[: len(old)], both[len(old) :])
     )
     if callers is None:
-        callers = [each.timing.caller if each.timing else None for each in new]
+        callers = [each.caller for each in new]
     pairs = _Pairs(old, dict(zip(new, callers, strict=True)), matcher)
 
     same = 0

@@ -7,6 +7,7 @@ from typing import NoReturn
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
+from pytest_cassette_llm._wording import plural
 from pytest_cassette_llm.intercept.support import UnsupportedLibrary
 from pytest_cassette_llm.recorder.session import Session
 
@@ -52,7 +53,7 @@ def describe_misses(sessions: list[Session], *, swallowed: bool) -> str | None:
     lines = [messages[0]]
     others = len(set(messages)) - 1
     if others:
-        lines.append(f"{others} other {'request' if others == 1 else 'requests'} missed too.")
+        lines.append(f"{others} other {plural('request', others)} missed too.")
     if swallowed and not any(session.misses.were_never_raised for session in sessions):
         lines.append(_SWALLOWED)
     return "\n".join(lines)

@@ -115,9 +115,9 @@ class _PlanBuilder:
         given = self._cassette_arguments
         with set_by("@pytest.mark.llm_cassette"):
             name = _parse_name(given.get("name"))
-            allow_repeats = arguments.parse_allow_repeats(given.get("allow_repeats", False))
+            allow_repeats = arguments.parse_bool("allow_repeats", given.get("allow_repeats", False))
             pace = arguments.parse_pace(given.get("pace", 0))
-            mcp = arguments.parse_mcp(given.get("mcp", self._settings.record_mcp))
+            mcp = arguments.parse_bool("mcp", given.get("mcp", self._settings.record_mcp))
             match = arguments.parse_match(given.get("match", "exact"))
         return Plan(
             name=name,

@@ -53,17 +53,10 @@ def parse_variables(value: object, presets: dict[str, str]) -> tuple[Variable, .
     return parse_variable_lines(items, presets)
 
 
-def parse_allow_repeats(value: object) -> bool:
-    """Return whether one recorded call may answer more than one request."""
+def parse_bool(argument: str, value: object) -> bool:
+    """Return the value of an argument that must be `True` or `False`."""
     if not isinstance(value, bool):
-        raise CassetteError(f"allow_repeats is {value!r}. Give True or False")
-    return value
-
-
-def parse_mcp(value: object) -> bool:
-    """Return whether what an MCP client asks of its servers is recorded."""
-    if not isinstance(value, bool):
-        raise CassetteError(f"mcp is {value!r}. Give True or False")
+        raise CassetteError(f"{argument} is {value!r}. Give True or False")
     return value
 
 

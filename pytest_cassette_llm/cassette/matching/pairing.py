@@ -93,7 +93,7 @@ class Pairing:
 
     def _by_place(self, sent: _Reading, caller: str | None, waiting: list[Exchange]) -> Match:
         """Return the earliest of the recordings that the request's content can't tell apart."""
-        own = [each for each in waiting if _caller_of(each) in (caller, None)]
+        own = [each for each in waiting if each.caller in (caller, None)]
         first, *later = own or waiting
         chosen = self._readings[first]
         rivals = []
@@ -180,7 +180,3 @@ def _lacks_the_rest(sent: int, shorter: int, longer: int) -> bool:
     if shorter == longer or shorter & ~longer:
         return False
     return _share(sent, longer & ~shorter) < _CLEAR_LEAD
-
-
-def _caller_of(recording: Exchange) -> str | None:
-    return recording.timing.caller if recording.timing else None

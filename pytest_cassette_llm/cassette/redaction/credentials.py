@@ -35,6 +35,7 @@ KEY_VARIABLES = (
 )
 """An SDK won't start without these, so they get a placeholder."""
 
+KEY_VARIABLES_WITHOUT_AWS = tuple(name for name in KEY_VARIABLES if not name.startswith("AWS_"))
 SECRET_VARIABLES = (
     *KEY_VARIABLES,
     "ANTHROPIC_AUTH_TOKEN",

@@ -44,7 +44,7 @@ _JSON = [("content-type", "application/json")]
 
 def install(mcp: Any, patches: Patches) -> None:
     """Patch the sending of requests and notifications, if a session records MCP calls."""
-    if not any(session.options.mcp for session in active.sessions + active.fallbacks):
+    if not active.any_records_mcp():
         return
     if hasattr(mcp, "McpError"):  # Release 2 spells it otherwise.
         require(mcp, _NAMES_IN_1, _OLDEST)

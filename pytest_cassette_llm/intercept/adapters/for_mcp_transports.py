@@ -30,7 +30,7 @@ _IDLE_PROCESS = ["-I", "-S", "-c", "import sys; sys.stdin.buffer.read(1)"]
 
 def install(module: ModuleType, patches: Patches) -> None:
     """Patch the module of one transport, if a session records MCP calls."""
-    if not any(session.options.mcp for session in active.sessions + active.fallbacks):
+    if not active.any_records_mcp():
         return
 
     def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

@@ -4,7 +4,10 @@ import os
 from collections.abc import Callable
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES, PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import (
+    KEY_VARIABLES_WITHOUT_AWS,
+    PLACEHOLDER,
+)
 
 # Each provider has its usual base URL, and the variables from which SDKs read another.
 _PROVIDERS = {
@@ -35,9 +38,7 @@ def served_environment(url_for: Callable[[str], str], *, hide_keys: bool) -> dic
     if hide_keys:
         # A real key is replaced too, so that a call which goes round the server isn't billed.
         # AWS's keys stay, since they are for more than models.
-        for name in KEY_VARIABLES:
-            if not name.startswith("AWS_"):
-                environment[name] = PLACEHOLDER
+        environment.update(dict.fromkeys(KEY_VARIABLES_WITHOUT_AWS, PLACEHOLDER))
     _bypass_the_proxy(environment)
     return environment
 

@@ -52,7 +52,7 @@ class SocketSource:
         equal = [each for each in recordings.expected if self._is_for(each, question.request)]
         waiting = [each for each in equal if each not in recordings.played]
         # Connections that were open together each get the conversation that their caller had.
-        own = [each for each in waiting if each.timing and each.timing.caller == caller]
+        own = [each for each in waiting if each.caller == caller]
         repeated = equal[-1:] if self._context.options.allow_repeats else []
         found = next(iter(own or waiting or repeated), None)
         if found:

@@ -90,11 +90,11 @@ class Delivery:
     async def step(self, not_before: int = 0) -> None:
         """Return when the app may be given the next step, and note the time."""
         await self._turnstile.enter(self._reader)
-        self._stamp(not_before)
+        self.note_step(not_before)
 
     def note_step(self, not_before: int = 0) -> None:
-        """Note the time of a step that doesn't wait its turn, as a WebSocket's steps don't."""
-        self._stamp(not_before)
+        """Note the time of a step. A WebSocket calls this directly, since it waits for no turn."""
+        self._latest = self._clock.stamp(self._reader, self.sent + not_before) - self.sent
 
     def was_the_head(self) -> None:
         """Note that the latest step gave the status and the headers."""
@@ -109,7 +109,7 @@ class Delivery:
         """Note that the app has cancelled the call, or has left it waiting."""
         self._gave_up = True
         self._turnstile.seize(self._reader)
-        self._stamp(not_before)
+        self.note_step(not_before)
 
     def resume(self) -> None:
         """Note that the app reads on after a wait that it cancelled."""
@@ -125,9 +125,6 @@ class Delivery:
         unread = [self._latest + 1] * frames
         times = (*self._frames, *self._partial, *unread)[:frames]
         return Timing(self.sent, self._head, times, self._latest, gave_up=self._gave_up)
-
-    def _stamp(self, not_before: int) -> None:
-        self._latest = self._clock.stamp(self._reader, self.sent + not_before) - self.sent
 
 
 def concurrent(deliveries: Sequence[Delivery]) -> set[Delivery]:
