@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 
 PATH = "/v1/chat/completions"
+KEY = "made-up-Key-0123456789"
 USAGE = {"prompt_tokens": 31, "completion_tokens": 200, "total_tokens": 231}
 HEAD = {"id": "chatcmpl-9x2Kq7", "created": 1750000000, "model": "gpt-4o-mini-2024-07-18"}
 _SENTENCES = """the order was shipped on Monday, and 42 items remain in stock. Please check the
@@ -41,26 +42,40 @@ def plain():
     return json.dumps({**HEAD, "choices": choices, "usage": USAGE}).encode()
 
 
+@functools.cache
+def vectors(count):
+    """A reply with this many embeddings of 1,536 numbers. Each takes about 20 kB."""
+    numbers = random.Random(0)
+    vector = json.dumps([round(numbers.uniform(-1, 1), 9) for _ in range(1536)]).encode()
+    item = b'{"object": "embedding", "index": %d, "embedding": %s}'
+    data = b", ".join(item % (index, vector) for index in range(count))
+    usage = json.dumps({"prompt_tokens": count, "total_tokens": count}).encode()
+    return b'{"object": "list", "data": [%s], "usage": %s}' % (data, usage)
+
+
 def answer(content):
     """The content type and the body."""
-    if b'"stream"' in content[:100]:
+    if b'"input"' in content[:100]:
+        return "application/json", vectors(len(json.loads(content)["input"]))
+    if b'"stream"' in content[:200]:
         return "text/event-stream", b"".join(frames())
     return "application/json", plain()
 
 
-def _mocked(request):
+def _mocked(library, request):
     kind, body = answer(request.content)
     if kind == "text/event-stream" and os.environ["BENCH_FLOOR"] == "framed":
         body = iter(frames())
-    return httpx.Response(200, headers={"content-type": kind}, content=body)
+    return library.Response(200, headers={"content-type": kind}, content=body)
 
 
 @functools.cache
-def client():
-    return httpx.Client(
+def client(library=httpx):
+    mock = library.MockTransport(functools.partial(_mocked, library))
+    return library.Client(
         base_url=os.environ["BENCH_URL"],
-        headers={"authorization": "Bearer made-up-Key-0123456789"},
-        transport=httpx.MockTransport(_mocked) if os.environ.get("BENCH_FLOOR") else None,
+        headers={"authorization": f"Bearer {KEY}"},
+        transport=mock if os.environ.get("BENCH_FLOOR") else None,
         verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         timeout=120,
         trust_env=False,
@@ -81,6 +96,30 @@ def stream(number):
     }
     with client().stream("POST", PATH, json=body) as response:
         assert sum(line.startswith("data:") for line in response.iter_lines()) == 200
+
+
+@functools.cache
+def openai_client():
+    import httpx2
+    import openai
+
+    url = f"{os.environ['BENCH_URL']}/v1"
+    return openai.OpenAI(api_key=KEY, base_url=url, http_client=client(httpx2))
+
+
+def sdk(number):
+    """One plain call and one stream, through OpenAI's SDK."""
+    create = functools.partial(openai_client().chat.completions.create, model="gpt-4o-mini")
+    messages = [{"role": "user", "content": f"Tell me about order {number}."}]
+    assert create(messages=messages).choices[0].message.content
+    assert len(list(create(messages=messages, stream=True))) == 199
+
+
+def embed(number, megabytes):
+    """The app only takes the bytes, so that the memory is the recorder's."""
+    texts = [f"order {number}.{n}" for n in range(megabytes * 48)]
+    body = {"model": "text-embedding-3-small", "input": texts}
+    assert len(client().post("/v1/embeddings", json=body).content) > megabytes * 980_000
 
 
 def agent(number, turns):
