@@ -16,6 +16,8 @@ encode_sorted = msgspec.json.Encoder(order="sorted").encode
 decode = msgspec.json.Decoder().decode
 decode_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 """This decoder keeps each float as it was spelled, for a value that is only to be encoded again."""
+decode_as_text = msgspec.json.Decoder(msgspec.Raw).decode
+"""This decoder only checks a text, and returns it without the spaces around it."""
 
 
 def _whole_if_possible(text: str) -> int | float:
@@ -66,6 +68,15 @@ def parse(data: bytes | str) -> Any:
         return decode(data)
     except NOT_JSON:
         return None
+
+
+def is_valid(data: bytes | str) -> bool:
+    """Return whether a text is JSON. Its values, which fill many times its size, are not built."""
+    try:
+        decode_as_text(data)
+    except NOT_JSON:
+        return False
+    return True
 
 
 def whole_numbers(value: Any) -> Any:

@@ -16,9 +16,14 @@ from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.formats.v2_schema import ESCAPABLE, WIDEST_INDENT, Style
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.wire.frames import media_type
-from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, decode_verbatim, encode
+from pytest_cassette_llm.wire.json_values import (
+    NOT_JSON,
+    TooDeep,
+    decode_as_text,
+    decode_verbatim,
+    encode,
+)
 
-_decode_whole_text = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -42,7 +47,7 @@ def value_of(exchange: Exchange) -> Any:
         return msgspec.UNSET
     content = response.content
     try:
-        text = _decode_whole_text(content)
+        text = decode_as_text(content)
         _checked_depth(content)
         return _outline(text)
     except (*NOT_JSON, CassetteError):

@@ -35,14 +35,15 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _SHORTEST_RUN = 3
 # Text of up to this length stays on one line, so that an ordinary frame does.
 _LONG = 500
+_PLAIN_STRING = re.compile(r'"[^"\\\x00-\x1f]*"')
 # Other tools round a longer integer when they save the file.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 # A string may lack its closing quote, so that no text makes the search start over.
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
 _NUMBER = r"-?[0-9][-+.eE0-9]*+"
 # Padding stands before or after the last brace. It is matched even where it is empty, so that
 # frames with and without it have the same shape.
-_PADDING = rf"(?<![ \r\n]) {{0,{WIDEST_PADDING}}}+(?=\}}? *+[\r\n]++\Z)"
+_PADDING = rf"(?=[ }}\r\n])(?<![ \r\n]) {{0,{WIDEST_PADDING}}}+(?=\}}? *+[\r\n]++\Z)"
 _VALUE = re.compile(f"({_STRING}|{_NUMBER}|{_PADDING})")
 _SPACES = [b" " * width for width in range(WIDEST_PADDING + 1)]
 
@@ -142,6 +143,8 @@ def _stored_column(spellings: Sequence[str]) -> Any:
 
 def _stored_value(spelling: str) -> Any:
     """Return a value as itself if encoding it gives this spelling back, or else as its spelling."""
+    if _PLAIN_STRING.fullmatch(spelling):
+        return spelling[1:-1]
     if _PLAIN_INTEGER.fullmatch(spelling):
         return int(spelling)
     value = parse(spelling)

@@ -8,7 +8,8 @@ from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Requ
 from pytest_cassette_llm.cassette.redaction.known_values import occurs_in
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.cassette.text_edits import Edit, Path, apply, edit_chunks, edit_value
+from pytest_cassette_llm.cassette.stream_edits import edit_chunks
+from pytest_cassette_llm.cassette.text_edits import Edit, Path, apply, edit_value
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 

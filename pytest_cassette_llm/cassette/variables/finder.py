@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.model import Failure, Request, Response
+from pytest_cassette_llm.cassette.stream_edits import edit_chunks
 from pytest_cassette_llm.cassette.text_edits import (
     Edit,
     Find,
     Path,
-    edit_chunks,
     edit_text,
     edit_value,
 )

@@ -34,8 +34,10 @@ class Clock:
         a file that mixes replayed and new calls keeps the speed at which each was recorded.
         """
         with self._lock:
-            self._skipped += max(not_before - self.now(), 0)
-            moment = max(self.now(), not_before)
+            moment = self.now()
+            if not_before > moment:
+                self._skipped += not_before - moment
+                moment = not_before
             if moment == self._latest and self._latest_call not in (None, call):
                 moment += 1
             self._latest, self._latest_call = moment, call

@@ -64,7 +64,8 @@ class Turnstile:
 
     async def enter(self, reader: Reader) -> None:
         """Return when `reader` may be given its next step. It then holds the turnstile."""
-        await self._until_the_starter_rests(reader)
+        if self._starters:
+            await self._until_the_starter_rests(reader)
         with self._lock:
             hold = self._hold
             keeps_it = hold is not None and hold.reader is reader
