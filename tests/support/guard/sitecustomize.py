@@ -6,6 +6,7 @@ The suite runs it at the start, and puts its folder on PYTHONPATH for every Pyth
 import functools
 import ipaddress
 import socket
+import sys
 
 
 class LeftLoopback(OSError):
@@ -39,3 +40,10 @@ for _name in "getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr"
     _guard(socket, _name, lambda host, *_, **__: host)
 for _name in "connect", "connect_ex", "sendto":
     _guard(socket.socket, _name, lambda *args: args[-1][0] if type(args[-1]) is tuple else None)
+
+if sys.platform == "win32":
+    # asyncio's loop on Windows connects and sends without those methods of a socket.
+    from asyncio.windows_events import IocpProactor
+
+    _guard(IocpProactor, "connect", lambda _, sock, address: address[0])
+    _guard(IocpProactor, "sendto", lambda _, sock, data, flags=0, addr=None: addr and addr[0])
