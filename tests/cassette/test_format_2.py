@@ -3,7 +3,6 @@
 import difflib
 import json
 import random
-import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.wire import eventstream
 from tests.support.calls import chat, exchange, save, system, user
 from tests.support.every_field import AWS, EXCHANGES, JSON, PROMPT, SSE, values
+from tests.support.platforms import needs_git
 
 FROZEN = Path(__file__).parents[1] / "frozen"
 SEEDED = settings(max_examples=100, derandomize=True, deadline=None)
@@ -183,7 +183,7 @@ def shared(**turns):
     return text_of(*calls)
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="it needs git")
+@needs_git
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [({"b": 3}, {"d": 1}), ({"a": 2}, {"c": 2}), ({"c": 1}, {"e": 2}), ({"d": 3}, {"e": 1})],

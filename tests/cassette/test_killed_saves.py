@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-import pytest
+from tests.support.platforms import needs_fork
 
 # One process forks each writer, so that the kill lands in a save and not in Python's start-up.
 KILLER = """
@@ -41,7 +41,7 @@ for _ in range(200):
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+@needs_fork
 def test_200_saves_killed_at_random_moments_leave_a_whole_cassette(tmp_path):
     done = subprocess.run([sys.executable, "-c", KILLER, tmp_path], capture_output=True, text=True)
     assert (done.stderr, done.stdout.split()) == ("", ["True"] * 200)

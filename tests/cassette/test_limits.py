@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from tests.support.platforms import needs_memory_cap
 from tests.support.replies import JSON, SSE, Reply
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap needs setrlimit")
+pytestmark = needs_memory_cap
 MB = 1_000_000
 CAPPED = """
 import resource, sys

@@ -14,6 +14,7 @@ import pytest
 import requests
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
+from tests.support.platforms import marking_trio
 from tests.support.replies import Reply
 from tests.support.stacks import NO_CERTIFICATES, STACKS, chat
 
@@ -41,7 +42,7 @@ def _pieces(stack, url):
     return STACKS[stack](url, chat(stream=True)).pieces
 
 
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("stack", marking_trio(STACKS))
 def test_a_stream_replays_in_the_child_and_in_the_parent(tape, stack):
     pieces = tape.same(lambda: in_a_child(_pieces, stack, tape.url))
     assert len(pieces) > 2

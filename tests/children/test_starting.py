@@ -13,6 +13,7 @@ import pytest
 
 from pytest_cassette_llm import Cassette, use_cassette
 from pytest_cassette_llm.intercept.children import channel, host, joining
+from tests.support.platforms import needs_signals
 
 
 def python(*arguments, executable=sys.executable, **options):
@@ -91,7 +92,7 @@ def _text_of(path):
     return path.read_text()
 
 
-@pytest.mark.skipif(os.name != "posix", reason="it sends signals")
+@needs_signals
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_a_pytest_that_is_stopped_leaves_no_port_and_no_live_call(project, name):
     project.file("orphan.py", ORPHAN)

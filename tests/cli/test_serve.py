@@ -8,11 +8,11 @@ import pytest
 
 from pytest_cassette_llm import Cassette
 from tests.support.outsider import PROGRAM, is_listening
+from tests.support.platforms import needs_signals
 from tests.support.project import KEY
 
 RUN = sys.executable, "-S", "program.py"
 SERVE = sys.executable, "-m", "pytest_cassette_llm", "serve", "it.llm.json"
-with_signals = pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals")
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ def test_bad_arguments(cli, arguments, message):
     assert not Path("it.llm.json").exists()
 
 
-@with_signals
+@needs_signals
 @pytest.mark.parametrize(
     ("victim", "stop"), [("command", "SIGKILL"), ("serve", "SIGTERM"), ("both", "SIGINT")]
 )
@@ -84,7 +84,7 @@ def test_a_stop_leaves_no_process_or_port_and_keeps_what_was_paid_for(victim, st
     assert texts() == ["Answer 1 to: Hi"]
 
 
-@with_signals
+@needs_signals
 def test_with_no_command_it_prints_the_variables_and_only_adds_calls(cli):
     cli("serve", "it.llm.json", "--mode", "record", "--", *RUN, "old")
     command = [*SERVE, "--mode", "record"]

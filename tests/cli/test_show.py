@@ -1,12 +1,10 @@
-import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-import pytest
-
 from tests.support.calls import assistant, chat, exchange, save, system, user
+from tests.support.platforms import needs_git
 
 FIRST = [system("Be brief."), user("One?\r\ncall 2")]
 
@@ -40,7 +38,7 @@ def test_a_transcript(cli, tmp_path):
     assert [call["answer"][0]["text"] for call in file["calls"]] == ["Yes.", "No."]
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@needs_git
 def test_as_a_git_textconv(tmp_path):
     def git(*args):
         return subprocess.check_output(["git", *args], cwd=tmp_path, text=True)

@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from pytest_cassette_llm import use_cassette
+from tests.support.platforms import marking_trio
 from tests.support.stacks import NO_CERTIFICATES, STACKS, chat
 
 PROMPTS = [f"prompt {number}" for number in range(20)]
@@ -52,7 +53,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", marking_trio(WAYS))
 def test_each_prompt_gets_its_own_answer_in_any_order(tape, way):
     with tape.record():
         live = WAYS[way](tape.url, PROMPTS)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import replies
+from tests.support.platforms import needs_trio
 
 ASYNC = """
     import openai
@@ -21,6 +22,7 @@ def test_pytest_asyncio_with_warnings_as_errors(project):
     project.round_trip("-W", "error", subprocess=True, passed=1)
 
 
+@needs_trio
 def test_anyio_on_both_backends(project):
     marks = '@pytest.mark.anyio\n    @pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])'
     project.tests(ASYNC.format(marks, ", anyio_backend"))

@@ -13,6 +13,7 @@ import requests
 import urllib3
 
 from pytest_cassette_llm import CassetteError, CassetteMiss, use_cassette
+from tests.support.platforms import marking_trio
 from tests.support.stacks import STACKS, chat, send
 
 TIMEOUTS = (
@@ -95,7 +96,7 @@ def test_a_protocol_with_no_writer_is_refused(tape):
     assert not tape.server.seen
 
 
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("stack", marking_trio(STACKS))
 def test_each_library_raises_its_own_errors(tape, stack):
     def error_of(how, after_frames, kinds, stream=True):
         cassette.fail(how, after_frames=after_frames)

@@ -1,6 +1,5 @@
 """`llm_server` as a test uses it."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import pytest
 
 from pytest_cassette_llm import Cassette
 from tests.support.outsider import PROGRAM, is_listening
+from tests.support.platforms import needs_signals
 from tests.support.project import KEY
 
 # Each other plugin would be loaded again by each process.
@@ -83,7 +83,7 @@ def test_a_wider_fixture_s_client_serves_each_test_and_is_held_to_its_budget(pro
     assert holders == ["cassettes/test_it/fixture.backend.llm.json"]
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals")
+@needs_signals
 @pytest.mark.parametrize(("stop", "calls"), [("SIGINT", [1]), ("SIGKILL", [])])
 def test_a_stopped_pytest_leaves_no_port_and_no_damaged_file(project, stop, calls):
     project.tests("""
