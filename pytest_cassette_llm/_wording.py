@@ -1,4 +1,9 @@
-"""This module puts counts into words, for the messages of every layer. It imports nothing."""
+"""This module puts counts and commands into words, for the messages of every layer."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
 
 
 def plural(noun: str, count: int) -> str:
@@ -11,3 +16,19 @@ def plural(noun: str, count: int) -> str:
 def counted(count: int, noun: str) -> str:
     """Return the count followed by its noun, such as "1 call" or "1,200 calls"."""
     return f"{count:,} {plural(noun, count)}"
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Return a command that the user can paste into this platform's shell."""
+    if os.name == "nt":
+        return " ".join(map(_quoted_for_windows, words))
+    return shlex.join(words)
+
+
+def _quoted_for_windows(word: str) -> str:
+    """Return the word in double quotes if it needs any, since `cmd` knows no single ones."""
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    # A program halves the backslashes before a quote, and takes two quotes for one.
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
+    return f'"{escaped}"'

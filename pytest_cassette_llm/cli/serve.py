@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cassette.matching.arguments import parse_pace, parse_variables
 from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.open_log import note_opened
@@ -116,7 +117,7 @@ def _options(args: argparse.Namespace) -> Options:
             words += [f"--{flag}={value}" for value in getattr(args, flag.replace("-", "_"))]
         if args.command:
             words += ["--", *args.command]
-        return shlex.join(words)
+        return command_line(words)
 
     variables = parse_variables(args.variable, PRESETS)
     return Options(

@@ -1,14 +1,13 @@
 """This module opens the session that a test's markers and the run's settings ask for."""
 
 import functools
-import os
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
@@ -17,6 +16,7 @@ from pytest_cassette_llm.runner.collection import section_of
 from pytest_cassette_llm.runner.failures import Miss
 from pytest_cassette_llm.runner.markers import Plan, plan_for
 from pytest_cassette_llm.runner.paths import path_of_test
+from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, set_by, settings_of
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
@@ -78,7 +78,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         subprocesses=settings.subprocesses,
         new_estimator=_estimator_of(item.config, plan),
         command=functools.partial(_command, _argument_for(item)),
-        accept_command=shlex.join(["pytest", "--llm-accept", _argument_for(item)]),
+        accept_command=command_line(["pytest", "--llm-accept", _argument_for(item)]),
         may_send=results_of(item.config).may_send,
         miss_type=Miss,
     )
@@ -99,8 +99,8 @@ def _estimator_of(config: pytest.Config, plan: Plan) -> Callable[[int], Estimato
 def _argument_for(item: pytest.Item) -> str:
     """Return what names this one test on pytest's command line."""
     _, separator, test = item.nodeid.partition("::")
-    return os.path.relpath(item.path, item.config.invocation_params.dir) + separator + test
+    return from_root(item.path, item.config.invocation_params.dir) + separator + test
 
 
 def _command(test: str, mode: Mode) -> str:
-    return shlex.join(["pytest", "--llm-record=all" if mode == "all" else "--llm-record", test])
+    return command_line(["pytest", "--llm-record=all" if mode == "all" else "--llm-record", test])
