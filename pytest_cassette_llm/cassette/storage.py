@@ -19,6 +19,7 @@ from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.formats import loader, writer
 from pytest_cassette_llm.cassette.formats.other_layouts import UnreadFormat, interactions_in
+from pytest_cassette_llm.cassette.locking import once_it_is_free
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
 
@@ -66,7 +67,7 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
     path = Path(path)
     try:
         _check_size(path.stat().st_size)
-        return _parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), path)
+        return _parse(once_it_is_free(path.read_bytes).removeprefix(codecs.BOM_UTF8), path)
     except OSError as error:
         problem = f"{error.strerror}. Check the path"
     except (_Explained, UnreadFormat) as error:
@@ -172,6 +173,6 @@ def replace_file(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        once_it_is_free(lambda: os.replace(draft, path))
     finally:
         draft.unlink(missing_ok=True)

@@ -7,16 +7,16 @@ import sys
 
 import pytest
 
-from tests.support.platforms import needs_memory_cap
+from tests.support.platforms import needs_sparse_files
 from tests.support.replies import JSON, SSE, Reply
 
-pytestmark = needs_memory_cap
 MB = 1_000_000
 CAPPED = """
-import resource, sys
-resource.setrlimit(resource.RLIMIT_AS, (1000 << 20,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-import httpx
+import sys
+if sys.platform == "linux":  # No other system enforces the cap on memory.
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (1000 << 20,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 from pytest_cassette_llm import CassetteError, CassetteMiss, use_cassette
 try:
     with use_cassette(sys.argv[1], "record"):
@@ -24,6 +24,7 @@ try:
 except (CassetteError, CassetteMiss) as error:
     print(error)
 """
+POST = "import httpx; httpx.post(sys.argv[2], {}, verify=False)"  # Certificates are slow to load.
 
 
 def refusal(tape, code="pass"):
@@ -44,6 +45,7 @@ def stored(*bodies, response=None):
     return json.dumps({"version": 1, "rates": 1, "calls": calls})
 
 
+@needs_sparse_files
 def test_a_huge_file(tape):
     with tape.path.open("wb") as file:
         file.truncate(5000 * MB)
@@ -78,13 +80,13 @@ def test_a_huge_frame_in_a_file(tape):
     ],
 )
 def test_a_request_past_a_limit_is_not_sent(tape, content, message):
-    assert message in refusal(tape, f"httpx.post(sys.argv[2], content={content})")
+    assert message in refusal(tape, POST.format(f"content={content}"))
     assert not tape.server.seen
 
 
 def test_a_frame_that_never_ends(tape):
     tape.server.will(Reply([b"data: ", *[b"x" * MB] * 2000], headers=SSE))
-    assert "limit of 32 MB" in refusal(tape, "httpx.post(sys.argv[2], json={})")
+    assert "limit of 32 MB" in refusal(tape, POST.format("json={}"))
     assert not tape.path.exists()
 
 
@@ -92,11 +94,11 @@ def test_an_answer_that_inflates_past_the_limit(tape):
     tape.server.will(
         Reply(gzip.compress(bytes(400 * MB), 1), headers={**JSON, "content-encoding": "gzip"})
     )
-    assert "limit of 128 MB" in refusal(tape, "httpx.post(sys.argv[2], json={})")
+    assert "limit of 128 MB" in refusal(tape, POST.format("json={}"))
     assert not tape.path.exists()
 
 
 def test_an_answer_nested_too_deep_is_kept_as_text(tape):
     tape.server.will(Reply(b"[" * 5000 + b"]" * 5000))
-    assert refusal(tape, "httpx.post(sys.argv[2], json={})") == ""
+    assert refusal(tape, POST.format("json={}")) == ""
     assert len(tape.calls[0]["response"]["text"]) == 10_000

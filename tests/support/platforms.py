@@ -17,7 +17,9 @@ def _needs(is_there, reason):
 
 needs_fork = _needs(hasattr(os, "fork"), "Windows can't fork")
 needs_signals = _needs(not WINDOWS, "Windows can't send a POSIX signal to a process")
-needs_memory_cap = _needs(sys.platform == "linux", "only Linux enforces RLIMIT_AS")
+needs_sparse_files = _needs(not WINDOWS, "Windows would write all the zeros of a huge file")
+needs_sh = _needs(shutil.which("sh"), "no POSIX shell is installed")
+needs_windows = _needs(WINDOWS, "only Windows behaves like this")
 needs_git = _needs(shutil.which("git"), "git is not installed")
 needs_trio = _needs(not WINE, "Wine lacks the socket calls that trio starts with")
 
