@@ -4,7 +4,8 @@ import threading
 import time
 
 # freezegun replaces the clock in every module's globals, but it doesn't look inside a tuple.
-_REAL_CLOCK = (time.monotonic,)
+# `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
+_REAL_CLOCK = (time.perf_counter,)
 
 
 def real_seconds() -> float:
