@@ -6,6 +6,7 @@ is in `shared/`.
 """
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -45,15 +46,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         exit_code = int(args.run(args))
         sys.stdout.flush()
         return exit_code
-    except BrokenPipeError:
-        # The reader has gone, as after `| head`. Python flushes again on exit, which must not fail.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _EXIT_PIPE_CLOSED
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     except (CassetteError, OSError) as error:
+        if _is_a_closed_pipe(error):
+            # Python flushes again on exit, which must not fail.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _EXIT_PIPE_CLOSED
         print_error(str(error))
         return EXIT_BAD_INPUT
+
+
+def _is_a_closed_pipe(error: Exception) -> bool:
+    """Return whether the error says that the reader of our output has gone, as after `| head`."""
+    if os.name == "nt" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None  # Windows gives the same code for a bad file name.
+    return isinstance(error, BrokenPipeError)
 
 
 def _build_parser() -> argparse.ArgumentParser:

@@ -11,6 +11,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.estimates import lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
+from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.progress import progress
 from pytest_cassette_llm.tokens._calibration.samples import Recording, Results, Score, samples
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
@@ -26,7 +27,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         description="Fit the usage-history estimator's rates to recorded calls, for a gateway or "
         "a model that the shipped rates miss. Name the file that it writes in llm_rates.",
     )
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="cassettes, or folders of them")
+    parsers.add_paths(parser, "cassettes, or folders of them")
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="FILE", help="the rates file to write"
     )

@@ -19,7 +19,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "counts once. With no -o, print the table.",
         "report shard1.json shard2.json -o usage.html",
     )
-    parser.add_argument("reports", nargs="+", type=Path, metavar="REPORT", help="JSON reports")
+    parsers.add_paths(parser, "JSON reports", "REPORT")
     parsers.add_report_outputs(parser)
     return parser
 
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     """Merge the reports, write or print the result, and return the exit code."""
     outputs = [report_path(text, Path()) for text in args.output]
     rows: dict[str, Row] = {}
-    for path in args.reports:
+    for path in args.paths:
         for row in read_report(path)["tests"]:
             add_row(rows, row)
     report = report_of(rows.values())

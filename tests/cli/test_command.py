@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from pytest_cassette_llm._wording import command_line
 from tests.support.calls import MARKUP, chat, exchange, save, save_as_vcr
 
 KEY = "made-up-Key-0123456789"
@@ -84,6 +85,14 @@ def test_no_secret_and_no_escape_is_printed(reader, tmp_path, more):
     assert ran.out
     assert KEY not in ran.out + ran.err
     assert "\x1b" not in ran.out + ran.err
+
+
+def test_a_wildcard_works_in_the_platform_s_own_shell(tmp_path):
+    for name in "a[1].llm.json", "b[1].llm.json", "c1.llm.json":
+        save(tmp_path / name, exchange())
+    line = command_line([*COMMAND, "show", "--json", "c1.llm.json"]) + " ?[1*.json"
+    files = json.loads(subprocess.check_output(line, shell=True, cwd=tmp_path))["files"]
+    assert [each["file"] for each in files] == ["c1.llm.json", "a[1].llm.json", "b[1].llm.json"]
 
 
 def test_a_closed_pipe_is_no_traceback(tmp_path):

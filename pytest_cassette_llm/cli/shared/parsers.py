@@ -1,6 +1,8 @@
 """This module declares the command-line arguments that several commands have in common."""
 
 import argparse
+import glob
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,26 @@ def new_parser(
     return parser
 
 
-def add_paths(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="files or folders")
+def add_paths(
+    parser: argparse.ArgumentParser, text: str = "files or folders", metavar: str = "PATH"
+) -> None:
+    """Add the one or more paths that a command reads."""
+    parser.add_argument("paths", nargs="+", action=_Paths, metavar=metavar, help=text)
+
+
+class _Paths(argparse.Action):
+    """This stores the paths for which the words stand."""
+
+    def __call__(self, parser: Any, namespace: Any, words: Any, option_string: Any = None) -> None:
+        namespace.paths = [Path(name) for word in words for name in _expanded(word)]
+
+
+def _expanded(word: str) -> list[str]:
+    """Return the names that match `*` and `?` in a word, since no Windows shell looks for them."""
+    if os.name != "nt":
+        return [word]
+    # Brackets are no wildcard there, and the cassettes of parametrised tests have them.
+    return sorted(glob.glob(word.replace("[", "[[]"))) or [word]
 
 
 def add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, text: str) -> None:

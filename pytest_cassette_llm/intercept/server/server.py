@@ -6,7 +6,6 @@ that ends, and its calls are counted and checked like the process's own.
 
 import asyncio
 import contextlib
-import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -53,7 +52,8 @@ def serving(
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        cause = os.strerror(error.errno or 0)
+        # `os.strerror` knows none of the codes that sockets have on Windows.
+        cause = str(error.strerror).partition(" (while attempting")[0]
         raise CassetteError(f"The server can't listen on 127.0.0.1:{port}: {cause}.") from None
     addresses = Addresses(listener.getsockname()[1])
     loop, stop = _Loop(), asyncio.Event()
