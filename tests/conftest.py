@@ -4,6 +4,7 @@ import pkgutil
 import runpy
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD), os.getenv("
 for name in list(os.environ):
     if name in SECRET_VARIABLES or name.lower().endswith("_proxy"):
         del os.environ[name]
+
+# Without bytecode files, each Python that the tests start would compile this package and pytest's
+# plugins again, which takes longer than all that it then does.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # A shell starts a background job with SIGINT ignored, and the processes that the tests interrupt
 # would inherit that.

@@ -1,7 +1,10 @@
 """A user's project in a temporary folder, with an app that calls the stand-in provider."""
 
 import json
+import shutil
 import textwrap
+
+from tests.support import installed
 
 KEY = "made-up-Key-0123456789"
 
@@ -40,8 +43,8 @@ class Project:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
-        monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
         monkeypatch.setattr("sys.dont_write_bytecode", True)
+        monkeypatch.setattr("importlib.metadata.distributions", installed.distributions)
         pytester.syspathinsert()
         self.file("app.py", APP)
         self.ini()
@@ -49,6 +52,8 @@ class Project:
     def file(self, name, text):
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        # Python would keep to its bytecode after an edit of the same size within the same second.
+        shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
         path.write_text(textwrap.dedent(text), encoding="utf-8")
         return path
 
@@ -58,6 +63,12 @@ class Project:
 
     def ini(self, *lines):
         self.file("pytest.ini", "\n".join(["[pytest]", *lines, ""]))
+
+    def load_only(self, *modules):
+        """Load no plugin but ours and these, which halves the start of a pytest process."""
+        self._monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        plugins = "pytest_cassette_llm.plugin", *modules
+        self._monkeypatch.setenv("PYTEST_PLUGINS", ",".join(plugins))
 
     def run(self, *args, subprocess=False):
         if subprocess:
