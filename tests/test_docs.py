@@ -9,6 +9,7 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import socket
 import subprocess
 import sysconfig
@@ -18,6 +19,7 @@ from pathlib import Path
 import pytest
 
 import pytest_cassette_llm as package
+from tests.support.platforms import needs_git, needs_sh
 from tests.support.project import KEY
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +34,7 @@ PAGES = [
 MEASURING = {"benchmarks", "estimation"}
 # These install from a registry, run this suite or a benchmark, or need Node or a real model.
 CANNOT_RUN = re.compile(r"pip install|tox -e|\.ci/run|benchmarks/|\bnpm |\bnode\b|TRAVEL_SERVER")
+POSIX_ONLY = re.compile(r"^cp |'", re.M)
 
 
 @dataclass
@@ -93,7 +96,9 @@ class Reader:
         settings, pytest_arguments = re.match(r"((?:\w+=\S+ )*)(pytest\b.*)?", command).groups()
         if pytest_arguments:
             return self._pytest(settings.split(), shlex.split(pytest_arguments)[1:])
-        done = subprocess.run(["sh", "-c", command], capture_output=True, text=True)
+        # Whatever needs no POSIX shell goes to the platform's own, which is `cmd` on Windows.
+        line = ["sh", "-c", command] if POSIX_ONLY.search(command) else command
+        done = subprocess.run(line, shell=line is command, capture_output=True, text=True)
         return done.returncode, done.stdout + done.stderr
 
     def _pytest(self, settings, arguments):
@@ -159,9 +164,11 @@ def test_the_tutorial_prints_what_it_shows(project, reader):
 def pages_with_commands():
     pages = []
     for page in PAGES:
-        has_commands = any(block.is_shell for block in blocks_in(page.read_text("utf-8")))
-        if has_commands and page.stem not in {"tutorial", *MEASURING}:
-            pages.append(page)
+        script = "".join(each.code for each in blocks_in(page.read_text("utf-8")) if each.is_shell)
+        if script and page.stem not in {"tutorial", *MEASURING}:
+            marks = [needs_sh] if POSIX_ONLY.search(script) else []
+            marks += [needs_git] if "git " in script else []
+            pages.append(pytest.param(page, marks=marks, id=page.stem))
     return pages
 
 
@@ -170,7 +177,8 @@ def set_up_a_recorded_suite(project):
     project.tests("def test_chat(llm_cassette): ask()", "tests/test_app.py")
     project.record("--llm-report=shard-1.json", "--llm-report=shard-2.json")
     project.file("request.json", json.dumps(project.server.seen[0].json))
-    subprocess.run(["git", "init", "--quiet"], check=True)
+    if shutil.which("git"):
+        subprocess.run(["git", "init", "--quiet"], check=True)
 
 
 def set_up_a_vcr_suite(project):
@@ -182,7 +190,7 @@ def set_up_a_vcr_suite(project):
     project.server.stop()
 
 
-@pytest.mark.parametrize("page", pages_with_commands(), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", pages_with_commands())
 def test_commands(project, reader, monkeypatch, page):
     if page.stem == "migration":
         set_up_a_vcr_suite(project)

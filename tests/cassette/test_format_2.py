@@ -193,7 +193,7 @@ def test_git_merges_branches_that_record_other_tests(tmp_path, ours, theirs):
     for name, turns in ("ours", base | ours), ("base", base), ("theirs", base | theirs):
         (tmp_path / name).write_bytes(shared(**turns).encode())
     subprocess.run(["git", "merge-file", "ours", "base", "theirs"], cwd=tmp_path, check=True)
-    assert (tmp_path / "ours").read_text() == shared(**base | ours | theirs)
+    assert (tmp_path / "ours").read_text("utf-8") == shared(**base | ours | theirs)
 
 
 def test_two_sections_for_one_test_both_count():

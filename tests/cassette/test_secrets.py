@@ -246,6 +246,6 @@ def test_a_planted_secret_is_never_written_and_still_replays(server, key, encode
             with use_cassette(path, mode):
                 url = f"{server.url}/v1/chat/completions"
                 assert send(url, chat(extra=planted), headers={"api-key": key}).status == 200
-        stored = path.read_text()
+        stored = path.read_text("utf-8")
     assert spelled not in stored
     assert key[:10] not in stored

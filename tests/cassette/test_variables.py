@@ -74,7 +74,7 @@ def test_a_replay_says_what_the_server_would_for_any_split(server, field):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "it.llm.json")
             frames, _ = run(path, "record", app(old))
-            assert not any(value in path.read_text() for value in old)
+            assert not any(value in path.read_text("utf-8") for value in old)
             assert run(path, "replay", app(new)) == (frames, said(new))
 
     check()
@@ -234,7 +234,7 @@ def test_the_values_are_in_no_cassette_report_or_miss(project):
     """
     project.tests(source % ("wants", "a"))
     project.record("--llm-report=r.html", "--llm-report=r.json").assert_outcomes(passed=1)
-    shown = [(project.path / name).read_text() for name in ("r.html", "r.json")]
+    shown = [(project.path / name).read_text("utf-8") for name in ("r.html", "r.json")]
     assert "wants" in shown[0]
     for changed in ("needs", "a"), ("wants", "b"):
         project.tests(source % changed)

@@ -1,9 +1,9 @@
-"""A child's calls behave as the parent's do. The children are forks, which are quick to start."""
+"""A child's calls behave as the parent's do."""
 
 import asyncio
 import multiprocessing
-import os
 import signal
+import sys
 import threading
 import time
 import urllib.request
@@ -14,23 +14,22 @@ import pytest
 import requests
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
-from tests.support.platforms import marking_trio
+from tests.support.platforms import WINDOWS, marking_trio
 from tests.support.replies import Reply
 from tests.support.stacks import NO_CERTIFICATES, STACKS, chat
 
-pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform can't fork"),
-    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+# A fork is much the quickest to start, but only on Linux is it safe in a process with threads.
+CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 EVENTS = {"content-type": "text/event-stream"}
 
 
-def forks(count=1):
-    return ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+def workers(count=1):
+    return ProcessPoolExecutor(count, CONTEXT)
 
 
 def in_a_child(function, *arguments):
-    with forks() as pool:
+    with workers() as pool:
         return pool.submit(function, *arguments).result(60)
 
 
@@ -93,7 +92,7 @@ def test_a_call_that_the_child_gave_up_on_stalls_again(tape, stalls):
 
 def test_many_workers_share_one_file(tape):
     def app():
-        with forks(3) as pool:
+        with workers(3) as pool:
             return list(pool.map(ask, [tape.url] * 9, "abcdefghi"))
 
     assert [answer[-1] for answer in tape.same(app)] == list("abcdefghi")
@@ -143,7 +142,7 @@ def _after(go, url):
 
 def test_a_job_stays_with_its_cassette_though_its_worker_is_older(tape, tmp_path):
     go = tmp_path / "go"
-    with forks() as pool:
+    with workers() as pool:
         assert pool.submit(ask, tape.url).result() == "Answer 1 to: Hi"
         with use_cassette(tape.path):
             late = pool.submit(_after, go, tape.url)
@@ -154,14 +153,14 @@ def test_a_job_stays_with_its_cassette_though_its_worker_is_older(tape, tmp_path
 
 
 def test_a_child_that_is_killed_in_a_stream_leaves_a_whole_file_and_no_thread(tape):
-    child = multiprocessing.get_context("fork").Process(target=_pieces, args=("httpx", tape.url))
+    child = CONTEXT.Process(target=_pieces, args=("httpx", tape.url))
     with tape.record():
         in_a_child(ask, tape.url, "before")
         tape.server.will(Reply([b"data: 1\n\n", child.kill, child.join], headers=EVENTS))
         child.start()
         while child.exitcode is None:
             time.sleep(0.01)
-    assert child.exitcode == -signal.SIGKILL
+    assert child.exitcode == -(signal.SIGTERM if WINDOWS else signal.SIGKILL)
     assert Cassette.load(tape.path).calls[0].text == "Answer 1 to: before"
     for thread in threading.enumerate():
         if thread.name == "llm-cassette-children" and "accept_for_ever" not in repr(thread.run):

@@ -89,11 +89,10 @@ def _text_of(path):
     deadline = time.monotonic() + 90
     while not path.exists() and time.monotonic() < deadline:
         time.sleep(0.02)
-    return path.read_text()
+    return path.read_text("utf-8")
 
 
-@needs_signals
-@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+@pytest.mark.parametrize("name", ["SIGKILL", pytest.param("SIGINT", marks=needs_signals)])
 def test_a_pytest_that_is_stopped_leaves_no_port_and_no_live_call(project, name):
     project.file("orphan.py", ORPHAN)
     project.tests("""
@@ -109,7 +108,7 @@ def test_a_pytest_that_is_stopped_leaves_no_port_and_no_live_call(project, name)
         run = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
         stack.callback(run.kill)
         port = int(_text_of(project.path / "link").partition(":")[0])
-        run.send_signal(getattr(signal, name))
+        run.kill() if name == "SIGKILL" else run.send_signal(signal.SIGINT)
         run.wait(60)
     said = _text_of(project.path / "said")
     assert "was using has ended" in said

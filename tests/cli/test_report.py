@@ -22,8 +22,8 @@ def test_shards_add_up_to_the_whole_run(cli, project):
     left.write_bytes(codecs.BOM_UTF8 + left.read_bytes().replace(b"\n", b"\r\n"))
     out = project.path / "out.html"
     assert cli("report", right, left, left, "-o", out) == (0, "", "")
-    assert out.read_text() == (project.path / "all.html").read_text()
-    assert cli("report", left, right, "--json").json == json.loads(whole.read_text())
+    assert out.read_text("utf-8") == (project.path / "all.html").read_text("utf-8")
+    assert cli("report", left, right, "--json").json == json.loads(whole.read_text("utf-8"))
     assert ["total", "3", "93"] in [
         line.split()[:3] for line in cli("report", whole).out.split("\n")
     ]

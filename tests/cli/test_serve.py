@@ -46,7 +46,7 @@ def test_a_variable_is_left_out_of_the_file_and_filled_in(cli):
     serve = "serve", "it.llm.json", "--variable", "email"
     assert cli(*serve, "--mode", "record", "--", *RUN, "ana@example.org").code == 0
     assert cli(*serve, "--", *RUN, "bo@example.org").code == 0
-    assert "ana@" not in Path("it.llm.json").read_text()
+    assert "ana@" not in Path("it.llm.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_a_damaged_file_is_left_out_and_said_so(cli, tmp_path):
     ran = cli("usage", ".", "--json", "-o", "a.html")
     assert (ran.code, ran.json["totals"]["calls"]) == (2, 1)
     assert "the totals leave out 1 unreadable file" in ran.err
-    assert "Hello" in (tmp_path / "a.html").read_text()
+    assert "Hello" in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_it_shows_progress_and_holds_one_file_at_a_time(cli, tmp_path, monkeypatch):
@@ -71,7 +71,7 @@ def test_the_corpus_agrees_with_its_expected_counts(cli, corpus, monkeypatch):
     monkeypatch.chdir(corpus)
     ran = cli("usage", ".", "--json")
     calls = {row["id"]: row["calls"] for row in ran.json["tests"]}
-    expected = list(map(json.loads, (corpus / "expected.jsonl").read_text().splitlines()))
+    expected = list(map(json.loads, (corpus / "expected.jsonl").read_text("utf-8").splitlines()))
     assert (ran.code, ran.json["totals"]["calls"]) == (0, len(expected))
     for row in filter(lambda row: row["scored"], expected):
         call = calls[row["file"]][row["call"]]

@@ -35,7 +35,7 @@ def test_what_was_recorded_is_clean(cli, project):
 
 def test_an_edit_is_found_and_a_new_layout_is_not(cli, tmp_path):
     path = save(tmp_path / "a.llm.json", exchange(), exchange(answer="Paris"), exchange())
-    stored = json.loads(path.read_text())
+    stored = json.loads(path.read_text("utf-8"))
     path.write_text(json.dumps(stored, indent=8, sort_keys=True))
     assert findings(cli) == []
     del stored["calls"][2]["digest"]
@@ -83,7 +83,7 @@ def test_what_another_recorder_left(cli, tmp_path):
     path = save_as_vcr(tmp_path / "a.yaml", exchange(), headers={"X-Api-Key": PLAIN_KEY})
     assert findings(cli) == ["a secret in call 1, the request header x-api-key"]
     save_as_vcr(path, exchange())
-    path.write_text(f"# {KEY}\n{path.read_text()}")
+    path.write_text(f"# {KEY}\n{path.read_text('utf-8')}")
     assert findings(cli) == ["a secret in line 1"]
 
 
@@ -99,7 +99,7 @@ def test_a_stand_in_is_no_secret(cli, tmp_path, value):
 def test_the_pre_commit_hook(cli, tmp_path):
     if not (hooks := ROOT / ".pre-commit-hooks.yaml").exists():
         pytest.skip("not in a checkout")
-    [hook] = yaml.safe_load(hooks.read_text())
+    [hook] = yaml.safe_load(hooks.read_text("utf-8"))
     names = "t/cassettes/m/a.llm.json", "t/cassettes/m/a.yaml", "package.json", "config.yaml"
     chosen = [name for name in names if re.search(hook["files"], name)]
     save(tmp_path / names[0], exchange())

@@ -40,5 +40,5 @@ def project(project, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")  # some of these take long to compile
     project.server.by_path |= {**more_replies.BY_PATH, "/chat/completions": always_with_usage}
     project.ini("asyncio_mode = auto")
-    project.file("conftest.py", (SUITES / "fixtures.py").read_text())
+    project.file("conftest.py", (SUITES / "fixtures.py").read_text("utf-8"))
     return project

@@ -26,7 +26,7 @@ def test_each_keeps_to_its_own_tests_and_its_files_import(project):
     project.tests(SUITE)
     project.record("--record-mode=once", subprocess=True).assert_outcomes(passed=3)
     [theirs] = project.path.rglob("*.yaml")
-    assert theirs.read_text().count("- request:") == 1
+    assert theirs.read_text("utf-8").count("- request:") == 1
     assert [b"theirs" in each for each in project.cassettes().values()] == [False, False]
     project.server.stop()
     project.run(subprocess=True).assert_outcomes(passed=3)

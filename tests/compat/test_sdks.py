@@ -12,7 +12,7 @@ SUITES = sorted((Path(__file__).parent / "suites").glob("with_*.py"))
 
 @pytest.mark.parametrize("suite", SUITES, ids=lambda path: path.stem.removeprefix("with_"))
 def test_a_suite_records_and_replays(project, monkeypatch, suite):
-    project.file("test_it.py", suite.read_text())
+    project.file("test_it.py", suite.read_text("utf-8"))
     with monkeypatch.context() as patch:
         for name in KEY_VARIABLES:
             patch.setenv(name, KEY)

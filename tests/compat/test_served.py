@@ -24,7 +24,7 @@ def node_script(tmp_path_factory):
 
 
 def record_replay_and_miss(project, monkeypatch, suite, tests, *flags):
-    project.file("test_it.py", (SUITES / suite).read_text())
+    project.file("test_it.py", (SUITES / suite).read_text("utf-8"))
     monkeypatch.setenv("PROMPT", "Hi")
     project.record(*flags, subprocess=True).assert_outcomes(passed=tests)
     assert all(KEY in str(seen.headers) for seen in project.server.seen)
@@ -42,7 +42,7 @@ def record_replay_and_miss(project, monkeypatch, suite, tests, *flags):
 def test_the_sdks_for_node(node_script, project, monkeypatch):
     monkeypatch.setenv("NODE_SCRIPT", str(node_script))
     record_replay_and_miss(project, monkeypatch, "with_node.py", 6, "-n", "2")
-    printed = [path.read_text() for path in project.path.glob("*.printed")]
+    printed = [path.read_text("utf-8") for path in project.path.glob("*.printed")]
     assert len(printed) == 6
     assert all(text.startswith("After 1 attempt(s): 400 Cassette miss: the") for text in printed)
 

@@ -174,8 +174,8 @@ def test_no_secret_or_variable_is_kept_or_told(path, monkeypatch):
     with running(path, accepts=True, rules=rules) as session:
         assert ask(f"Find {order} with {secret}") == f"Found {order}"
     told = json.dumps(session.accepted_causes())
-    assert not any(value in path.read_text() + told for value in (secret, order))
-    assert "Ana" not in path.read_text()
+    assert not any(value in path.read_text("utf-8") + told for value in (secret, order))
+    assert "Ana" not in path.read_text("utf-8")
 
 
 def miss(path, url, body):

@@ -163,8 +163,8 @@ def test_secrets_and_variables(path, desk, monkeypatch):
         monkeypatch.setenv("DESK_TOKEN", secret)
         with use_cassette(path, mode, mcp=True, variables=["uuid"], secrets=["DESK_TOKEN"]):
             assert order in run(desk.connect, lambda session: look_up(session, f"{order} {secret}"))
-        assert order not in path.read_text()
-        assert secret not in path.read_text()
+        assert order not in path.read_text("utf-8")
+        assert secret not in path.read_text("utf-8")
 
     app("record", "made-up-Token-0123456789")
     app("replay", "another-Token-9876543210")
@@ -219,7 +219,7 @@ def test_in_pytest_it_is_shown_and_is_no_model_call(project, desk):
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["llm-cassette: 1 call replayed; 3 MCP calls; 31 tokens in*"])
     assert "unchecked" not in result.stdout.str()
-    report = json.loads((project.path / "report.json").read_text())
+    report = json.loads((project.path / "report.json").read_text("utf-8"))
     assert (report["totals"]["calls"], len(report["models"])) == (1, 1)
     assert "MCP mcp://order-desk/tools/call" in (project.path / "report.html").read_text("utf-8")
     assert desk.ran.count("D1") == 1

@@ -110,7 +110,7 @@ def test_an_anthropic_profile_on_disk_is_left_alone(tape, tmp_path, monkeypatch)
         live = ask(api_key="made-up")
     with tape.replay():
         assert ask(profile="work") == live
-    assert json.loads(login.read_text()) == saved
+    assert json.loads(login.read_text("utf-8")) == saved
 
 
 def test_aws_single_sign_on_works_and_leaves_its_file_cache_empty(tape, aws_home):
@@ -138,7 +138,7 @@ def test_msals_persistent_cache_gets_no_placeholder(tape, tmp_path):
         for token in "a real one", PLACEHOLDER:
             event = {"scope": [token], "token_endpoint": "https://login.example.test/tenant/token"}
             cache.add({**event, "client_id": "app", "response": {"access_token": token}})
-    saved = (tmp_path / "cache").read_text()
+    saved = (tmp_path / "cache").read_text("utf-8")
     assert ("a real one" in saved, PLACEHOLDER in saved) == (True, False)
 
 

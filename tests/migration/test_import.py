@@ -205,7 +205,7 @@ def test_secrets_are_scrubbed_and_the_rest_still_replays(tmp_path, cli):
     sign_in = interaction({"uri": "https://login.test/oauth2/token", "body": "grant_type=x"})
     (tmp_path / "a.yaml").write_bytes(cassette(sign_in, leaky))
     assert "Left out 1 sign-in" in cli(tmp_path, "--secret", "tenant")[1]
-    text = (tmp_path / "a.llm.json").read_text()
+    text = (tmp_path / "a.llm.json").read_text("utf-8")
     assert "Secret" not in text
     assert KEY not in text
     with use_cassette(tmp_path / "a.llm.json"):
@@ -242,12 +242,12 @@ def test_a_second_import_replaces_nothing_without_force(tmp_path, cli):
     (tmp_path / "a.yaml").write_bytes(GOOD)
     assert [cli(tmp_path)[0], cli(tmp_path)[0]] == [0, 0]
     target = tmp_path / "a.llm.json"
-    edited = target.read_text().replace("va", "ira")
+    edited = target.read_text("utf-8").replace("va", "ira")
     target.write_text(edited)
     code, out, _ = cli(tmp_path)
-    assert (code, "--force" in out, target.read_text()) == (1, True, edited)
+    assert (code, "--force" in out, target.read_text("utf-8")) == (1, True, edited)
     assert cli(tmp_path, "--force")[0] == 0
-    assert target.read_text() != edited
+    assert target.read_text("utf-8") != edited
     assert "in our format already" in cli(target)[1]
 
 

@@ -352,5 +352,5 @@ def test_a_recording_that_we_cannot_read_is_still_vcrpy_s_to_replay(project):
 def test_reports_have_the_observed_calls(project):
     recorded(project, PLAIN, "llm_observe_vcr = true")
     project.run("--llm-report=report.json", "-n1").assert_outcomes(passed=1)
-    report = (project.path / "report.json").read_text()
+    report = (project.path / "report.json").read_text("utf-8")
     assert all(part in report for part in ("test_it.py::test_it", "gpt-4o-mini", "31"))

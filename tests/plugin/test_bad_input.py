@@ -106,7 +106,7 @@ DAMAGE = {
 @pytest.mark.parametrize("cause", DAMAGE)
 def test_a_damaged_cassette_is_overwritten_only_on_request(recorded, cause):
     [path] = recorded.path.rglob("*.llm.json")
-    path.write_text(DAMAGE[cause](path.read_text()))
+    path.write_text(DAMAGE[cause](path.read_text("utf-8")))
     refused(recorded, f"test_it.llm.json: *{cause}")
     refused(recorded, f"test_it.llm.json: *{cause}", "--llm-record")
     recorded.record(flag="--llm-record=all").assert_outcomes(passed=1)

@@ -71,12 +71,12 @@ def test_an_old_call_is_stale_and_still_checked(project):
     project.tests("@pytest.mark.llm_budget(input_tokens=999)\ndef test_it(): ask()")
     project.record()
     [path] = project.path.rglob("*.llm.json")
-    path.write_text(re.sub(r'"recorded_at": "\d+', '"recorded_at": "2001', path.read_text()))
+    path.write_text(re.sub(r'"recorded_at": "\d+', '"recorded_at": "2001', path.read_text("utf-8")))
     result = project.run()
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*worst drift*", "*1 call stale (*older than llm_max_age)"])
     project.record(flag="--llm-record=stale").stdout.fnmatch_lines(["*1 call recorded*"])
-    assert '"2001' not in path.read_text()
+    assert '"2001' not in path.read_text("utf-8")
 
 
 def test_a_fixture_is_accepted_only_if_its_tests_pass(project):

@@ -9,6 +9,6 @@ def report_of(project):
 
     def run(*args):
         project.run("--llm-report=report.json", *args)
-        return json.loads((project.path / "report.json").read_text())
+        return json.loads((project.path / "report.json").read_text("utf-8"))
 
     return run

@@ -104,7 +104,7 @@ def test_a_worker_with_a_copy_of_the_project_sends_its_results(suite, report_of,
     shutil.rmtree(suite.path / "cassettes")
     worker = f"popen//python={sys.executable}//chdir={elsewhere}"
     assert report_of("--dist=load", "--tx", worker) == serial
-    assert json.loads((elsewhere / "report.json").read_text()) == serial
+    assert json.loads((elsewhere / "report.json").read_text("utf-8")) == serial
 
 
 def test_the_table(suite, monkeypatch):
@@ -179,7 +179,7 @@ def test_no_report_holds_a_secret(project):
     project.tests(f"def test_it(llm_cassette): ask('I am {KEY}', model='{KEY}', user='{KEY}')")
     names = "out/a.json", "out/a.HTML", "out/a.md"
     result = project.record("--llm-usage", *(f"--llm-report={name}" for name in names))
-    for text in result.stdout.str(), *((project.path / name).read_text() for name in names):
+    for text in result.stdout.str(), *((project.path / name).read_text("utf-8") for name in names):
         assert "llm-cassette-redacted" in text
         assert KEY not in text
 
@@ -237,7 +237,9 @@ def test_a_fresh_run_says_which_answers_changed(project, args):
         ],
         consecutive=True,
     )
-    assert '`"Answer 2 to: b"` is now `"Answer 5 to: b"`' in (project.path / "a.md").read_text()
+    assert '`"Answer 2 to: b"` is now `"Answer 5 to: b"`' in (project.path / "a.md").read_text(
+        "utf-8"
+    )
 
 
 def test_a_rerun_is_compared_with_what_the_user_had(project):

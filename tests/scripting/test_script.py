@@ -188,7 +188,7 @@ def test_in_pytest(project):
             "llm-cassette: 1 call scripted",
         ]
     )
-    report = json.loads((project.path / "report.json").read_text())
+    report = json.loads((project.path / "report.json").read_text("utf-8"))
     [call] = report["tests"][0]["calls"]
     assert (call["source"], call["input_tokens"], call["free"]) == ("scripted", None, True)
     assert report["totals"]["calls_without_usage"] == report["totals"]["calls_unchecked"] == 0

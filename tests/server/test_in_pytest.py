@@ -83,8 +83,9 @@ def test_a_wider_fixture_s_client_serves_each_test_and_is_held_to_its_budget(pro
     assert holders == ["cassettes/test_it/fixture.backend.llm.json"]
 
 
-@needs_signals
-@pytest.mark.parametrize(("stop", "calls"), [("SIGINT", [1]), ("SIGKILL", [])])
+@pytest.mark.parametrize(
+    ("stop", "calls"), [pytest.param("SIGINT", [1], marks=needs_signals), ("SIGKILL", [])]
+)
 def test_a_stopped_pytest_leaves_no_port_and_no_damaged_file(project, stop, calls):
     project.tests("""
         import time
@@ -98,7 +99,7 @@ def test_a_stopped_pytest_leaves_no_port_and_no_damaged_file(project, stop, call
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         url = next(line.split()[1] for line in process.stdout if line.startswith("serving"))
         assert is_listening(url)
-        process.send_signal(getattr(signal, stop))
+        process.kill() if stop == "SIGKILL" else process.send_signal(signal.SIGINT)
         process.communicate(timeout=30)
     assert not is_listening(url)
     assert [len(Cassette.load(path).calls) for path in project.cassettes()] == calls

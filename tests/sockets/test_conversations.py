@@ -241,7 +241,7 @@ def test_no_key_is_stored_wherever_it_shows(provider, url, path):
 
     with use_cassette(path, "record"):
         app("first-Key-0123456789", "second-Key-0123456789")
-    assert "Key-0" not in path.read_text() + Cassette.load(path).calls[0].text
+    assert "Key-0" not in path.read_text("utf-8") + Cassette.load(path).calls[0].text
     with use_cassette(path):
         app("third-Key-0123456789", "fourth-Key-0123456789")
 
@@ -256,7 +256,7 @@ def test_variables_are_filled_in_from_each_run(provider, path):
         session.finish(passed=True)
         said = "".join(event.get("delta", "") for event in events)
         assert said == f"You said: {ids[0]}You said: {ids[1]}"
-        assert ids[0][:18] not in path.read_text()
+        assert ids[0][:18] not in path.read_text("utf-8")
 
 
 def test_an_app_that_stops_sending_or_goes_on_is_a_miss(provider, url, path, monkeypatch):
@@ -279,7 +279,7 @@ def test_an_app_that_stops_sending_or_goes_on_is_a_miss(provider, url, path, mon
         while True:
             with pytest.raises(TimeoutError):
                 connection.recv(timeout=0.001)
-    path.write_text(path.read_text().replace('"sent:main",', ""))
+    path.write_text(path.read_text("utf-8").replace('"sent:main",', ""))
     assert "damaged: it lists 1 sent message(s), but its frames mark 0" in miss()
 
 

@@ -75,7 +75,7 @@ def test_the_manuals_example_under_xdist(project, provider, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("OPENAI_BASE_URL", f"http://{provider.address}/v1")
     plugins = "-p", "xdist.plugin", "-p", "llm_cassette"
-    example = MANUAL.read_text().split("```python websocket\n")[1].split("```")[0]
+    example = MANUAL.read_text("utf-8").split("```python websocket\n")[1].split("```")[0]
     project.file("test_it.py", example)
     project.record(*plugins).assert_outcomes(passed=1)
 
