@@ -123,12 +123,11 @@ class Reader:
             process.communicate()
 
 
-@pytest.fixture(autouse=True)
-def _few_plugins(monkeypatch):
-    """Load only the plugins that the manual uses, since finding the rest slows every run."""
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    plugins = "pytest_cassette_llm", "pytest_asyncio", "pytest_recording", "respx"
-    monkeypatch.setenv("PYTEST_PLUGINS", ",".join(f"{name}.plugin" for name in plugins))
+@pytest.fixture
+def project(project):
+    """A project with only the plugins that the manual uses."""
+    project.load_only("pytest_asyncio.plugin", "pytest_recording.plugin", "respx.plugin")
+    return project
 
 
 @pytest.fixture

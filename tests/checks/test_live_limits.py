@@ -66,6 +66,7 @@ def test_a_refused_call_costs_nothing(project):
 
 @pytest.mark.parametrize(("flag", "sent"), [("--llm-max-calls=3", 3), ("--llm-max-cost=0.03", 4)])
 def test_workers_share_a_limit(project, flag, sent):
+    project.load_only("xdist.plugin")
     project.ini(CENT_A_CALL)
     project.tests(FIVE.replace("range(5)", "range(8)"))
     result = project.record(flag, "-n2")
@@ -75,6 +76,7 @@ def test_workers_share_a_limit(project, flag, sent):
 
 
 def test_a_crashed_workers_share_is_not_spent_twice(project):
+    project.load_only("xdist.plugin")
     project.tests("""
         import os
         def test_crash(llm_cassette): ask("a"); os._exit(1)

@@ -50,6 +50,7 @@ def test_a_thread_of_an_earlier_test_serves_the_running_one(tape, tmp_path):
 
 
 def test_no_model_call_leaves_between_tests_or_at_exit(project):
+    project.load_only()
     project.file(
         "conftest.py",
         f"""

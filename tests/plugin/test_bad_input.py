@@ -56,6 +56,7 @@ def test_a_bad_setting(recorded, line, message):
 
 @pytest.mark.parametrize("flags", [(), ("-n1",)], ids=["serial", "xdist"])
 def test_a_misspelled_marker_sends_nothing(recorded, flags):
+    recorded.load_only("xdist.plugin")
     recorded.tests("@pytest.mark.llm_casette\ndef test_it(): ask()")
     result = recorded.run(*flags, subprocess=True)
     assert result.ret != pytest.ExitCode.OK

@@ -58,6 +58,7 @@ def test_an_edit_is_told_once_then_accepted_then_renewed(project):
 
 
 def test_causes_add_up_across_workers(project):
+    project.load_only("xdist.plugin")
     write(project, "brief", "record")
     project.record()
     write(project, "terse")

@@ -212,6 +212,7 @@ def test_a_key_that_is_set_stays_and_an_empty_one_counts_as_unset(project, monke
 
 
 def test_ctrl_c_keeps_the_calls_that_were_paid_for(project):
+    project.load_only()
     project.tests("""
         def test_it(llm_cassette):
             ask()

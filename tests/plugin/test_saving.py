@@ -94,6 +94,7 @@ def test_a_half_failed_recording_still_replays_and_is_not_paid_for_twice(project
 
 
 def test_sigterm_keeps_the_calls_made_so_far(project):
+    project.load_only()
     asking(project, "a", then="import signal; signal.raise_signal(signal.SIGTERM)")
     assert project.record(subprocess=True).ret != 0
     assert prompts(project) == ["a"]
@@ -112,6 +113,7 @@ def test_an_error_event_in_a_200_replaces_nothing(project):
 
 @pytest.mark.parametrize("then", ["assert False", "pytest.skip()", "raise KeyboardInterrupt"])
 def test_paid_calls_outlive_a_failure(project, then):
+    project.load_only()
     asking(project, "a", then=then)
     project.record(subprocess="Interrupt" in then)
     project.server.stop()
@@ -228,6 +230,7 @@ def test_a_test_that_only_borrows_keeps_what_its_lender_drops(project):
 
 
 def test_workers_record_a_shared_file_and_a_wide_fixture_once(project):
+    project.load_only("xdist.plugin")
     project.tests("""
         @pytest.fixture(scope="session")
         def summary():

@@ -86,6 +86,7 @@ LISTS_MODULES = "import sys\ndef pytest_unconfigure(): print(list(sys.modules))"
 
 
 def test_the_report_is_the_same_serially_on_workers_and_with_reruns(suite, report_of):
+    suite.load_only("xdist.plugin", "pytest_rerunfailures")
     serial = report_of()
     totals = serial["totals"]
     assert (totals["calls"], totals["input_tokens"], totals["output_tokens"]) == (7, 186, 42)
@@ -99,6 +100,7 @@ def test_the_report_is_the_same_serially_on_workers_and_with_reruns(suite, repor
 
 
 def test_a_worker_with_a_copy_of_the_project_sends_its_results(suite, report_of, tmp_path):
+    suite.load_only("xdist.plugin", "pytest_rerunfailures")
     serial = report_of()
     shutil.copytree(suite.path, elsewhere := tmp_path / "elsewhere")
     shutil.rmtree(suite.path / "cassettes")
@@ -132,6 +134,7 @@ def test_the_table(suite, monkeypatch):
 
 
 def test_junit_properties_do_not_pile_up(suite):
+    suite.load_only("xdist.plugin", "pytest_rerunfailures")
     suite.run("--junitxml=junit.xml", "--reruns=2", "-n1")
     cases = {
         case.get("name"): [(each.get("name"), each.get("value")) for each in case.iter("property")]
@@ -219,6 +222,7 @@ def test_a_bad_option_stops_the_run_before_any_test(project, args, message):
 
 @pytest.mark.parametrize("args", [["--llm-live"], ["--llm-record=all", "-n1"]])
 def test_a_fresh_run_says_which_answers_changed(project, args):
+    project.load_only("xdist.plugin")
     project.tests("def test_it(llm_cassette): ask('a'); ask('b'); ask('c')")
     project.record(flag="--llm-record=all").stdout.no_fnmatch_line("*LLM answers*")
     project.tests("def test_it(llm_cassette): ask('a'); ask('b'); ask('d')")

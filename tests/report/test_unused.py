@@ -37,6 +37,7 @@ KEPT = """
 @pytest.fixture
 def used(project):
     """A project in which every call of every cassette is used."""
+    project.load_only("xdist.plugin")
     project.ini("markers = slow")
     project.tests(KEPT)
     project.record().assert_outcomes(passed=6)
