@@ -34,7 +34,8 @@ Find = Callable[[str, Path], list[Edit]]
 STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 """This is the pattern of a string in a valid JSON text."""
 
-_TOKEN = re.compile(rf"({STRING})(\s*:)?|[{{}}\[\]]")
+# What lies between tokens is part of the match, since a search crosses a long vector more slowly.
+_TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({STRING})(\s*:)?|([{{}}\[\]])|\Z)')
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.|.", re.DOTALL)
 _OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
 _DEEPEST_JSON_IN_JSON = 8
@@ -61,7 +62,7 @@ def edits_in(text: str, find: Find, path: Path = (), depth: int = 0) -> list[Edi
     edits = []
     for token, inner_path in strings_of(text, path):
         found = edits_in(text_of(token[1]), find, inner_path, depth + 1)
-        edits += as_spelled(token[1], found, token.start())
+        edits += as_spelled(token[1], found, token.start(1))
     return edits
 
 
@@ -114,15 +115,15 @@ def strings_of(document: str, outer: Path) -> Iterator[tuple[re.Match[str], Path
     """
     path = list(outer)
     for token in _TOKEN.finditer(document):
-        quoted, colon = token.groups()
+        quoted, colon, bracket = token.groups()
         if colon:
             path[-1] = text_of(quoted)
             yield token, ()
         elif quoted:
             yield token, tuple(path)
-        elif token[0] in "{[":
+        elif bracket in ("{", "["):
             path.append(ITEM)  # In an object, each field's name takes this place in turn.
-        else:
+        elif bracket:
             path.pop()
 
 
