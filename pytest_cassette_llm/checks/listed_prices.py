@@ -1,7 +1,9 @@
 """This module looks a charge up in the price list of genai-prices.
 
 That library prices what it has a rate for, and passes over the rest. So this module checks that
-every term and unit of a charge has a rate: a cost is whole, or it is unknown.
+the whole charge has rates: a cost is whole, or it is unknown. That goes for each unit, which is a
+thing that is counted, such as audio tokens or web searches. It also goes for each term, which is a
+condition that changes the rates, such as a service tier.
 
 The library is optional and slow to import, so it is imported only when a price is needed.
 """
@@ -34,10 +36,10 @@ _RATE_NAMES = {
 class NoPrice(Exception):
     """Some part of a call has no price. The message names that part."""
 
-    def __init__(self, what: str, *, can_be_given: bool = True) -> None:
+    def __init__(self, what: str, *, user_can_price: bool = True) -> None:
         super().__init__(what)
-        self.can_be_given = can_be_given
-        """A line of the user's own prices would mend this."""
+        self.user_can_price = user_can_price
+        """This is true if a line in the user's `llm_prices` could give the missing rate."""
 
 
 def listed_cost(exchange: Exchange, charge: Charge) -> float:
@@ -81,7 +83,7 @@ def _cost(charge: Charge, listing: PriceCalculation, when: datetime.datetime, na
     for unit in charge.units:
         if _needs_a_rate(unit, listing) and _rate_name(unit) not in rates:
             what = f"the {unit.replace('_', ' ')} of {name}"
-            raise NoPrice(what, can_be_given=unit.endswith("_tokens"))
+            raise NoPrice(what, user_can_price=unit.endswith("_tokens"))
 
     counts: dict[str, Any] = dict(charge.units)
     if "input_audio_seconds" in counts:
@@ -120,7 +122,7 @@ def _has_variant(listing: PriceCalculation, term: str, value: str, when: datetim
 
 def _needs_a_rate(unit: str, listing: PriceCalculation) -> bool:
     if unit == "input_audio_tokens":
-        # Some of Google's models have one rate for all input. Others always charge more for audio.
+        # A Gemini model with no audio rate bills audio as it does text. Other makers charge more.
         return not listing.model.id.rpartition("/")[2].startswith("gemini")
     if unit == "output_image_tokens":
         # A model that gives nothing but images has their rate as its rate for output.
@@ -154,8 +156,8 @@ def _listings(exchange: Exchange, charge: Charge) -> Iterator[tuple[str, dict[st
             yield model, {"provider_id": "aws"}
         else:
             yield model, {}
-    # A listed host that takes a name with no maker before it is no gateway, so it has served what
-    # was asked for, whatever it calls that.
+    # Only a gateway may answer with another model than was asked for, and gateways take names such
+    # as `openai/gpt-4o`. So a name with no slash is priced as asked, whatever the answer calls it.
     if exchange.model and "/" not in exchange.model and charge.model is None:
         yield exchange.model, {"provider_api_url": exchange.request.url}
 

@@ -79,7 +79,7 @@ class Prices:
         except NoPrice as error:
             if bill.stated_cost:
                 return Cost(bill.stated_cost)
-            advice = f". {how_to_price()}" if error.can_be_given else ""
+            advice = f". {how_to_price()}" if error.user_can_price else ""
             return Cost(None, f"no price for {error}{advice}")
         return Cost(sum(costs))
 
@@ -126,7 +126,7 @@ def _given_cost(price: Price, charge: Charge) -> float:
     for unit in charge.units:
         if not unit.endswith("_tokens"):
             what = f"{unit.replace('_', ' ')}, since a price that you give is for tokens only"
-            raise NoPrice(what, can_be_given=False)
+            raise NoPrice(what, user_can_price=False)
     return price.of(charge.usage) if charge.usage else 0.0
 
 

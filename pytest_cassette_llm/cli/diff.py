@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json and args.markdown:
         raise CassetteError("--json and --markdown each take standard output. Give one of them.")
     rules = parsers.rules_of(args)
-    reader = reading.Reader()
+    reader = reading.TolerantReader()
     compared: dict[str, Comparison] = {}
     for pair in progress_if_many(_pairs(args.old, args.new), "Comparing"):
         old = _read_side(reader, pair.old)
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     return reader.exit_code(has_findings=bool(differing))
 
 
-def _read_side(reader: reading.Reader, path: Path | None) -> Contents | None:
+def _read_side(reader: reading.TolerantReader, path: Path | None) -> Contents | None:
     """Read one side of a pair. A side that has no file counts as a cassette with no calls."""
     if path is None:
         return Contents([], 1)

@@ -14,7 +14,7 @@ from pytest_cassette_llm.cassette.storage import shown
 from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import coloured, print_json, print_line
 from pytest_cassette_llm.report.render.words import one_line
-from pytest_cassette_llm.report.schema import Block
+from pytest_cassette_llm.report.schema import ShownBlock
 from pytest_cassette_llm.report.transcript import transcripts
 
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     paths = reading.cassettes_in(args.paths)
     # As a textconv, git hands over one file under a temporary name, which must not be in the diff.
     is_one_named_file = paths == args.paths[:1]
-    reader = reading.Reader()
+    reader = reading.TolerantReader()
     files = []
     for path in paths:
         contents = reader.read(path)
@@ -91,7 +91,7 @@ def _call_lines(call: dict[str, Any]) -> Iterator[str]:
     yield "  " + one_line(_joined("; ", call["finish_reason"], tokens))
 
 
-def _block_lines(block: Block, arrow: str, style: str) -> Iterator[str]:
+def _block_lines(block: ShownBlock, arrow: str, style: str) -> Iterator[str]:
     """Yield a block's title and then its text."""
     kind = ""
     if block["kind"] != "text":

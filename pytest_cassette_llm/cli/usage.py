@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     """Measure every cassette, print and write the report, and return the exit code."""
     outputs = [report_path(text, Path()) for text in args.output]
     meter = _Meter(args, with_transcripts=any(has_transcripts(path) for path in outputs))
-    reader = reading.Reader()
+    reader = reading.TolerantReader()
     rows = []
     for path in progress_if_many(reading.cassettes_in(args.paths), "Reading"):
         row = meter.read_row(path, reader)
@@ -91,7 +91,7 @@ class _Meter:
         with placeholder_keys():
             self._new_estimator = load_estimator(args.estimator, rates)
 
-    def read_row(self, path: Path, reader: reading.Reader) -> Row | None:
+    def read_row(self, path: Path, reader: reading.TolerantReader) -> Row | None:
         """Return the report's row for a cassette, or `None` if the file can't be read.
 
         Only the row outlives this call, so memory holds one file at a time.

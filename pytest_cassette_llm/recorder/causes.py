@@ -9,15 +9,14 @@ import re
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NotRequired, TypedDict
 
 from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.difference import (
     ABSENT,
     Difference,
-    differences,
     excerpts,
+    first_differences,
 )
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.request_headers import header_differences
@@ -25,7 +24,6 @@ from pytest_cassette_llm.cassette.matching.staleness import ISSUED, PromptFields
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.wire.json_values import encode
 
-_DIFFERENCES_COUNTED = 50
 _INDEX = re.compile(r"\[\d+\]")
 _PLAIN_PATH = re.compile(r"body(\.[\w-]+)+")
 
@@ -65,8 +63,8 @@ class Finding:
 
 def request_differences(recorded: Request, sent: Request, matcher: Matcher) -> list[Difference]:
     """Return where two requests differ, with no secret and no value of a variable."""
-    found = differences(matcher.view(recorded), matcher.view(sent))
-    return [*islice(found, _DIFFERENCES_COUNTED), *header_differences(recorded, sent, matcher)]
+    found = first_differences(matcher.view(recorded), matcher.view(sent))
+    return [*found, *header_differences(recorded, sent, matcher)]
 
 
 def name_of(difference: Difference) -> str:

@@ -12,7 +12,7 @@ STALE = "stale"
 """The reason why a stale call is unchecked starts with this word."""
 
 
-class Block(TypedDict):
+class ShownBlock(TypedDict):
     """A block is one piece of a prompt or an answer, as text for people to read."""
 
     role: str
@@ -29,8 +29,8 @@ class Transcript(TypedDict):
     repeats_call: int | None
     repeated_blocks: int
     """This many blocks at the start of the prompt were shown with `repeats_call`, and not here."""
-    sent: list[Block]
-    answer: list[Block]
+    sent: list[ShownBlock]
+    answer: list[ShownBlock]
     finish_reason: str | None
 
 

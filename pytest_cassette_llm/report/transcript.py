@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.report.blocks import Said, of_answer, of_message, of_tool, spelled
-from pytest_cassette_llm.report.schema import Block, Transcript
+from pytest_cassette_llm.report.schema import ShownBlock, Transcript
 from pytest_cassette_llm.wire.messages import Message, Tool
 
 # These fields of a request are shown in other ways, so they are not listed among its settings.
@@ -127,5 +127,5 @@ def _settings(exchange: Exchange) -> str:
     return ", ".join(settings)
 
 
-def _as_data(said: Said) -> Block:
+def _as_data(said: Said) -> ShownBlock:
     return {"role": said.role, "kind": said.kind, "name": said.name, "text": said.text}

@@ -20,7 +20,7 @@ from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.closed import ClosedSession, ModelCallBarrier, refusals
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.recorder.sockets import playback
+from pytest_cassette_llm.recorder.sockets import socket_playback
 from tests.support import socket_apps as apps
 
 CREATE = json.dumps({"type": "response.create"})
@@ -261,7 +261,7 @@ def test_variables_are_filled_in_from_each_run(provider, path):
 
 def test_an_app_that_stops_sending_or_goes_on_is_a_miss(provider, url, path, monkeypatch):
     provider.script = echo
-    monkeypatch.setattr(playback, "_GRACE", 0)
+    monkeypatch.setattr(socket_playback, "_GRACE", 0)
     with use_cassette(path, "record"), connect(url) as connection:
         connection.send(CREATE)
         connection.recv()

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm.wire.json_values import encode, encode_sorted
@@ -10,6 +10,7 @@ from pytest_cassette_llm.wire.json_values import encode, encode_sorted
 ABSENT: Any = object()
 _CONTEXT = 30
 _SHOWN = 90
+_MOST_COUNTED = 50
 
 
 class Difference(NamedTuple):
@@ -37,6 +38,11 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
                 yield from differences(*pair, f"{path}[{index}]")
     elif old != new or isinstance(old, bool) != isinstance(new, bool):
         yield Difference(path, old, new)
+
+
+def first_differences(old: Any, new: Any) -> list[Difference]:
+    """Return enough of the differences to tell a near miss from another request altogether."""
+    return list(islice(differences(old, new), _MOST_COUNTED))
 
 
 def _same(old: Any, new: Any) -> bool:

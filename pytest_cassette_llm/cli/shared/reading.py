@@ -19,7 +19,7 @@ def cassettes_in(paths: Sequence[Path]) -> list[Path]:
     return found
 
 
-class Reader:
+class TolerantReader:
     """A reader reports and counts damaged files, so that a command can go on to the others."""
 
     def __init__(self) -> None:

@@ -26,8 +26,8 @@ from pytest_cassette_llm.intercept.relay import rebuild
 from pytest_cassette_llm.intercept.support import require
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
 from pytest_cassette_llm.recorder.playback import Playback
-from pytest_cassette_llm.recorder.sockets.capture import SocketCapture
-from pytest_cassette_llm.recorder.sockets.playback import Closed, SocketPlayback
+from pytest_cassette_llm.recorder.sockets.socket_capture import SocketCapture
+from pytest_cassette_llm.recorder.sockets.socket_playback import Closed, SocketPlayback
 from pytest_cassette_llm.recorder.timing.waiting import run_sync
 from pytest_cassette_llm.wire.socket_frames import LOST, Close, Message
 

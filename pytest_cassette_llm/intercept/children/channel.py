@@ -31,7 +31,7 @@ class _Socket(socket.SocketType):
     """
 
 
-class Question(NamedTuple):
+class Invocation(NamedTuple):
     """The first message on a connection. `name` is a method of the host's `_Conversation`."""
 
     name: str

@@ -1,6 +1,6 @@
 """In the parent, this module answers its children from whichever session is on.
 
-A connection brings one `Question`. If that is for an answer, the steps of the call follow on the
+A connection brings one `Invocation`. If that is for an answer, the steps of the call follow on the
 same connection, as `(name, *arguments)`. Each reply is one of these pairs:
 
 - `("value", value)`: what the session, the playback or the capture returned.

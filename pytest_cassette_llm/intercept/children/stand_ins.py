@@ -19,7 +19,7 @@ from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.children import channel, joining
-from pytest_cassette_llm.intercept.children.channel import BROKEN, Origin, Question, Raised
+from pytest_cassette_llm.intercept.children.channel import BROKEN, Invocation, Origin, Raised
 from pytest_cassette_llm.recorder.capture import Capture, Pull, is_being_cancelled
 from pytest_cassette_llm.recorder.closed import ModelCallBarrier
 from pytest_cassette_llm.recorder.misses import MissLog
@@ -135,7 +135,7 @@ def _open(name: str, *arguments: Any) -> Connection:
     if joining.link is None:
         raise ConnectionError
     connection = channel.connect(joining.link)
-    connection.send(Question(name, arguments, joining.ticket))
+    connection.send(Invocation(name, arguments, joining.ticket))
     return connection
 
 

@@ -14,7 +14,12 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.relay import relay_to
 from pytest_cassette_llm.intercept.server.addresses import Addresses, Destination
 from pytest_cassette_llm.intercept.server.connection import Connection, Refusal
-from pytest_cassette_llm.intercept.server.upstream import Reply, ServedRequest, Upstream, end_to_end
+from pytest_cassette_llm.intercept.server.upstream import (
+    ClientReply,
+    ServedRequest,
+    Upstream,
+    end_to_end,
+)
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.routing import LINK_HEADERS
@@ -95,7 +100,7 @@ class Answering:
         finally:
             self._under_way -= 1
 
-    async def _deliver(self, reply: Reply, headers: Headers, client: Connection) -> None:
+    async def _deliver(self, reply: ClientReply, headers: Headers, client: Connection) -> None:
         """Send the answer step by step. The lock keeps all calls' steps in the cassette's order."""
         async with self._turn:
             client.send_head(reply.status, headers)
@@ -113,7 +118,7 @@ class Answering:
                 # A program reads sockets that are ready together in any order.
                 await asyncio.sleep(_SETTLE)
 
-    def _headers_for_the_client(self, reply: Reply, source: Destination) -> Headers:
+    def _headers_for_the_client(self, reply: ClientReply, source: Destination) -> Headers:
         """Return the answer's headers, with no link by which the client would leave the server.
 
         They give no length. So the client can't take the answer as whole, and send its next

@@ -40,7 +40,7 @@ class Broken(Exception):
 
 
 @dataclass
-class Reply:
+class ClientReply:
     """An answer for the client, live or replayed."""
 
     status: int
@@ -65,7 +65,7 @@ class Upstream:
     def __init__(self) -> None:
         self._client: httpx.AsyncClient | None = None
 
-    async def send(self, head: RequestHead, content: bytes) -> Reply:
+    async def send(self, head: RequestHead, content: bytes) -> ClientReply:
         """Send a request, and return when the head of its answer has come."""
         import httpx
 
@@ -89,7 +89,7 @@ class Upstream:
             await chunks.aclose()
 
         received = decoded(response.headers.multi_items())
-        return Reply(response.status_code, received, read, close_live=close)
+        return ClientReply(response.status_code, received, read, close_live=close)
 
     def is_a_failure(self, error: Exception) -> bool:
         """Return whether an error is a failure of the network, and no fault of the server's."""
@@ -127,21 +127,23 @@ class ServedRequest:
     def drop_header(self, name: str) -> None:
         self.headers = _without(self.headers, (name.lower(),))
 
-    async def send(self, *, captured: bool) -> Reply:
+    async def send(self, *, captured: bool) -> ClientReply:
         head = RequestHead(self.method, self.url, self.headers)
         return await self._upstream.send(head, self._content)
 
-    async def discard(self, response: Reply) -> None:
+    async def discard(self, response: ClientReply) -> None:
         await response.close()
 
-    def record(self, response: Reply, capture: Capture) -> None:
+    def record(self, response: ClientReply, capture: Capture) -> None:
         capture.start(response.status, response.headers, response.read)
 
-    def recorded(self, response: Reply, capture: Capture) -> Reply:
-        return Reply(response.status, response.headers, capture.read, capture, response.close_live)
+    def recorded(self, response: ClientReply, capture: Capture) -> ClientReply:
+        return ClientReply(
+            response.status, response.headers, capture.read, capture, response.close_live
+        )
 
-    def replayed(self, playback: Playback) -> Reply:
-        return Reply(playback.response.status or 0, playback.headers, playback.read, playback)
+    def replayed(self, playback: Playback) -> ClientReply:
+        return ClientReply(playback.response.status or 0, playback.headers, playback.read, playback)
 
     def error(self, failure: Failure) -> Exception:
         return Broken(failure.message)

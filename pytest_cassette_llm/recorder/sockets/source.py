@@ -9,10 +9,10 @@ from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.sockets.capture import SocketCapture
-from pytest_cassette_llm.recorder.sockets.misses import SocketMisses
-from pytest_cassette_llm.recorder.sockets.playback import SocketPlayback
-from pytest_cassette_llm.recorder.sockets.script import Script
+from pytest_cassette_llm.recorder.sockets.recorded_conversation import RecordedConversation
+from pytest_cassette_llm.recorder.sockets.socket_capture import SocketCapture
+from pytest_cassette_llm.recorder.sockets.socket_misses import SocketMisses
+from pytest_cassette_llm.recorder.sockets.socket_playback import SocketPlayback
 from pytest_cassette_llm.recorder.sources import LiveSource, Question, SourceContext
 
 Connection = SocketPlayback | SocketCapture | Playback
@@ -78,9 +78,9 @@ class SocketSource:
         bindings.play(replace(recording, response=no_frames), handshake)
         misses = SocketMisses(context, handshake)
         try:
-            script = Script(recording, handshake, self._recordings)
+            conversation = RecordedConversation(recording, handshake, self._recordings)
         except CassetteError as error:
             raise misses.damaged(error) from None
-        playback = SocketPlayback(script, delivery, context.options, misses)
+        playback = SocketPlayback(conversation, delivery, context.options, misses)
         context.calls.add(LoggedCall(playback, recording, delivery))
         return playback

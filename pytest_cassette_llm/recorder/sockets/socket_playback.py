@@ -12,8 +12,8 @@ from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.conversations import stored_form
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.sockets.misses import SocketMisses
-from pytest_cassette_llm.recorder.sockets.script import Script
+from pytest_cassette_llm.recorder.sockets.recorded_conversation import RecordedConversation
+from pytest_cassette_llm.recorder.sockets.socket_misses import SocketMisses
 from pytest_cassette_llm.recorder.timing.clock import real_seconds
 from pytest_cassette_llm.recorder.timing.delivery import Delivery
 from pytest_cassette_llm.recorder.timing.waiting import Waiter, new_waiter
@@ -35,14 +35,18 @@ class SocketPlayback:
     """One replayed connection. Any thread may call its methods."""
 
     def __init__(
-        self, script: Script, delivery: Delivery, options: Options, misses: SocketMisses
+        self,
+        conversation: RecordedConversation,
+        delivery: Delivery,
+        options: Options,
+        misses: SocketMisses,
     ) -> None:
-        self.response = script.recording.response
+        self.response = conversation.recording.response
         self.closing: Close | None = None
         """This says how the connection was closed, once it has been."""
         self.closed_by_app = False
-        self._script = script
-        self._timing = script.recording.timing
+        self._recorded = conversation
+        self._timing = conversation.recording.timing
         self._delivery = delivery
         self._options = options
         self._misses = misses
@@ -62,7 +66,7 @@ class SocketPlayback:
         """This is the conversation as far as it has been played."""
         with self._lock:
             if self._snapshot is None:
-                self._snapshot = self._script.played()
+                self._snapshot = self._recorded.played()
             return self._snapshot
 
     async def send(self, message: Message) -> None:
@@ -76,22 +80,22 @@ class SocketPlayback:
                 stored = stored_form(message)
             except CassetteError as error:
                 raise self._fail(self._misses.unreadable(error)) from None
-            word = self._script.match(stored)
+            word = self._recorded.match(stored)
             if word is None:
-                raise self._fail(self._misses.unexpected(self._script, stored))
+                raise self._fail(self._misses.unexpected(self._recorded, stored))
             self._moved_on()
             if word == "unsent":
-                self.closing = self._script.server_close or Close(socket_frames.LOST)
+                self.closing = self._recorded.server_close or Close(socket_frames.LOST)
                 raise Closed
 
     async def receive(self, timeout: float | None = None) -> Message:
         """Return the next message once it is due. Raise `TimeoutError` after `timeout` seconds."""
         await self._until(self._seconds_until_due, timeout, is_listening=True)
         with self._lock:
-            if self._miss or not self._script.has_a_frame_due:
+            if self._miss or not self._recorded.has_a_frame_due:
                 self._raise_if_over()
                 raise RuntimeError("two threads or tasks received from one WebSocket at once")
-            frame = self._script.take_frame()
+            frame = self._recorded.take_frame()
             self._moved_on()
             if socket_frames.split(frame)[0] == socket_frames.CLOSE:
                 self._end(socket_frames.read_close(frame))
@@ -102,8 +106,8 @@ class SocketPlayback:
         """Return once the app has closed the connection, or the server's close is due."""
 
         def seconds_left() -> float | None:
-            if self._script.is_all_sent and self._script.server_close:
-                self._end(self._script.server_close)
+            if self._recorded.is_all_sent and self._recorded.server_close:
+                self._end(self._recorded.server_close)
             return 0 if self.closing else None
 
         await self._until(seconds_left, None, is_listening=False)
@@ -122,9 +126,9 @@ class SocketPlayback:
         """Return how soon `receive` can go on, or `None` if that depends on the app."""
         if self.closing:
             return 0
-        if not self._script.has_a_frame_due:
+        if not self._recorded.has_a_frame_due:
             return None
-        due = self._opened + self._options.pace * self._time_of(self._script.place) / 1000
+        due = self._opened + self._options.pace * self._time_of(self._recorded.place) / 1000
         return max(due - real_seconds(), 0)
 
     async def _until(
@@ -158,9 +162,9 @@ class SocketPlayback:
         if self._stalled_at is None:
             self._stalled_at = now
         # Whatever the app is waiting for may have been timed from the opening of the connection.
-        seconds = self._stalled_at + self._time_of(self._script.place) / 1000 + _GRACE - now
+        seconds = self._stalled_at + self._time_of(self._recorded.place) / 1000 + _GRACE - now
         if seconds <= 0:
-            raise self._fail(self._misses.stalled(self._script))
+            raise self._fail(self._misses.stalled(self._recorded))
         return seconds
 
     async def _let_the_listener_catch_up(self) -> None:
@@ -190,7 +194,7 @@ class SocketPlayback:
                 self._waiters.remove(waiter)
 
     def _moved_on(self) -> None:
-        while self._timed < self._script.place:
+        while self._timed < self._recorded.place:
             self._note_step(self._time_of(self._timed))
             self._delivery.was_a_frame()
             self._timed += 1

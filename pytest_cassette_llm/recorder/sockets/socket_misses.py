@@ -9,7 +9,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.sockets.script import Script
+from pytest_cassette_llm.recorder.sockets.recorded_conversation import RecordedConversation
 from pytest_cassette_llm.recorder.sources import SourceContext
 from pytest_cassette_llm.wire.json_values import string
 
@@ -36,10 +36,10 @@ class SocketMisses:
         lines.append(f"Nothing was sent. To record it: {context.options.command('record')}")
         return context.misses.add("\n".join(lines))
 
-    def unexpected(self, script: Script, message: Any) -> CassetteMiss:
+    def unexpected(self, conversation: RecordedConversation, message: Any) -> CassetteMiss:
         """Note a message that the recording doesn't have at this point."""
-        which = f"WebSocket message {script.sent_count + 1} ({_name(message)})"
-        found = script.closest(message)
+        which = f"WebSocket message {conversation.sent_count + 1} ({_name(message)})"
+        found = conversation.closest(message)
         if found is None:
             return self._add(f"{which} comes after the last one that was recorded")
         if not found:
@@ -47,13 +47,13 @@ class SocketMisses:
         where, details = self._context.diagnosis.describe(found)
         return self._add(f"{which} changed at {where}", *details)
 
-    def stalled(self, script: Script) -> CassetteMiss:
+    def stalled(self, conversation: RecordedConversation) -> CassetteMiss:
         """Note that the app waits for a message that will never be due."""
-        if script.awaited is None:
+        if conversation.awaited is None:
             return self._add("the app waits for more from a WebSocket than was recorded")
         return self._add(
-            f"the app waits on a WebSocket, but has not sent message {script.sent_count + 1} "
-            f"({_name(script.awaited)}), which came first while it was recorded"
+            f"the app waits on a WebSocket, but has not sent message {conversation.sent_count + 1} "
+            f"({_name(conversation.awaited)}), which came first while it was recorded"
         )
 
     def unreadable(self, error: CassetteError) -> CassetteMiss:

@@ -6,22 +6,19 @@ recorded order, but how those of two are interleaved is chance, and may differ.
 
 from collections import deque
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.conversations import sent_messages, with_messages
-from pytest_cassette_llm.cassette.matching.difference import Difference, differences, size
+from pytest_cassette_llm.cassette.matching.difference import Difference, first_differences, size
 from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.parts import Body
 
-_DIFFERENCES_COUNTED = 50
 
-
-class Script:
+class RecordedConversation:
     """A recorded conversation, and how far it has been played. A place is an index of a frame."""
 
     def __init__(self, recording: Exchange, handshake: Request, recordings: Recordings) -> None:
@@ -114,7 +111,7 @@ class Script:
         candidates = []
         for _, places in self._senders():
             recorded = self._view(self._as_request(self._expected[places[0]]))
-            candidates.append(list(islice(differences(recorded, view), _DIFFERENCES_COUNTED)))
+            candidates.append(first_differences(recorded, view))
         return min(candidates, key=lambda found: (len(found), sum(map(size, found))), default=None)
 
     def played(self) -> Exchange:
