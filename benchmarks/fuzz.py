@@ -1,35 +1,49 @@
 """Fuzz the readers of bytes that we don't control. Only `CassetteError` may come out of them.
 
     pip install atheris
-    python -m benchmarks.fuzz {frames,protocols,ours,round_trip,foreign} [-max_total_time=180 ...]
+    python -m benchmarks.fuzz TARGET [-max_total_time=180 ...]
 
+TARGET is frames, protocols, ours, round_trip, foreign, media or server.
 Further arguments are libFuzzer's. A finding is saved as `crash-*`; give that file to run it again.
 """
 
+import asyncio
+import base64
 import contextlib
 import gzip
 import json
+import logging
 import random
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import atheris
 
-with atheris.instrument_imports(include=["pytest_cassette_llm"]):
+# The libraries that parse for us are instrumented too, so that the fuzzer finds its way into them.
+with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pypdf", "tinytag"]):
+    import imagesize  # noqa: F401
+    import pypdf  # noqa: F401
+    import tinytag  # noqa: F401
+
     from pytest_cassette_llm import Cassette, CassetteError
     from pytest_cassette_llm.cassette import storage
     from pytest_cassette_llm.cassette.formats import loader, other_recorders, plain_yaml, writer
     from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
     from pytest_cassette_llm.cassette.redaction import scrubber
+    from pytest_cassette_llm.intercept.server.addresses import Addresses
+    from pytest_cassette_llm.intercept.server.connection import Connection, Refusal
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
     from pytest_cassette_llm.wire.json_values import parse
+    from pytest_cassette_llm.wire.media_size import measure, size_in_label
     from pytest_cassette_llm.wire.protocols import PROTOCOLS, read_prompt
     from pytest_cassette_llm.wire.reply_reader import read_bill, read_reply
 
 import yaml
 
-from tests.support import more_replies, replies
+from tests.support import media_files, more_replies, replies
 
 FRAMINGS = None, "sse", "lines", "aws"
 CONTENT_TYPES = (
@@ -42,6 +56,22 @@ FROZEN = Path(__file__).parents[1] / "tests" / "frozen"
 SAMPLES = Path(__file__).parents[1] / "tests" / "migration" / "samples"
 ODD = None, True, -1, 1.5, 1e300, 10**30, "", "x", [], [None], [[]], {}, {"": 1}
 SCRATCH = tempfile.TemporaryDirectory()
+LOOP = asyncio.new_event_loop()
+REQUESTS = (
+    b"GET ADDRESS/models?a=1 HTTP/1.1\r\nHost: a\r\n\r\nHEAD ADDRESS HTTP/1.0\r\n\r\n",
+    b"POST ADDRESS/v1 HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}",
+    b"PUT ADDRESS HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+    b"CONNECT b.test:443 HTTP/1.1\r\nHost: b.test\r\nUpgrade: websocket\r\n\r\n",
+)
+OTHER_MEDIA = (
+    b"GIF89a\2\0\3\0",
+    b"RIFF\x1e\0\0\0WEBPVP8X\n\0\0\0",
+    b"\0\0\0\x10ftypavif\0\0\0\0\0\0\0\x20meta",
+    b"\0\0\0\x10ftypM4A \0\0\0\0\0\0\0\x30moov\0\0\0\x28mvhd",
+    b"fLaC\x80\0\0\x22",
+    b"OggS\0\2",
+    b"ID3\3\0\0\0\0\0\0\xff\xfb\x90\0",
+)
 
 
 def frames(data):
@@ -89,6 +119,54 @@ def round_trip(data):
     assert loaded.digest == writer.digest_of(loaded)
 
 
+def media(data):
+    """A file has the same size as bytes, as base64 and in the label that a cassette stores."""
+    size = measure(data)
+    assert measure(base64.b64encode(data).decode()) == size
+    if size is not None:
+        assert size_in_label(f"<media a/b 1 bytes sha256:00 {size}>") == size
+
+
+def server(data):
+    """Give the bytes to one connection, in memory. No request may name a host of its own."""
+    addresses = Addresses(port=1)
+    address = urlsplit(addresses.url_for("https://a.test")).path.encode()
+    size, content = data[0] + 1, data[1:].replace(b"ADDRESS", address)
+
+    async def answer(client, head):
+        destination = addresses.resolve(head.url)
+        if destination is None:
+            raise Refusal(403, "This is no address.")
+        assert urlsplit(destination.url).netloc == "a.test"
+        body = await client.read_body(head)
+        client.send_head(200, [])
+        client.send_pieces([body or b"-"])
+        client.send_end()
+
+    async def send():
+        connection = Connection(answer)
+        connection.connection_made(SilentTransport())
+        [serving] = asyncio.all_tasks() - {asyncio.current_task()}
+        for start in range(0, len(content), size):
+            connection.data_received(content[start : start + size])
+            await asyncio.sleep(0)
+        connection.connection_lost(None)
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+
+    LOOP.run_until_complete(send())
+
+
+class SilentTransport:
+    """This drops what the server writes."""
+
+    def get_extra_info(self, name):
+        return SimpleNamespace(setsockopt=lambda *option: None)
+
+    def __getattr__(self, name):
+        return lambda *arguments: None
+
+
 def in_our_format(contents):
     return writer.dumps(
         Contents(scrubber.scrubber_for([], contents).exchanges(contents.exchanges), 1)
@@ -124,6 +202,12 @@ def seeds(target):
         for _, _, kind, content in answers():
             index = FRAMINGS.index(framing_of(kind))
             yield bytes([index + 2 if target == "frames" else index]) + content
+    elif target == "media":
+        yield from (media_files.png(640, 480, padding=9), media_files.jpeg(30, 20, notes=0))
+        yield from (media_files.pdf(2), media_files.wav(0.02))
+        yield from (start + b"\1" * 60 for start in OTHER_MEDIA)
+    elif target == "server":
+        yield from (b"\x20" + request for request in REQUESTS)
     elif target == "ours":
         yield from (b"\0" + path.read_bytes() for path in FROZEN.glob("cassette-*.llm.json"))
         yield from (b"\0" + in_our_format(other_recorders.load(each)) for each in documents())
@@ -161,7 +245,7 @@ def _slots(value):
 
 def main():
     targets = {"frames": frames, "protocols": protocols, "ours": cassette, "foreign": cassette}
-    targets["round_trip"] = round_trip
+    targets |= {"round_trip": round_trip, "media": media, "server": server}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     name, *arguments = sys.argv[1:]
@@ -170,6 +254,8 @@ def main():
         for number, seed in enumerate(seeds(name)):
             (folder / str(number)).write_bytes(seed)
         arguments.append(str(folder))
+
+    logging.disable()  # pypdf warns of every damaged file.
 
     def run(data):
         with contextlib.suppress(CassetteError):

@@ -1,14 +1,10 @@
 """Media is sized from its headers, alike in a live request and in a cassette."""
 
 import base64
-import io
 import json
 import random
-import struct
-import wave
 import zlib
 
-import pypdf
 import pytest
 
 from pytest_cassette_llm import Cassette
@@ -24,33 +20,7 @@ from pytest_cassette_llm.tokens._estimators import load_estimator
 from pytest_cassette_llm.wire.media_size import MediaSize, measure, size_in_label
 from tests.support import calls
 from tests.support.histories import assistant, estimator, first_estimate, prompt, user, words
-
-
-def png(width, height, padding=2000):
-    header = struct.pack(">I4sIIBBBBB", 13, b"IHDR", width, height, 8, 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + header + bytes(padding)
-
-
-def jpeg(width, height, notes=1):
-    note = b"\xff\xfe" + struct.pack(">H", 60_002) + bytes(60_000)
-    frame = b"\xff\xc0" + struct.pack(">HBHHB", 11, 8, height, width, 1) + bytes(3)
-    return b"\xff\xd8" + note * notes + frame + b"\xff\xd9"
-
-
-def pdf(pages):
-    writer, file = pypdf.PdfWriter(), io.BytesIO()
-    for _ in range(pages):
-        writer.add_blank_page(612, 792)
-    writer.write(file)
-    return file.getvalue()
-
-
-def wav(seconds):
-    file = io.BytesIO()
-    with wave.open(file, "wb") as sound:
-        sound.setparams((1, 1, 8000, 0, "NONE", ""))
-        sound.writeframes(bytes(int(8000 * seconds)))
-    return file.getvalue()
+from tests.support.media_files import jpeg, pdf, png, wav
 
 
 def b64(content):
