@@ -13,7 +13,7 @@ import pytest
 
 from pytest_cassette_llm.checks.prices import Prices, parse_usd, usd
 from pytest_cassette_llm.checks.thresholds import parse_count
-from pytest_cassette_llm.runner.settings import set_by
+from pytest_cassette_llm.runner.setting_sources import set_by
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.cassette.billing import Account, Entry

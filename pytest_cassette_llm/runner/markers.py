@@ -19,7 +19,8 @@ from pytest_cassette_llm.cassette.matching import arguments
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.checks.budget import Budget, parse_budget
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_count, parse_threshold
-from pytest_cassette_llm.runner.settings import Settings, set_by
+from pytest_cassette_llm.runner.setting_sources import set_by
+from pytest_cassette_llm.runner.settings import Settings
 
 Node = pytest.Item | pytest.Collector
 

@@ -18,7 +18,8 @@ from pytest_cassette_llm.runner.markers import Plan, plan_for
 from pytest_cassette_llm.runner.paths import path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
-from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, set_by, settings_of
+from pytest_cassette_llm.runner.setting_sources import set_by
+from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, settings_of
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 _estimators = pytest.StashKey[dict[str, Callable[[int], Estimator]]]()

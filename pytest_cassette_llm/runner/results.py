@@ -19,7 +19,8 @@ from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.cause_summary import CauseSummary
-from pytest_cassette_llm.runner.settings import as_usage_error, read_setting, set_by, settings_of
+from pytest_cassette_llm.runner.setting_sources import as_usage_error, read_setting, set_by
+from pytest_cassette_llm.runner.settings import settings_of
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.options import LiveCall

@@ -12,11 +12,10 @@ import contextlib
 import datetime
 import keyword
 import re
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -27,8 +26,6 @@ from pytest_cassette_llm.cassette.matching.rules import (
     PRESETS,
     FieldPath,
     Rules,
-    names_presets,
-    names_variable_presets,
     parse_path,
     parse_patterns,
     parse_variable_lines,
@@ -41,18 +38,21 @@ from pytest_cassette_llm.runner.ini_text import (
     parse_words,
     without_comment_or_quotes,
 )
+from pytest_cassette_llm.runner.setting_sources import (
+    as_usage_error,
+    flag_or_ini_value,
+    read_setting,
+    set_by,
+    source_of,
+)
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.options import Mode
-
-T = TypeVar("T")
 
 # These are the names under which pytest-recording (the first two) and pytest-vcr register.
 VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
 
 _SETTINGS = pytest.StashKey["Settings"]()
-# Each line of these keys is a regex, in which a quote or a `#` is meant as it stands.
-_KEYS_OF_REGEXES = {"llm_ignore_patterns": names_presets, "llm_variables": names_variable_presets}
 _PARTS_OF_AN_ANSWER = ("tool_calls", "tool_names", "finish_reason", "text")
 _AGE = re.compile(r"(\d{1,6})\s*(h|hours?|d|days?|w|weeks?)")
 _HOURS_IN = {"h": 1, "d": 24, "w": 7 * 24}
@@ -114,73 +114,6 @@ def hold_session_placeholders(config: pytest.Config) -> None:
         held = contextlib.ExitStack()
         held.enter_context(placeholder_keys())
         config.add_cleanup(held.close)
-
-
-# Finding a value, and saying where it was written
-
-
-@contextlib.contextmanager
-def set_by(source: str) -> Iterator[None]:
-    """Start the message of a `CassetteError` with the place where the bad value was written."""
-    try:
-        yield
-    except CassetteError as error:
-        raise CassetteError(f"{source}: {str(error).removesuffix('.')}.") from None
-
-
-@contextlib.contextmanager
-def as_usage_error() -> Iterator[None]:
-    """Turn a `CassetteError` into the error that pytest prints without a traceback."""
-    try:
-        yield
-    except CassetteError as error:
-        raise pytest.UsageError(str(error)) from None
-
-
-def read_setting(config: pytest.Config, key: str, parse: Callable[[Any], T], default: T) -> T:
-    """Return the parsed value of an ini key, or the default if the key is not set."""
-    with set_by(source_of(config, key)):
-        value = _ini_value(config, key)
-        if value in ("", []):
-            return default
-        return parse(value)
-
-
-def source_of(config: pytest.Config, key: str) -> str:
-    """Return the words that tell the user where an ini key was set: in a file, or with `-o`."""
-    overrides = getattr(config.known_args_namespace, "override_ini", None) or ()
-    is_overridden = any(line.startswith(f"{key}=") for line in overrides)
-    if is_overridden or config.inipath is None:
-        return f"-o {key}"
-    return f"{key} in {config.inipath.name}"
-
-
-def _flag_or_ini_value(config: pytest.Config, key: str) -> tuple[Any, str]:
-    """Return the value and the source of an ini key that a flag of the same name overrides."""
-    value = config.getoption(key)
-    if value is not None:
-        return value, "--" + key.replace("_", "-")
-    return _ini_value(config, key), source_of(config, key)
-
-
-def _ini_value(config: pytest.Config, key: str) -> Any:
-    """Return the value of an ini key without quotes and end-of-line comments."""
-    value = config.getini(key)
-    if isinstance(value, list):
-        return [_cleaned(key, line) for line in value]
-    return _cleaned(key, value)
-
-
-def _cleaned(key: str, value: object) -> object:
-    if not isinstance(value, str):
-        return value  # Native TOML has numbers and booleans.
-    bare = without_comment_or_quotes(value)
-    if key in _KEYS_OF_REGEXES and not _KEYS_OF_REGEXES[key](bare):
-        return value
-    return bare
-
-
-# Reading each setting
 
 
 def _read_settings(config: pytest.Config) -> Settings:
@@ -250,7 +183,7 @@ def _parse_age(value: object) -> datetime.timedelta:
 
 
 def _read_threshold(config: pytest.Config) -> Threshold | None:
-    value, source = _flag_or_ini_value(config, "llm_drift_threshold")
+    value, source = flag_or_ini_value(config, "llm_drift_threshold")
     if value == "":
         return None
     with set_by(source):
@@ -258,7 +191,7 @@ def _read_threshold(config: pytest.Config) -> Threshold | None:
 
 
 def _read_estimator(config: pytest.Config) -> tuple[str, str]:
-    name, source = _flag_or_ini_value(config, "llm_estimator")
+    name, source = flag_or_ini_value(config, "llm_estimator")
     return str(name) or "usage-history", source
 
 
