@@ -4,7 +4,7 @@ They are the same for every file format, and do no I/O.
 """
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -264,6 +264,11 @@ class Contents:
     headers: list[tuple[str, list[tuple[str, str]]]] = field(default_factory=list, repr=False)
     """The URLs and headers in which another recorder may have kept credentials. There are two for
     each exchange, in the same order: its request's, then its response's with an empty URL."""
+
+
+def own_calls(exchanges: Iterable[Exchange], test: str | None) -> list[Exchange]:
+    """Return the calls of a test's own section that a replay plays, in their order."""
+    return [each for each in exchanges if each.test == test and not each.set_aside]
 
 
 def timestamp(moment: datetime.datetime) -> str:

@@ -34,7 +34,7 @@ class _Explained(CassetteError):
     """An error whose message already says what to do, so that no general advice is added."""
 
 
-def shown(path: Path) -> str:
+def path_to_show(path: Path) -> str:
     """Return a path for a message, relative to the working directory if it lies inside that."""
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
@@ -76,7 +76,7 @@ def read_file(path: str | os.PathLike[str]) -> Contents:
         problem = f"{TooDeep()}. {_RESTORE}"
     except CassetteError as error:
         problem = f"{error}. {_RESTORE}"
-    raise CassetteError(f"Can't read the cassette {shown(path)}: {problem}.")
+    raise CassetteError(f"Can't read the cassette {path_to_show(path)}: {problem}.")
 
 
 def _check_size(size: int) -> None:
@@ -159,7 +159,7 @@ def write_file(path: Path, contents: Contents) -> None:
         replace_file(path, data)
     except (OSError, CassetteError) as error:
         raise CassetteError(
-            f"Can't save the cassette {shown(path)}: {error}. What was there is unchanged."
+            f"Can't save the cassette {path_to_show(path)}: {error}. What was there is unchanged."
         ) from None
 
 

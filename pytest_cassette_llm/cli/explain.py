@@ -14,7 +14,7 @@ from pytest_cassette_llm.cassette.matching.difference import differences, size
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
-from pytest_cassette_llm.cassette.storage import read_file, shown
+from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import print_json
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     found = recordings.equal_to(request)
     numbers = [number for number, each in enumerate(stored.exchanges, 1) if each in found]
     if numbers:
-        text = f"It would replay: call {', then '.join(map(str, numbers))} of {shown(path)}"
+        text = f"It would replay: call {', then '.join(map(str, numbers))} of {path_to_show(path)}"
     else:
         diagnosis = Diagnosis(path, options, recordings)
         lines = diagnosis.look_nearby(request, diagnosis.explain(request)).split("\n")
@@ -93,7 +93,7 @@ def _whole(url: str) -> str:
 def _posted_urls(path: Path, stored: Contents) -> list[str]:
     urls = [each.request.url for each in stored.exchanges if each.request.method == "POST"]
     if not urls:
-        raise CassetteError(f"{shown(path)} has no POST to take a URL from. Give --url.")
+        raise CassetteError(f"{path_to_show(path)} has no POST to take a URL from. Give --url.")
     return list(dict.fromkeys(urls))
 
 

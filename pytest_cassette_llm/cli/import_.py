@@ -14,7 +14,7 @@ from pytest_cassette_llm.cassette.file_names import SUFFIX, imported_name
 from pytest_cassette_llm.cassette.formats.writer import dumps
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
-from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, shown, write_file
+from pytest_cassette_llm.cassette.storage import find_cassettes, path_to_show, read_file, write_file
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json
 from pytest_cassette_llm.cli.shared.owners import TestModules
@@ -66,11 +66,13 @@ def run(args: argparse.Namespace) -> int:
         try:
             # Two sources, such as a.yaml and a.yml, can have the same target.
             if target in written:
-                raise CassetteError(f"{shown(written[target])} has become {shown(target)} already.")
+                raise CassetteError(
+                    f"{path_to_show(written[target])} has become {path_to_show(target)} already."
+                )
             _convert(source, target, args, outcome)
             written[target] = source
         except CassetteError as error:
-            outcome.skipped[shown(source)] = str(error)
+            outcome.skipped[path_to_show(source)] = str(error)
 
     if args.json:
         print_json(asdict(outcome))
@@ -111,9 +113,11 @@ def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Out
     calls = [each for each in scrubbed if not is_side_traffic(each.request)]
     contents = Contents(calls, found.edition, imported_from=source.name)
     if target.is_file() and not args.force and target.read_bytes() != dumps(contents):
-        raise CassetteError(f"{shown(target)} exists and differs. To replace it, add --force.")
+        raise CassetteError(
+            f"{path_to_show(target)} exists and differs. To replace it, add --force."
+        )
     write_file(target, contents)
-    outcome.converted[shown(source)] = shown(target)
+    outcome.converted[path_to_show(source)] = path_to_show(target)
     outcome.calls += len(calls)
     outcome.side_calls += len(found.exchanges) - len(calls)
     outcome.bytes_before += source.stat().st_size

@@ -1,4 +1,4 @@
-"""`llm-cassette show` prints cassettes as transcripts, without secrets. It writes no file."""
+"""`llm-cassette show` prints cassettes as transcripts, without secrets. It changes none."""
 
 import argparse
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
-from pytest_cassette_llm.cassette.storage import shown
+from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import coloured, print_json, print_line
 from pytest_cassette_llm.report.render.words import one_line
@@ -23,8 +23,9 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         commands,
         "show",
         "print a cassette as a transcript",
-        "Print each call's prompt and answer, without what an earlier call has shown and without "
-        "secrets. It leaves out the provider's ids and the time, so it serves as a git textconv.",
+        "Print each call's prompt and answer. It leaves out secrets, and messages that were "
+        "printed for an earlier call. It also leaves out the provider's ids and the time, so it "
+        "serves as a git textconv.",
         "show tests/cassettes/test_app/test_chat.llm.json",
     )
     parsers.add_paths(parser)
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     """Print the transcript of each cassette, and return the exit code."""
     paths = reading.cassettes_in(args.paths)
     # As a textconv, git hands over one file under a temporary name, which must not be in the diff.
-    is_one_named_file = paths == args.paths[:1]
+    is_one_named_file = len(paths) == 1 and paths[0] == args.paths[0]
     reader = reading.TolerantReader()
     files = []
     for path in paths:
@@ -46,10 +47,10 @@ def run(args: argparse.Namespace) -> int:
             continue
         calls = list(_calls(contents, args.secret))
         if args.json:
-            files.append({"file": shown(path), "calls": calls})
+            files.append({"file": path_to_show(path), "calls": calls})
             continue
         if not is_one_named_file:
-            print_line(f"==> {shown(path)} <==", "bold")
+            print_line(f"==> {path_to_show(path)} <==", "bold")
         for call in calls:
             print("\n".join(_call_lines(call)), end="\n\n")
     if args.json:

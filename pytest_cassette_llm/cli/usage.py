@@ -15,7 +15,7 @@ from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import estimate_of, learn
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
-from pytest_cassette_llm.cassette.storage import shown
+from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_threshold
@@ -102,14 +102,14 @@ class _Meter:
         try:
             calls = list(_measured(contents, self._new_estimator))
         except CassetteError as error:
-            raise CassetteError(f"{shown(path)}: {error}") from None
+            raise CassetteError(f"{path_to_show(path)}: {error}") from None
 
         call_rows = figures(calls, ["file"] * len(calls), self._gate)
         scrubber = scrubber_for(self._secrets, contents)
         add_costs(call_rows, calls, scrubber, self._prices)
         if self._with_transcripts:
             add_transcripts(call_rows, calls, scrubber)
-        name = Path(shown(path)).as_posix()
+        name = Path(path_to_show(path)).as_posix()
         limits = limits_of(self._gate)
         return Row(
             id=name, kind="file", outcome=None, cassette=name, threshold=limits, calls=call_rows

@@ -10,7 +10,7 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.formats.writer import digest_of
 from pytest_cassette_llm.cassette.leaks import leaks
 from pytest_cassette_llm.cassette.model import Contents
-from pytest_cassette_llm.cassette.storage import read_file, shown
+from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cli.shared import parsers, reading
 from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json, print_line
 from pytest_cassette_llm.cli.shared.progress import progress_if_many
@@ -76,7 +76,7 @@ def _print_findings(findings: list[_Finding], file_count: int) -> None:
 
 def _check(path: Path, args: argparse.Namespace) -> Iterator[_Finding]:
     """Yield everything that is wrong with one file."""
-    name = shown(path)
+    name = path_to_show(path)
     try:
         contents = read_file(path)
     except CassetteError as error:

@@ -8,13 +8,16 @@ from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead
-from pytest_cassette_llm.recorder.routing import is_a_model_call, may_be_a_model_call
+from pytest_cassette_llm.recorder.routing import (
+    is_a_model_call,
+    is_a_model_socket,
+    may_be_a_model_call,
+)
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.sockets.source import Connection
 from pytest_cassette_llm.recorder.sources import Answer
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.tokens._estimators import EDITION
-from pytest_cassette_llm.wire.protocols import find_socket_protocol
 
 refusals: deque[str] = deque(maxlen=1000)
 """These are the messages of the latest refusals. No test is left to fail, so the run warns."""
@@ -58,7 +61,7 @@ class ModelCallBarrier(ClosedSession):
     def open_socket(
         self, head: RequestHead, caller: Caller | None, *, sync: bool
     ) -> Connection | None:
-        if not (find_socket_protocol(head.url) or is_a_model_call(*head, b"")):
+        if not is_a_model_socket(head):
             return None
         return super().open_socket(head, caller, sync=sync)
 

@@ -17,7 +17,7 @@ from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.difference import Difference, excerpts, size
 from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.cassette.storage import read_file, shown
+from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.recorder.causes import Finding, causes_of, name_of, request_differences
 from pytest_cassette_llm.recorder.options import Options
@@ -244,10 +244,11 @@ def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
                 continue
             calls = read_file(other).exchanges
             if any(recordings.matcher.key(call.request) == key for call in calls):
-                yield f"{shown(other)} has this request."
+                yield f"{path_to_show(other)} has this request."
                 if not path.exists():
                     # Moving it would break its test, if that is still there.
-                    yield f"If the test was renamed or its ids changed, copy it to {shown(path)}."
+                    target = path_to_show(path)
+                    yield f"If the test was renamed or its ids changed, copy it to {target}."
                 return
     if not path.exists():
         stems = [name.removesuffix(SUFFIX) for name in names]

@@ -14,7 +14,7 @@ from pytest_cassette_llm.cassette.call import BodyIndex, Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.cassette.storage import shown
+from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.options import Mode
 from pytest_cassette_llm.recorder.scripting.steps import Fault, Step, fail_step, reply_step
@@ -139,4 +139,4 @@ class LiveCassette:
 def _callers_line() -> str:
     """Return the file and the line that called the running method."""
     frame = sys._getframe(2)
-    return f"{shown(Path(frame.f_code.co_filename))}:{frame.f_lineno}"
+    return f"{path_to_show(Path(frame.f_code.co_filename))}:{frame.f_lineno}"

@@ -13,7 +13,7 @@ from typing import Any
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
 from pytest_cassette_llm.cassette.matching.request_headers import header_differences
-from pytest_cassette_llm.cassette.model import Exchange, Request
+from pytest_cassette_llm.cassette.model import Exchange, Request, own_calls
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.cassette.variables.bindings import Bindings
@@ -64,7 +64,7 @@ class Recordings:
     @property
     def own(self) -> list[Exchange]:
         """These are the calls that a replay of this test plays."""
-        return [each for each in self.exchanges if each.test == self._owner and not each.set_aside]
+        return own_calls(self.exchanges, self._owner)
 
     @property
     def candidates(self) -> list[Exchange]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pytest_cassette_llm.cassette.matching.staleness import why_stale
-from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.model import Contents, own_calls
 from pytest_cassette_llm.recorder.options import Options
 
 
@@ -16,7 +16,7 @@ def afresh_if_stale(options: Options, stored: Contents) -> Options:
         return options
     playable = [each for each in stored.exchanges if not each.set_aside]
     # A test with no section in a shared file plays the calls of the others.
-    calls = [each for each in playable if each.test == options.owner] or playable
+    calls = own_calls(playable, options.owner) or playable
     if any(why_stale(each, options.max_age) for each in calls):
         return replace(options, mode="all")
     return options

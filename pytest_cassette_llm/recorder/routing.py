@@ -22,9 +22,9 @@ from pytest_cassette_llm._limits import BODY_BYTES
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
-from pytest_cassette_llm.recorder.outgoing import Headers, header
+from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.wire.frames import media_type
-from pytest_cassette_llm.wire.protocols import find_protocol, is_unmistakable
+from pytest_cassette_llm.wire.protocols import find_protocol, find_socket_protocol, is_unmistakable
 from pytest_cassette_llm.wire.protocols.protocol import path_of
 
 # These endpoints of OpenAI's API speak no protocol that we read, and are the provider's too.
@@ -116,6 +116,11 @@ def is_a_model_call(method: str, url: str, headers: Headers, content: bytes) -> 
     if _ends_like_a_model_api(url):
         return "model" in fields or _MODEL_IN_A_FORM in content
     return "model" in fields and any(name in fields for name in _PROMPT_FIELDS)
+
+
+def is_a_model_socket(head: RequestHead) -> bool:
+    """Return whether the handshake of a WebSocket leads to a model, whatever its host."""
+    return bool(find_socket_protocol(head.url)) or is_a_model_call(*head, b"")
 
 
 def _head_shows_a_model_api(url: str, headers: Headers) -> bool:

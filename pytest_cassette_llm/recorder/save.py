@@ -22,7 +22,7 @@ from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.model import Contents, Exchange
 from pytest_cassette_llm.cassette.redaction.notices import notices
-from pytest_cassette_llm.cassette.storage import read_file, shown, write_file
+from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.options import Mode, Options
@@ -42,7 +42,7 @@ def read_for(path: Path, mode: Mode) -> Contents:
         return Contents([], EDITION)
     if contents.foreign and mode in ("record", "all"):
         raise CassetteError(
-            f"{shown(path)} is another recorder's cassette, which is only ever read. "
+            f"{path_to_show(path)} is another recorder's cassette, which is only ever read. "
             "Convert it with `llm-cassette import`, or record to another path."
         )
     return contents
@@ -138,7 +138,7 @@ class Saver:
         problems = [each.problem for each in live if each.status in (None, 401, 403)]
         if problems and warn:
             self._warn(
-                f"{shown(self._path)} was left as it is, since no live call got through "
+                f"{path_to_show(self._path)} was left as it is, since no live call got through "
                 f"({problems[0]}). Check the key and the server, or delete it to record the error."
             )
         return bool(problems)
@@ -156,8 +156,9 @@ class Saver:
             added = [exchange for call, exchange in good if call.recording not in old]
             return self._old + _timed_after(self._old, added)
         self._warn(
-            f"{shown(self._path)} still replays its old answers, since the run did not pass. The "
-            f"new ones are set aside in it. To go on from them: {self._options.command('record')}"
+            f"{path_to_show(self._path)} still replays its old answers, since the run did not "
+            "pass. The new ones are set aside in it. "
+            f"To go on from them: {self._options.command('record')}"
         )
         kept = [each for each in self._old if not each.set_aside]
         return kept + [replace(exchange, set_aside=True) for _, exchange in good]
@@ -181,7 +182,7 @@ class Saver:
             write_file(self._path, replace(now, exchanges=exchanges, edition=edition))
         # These come last, so that a run that turns warnings into errors loses no call.
         for notice in notices(zip(own, scrubbed, strict=True), scrubber.secrets):
-            self._warn(f"{shown(self._path)}: {notice}")
+            self._warn(f"{path_to_show(self._path)}: {notice}")
 
     def _with_this_runs_values(self, own: list[Exchange]) -> list[Exchange]:
         """Fill in the old calls that were played and kept, so that they agree with the new ones."""

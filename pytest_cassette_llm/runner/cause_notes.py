@@ -1,6 +1,7 @@
 """This module writes down, where a test ran, the causes of its miss and what it accepted."""
 
 from pytest_cassette_llm.cassette.billing import entries
+from pytest_cassette_llm.cassette.model import own_calls
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.recorder.causes import Cause
 from pytest_cassette_llm.recorder.session import Session
@@ -31,8 +32,8 @@ def note_of_accepting(use: CassetteUse) -> Note | None:
 def _cost_of_the_rest(session: Session, prices: Prices) -> float | None:
     """Return the cost of the test's recordings that were not played, which new calls replace."""
     played = {call.recording for call in session.calls()}
-    own = [each for each in session.stored.exchanges if each.test == session.options.owner]
-    rest = [each for each in own if each not in played and not each.set_aside]
+    own = own_calls(session.stored.exchanges, session.options.owner)
+    rest = [each for each in own if each not in played]
     costs = [prices.cost(entry) for entry in entries(rest)]
     if not costs or any(unknown for _, unknown in costs):
         return None

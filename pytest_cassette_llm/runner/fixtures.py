@@ -19,7 +19,7 @@ import pytest
 
 from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.open_log import note_opened
-from pytest_cassette_llm.cassette.storage import shown
+from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.save import read_for
@@ -149,8 +149,8 @@ class WideFixtures:
         collection = results.collection
         if collection and collection.leaves_out_a_user(request.node, request.fixturename):
             warnings.warn(
-                f"{shown(path)} was not recorded afresh, since tests outside this run may rest on "
-                "its answers. Run all the tests that use the fixture, or delete the file.",
+                f"{path_to_show(path)} was not recorded afresh, since tests outside this run may "
+                "rest on its answers. Run all the tests that use the fixture, or delete the file.",
                 stacklevel=1,
             )
             return False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.model import Exchange, own_calls
 from pytest_cassette_llm.report.comparison import compare, describe_changes
 from pytest_cassette_llm.report.schema import Comparison
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
@@ -20,7 +20,7 @@ def compare_use(use: CassetteUse, stored: Sequence[Exchange], *, whole: bool) ->
     calls = [call for call in session.calls() if call.exchange and not call.exchange.scripted]
     fresh = [call.exchange for call in calls if call.exchange]
     callers = [call.delivery.caller.name if call.delivery else None for call in calls]
-    own = [each for each in stored if each.test == session.options.owner and not each.set_aside]
+    own = own_calls(stored, session.options.owner)
     found = compare(own or stored, fresh, session.matcher, callers)
     if not (own and whole):
         found["changes"] = [each for each in found["changes"] if each["change"] != "removed"]

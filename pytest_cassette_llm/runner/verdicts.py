@@ -12,11 +12,15 @@ from pytest_cassette_llm.runner.settings import settings_of
 
 
 def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUse]) -> list[str]:
-    """Return a message for each check that the test fails."""
+    """Return a message for each check that the test fails.
+
+    `use` is the test's own cassette, and `fixtures` are the cassettes of its fixtures.
+    """
     plan, calls = use.plan, use.session.measured()
     scrubber = use.session.report_scrubber
     messages = [use.session.script.describe_unused(), check_drift(calls, plan.gate)]
-    # A fixture's drift fails each test that uses it, but it needn't have a call to check.
+    # A fixture's drift fails each test that uses it. Unlike a marked test, a fixture may have
+    # no call that can be checked.
     fixture_gate = replace(plan.gate, explicit=False)
     for fixture in fixtures:
         whose = f" of {fixture.label}"
@@ -30,10 +34,10 @@ def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUs
         moved = list(moved_prefixes(calls))
         if moved:
             messages.append(describe_moved(moved, scrubber))
-    gated = settings_of(item.config).fail_on_change
-    if gated:
+    fail_on_change = settings_of(item.config).fail_on_change
+    if fail_on_change:
         from pytest_cassette_llm.runner.fresh_answers import check_changes
 
         for each in [use, *fixtures]:
-            messages.append(check_changes(each, gated, is_a_fixture=each is not use))
+            messages.append(check_changes(each, fail_on_change, is_a_fixture=each is not use))
     return [scrubber.secrets.text(message) for message in messages if message]

@@ -26,12 +26,11 @@ from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
 from pytest_cassette_llm.recorder.playback import ErrorMaker, Playback
-from pytest_cassette_llm.recorder.routing import is_a_model_call
+from pytest_cassette_llm.recorder.routing import is_a_model_socket
 from pytest_cassette_llm.recorder.sources import Answer
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.clock import real_seconds
 from pytest_cassette_llm.recorder.timing.waiting import new_waiter, run_sync
-from pytest_cassette_llm.wire.protocols import find_socket_protocol
 
 _GONE = (
     "the process whose cassette this one was using has ended.\n"
@@ -111,7 +110,7 @@ class ParentSession(ModelCallBarrier):
     def open_socket(self, head: RequestHead, caller: Caller | None, *, sync: bool) -> None:
         """Refuse a WebSocket that the cassette would hold, since its messages aren't forwarded."""
         is_remote = not is_loopback(urlsplit(head.url).hostname or "")
-        is_wanted = is_remote or find_socket_protocol(head.url) or is_a_model_call(*head, b"")
+        is_wanted = is_remote or is_a_model_socket(head)
         if is_wanted and self.options.mode != "live" and self.may_answer(head):
             raise self._misses.add(
                 f"A WebSocket to {self._matcher.shown_url(head.url)} was refused: one in a child "

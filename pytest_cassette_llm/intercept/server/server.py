@@ -1,7 +1,8 @@
 """This module holds the object that the `llm_server` fixture gives, and the thread that serves.
 
 The server is a thread of the process that owns the cassette. So it ends with that process, however
-that ends, and its calls are counted and checked like the process's own.
+that ends, and its calls are counted and checked like the process's own. That process is pytest
+or `llm-cassette serve`.
 """
 
 import asyncio
@@ -38,8 +39,8 @@ class Server:
     def env(self) -> dict[str, str]:
         """Return a copy of the environment in which the SDKs' base URLs lead to this server.
 
-        A base URL that is set already is the one that its new value stands for. In a replay, the
-        providers' keys are placeholders.
+        If a base URL's variable is set already, the server stands for that URL and not for the
+        provider's usual one. In a replay, the providers' keys are placeholders.
         """
         return served_environment(self.url, hide_keys=self._hide_keys)
 
@@ -48,18 +49,24 @@ class Server:
 def serving(
     *, hide_keys: bool, port: int = 0, on_miss: Callable[[str], None] = lambda message: None
 ) -> Iterator[Server]:
-    """Serve for the length of the block. With `port` 0, the system picks a free one."""
+    """Serve for the length of the block. With `port` 0, the system picks a free one.
+
+    `hide_keys` has `Server.env` give placeholders for the providers' keys. `on_miss` is called with
+    the message of each miss.
+    """
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        # `os.strerror` knows none of the codes that sockets have on Windows.
+        # Python adds the address to the cause, and our message has it already. `os.strerror`
+        # would give the cause alone, but it knows none of the socket codes of Windows.
         cause = str(error.strerror).partition(" (while attempting")[0]
         raise CassetteError(f"The server can't listen on 127.0.0.1:{port}: {cause}.") from None
     addresses = Addresses(listener.getsockname()[1])
     loop, stop = _Loop(), asyncio.Event()
 
     def run() -> None:
-        # The server's own tasks and connections are no part of the test that is running.
+        # This keeps the adapters and the safety net off the server's own tasks and connections,
+        # which are no part of the test that is running.
         active.capturing.set(True)
         with asyncio.Runner(loop_factory=lambda: loop, debug=False) as runner:
             runner.run(_serve(listener, Answering(addresses, on_miss), stop))

@@ -13,7 +13,7 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.storage import shown, write_file
+from pytest_cassette_llm.cassette.storage import path_to_show, write_file
 from pytest_cassette_llm.report.render.words import some
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.collection import Collection
@@ -145,9 +145,10 @@ class Unused:
 
 def _describe_unused(file: UnusedFile) -> str:
     if file.unplayed is None:
-        return f"{shown(file.path)}: no test owns it"
+        return f"{path_to_show(file.path)}: no test owns it"
     numbers = some([str(index + 1) for index in file.unplayed])
-    return f"{shown(file.path)}: no test played call {numbers} of {len(file.contents.exchanges)}"
+    total = len(file.contents.exchanges)
+    return f"{path_to_show(file.path)}: no test played call {numbers} of {total}"
 
 
 def _delete(file: UnusedFile) -> None:
