@@ -8,9 +8,9 @@ where a later edition starts.
 import argparse
 import random
 import re
+import unicodedata
 import zlib
 from collections import Counter
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +20,19 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from pytest_cassette_llm.tokens._features import text_tables
-from pytest_cassette_llm.tokens._features.text_tables import STEPS, TRIGRAMS, ZERO
+from pytest_cassette_llm.tokens._features.common_words import (
+    BUCKETS,
+    SPELLINGS,
+    CommonWords,
+    WordList,
+    address,
+)
+from pytest_cassette_llm.tokens._features.text_tables import BLOCKS, SHAPES, STEPS, TRIGRAMS, ZERO
 
-WORDS = 30_000
+WORDS = 50_000
 LARGEST = ("o200k", "gemma")
 """A word that neither of these tokenizers has is not worth listing."""
-DENSE = 512
+DENSE = SHAPES + BLOCKS
 """The rates of shapes and of blocks come first. Every text has many of each."""
 
 
@@ -65,42 +72,73 @@ def _next_word(text, position):
     return position
 
 
-def common_words(sources, counters):
-    """Return the most frequent words that some tokenizer has as one token."""
-    frequency = Counter()
+def common_words(sources, frequencies, counters):
+    """Return the words that are most worth listing, in the order of their addresses."""
+    uses = Counter()
     for name, text in sources.items():
-        words = Counter(re.findall("[A-Za-z\x80-\U0010ffff]+", text[:3_000_000]))
-        share = characters_to_take(name) / min(len(text), 3_000_000)
+        if name.startswith("words"):
+            # The list that this text was drawn from also knows the words that were not drawn.
+            # English counts for more, since a model's own prose is rich in rare words.
+            share = characters_to_take(name) * (1 if name == "words en" else 1 / 6)
+            words = frequencies[name.removeprefix("words ")]
+        else:
+            share = characters_to_take(name) / min(len(text), 3_000_000)
+            found = Counter(re.findall("[A-Za-z\x80-\U0010ffff]+", text[:3_000_000]))
+            words = {word: times for word, times in found.items() if times > 1}
         for word, times in words.items():
-            if times > 1:
-                frequency[word.encode().lower().decode()] += times * share
-    chosen = []
-    for word, _ in frequency.most_common():
+            # The trigrams would miss a long word by more than a short one.
+            uses[word.lower()] += times * share * len(word)
+    chosen = {}
+    for word, _ in uses.most_common():
+        if address(word) in chosen or not re.fullmatch("[a-z\x80-\U0010ffff]+", word):
+            continue
         spelled = (word, word.capitalize())
         if any(is_one_token(each, counters[name]) for each in spelled for name in LARGEST):
-            chosen.append(word)
+            chosen[address(word)] = word
         if len(chosen) == WORDS:
             break
-    # Sorted words compress better.
-    return " ".join(sorted(chosen[:3000]) + sorted(chosen[3000:])).encode()
+    return [chosen[each] for each in sorted(chosen)]
+
+
+def listing(words):
+    """Return the two sections that `WordList` reads."""
+    buckets, fingerprints = zip(*map(address, words), strict=True)
+    sizes = Counter(buckets)
+    return bytes(sizes[bucket] for bucket in range(BUCKETS)), bytes(fingerprints)
+
+
+def flags_of(word, count):
+    return sum(is_one_token(spell(word), count) << bit for bit, spell in enumerate(SPELLINGS))
 
 
 def is_one_token(word, count):
     return count(f"a {word}") == 2
 
 
-def equations(snippets, count, common):
+def composes_accents(count):
+    """Return whether a tokenizer joins separate accents to their letters before it counts."""
+    text = "Ti\u1ebfng Vi\u1ec7t \u0111\u01b0\u1ee3c vi\u1ebft b\u1eb1ng ch\u1eef"
+    return count(unicodedata.normalize("NFD", text)) == count(text)
+
+
+def equations(snippets, count, common, composes):
     """Return how often each snippet uses each rate, and the tokens that those must add up to."""
+
+    def numbers(places):
+        return np.frombuffer(places.encode("utf-32-le"), np.int32)
+
     columns, starts, tokens = [], [0], []
     for snippet in snippets:
-        words, rest = text_tables.without_common_words([snippet], common)
-        trigrams, shapes, blocks = text_tables.places(rest)
-        columns.append(np.frombuffer(shapes, np.uint8).astype(np.int32))
-        columns.append(np.frombuffer(blocks, np.uint8).astype(np.int32) + 256)
-        columns.append(np.frombuffer(trigrams.encode("utf-32-le"), np.int32) + DENSE)
+        words, rest = text_tables.without_common_words(snippet, common, composes)
+        columns.append(np.frombuffer(text_tables.shape_places(rest), np.uint8).astype(np.int32))
+        columns.append(numbers(text_tables.block_places(rest)) + SHAPES)
+        columns.append(numbers(text_tables.trigram_places(rest)) + DENSE)
         starts.append(starts[-1] + 3 * len(rest))
-        # A snippet is cut from the middle of a text, so it is counted as it would be there.
-        tokens.append(count(f"a {snippet}") - 1 - words)
+        if snippet[0].isalpha():
+            # A word from the middle of a text would cost more without the space before it.
+            tokens.append(count(f"a {snippet}") - 1 - words)
+        else:
+            tokens.append(count(snippet) - words)
     used = np.concatenate(columns)
     shape = (len(snippets), DENSE + TRIGRAMS)
     matrix = sparse.csr_array((np.ones(len(used)), used, starts), shape=shape)
@@ -109,16 +147,22 @@ def equations(snippets, count, common):
 
 
 def fit(matrix, tokens):
-    """Return the rates, by ridge regression, as the bytes that are stored."""
+    """Return the rates, by robust ridge regression, as the bytes that are stored."""
     # The noise in a snippet's count grows with the root of its length.
     weights = 1 / np.sqrt(np.maximum(np.ravel(matrix.sum(axis=1)) / 9, 1))
-    matrix = (sparse.diags(weights) @ matrix).tocsc()
+    matrix = sparse.diags(weights) @ matrix
     tokens = tokens * weights
 
     # A block that no text has is most likely spelled byte by byte.
     rates = np.zeros(DENSE + TRIGRAMS)
-    rates[257:DENSE] = 2.5
-    pull = np.concatenate([np.full(256, 0.6), np.full(256, 0.25), np.full(TRIGRAMS, 2.2)])
+    rates[SHAPES + 1 : DENSE] = 2.5
+    pull = np.concatenate([np.full(SHAPES, 0.6), np.full(BLOCKS, 0.25), np.full(TRIGRAMS, 2.2)])
+    left = tokens - matrix @ rates
+    misses = np.abs(matrix @ _ridge(matrix, left, pull) - left)
+    # Huber's weights keep the few snippets with very odd words from raising the price of the rest.
+    weights = 1.3 / np.sqrt(np.maximum(misses / np.median(misses), 1))
+    matrix = (sparse.diags(weights) @ matrix).tocsc()
+    tokens = tokens * weights
     rates += _ridge(matrix, tokens - matrix @ rates, pull)
     # The other rates make up for the rounding of those that are used most.
     rates[:DENSE] = _rounded(rates[:DENSE])
@@ -139,6 +183,21 @@ def _rounded(rates):
     return np.clip(np.round(rates * STEPS), -ZERO, 255 - ZERO) / STEPS
 
 
+def table_for(count, words, snippets):
+    """Return the content of the file that stands in for a tokenizer."""
+    flags = bytes(flags_of(word, count) for word in words)
+    common = CommonWords(WordList(b"".join(listing(words))), flags)
+    composes = composes_accents(count)
+    return packed(fit(*equations(snippets, count, common, composes)), flags + bytes([composes]))
+
+
+def packed(*sections):
+    """Return the sections as one zlib stream. They have no repeats, so only a code is fitted."""
+    packer = zlib.compressobj(9, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
+    blocks = [packer.compress(each) + packer.flush(zlib.Z_BLOCK) for each in sections]
+    return b"".join(blocks) + packer.flush()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
@@ -154,18 +213,11 @@ def main():
         snippets += snippets_of(text, characters_to_take(name), rng)
     print(f"{sum(map(len, snippets)):,} characters of {len(sources)} kinds", flush=True)
 
-    words = common_words(sources, counters)
+    words = common_words(sources, texts.word_frequencies(args.folder), counters)
     args.output.mkdir(exist_ok=True)
-    (args.output / "words.zlib").write_bytes(zlib.compress(words, 9))
-    words = text_tables.spellings(words)
+    (args.output / "words.zlib").write_bytes(packed(*listing(words)))
     for name in args.only:
-        count = counters[name]
-        flags = [is_one_token(word.decode(errors="replace"), count) for word in words]
-        common = frozenset(compress(words, flags))
-        table = fit(*equations(snippets, count, common))
-        packer = zlib.compressobj(9, memLevel=9, strategy=zlib.Z_FILTERED)
-        packed = packer.compress(table + bytes(flags)) + packer.flush()
-        (args.output / f"{name}.zlib").write_bytes(packed)
+        (args.output / f"{name}.zlib").write_bytes(table_for(counters[name], words, snippets))
         print(f"Wrote {name}", flush=True)
 
 

@@ -79,9 +79,8 @@ def for_learning(folder: Path) -> dict[str, str]:
     """Return texts by name. A name stands for one kind of text in one language."""
     rng = random.Random(2)
     texts = {}
-    for path in sorted(folder.glob("wordfreq/wordfreq/data/small_*.msgpack.gz")):
-        language = path.name.removeprefix("small_").partition(".")[0]
-        texts[f"words {language}"] = _sentences(path, language, rng)
+    for language, frequencies in word_frequencies(folder).items():
+        texts[f"words {language}"] = _sentences(frequencies, language, rng)
 
     handbook = folder / "debian-handbook/usr/share/doc/debian-handbook/html"
     texts |= _translations("handbook", handbook, "en-US", "*.html", rng)
@@ -155,18 +154,29 @@ def _catalog(path: Path) -> list[str]:
     return [text for original, text in catalog.items() if original and len(text) > 30]
 
 
-def _sentences(path: Path, language: str, rng: random.Random) -> str:
-    """Return words drawn by how common they are. Tokenizers don't look beyond a word."""
+def word_frequencies(folder: Path) -> dict[str, dict[str, float]]:
+    """Return for each language the share of its text that each word makes up."""
     import msgpack
 
-    _, *bands = msgpack.unpackb(gzip.decompress(path.read_bytes()))
-    words, weights = [], []
-    for centibels, band in enumerate(bands):
-        for word in band:
-            # The list has its words in folded case, and writes every number with zeros.
-            if "0" not in word:
-                words.append(re.sub("\u03c3$", "\u03c2", word))
-                weights.append(10 ** (-centibels / 100))
+    languages = {}
+    for path in sorted(folder.glob("wordfreq/wordfreq/data/small_*.msgpack.gz")):
+        language = path.name.removeprefix("small_").partition(".")[0]
+        if language == "en":
+            path = path.with_name("large_en.msgpack.gz")
+        _, *bands = msgpack.unpackb(gzip.decompress(path.read_bytes()))
+        # The list has its words in folded case, and writes every number with zeros.
+        languages[language] = {
+            re.sub("\u03c3$", "\u03c2", word): 10 ** (-centibels / 100)
+            for centibels, band in enumerate(bands)
+            for word in band
+            if "0" not in word
+        }
+    return languages
+
+
+def _sentences(frequencies: dict[str, float], language: str, rng: random.Random) -> str:
+    """Return words drawn by how common they are. Tokenizers don't look beyond a word."""
+    words, weights = list(frequencies), list(frequencies.values())
     drawn = iter(rng.choices(words, weights, k=400_000 if language == "en" else 40_000))
     space, endings = " ", [". ", ". ", ", ", ", ", ".\n", ".\n\n", "? ", "! ", ": "]
     if language in ("zh", "ja"):

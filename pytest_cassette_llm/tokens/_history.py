@@ -13,6 +13,8 @@ The engine sees outlines, which are already sized. It reads no text and no provi
 way of sizing a tally can run on it. Stored cassettes rely on its arithmetic, rounding included.
 """
 
+import math
+
 import msgspec
 
 from pytest_cassette_llm.tokens._outline import Outline, Prefix
@@ -119,7 +121,7 @@ def parts_since(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
     media = media_size(then.messages, now.messages, rates)
     new = now.messages.size - then.messages.size - dropped - sealed - media
     parts["new messages"] = max(new, 0) * earlier.correction.factor
-    parts["thinking sent back"] = _tokens_of_sealed(sealed, earlier.reasoning)
+    parts["thinking sent back"] = tokens_of_sealed(sealed, earlier.reasoning, rates)
     parts["media"] = media
     return parts
 
@@ -205,12 +207,14 @@ def _tokens_of_change(earlier: Count, change: float) -> float:
     return change
 
 
-def _tokens_of_sealed(guess: float, reported: int) -> float:
+def tokens_of_sealed(guess: float, reported: int, rates: ModelRates) -> float:
     """Return the tokens in encrypted thinking, given a guess from its length.
 
     The reply that made it reported its reasoning tokens, which is the better figure.
     """
-    if not guess / 2 < reported < guess * 2:
+    # Recordings often have it cut short, so edition 2 does not doubt a report for being too high.
+    most = math.inf if guess and rates.style.edition > 1 else guess * 2
+    if not guess / 2 < reported < most:
         # The two are so far apart that the thinking must be from another reply.
         return guess
     if reported % _REASONING_STEP == 0:

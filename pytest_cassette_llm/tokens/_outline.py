@@ -12,7 +12,7 @@ import msgspec
 
 from pytest_cassette_llm.tokens._features.message_counts import tally_message, tally_system
 from pytest_cassette_llm.tokens._features.setting_counts import tally_settings
-from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
+from pytest_cassette_llm.tokens._features.style import EDITION_1, PromptStyle
 from pytest_cassette_llm.tokens._features.tally import Tally
 from pytest_cassette_llm.tokens._features.tool_counts import tally_tool
 from pytest_cassette_llm.wire.messages import Message, Tool
@@ -156,7 +156,7 @@ class Outline(msgspec.Struct, frozen=True):
 class Outliner:
     """This makes the outlines of prompts, and remembers everything that it has sized."""
 
-    def __init__(self, sizer: Sizer, style: Style = EDITION_1) -> None:
+    def __init__(self, sizer: Sizer, style: PromptStyle = EDITION_1) -> None:
         self._style = style
         self._sizer = sizer
         self._empty = Prefix()
@@ -188,7 +188,8 @@ class Outliner:
         fixed = self._fixed_cost(prompt, prefix.loaded_tools)
         outlines = [Outline(fixed, prefix)] * (opening + 1)
         for message in prompt.history[opening:]:
-            prefix = prefix.followed_by(self._sized(message), message.opens_turn)
+            sized = self._with_sizes(tally_message(message, self._style))
+            prefix = prefix.followed_by(sized, message.opens_turn)
             if prefix.last.tally.loaded_tools:
                 fixed = self._fixed_cost(prompt, prefix.loaded_tools)
             outlines.append(Outline(fixed, prefix))
@@ -207,6 +208,8 @@ class Outliner:
         system_field = (self._sized(prompt.system),) if prompt.system else ()
         # A deferred tool costs nothing until a message loads it.
         shown = [t for t in prompt.definitions if not t.deferred or t.name in loaded_tools]
+        if self._style.hides_tools_that_are_off and "tools off" in prompt.options.switches:
+            shown = []
         tools = tuple(map(self._sized, shown))
         has_system = bool(system_messages or system_field)
         settings = self._by_its_content(
@@ -236,7 +239,10 @@ class Outliner:
         key = tally.key()
         sized = self._by_content.get(key)
         if sized is None:
-            size = self._sizer(tally, False)
-            old_size = self._sizer(tally, True) if tally.has_thinking else size
-            sized = self._by_content[key] = SizedTally(tally, size, old_size)
+            sized = self._by_content[key] = self._with_sizes(tally)
         return sized
+
+    def _with_sizes(self, tally: Tally) -> SizedTally:
+        size = self._sizer(tally, False)
+        old_size = self._sizer(tally, True) if tally.has_thinking else size
+        return SizedTally(tally, size, old_size)

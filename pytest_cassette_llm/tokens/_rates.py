@@ -15,7 +15,7 @@ import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._features.media_counts import MEDIA_COUNTS
-from pytest_cassette_llm.tokens._features.style import Style
+from pytest_cassette_llm.tokens._features.style import PromptStyle
 from pytest_cassette_llm.tokens._features.tally import ALL_TEXT, OLD_NAMES, SEALED, Measure, Tally
 from pytest_cassette_llm.tokens._features.text_counts import TEXT_COUNTS
 from pytest_cassette_llm.tokens._features.text_tables import table_names, text_table
@@ -42,7 +42,7 @@ class Group(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_o
     """This pattern must be found in the name of the host."""
     protocols: tuple[str, ...] = ()
     style: dict[str, Any] = {}
-    """These fields of `Style` override those of the earlier groups."""
+    """These fields of `PromptStyle` override those of the earlier groups."""
     rates: dict[str, _Rate]
 
     def holds(self, model: str | None, protocol: str, host: str) -> bool:
@@ -94,7 +94,7 @@ class ModelRates(msgspec.Struct):
     groups: tuple[str, ...]
     known: bool
     """This is false if no group names the model, so that it has only the generic rates."""
-    style: Style
+    style: PromptStyle
     measure: Measure | None
     """This gives the tokens of text. Edition 1 has rates for kinds of characters in its place."""
 
@@ -117,13 +117,18 @@ class ModelRates(msgspec.Struct):
         style = msgspec.structs.replace(self.style, images=None, sized=())
         return msgspec.structs.replace(self, per=per, style=style)
 
+    def with_billed_signatures(self) -> "ModelRates":
+        """Return these rates for a request in which every signature's thinking is billed."""
+        style = msgspec.structs.replace(self.style, signatures="billed")
+        return msgspec.structs.replace(self, style=style)
+
     def sealed_size(self, tally: Tally, is_old: bool) -> float:
         """Return the part of `size` that is for encrypted thinking."""
         name = OLD_NAMES[SEALED] if is_old else SEALED
         return tally.things.get(SEALED, 0) * self.per.get(name, 0)
 
 
-Tokenizers = Callable[[tuple[str | None, ...], Style], Measure | None]
+Tokenizers = Callable[[tuple[str | None, ...], PromptStyle], Measure | None]
 """This returns the real tokenizer of the model with these names, or `None` to keep its table."""
 
 
@@ -158,7 +163,7 @@ class Rates:
         for name in TEXT_COUNTS.intersection(per):
             per[name] *= per[ALL_TEXT]
 
-        style = msgspec.convert({**fields, "edition": self.edition}, Style)
+        style = msgspec.convert({**fields, "edition": self.edition}, PromptStyle)
         measure = text_table(style.text).tokens if style.text else None
         known = any(group.models for group in groups.values())
         return ModelRates(per, tuple(groups), known, style, measure)
@@ -245,7 +250,7 @@ def _check_style(group: Group, edition: int) -> None:
     if group.style and edition == 1:
         raise ValueError(f"{group.name!r} has a `style`, which edition 1 does not")
     try:
-        table = msgspec.convert(group.style, Style).text
+        table = msgspec.convert(group.style, PromptStyle).text
     except msgspec.ValidationError as error:
         raise ValueError(f"the `style` of {group.name!r} is wrong ({error})") from None
     if table is not None and table not in table_names():

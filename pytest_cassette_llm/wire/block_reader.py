@@ -118,6 +118,7 @@ def _thinking(kind: str, source: Object) -> Block:
         sealed=sealed if isinstance(sealed, str | bytes) else None,
         stored=source.get("type") == "reasoning" and not sealed and not passages,
         id=string(source.get("id")),
+        signature=string(source.get("signature")),
     )
 
 

@@ -8,6 +8,7 @@ from pytest_cassette_llm.wire.json_values import Object, objects, string
 from pytest_cassette_llm.wire.messages import Block, Media, Message, Text, Thinking, ToolResult
 from pytest_cassette_llm.wire.parts import Part, Readings
 
+_NO_PART = Part.of(None)
 _USUAL_FIELDS = frozenset(("role", "content", "parts", "type"))
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 # Gemini and Bedrock wrap a result in a field. Each wrapper is given with the field for its content.
@@ -25,6 +26,14 @@ def read_message(source: Mapping[str, Any]) -> Message:
     SDK's blocks, and then it gives a new object each time.
     """
     return _messages.of_mapping(source)
+
+
+def read_unshared_message(source: Mapping[str, Any]) -> Message:
+    """Return the typed form of a message that is only sized, and that nothing will change.
+
+    This is quicker than `read_message`, but gives a new object each time, and a meaningless digest.
+    """
+    return _read(source, _NO_PART)
 
 
 def read_messages(parts: Iterable[Part]) -> tuple[Message, ...]:
@@ -66,7 +75,14 @@ def _read(source: Mapping[str, Any], part: Part) -> Message:
     # Gemini takes a message with no role as the user's.
     from_user = role == "user" or ("role" not in source and "parts" in source)
     opens_turn = from_user and (isinstance(source.get("content"), str) or not holds_results)
-    return Message(source, part, role, form, speaker, content, extras, holds_results, opens_turn)
+    sealed = _sealed_details(source["reasoning_details"]) if "reasoning_details" in source else ""
+    return Message(
+        source, part, role, form, speaker, content, extras, holds_results, opens_turn, sealed
+    )
+
+
+def _sealed_details(details: Any) -> str:
+    return "".join(string(detail.get("data")) or "" for detail in objects(details))
 
 
 def _is_tool_message(source: Mapping[str, Any]) -> bool:

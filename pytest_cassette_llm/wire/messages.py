@@ -41,6 +41,8 @@ class Thinking(Block, frozen=True):
     stored: bool = False
     """The block has only an `id`, under which the provider keeps the reasoning."""
     id: str | None = None
+    signature: str | None = None
+    """Claude's encrypted copy of the reasoning, which it reads even if `texts` is left empty."""
 
 
 class Signature(Block, frozen=True):
@@ -183,6 +185,8 @@ class Message(Struct, frozen=True, eq=False, weakref=True):
     """It holds a tool's result, so it can't be parted from the call before it."""
     opens_turn: bool
     """It is the user speaking, and not a tool's result in a message with the user's role."""
+    sealed_details: str = ""
+    """The encrypted reasoning in a gateway's `reasoning_details`, which it gives to the model."""
 
     @property
     def digest(self) -> str:

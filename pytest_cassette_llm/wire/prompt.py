@@ -40,6 +40,8 @@ class Prompt:
     """The whole request. It is empty for a history that came with no request."""
     host: str = ""
     """The name of the host that it was sent to, if that is known."""
+    streamed_by_url: bool = False
+    """The URL asks for the reply as a stream, which is how Gemini's protocol asks for one."""
 
     @cached_property
     def options(self) -> PromptOptions:

@@ -78,7 +78,12 @@ _SWITCHES: dict[str, list[tuple[str, object]]] = {
         ("generationConfig.mediaResolution", "MEDIA_RESOLUTION_MEDIUM"),
     ],
 }
-_SWITCH_FIELDS = {path.partition(".")[0] for each in _SWITCHES.values() for path, _ in each}
+_SWITCH_PATHS = [
+    (switch, path.split("."), value)
+    for switch, spellings in _SWITCHES.items()
+    for path, value in spellings
+]
+_SWITCH_FIELDS = {path[0] for _, path, _ in _SWITCH_PATHS}
 
 
 class OutputFormat(NamedTuple):
@@ -134,8 +139,8 @@ def _switches(body: Body) -> list[str]:
     if not settings:
         return []
     found = []
-    for switch, spellings in _SWITCHES.items():
-        if any(at(settings, *path.split(".")) == value for path, value in spellings):
+    for switch, path, value in _SWITCH_PATHS:
+        if path[0] in settings and switch not in found and at(settings, *path) == value:
             found.append(switch)
     return found
 

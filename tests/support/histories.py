@@ -1,5 +1,6 @@
 """Made-up conversations in each provider's shape, and the prompts that carry them."""
 
+import itertools
 import json
 import sys
 
@@ -93,6 +94,14 @@ def estimator(name="usage-history", rates=None):
 
 def first_estimate(*args, **more):
     return estimator().estimate(prompt(*args, **more))
+
+
+_NUMBERS = itertools.count(1_000_000)
+
+
+def unseen(text):
+    """Return the text with a number that makes it new, since the size of a text is remembered."""
+    return f"{text} {next(_NUMBERS)}"
 
 
 def steps(work):

@@ -16,7 +16,17 @@ from pytest_cassette_llm.tokens import (
     split_for_retained,
     total_tokens,
 )
-from tests.support.histories import SHAPES, TOOL, assistant, steps, tool_use, turn, user, words
+from tests.support.histories import (
+    SHAPES,
+    TOOL,
+    assistant,
+    steps,
+    tool_use,
+    turn,
+    unseen,
+    user,
+    words,
+)
 
 MEASURED, INTERPOLATED, EXTRAPOLATED, NO_DATA = EstimateSource
 SIX = [user(words(96)), assistant(words(96))] * 3
@@ -118,7 +128,7 @@ def test_a_split_keeps_reasoning_with_its_calls():
 
 def test_splitting_is_not_quadratic():
     def cost(length):
-        history = [user(f"Message number {n}") for n in range(length)]
+        history = [user(unseen("Message")) for _ in range(length)]
         records = [(n, 10 * n) for n in range(1, length)]
         return steps(lambda: split_for_retained(history, records, 10))
 

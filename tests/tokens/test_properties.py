@@ -16,7 +16,16 @@ from pytest_cassette_llm.tokens import (
     total_tokens,
 )
 from tests.support import histories
-from tests.support.histories import estimator, prompt, prompt_of, steps, turn, user, with_records
+from tests.support.histories import (
+    estimator,
+    prompt,
+    prompt_of,
+    steps,
+    turn,
+    unseen,
+    user,
+    with_records,
+)
 
 ANY_RECORDS = with_records() | with_records(rising=False)
 MODELS = st.sampled_from([None, "gpt-4o", "claude-sonnet-4-5", "gemini-2.0-flash"])
@@ -133,7 +142,9 @@ def test_a_body_of_any_shape_gets_an_estimate(fields, items, path):
 )
 def test_ten_times_the_history_is_ten_times_the_work(work):
     def cost(turns):
-        history = [each for n in range(turns) for each in turn("chat", f"Sun {n}", f"Day {n}?")]
+        history = [
+            each for _ in range(turns) for each in turn("chat", unseen("Sun"), unseen("Day"))
+        ]
         records = [(n, 12 * n) for n in range(1, len(history), 2)]
         return steps(lambda: work(history, records))
 
@@ -143,7 +154,7 @@ def test_ten_times_the_history_is_ten_times_the_work(work):
 
 def test_ten_times_the_unrelated_calls_is_ten_times_the_work():
     def cost(calls):
-        prompts, learner = [prompt([user(f"Question {n}")]) for n in range(calls)], estimator()
+        prompts, learner = [prompt([user(unseen("Question"))]) for _ in range(calls)], estimator()
         return steps(lambda: [(learner.estimate(p), learner.learn(p, 10)) for p in prompts])
 
     cost(1)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from pytest_cassette_llm.tokens._api import from_langchain
 from pytest_cassette_llm.wire.json_values import Object
-from pytest_cassette_llm.wire.message_reader import read_message
+from pytest_cassette_llm.wire.message_reader import read_unshared_message
 from pytest_cassette_llm.wire.messages import Block, Message, Other, ToolResult
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.tool_reader import read_tool
@@ -27,6 +27,7 @@ Tools = Iterable[Mapping[str, Any] | PydanticModel] | None
 System = str | Sequence[Any] | AppMessage | None
 
 _JSON_TYPES = (dict, list, str, int, float, type(None))
+_SEQUENCES = (list, tuple)
 _MESSAGE_FIELDS = ("role", "type", "content", "parts")
 _SHORTEST_PROSE = 25
 """Text of this length with a space in it is something that was said, and not an id or a label."""
@@ -69,10 +70,10 @@ def read_app_message(given: AppMessage, where: str) -> Message:
         )
     if from_langchain.is_langchain(data):
         data = from_langchain.as_chat_message(data)
-    elif not isinstance(given, Mapping) and data.keys().isdisjoint(_MESSAGE_FIELDS):
+    elif data.keys().isdisjoint(_MESSAGE_FIELDS) and not isinstance(given, Mapping):
         raise TypeError(f"{where} is a {name}, which is not a message. {_WHAT_TO_PASS}")
 
-    message = read_message(data)
+    message = read_unshared_message(data)
     for unread in _unread_values(message):
         if not isinstance(unread, _JSON_TYPES):
             raise TypeError(
@@ -104,9 +105,13 @@ def plain_data(value: Any, in_model: bool = False) -> Any:
     """Return a copy in which every mapping and pydantic model is a dict, and every tuple a list."""
     if isinstance(value, str):
         return value
-    if isinstance(value, Mapping):
-        return {name: plain_data(item, in_model) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    # Nearly every value is a dict or a text, so those are told by the quickest tests.
+    if type(value) is dict or isinstance(value, Mapping):
+        return {
+            name: item if type(item) is str else plain_data(item, in_model)
+            for name, item in value.items()
+        }
+    if isinstance(value, _SEQUENCES):
         return [plain_data(item, in_model) for item in value]
     if is_model(value):
         return plain_data(value.model_dump(exclude_none=True), in_model=True)
@@ -134,22 +139,24 @@ def _system_texts(system: Any) -> Iterator[str]:
         raise TypeError(f"system holds a {type(system).__name__}. Pass text, blocks or a message.")
 
 
-def _unread_values(message: Message) -> Iterator[Any]:
-    """Yield the parts of a message in which the reader found nothing that it knows."""
+def _unread_values(message: Message) -> list[Any]:
+    """Return the parts of a message in which the reader found nothing that it knows."""
     calls = message.source.get("tool_calls")
+    unread = []
     if isinstance(calls, list):
-        yield from (call for call in calls if not isinstance(call, dict))
-    if not message.blocks:
-        yield message.source
-    yield from _unread_blocks(message.blocks)
+        unread = [call for call in calls if not isinstance(call, dict)]
+    blocks = message.blocks
+    return unread + (_unread_blocks(blocks) if blocks else [message.source])
 
 
-def _unread_blocks(blocks: Iterable[Block]) -> Iterator[Any]:
+def _unread_blocks(blocks: Iterable[Block]) -> list[Any]:
+    unread = []
     for block in blocks:
         if isinstance(block, Other) and not block.texts and not block.content:
-            yield block.source
-        elif isinstance(block, Other | ToolResult):
-            yield from _unread_blocks(block.content)
+            unread.append(block.source)
+        elif isinstance(block, (Other, ToolResult)):
+            unread += _unread_blocks(block.content)
+    return unread
 
 
 def _holds_prose(value: Any) -> bool:

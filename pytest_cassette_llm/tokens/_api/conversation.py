@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from pytest_cassette_llm.tokens._api.account import Account
 from pytest_cassette_llm.tokens._api.app_input import (
     AppMessage,
     System,
@@ -14,6 +13,7 @@ from pytest_cassette_llm.tokens._api.app_input import (
     plain_tools,
 )
 from pytest_cassette_llm.tokens._api.pruning import apply_prune, prunable_indices
+from pytest_cassette_llm.tokens._api.sized_history import SizedHistory
 from pytest_cassette_llm.tokens._api.values import (
     CarriedRecord,
     SplitPoint,
@@ -60,28 +60,28 @@ class Conversation:
 
     def total_tokens(self) -> TokenEstimate:
         """Return the input tokens of a request that sends the whole history."""
-        return self._account().total()
+        return self._sized().total()
 
     def split_for_retained(self, retained: int) -> SplitPoint:
         """Return the smallest index whose tail fits in `retained` tokens and orphans no result."""
-        return self._account().split(retained)
+        return self._sized().split(retained)
 
     def compact(self, retained: int, summary: AppMessage | None = None) -> int:
         """Keep the system prompt and a tail of `retained` tokens, with `summary` between them.
 
         Return the tokens saved. If the whole history fits, nothing changes.
         """
-        account = self._account()
-        ledger = account.ledger
-        start = account.system_length
-        end = account.split(retained).index
+        sized = self._sized()
+        ledger = sized.ledger
+        start = sized.system_length
+        end = sized.split(retained).index
         if end <= start:
             return 0
         inserted = []
         added = 0
         if summary is not None:
             inserted = [summary]
-            added = round(account.size(summary, "summary") * ledger.correction.factor)
+            added = round(sized.size(summary, "summary") * ledger.correction.factor)
         saved = ledger.tokens(end) - ledger.tokens(start) - added
 
         records: list[UsageRecord] = []
@@ -102,20 +102,20 @@ class Conversation:
 
     def prune(self, protected_turns: int, min_savings: int = 0) -> int:
         """Empty the old tool results if that saves `min_savings`, and return the tokens saved."""
-        account = self._account()
-        savings = account.prune_savings(prunable_indices(self.history, protected_turns))
-        total = account.total_savings(savings).tokens
+        sized = self._sized()
+        savings = sized.prune_savings(prunable_indices(self.history, protected_turns))
+        total = sized.total_savings(savings).tokens
         if not savings or total < min_savings:
             return 0
 
         records: list[UsageRecord] = []
         saved = 0.0
         start = 0
-        for record in account.ledger.records:
+        for record in sized.ledger.records:
             length, tokens = record
             saved += sum(savings.get(index, 0) for index in range(start, length))
             if saved:
-                records.append(carried(length, tokens - int(saved), account.ledger.correction))
+                records.append(carried(length, tokens - int(saved), sized.ledger.correction))
             else:
                 records.append(record)
             start = length
@@ -145,9 +145,11 @@ class Conversation:
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what Conversation.to_dict gives: {error!r}") from None
 
-    def _account(self) -> Account:
+    def _sized(self) -> SizedHistory:
         # The attributes are public and may have been edited, so nothing is kept between calls.
-        return Account(self.history, self.records, self.model, self.tools, self.system, self._rates)
+        return SizedHistory(
+            self.history, self.records, self.model, self.tools, self.system, self._rates
+        )
 
 
 def _stored(record: UsageRecord) -> Object:

@@ -1,9 +1,9 @@
-"""The public functions that size a history. Each asks one question of an `Account`."""
+"""The public functions that size a history. Each asks one question of a `SizedHistory`."""
 
 from collections.abc import Iterable, Sequence
 
-from pytest_cassette_llm.tokens._api.account import Account
 from pytest_cassette_llm.tokens._api.app_input import AppMessage, System, Tools
+from pytest_cassette_llm.tokens._api.sized_history import SizedHistory
 from pytest_cassette_llm.tokens._api.values import SplitPoint, TokenEstimate, UsageRecord
 
 
@@ -16,7 +16,7 @@ def total_tokens(
     system: System = None,
 ) -> TokenEstimate:
     """Return the input tokens of a request that sends all of `history`."""
-    return Account(history, records, model, tools, system).total()
+    return SizedHistory(history, records, model, tools, system).total()
 
 
 def split_for_retained(
@@ -29,7 +29,7 @@ def split_for_retained(
     system: System = None,
 ) -> SplitPoint:
     """Return the smallest index whose tail fits in `retained` tokens and orphans no tool result."""
-    return Account(history, records, model, tools, system).split(retained)
+    return SizedHistory(history, records, model, tools, system).split(retained)
 
 
 def savings_for_drop(
@@ -42,7 +42,7 @@ def savings_for_drop(
     system: System = None,
 ) -> TokenEstimate:
     """Return what removing those messages saves, which is 0 for an empty or out-of-bounds range."""
-    return Account(history, records, model, tools, system).drop_savings(range)
+    return SizedHistory(history, records, model, tools, system).drop_savings(range)
 
 
 def savings_for_prune(
@@ -55,5 +55,5 @@ def savings_for_prune(
     system: System = None,
 ) -> TokenEstimate:
     """Return what `apply_prune` saves. The emptied messages stay, and still cost."""
-    account = Account(history, records, model, tools, system)
-    return account.total_savings(account.prune_savings(indices))
+    sized = SizedHistory(history, records, model, tools, system)
+    return sized.total_savings(sized.prune_savings(indices))

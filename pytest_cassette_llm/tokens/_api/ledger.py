@@ -2,7 +2,16 @@
 
 The total comes from the engine in `_history.py`, as the drift gate's does. This module adds what
 only the token API needs: it puts odd records in order, and shares each count out among the
-messages that it covers, so that a cut can be priced.
+messages that it covers, so that a cut can be priced. These words have one meaning here:
+
+- A prefix is the first messages of the history, and its length is how many those are.
+- The fixed cost is what every request pays before its messages: system prompt, tools and framing.
+- A size is what the rates alone predict. A record is what the provider counted for one prefix.
+- A carried record was worked out when the history was compacted or pruned. No provider counted it.
+- A total is the tokens of the fixed cost and one prefix, as a part of the whole history.
+- Dropped thinking is reasoning that a record counted, but that the model is no longer shown
+  because the user has spoken since. So a total can be lower than the record of the same prefix.
+- The correction is the ratio of counted tokens to sizes, by which newer messages are scaled.
 """
 
 import math
@@ -53,8 +62,8 @@ class Ledger:
             self.correction = engine.Correction()
             total = engine.total(engine.parts_without_count(self._whole, rates))
             totals = _share_by_size(0, total, [Size(self._whole.fixed.size), *self.sizes])
-        ceiling = self._ceiling(records)
-        self._totals = [min(total, ceiling) for total in totals]
+        most = self._count_of_longer_history(records)
+        self._totals = [min(total, most) for total in totals]
 
     def tokens(self, length: int) -> int:
         """Return the tokens of the fixed cost and the first `length` messages."""
@@ -68,6 +77,7 @@ class Ledger:
         """Return what `tokens(length)` rests on."""
         if not self.records:
             return EstimateSource.NO_DATA
+        # This is the position of the shortest record that includes all of those messages.
         covering = bisect_left(self._lengths, length)
         if covering == len(self.records) or isinstance(self.records[covering], CarriedRecord):
             return EstimateSource.EXTRAPOLATED
@@ -76,7 +86,7 @@ class Ledger:
         return EstimateSource.INTERPOLATED
 
     def has_dropped_thinking(self, length: int) -> bool:
-        """Return whether the first `length` messages, sent alone, bill thinking that is now old."""
+        """Return whether the first `length` messages, sent alone, bill thinking dropped since."""
         return bool(engine.dropped_thinking(self._outlines[length], self._whole))
 
     def _counts(self) -> list[engine.Count]:
@@ -93,38 +103,38 @@ class Ledger:
         return counts
 
     def _totals_from_counts(self, counts: list[engine.Count]) -> list[float]:
-        """Return the total of every prefix, by sharing out the steps between the counts."""
+        """Return the total of every prefix, by sharing the rise between two counts by size."""
         total = engine.total(engine.parts_since(counts[-1], self._whole, self._rates))
-        known = [engine.tokens_still_sent(count, self._whole) for count in counts]
+        at_records = [engine.tokens_still_sent(count, self._whole) for count in counts]
         # Dropped thinking is an estimate. Its error must not give a message a negative cost.
-        ceiling = total
-        for position in reversed(range(len(known))):
-            ceiling = known[position] = min(known[position], ceiling)
+        next_total = total
+        for position in reversed(range(len(at_records))):
+            next_total = at_records[position] = min(at_records[position], next_total)
 
-        totals = _share_with_media(0, known[0], self._first_sizes(known))
-        for (start, before), (end, after) in pairwise(zip(self._lengths, known, strict=True)):
+        totals = _share_with_media(0, at_records[0], self._first_sizes(at_records))
+        for (start, before), (end, after) in pairwise(zip(self._lengths, at_records, strict=True)):
             totals += _share_with_media(before, after, self.sizes[start:end])
-        return totals + _share_by_size(known[-1], total, self.sizes[self._lengths[-1] :])
+        return totals + _share_by_size(at_records[-1], total, self.sizes[self._lengths[-1] :])
 
-    def _first_sizes(self, known: list[int]) -> list[Size]:
+    def _first_sizes(self, at_records: list[int]) -> list[Size]:
         """Return the sizes among which the first count is shared: the fixed cost, then messages."""
         fixed = Size(self._whole.fixed.size, bool(self._whole.fixed.hidden))
         messages = self.sizes[: self._lengths[0]]
-        rate = self._later_rate(known)
-        if rate is not None and not any(size.hidden for size in [fixed, *messages]):
+        ratio = self._tokens_per_size(at_records)
+        if ratio is not None and not any(size.hidden for size in [fixed, *messages]):
             # Later records show what messages cost. A first count far above that includes tools
             # or a system prompt that the caller left out, and no cut would save those.
             sized = sum(size.tokens for size in messages)
-            if known[0] > engine.UNEXPLAINED * rate * (sized + fixed.tokens):
-                fixed = Size(known[0] - rate * sized)
+            if at_records[0] > engine.UNEXPLAINED * ratio * (sized + fixed.tokens):
+                fixed = Size(at_records[0] - ratio * sized)
         return [fixed, *messages]
 
-    def _later_rate(self, known: list[int]) -> float | None:
+    def _tokens_per_size(self, at_records: list[int]) -> float | None:
         """Return the tokens for each unit of size after the first record, if any are known."""
         counted = sized = 0.0
-        for (start, before), (end, after) in pairwise(zip(self.records, known, strict=True)):
+        for (start, before), (end, after) in pairwise(zip(self.records, at_records, strict=True)):
             sizes = self.sizes[start.history_len : end.history_len]
-            # The step between a carried record and a reported one includes the former's error.
+            # The rise between a carried record and a reported one includes the former's error.
             if type(start) is type(end) and not any(size.hidden for size in sizes):
                 counted += after - before
                 sized += sum(size.tokens for size in sizes)
@@ -132,11 +142,12 @@ class Ledger:
             return None
         return max(counted / sized, 1)
 
-    def _ceiling(self, records: list[UsageRecord]) -> float:
+    def _count_of_longer_history(self, records: list[UsageRecord]) -> float:
         """Return the lowest count of a longer history, since that included all of this one."""
-        floor = self.records[-1].input_tokens if self.records else 0
+        # A count below that of our own last record must be of some other history.
+        least = self.records[-1].input_tokens if self.records else 0
         longer = [tokens for length, tokens in records if length > len(self.sizes)]
-        return min((tokens for tokens in longer if tokens >= floor), default=math.inf)
+        return min((tokens for tokens in longer if tokens >= least), default=math.inf)
 
 
 def _message_sizes(outlines: Sequence[Outline]) -> list[Size]:
@@ -146,8 +157,8 @@ def _message_sizes(outlines: Sequence[Outline]) -> list[Size]:
         for item, is_old in outlines[-1].messages.with_ages()
     ]
     # The rest are the system prompt, which is in the fixed cost, or precede a server's summary.
-    weightless = len(outlines) - 1 - len(sizes)
-    return [Size(0)] * weightless + sizes
+    without_size = len(outlines) - 1 - len(sizes)
+    return [Size(0)] * without_size + sizes
 
 
 def _usable_records(records: list[UsageRecord], outlines: Sequence[Outline]) -> list[UsageRecord]:
@@ -173,9 +184,10 @@ def _usable_records(records: list[UsageRecord], outlines: Sequence[Outline]) -> 
 def _share_with_media(start: int, end: int, sizes: Sequence[Size]) -> list[float]:
     """Return running totals from `start` to `end`. What sizes don't explain goes to any media."""
     excess = end - start - sum(size.tokens for size in sizes)
-    hiding = sum(1 for size in sizes if size.hidden)
-    if hiding and excess > 0:
-        sizes = [Size(size.tokens + excess / hiding) if size.hidden else size for size in sizes]
+    with_media = sum(1 for size in sizes if size.hidden)
+    if with_media and excess > 0:
+        share = excess / with_media
+        sizes = [Size(size.tokens + share) if size.hidden else size for size in sizes]
     return _share_by_size(start, end, sizes)
 
 

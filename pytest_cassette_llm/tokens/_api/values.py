@@ -55,7 +55,8 @@ def checked(record: Iterable[int]) -> UsageRecord:
     """Return a pair as a `UsageRecord`, or raise `ValueError` if it does not hold two counts."""
     if not isinstance(record, UsageRecord):
         record = UsageRecord(*record)
-    if not all(type(value) is int and value >= 0 for value in record):
+    length, tokens = record
+    if type(length) is not int or type(tokens) is not int or length < 0 or tokens < 0:
         raise ValueError(f"A usage record holds two whole numbers, 0 or more, not {record}")
     return record
 

@@ -31,6 +31,7 @@ _LEEWAY = {
     "image": 1.5,
     **dict.fromkeys(("image patch", "image row", "pdf page", "audio second", "video second"), 0),
     "base64 byte": 0.03,
+    "nested object": 3,
     **dict.fromkeys(("token id", "tagged thinking text", "old tagged thinking text"), 0),
     **dict.fromkeys(("tools", "format", "deferred tools", "added tools"), 15),
     **dict.fromkeys(("request", "forced tool", "adaptive thinking"), 10),
@@ -39,6 +40,7 @@ _LEEWAY = {
     **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 2),
     **dict.fromkeys(("lax format", "tool with parameters", "unbilled signature"), 2),
     **dict.fromkeys(("thinking off", "json mode", "one call at a time", "begun answer"), 4),
+    "opening answer": 4,
     **dict.fromkeys(("tools with format", "format with system", "result schema"), 2),
 }
 
@@ -110,15 +112,25 @@ def _equation(
 
     # The rate for all text multiplies every kind of text, so its effect includes theirs.
     text = sum(cost for name, cost in costs.items() if _is_text(name))
-    counts[ALL_TEXT] = text / rates.per[ALL_TEXT]
-    if rates is not by_table:
-        del counts[ALL_TEXT]
+    counts.pop(ALL_TEXT, None)
 
     row = {}
-    for group in rates.groups:
-        if group in free_names:
-            row.update({(group, name): count / noise for name, count in counts.items() if count})
+    groups = [group for group in rates.groups if group in free_names]
+    for group in groups:
+        row.update({(group, name): count / noise for name, count in counts.items() if count})
+    if text and rates is by_table:
+        for group in _with_a_text_rate(groups, start):
+            row[group, ALL_TEXT] = text / rates.per[ALL_TEXT] / noise
     return row, (tokens - expected) / noise
+
+
+def _with_a_text_rate(groups: list[str], start: Rates) -> list[str]:
+    """Return those of a model's groups whose rate for all text may move to fit its calls."""
+    if start.tokenizers is None:
+        return groups
+    # The other groups also hold models whose table was learned from their very own tokenizer.
+    choosing = {group.name for group in start.groups if group.style.keys() & {"text", "tokenizer"}}
+    return [name for name in groups if name in choosing][-1:]
 
 
 def _is_text(name: str) -> bool:

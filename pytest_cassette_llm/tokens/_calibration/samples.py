@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from pytest_cassette_llm.tokens._estimators.base import Answer, Estimator
 from pytest_cassette_llm.tokens._estimators.model_names import ModelKey, ModelNames
-from pytest_cassette_llm.tokens._features.tally import OFFERED_TOOLS
+from pytest_cassette_llm.tokens._features.tally import OFFERED_TOOLS, OLD_NAMES, SEALED
+from pytest_cassette_llm.tokens._history import tokens_of_sealed
 from pytest_cassette_llm.tokens._outline import Outline, Outliner, Prefix, SizedTally, no_size
 from pytest_cassette_llm.tokens._rates import ModelRates, shipped
 from pytest_cassette_llm.wire.prompt import Prompt
@@ -28,6 +29,8 @@ class Sample(NamedTuple):
     """This is the call of the same cassette that this one continues."""
     recording: int
     """This is the index of its cassette among the recordings."""
+    reasoning: int
+    """Its reply reported this many tokens of thinking."""
 
     def gain(self, rates: ModelRates) -> tuple[dict[str, float], int]:
         """Return the counts that this call has beyond the earlier one, and the tokens it added."""
@@ -42,6 +45,12 @@ class Sample(NamedTuple):
                 continue
             for name, count in item.tally.counts(rates.per, is_old, rates.measure).items():
                 counts[name] = counts.get(name, 0) + count * times
+        if self.earlier is not None and self.earlier.reasoning:
+            # The engine takes this part from the earlier reply, so no rate should explain it.
+            for name in (SEALED, OLD_NAMES[SEALED]):
+                if counts.get(name, 0) > 0:
+                    guess = counts.pop(name) * rates.per.get(name, 0)
+                    tokens -= round(tokens_of_sealed(guess, self.earlier.reasoning, rates))
         return counts, tokens
 
     def _contents(self) -> list[tuple[SizedTally, bool]]:
@@ -60,7 +69,7 @@ def samples(recordings: Iterable[Recording]) -> list[Sample]:
     for number, recording in enumerate(recordings):
         names = ModelNames(shipped())
         by_model: dict[ModelKey, dict[Prefix, Sample]] = {}
-        for prompt, tokens, _, answer in recording:
+        for prompt, tokens, reasoning, answer in recording:
             key, rates = names.rates_for(prompt)
             names.learn(prompt, answer)
             if key not in outliners:
@@ -70,7 +79,7 @@ def samples(recordings: Iterable[Recording]) -> list[Sample]:
                 continue
             calls = by_model.setdefault(key, {})
             earlier = _continued(outline.messages, calls)
-            sample = Sample(prompt, key.model, tokens, outline, earlier, number)
+            sample = Sample(prompt, key.model, tokens, outline, earlier, number, reasoning or 0)
             calls[outline.messages] = sample
             distinct.setdefault(outline, sample)
     return list(distinct.values())

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pytest_cassette_llm.tokens._estimators.base import Answer
+from pytest_cassette_llm.tokens._features.style import PromptStyle
 from pytest_cassette_llm.tokens._rates import ModelRates, Rates
 from pytest_cassette_llm.wire.prompt import Prompt
 
@@ -14,7 +15,8 @@ class ModelKey(NamedTuple):
     protocol: str
     groups: tuple[str, ...]
     """These differ between two hosts only if the rates tell those hosts apart."""
-    low_resolution: bool
+    style: PromptStyle
+    """A few of a request's settings change this."""
 
 
 class ModelNames:
@@ -29,10 +31,11 @@ class ModelNames:
         model = self._answered.get((prompt.model, prompt.host), prompt.model)
         rates = self._rates.of(model, prompt.protocol, prompt.host)
         rates = self._rates.with_tokenizer(rates, prompt.model, model)
-        is_low = rates.style.edition > 1 and "low media resolution" in prompt.options.switches
-        if is_low:
+        if rates.style.edition > 1 and "low media resolution" in prompt.options.switches:
             rates = rates.without_media()
-        return ModelKey(model, prompt.protocol, rates.groups, is_low), rates
+        if rates.style.signatures == "billed if streamed" and prompt.streamed_by_url:
+            rates = rates.with_billed_signatures()
+        return ModelKey(model, prompt.protocol, rates.groups, rates.style), rates
 
     def learn(self, prompt: Prompt, answer: Answer) -> None:
         """Take note of the model that answered, if the rates know it and not the name asked for."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._features.style import Style
+from pytest_cassette_llm.tokens._features.style import PromptStyle
 from pytest_cassette_llm.tokens._features.tally import Measure
 
 Source = str | Path
@@ -23,7 +23,7 @@ _CLAUDE = "ctok "
 
 
 def tokenizer_for(
-    chosen: Sequence[tuple[str, Source]], names: tuple[str | None, ...], style: Style
+    chosen: Sequence[tuple[str, Source]], names: tuple[str | None, ...], style: PromptStyle
 ) -> Measure:
     """Return the tokenizer of the first glob that fits a name, or else the family's own."""
     model = names[0]

@@ -13,7 +13,12 @@ _MOST_REFERENCES = 200
 """References are written out in place, so these two limits end a schema that refers to itself."""
 _WRITTEN = {"type", "properties", "required", "description", "title", "default", "enum", "const"}
 _WRITTEN |= {"items", "anyOf", "oneOf", "allOf", "$ref", "$defs", "definitions"}
-_WRITTEN |= {"additionalProperties"}
+_WRITTEN |= {"additionalProperties", "$schema"}
+_ENFORCED = {"$schema", "required", "format", "pattern", "minLength", "maxLength", "multipleOf"}
+_ENFORCED |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
+
+_spaced = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_compact = json.JSONEncoder(ensure_ascii=False, default=str, separators=(",", ":")).encode
 
 
 def as_json(value: Any, layout: str, tally: Tally) -> str:
@@ -21,9 +26,9 @@ def as_json(value: Any, layout: str, tally: Tally) -> str:
     value = without_base64(value, tally)
     if layout == "bare json":
         value = _without_rules(value)
-    separators = (", ", ": ") if layout == "json" else (",", ":")
+    encode = _spaced if layout == "json" else _compact
     # The order of fields is no part of a request's fingerprint, so it must not move an estimate.
-    return json.dumps(_in_order(value), ensure_ascii=False, separators=separators, default=str)
+    return encode(_in_order(value))
 
 
 def _in_order(value: Any) -> Any:
@@ -42,9 +47,10 @@ def _without_rules(schema: Any) -> Any:
         return schema
     kept = {}
     for keyword, value in schema.items():
-        is_required = keyword == "required" and isinstance(value, list)
+        # A property may be named like a keyword, but then its value is a schema.
+        is_rule = keyword in _ENFORCED and not isinstance(value, dict)
         is_closed = keyword == "additionalProperties" and value is False
-        if not (is_required or is_closed):
+        if not (is_rule or is_closed):
             kept[keyword] = _without_rules(value)
     return kept
 
@@ -54,7 +60,10 @@ def as_typescript(function: Function, tally: Tally) -> str:
     schema = without_base64(function.schema, tally)
     parameters = ""
     if at(schema, "properties"):
-        parameters = "_: " + _TypeWriter(schema, tally).type_of(schema, 0)
+        if at(schema, "title"):
+            tally.add("schema title")
+        written = _TypeWriter(schema, tally).type_of(schema, 0)
+        parameters = f"_: {_comment(at(schema, 'description'))}{written}"
     return f"{_comment(function.description)}type {function.name} = ({parameters}) => any;\n\n"
 
 
@@ -110,7 +119,10 @@ class _TypeWriter:
         description = at(schema, "description")
         if at(schema, "title"):
             self._tally.add("title" if description else "lone title")
-        line = _comment(description or at(schema, "title"))
+        line = _comment(at(schema, "title"))
+        if line and description:
+            line += "//\n"
+        line += _comment(description)
         line += f"{name}{'' if is_required else '?'}: {self.type_of(schema, depth + 1)},"
         if at(schema, "default") is not None:
             self._tally.add("default")

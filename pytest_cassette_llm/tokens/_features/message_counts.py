@@ -6,7 +6,7 @@ from typing import Any
 from pytest_cassette_llm.tokens._features.base64_text import identify, spell
 from pytest_cassette_llm.tokens._features.layouts import as_json
 from pytest_cassette_llm.tokens._features.media_counts import add_media
-from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
+from pytest_cassette_llm.tokens._features.style import EDITION_1, PromptStyle
 from pytest_cassette_llm.tokens._features.tally import (
     SEALED,
     SERVER_TOOLS,
@@ -24,7 +24,7 @@ _SEALED_ENVELOPE = 800
 _SIGNATURE_ENVELOPE = 100
 
 
-def tally_system(system: str, style: Style = EDITION_1) -> Tally:
+def tally_system(system: str, style: PromptStyle = EDITION_1) -> Tally:
     """Return the tally of a system prompt that the protocol keeps apart from the messages."""
     tally = Tally(style)
     tally.add("system message")
@@ -32,7 +32,7 @@ def tally_system(system: str, style: Style = EDITION_1) -> Tally:
     return tally
 
 
-def tally_message(message: Message, style: Style = EDITION_1) -> Tally:
+def tally_message(message: Message, style: PromptStyle = EDITION_1) -> Tally:
     """Return the tally of one item of a history."""
     tally = Tally(style)
     tally.marks.append(message.role or "user")
@@ -52,6 +52,8 @@ def tally_message(message: Message, style: Style = EDITION_1) -> Tally:
     if message.role == "assistant":
         _move_tagged_thinking(tally)
     _add_extras(message.extras, tally)
+    if message.sealed_details and style.edition > 1:
+        _add_sealed(len(message.sealed_details) - _SEALED_ENVELOPE, tally)
 
     # OpenAI wraps several calls in one message in a call of its own.
     calls = tally.things.get("tool call", 0)
@@ -65,9 +67,10 @@ def _add_framing(message: Message, tally: Tally) -> None:
     """Count what makes the framing of one message differ from that of another."""
     if message.is_answer:
         tally.add("answer")
-    texts = sum(isinstance(block, messages.Text) for block in message.content)
-    if texts > 1:
-        tally.add("further text block", texts - 1)
+    if len(message.content) > 1:
+        texts = sum(isinstance(block, messages.Text) for block in message.content)
+        if texts > 1:
+            tally.add("further text block", texts - 1)
 
 
 def _move_tagged_thinking(tally: Tally) -> None:
@@ -115,6 +118,8 @@ def _add_block(block: Block, tally: Tally) -> None:
             tally.add_text(*block.texts, kind=THINKING)
             if block.sealed is not None:
                 _add_sealed(len(block.sealed) - _SEALED_ENVELOPE, tally)
+            elif block.signature and not block.texts and tally.style.edition > 1:
+                _add_sealed(len(block.signature) - _SIGNATURE_ENVELOPE, tally)
             if block.stored:
                 tally.hide(STORED_STATE, block.id)
         case messages.Signature():
@@ -166,9 +171,9 @@ def _add_arguments(arguments: Any, tally: Tally) -> None:
 
 
 def _add_signature(block: messages.Signature, tally: Tally) -> None:
-    # Gemini's signatures have two formats. Only the one that starts with `E` is billed as the
-    # thinking in it, and not when it signs plain text.
-    if not block.signature.startswith("E"):
+    # Gemini's signatures have two formats. The one that starts with `E` is billed as the thinking
+    # in it, and the other only where the style says so. Neither is when it signs plain text.
+    if not (block.signature.startswith("E") or tally.style.signatures == "billed"):
         tally.add("unbilled signature")
     elif block.kind != "text":
         _add_sealed(len(block.signature) - _SIGNATURE_ENVELOPE, tally)
@@ -176,4 +181,7 @@ def _add_signature(block: messages.Signature, tally: Tally) -> None:
 
 def _add_sealed(characters: int, tally: Tally) -> None:
     """Count encrypted thinking in hundreds of characters, as its length shows what is inside."""
-    tally.add(SEALED, max(characters, 0) / 100)
+    # From edition 2 on, even one that was redacted to a stub counts a little. That tells the engine
+    # to use the reasoning tokens that its reply reported.
+    least = 1 if tally.style.edition > 1 else 0
+    tally.add(SEALED, max(characters, least) / 100)

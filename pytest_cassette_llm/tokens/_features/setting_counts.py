@@ -2,14 +2,14 @@
 
 from pytest_cassette_llm.tokens._features.base64_text import spell
 from pytest_cassette_llm.tokens._features.media_counts import add_media
-from pytest_cassette_llm.tokens._features.style import Style
+from pytest_cassette_llm.tokens._features.style import PromptStyle
 from pytest_cassette_llm.tokens._features.tally import SERVER_TOOLS, STORED_STATE, Tally
 from pytest_cassette_llm.tokens._features.tool_counts import add_format
 from pytest_cassette_llm.wire.messages import Block, Media, ServerTool
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
-def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: Style) -> Tally:
+def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: PromptStyle) -> Tally:
     """Return the tally of all in a request that is not a message, a tool or a system prompt."""
     tally = Tally(style)
     tally.add("request")
@@ -49,6 +49,9 @@ def _add_switches(prompt: Prompt, has_tools: bool, has_system: bool, tally: Tall
         tally.add("format with system")
     if options.attachments:
         tally.add("attachments")
+    if prompt.history and prompt.history[0].is_answer:
+        # Claude's conversations must start with the user, so a message is put in for them.
+        tally.add("opening answer")
     if prompt.history and prompt.history[-1].is_answer:
         # The model goes on with that message, so no new one is opened for it.
         tally.add("begun answer")

@@ -27,7 +27,7 @@ class Images(Struct, frozen=True, forbid_unknown_fields=True):
     """It is also scaled down until no side is longer than this."""
 
 
-class Style(Struct, frozen=True, forbid_unknown_fields=True):
+class PromptStyle(Struct, frozen=True, forbid_unknown_fields=True):
     """The defaults are the style of every model in edition 1."""
 
     edition: int = 1
@@ -40,6 +40,10 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True):
     tools: Layout = "parts"
     formats: Layout = "parts"
     arguments: Literal["parts", "json"] = "parts"
+    hides_tools_that_are_off: bool = False
+    """With `tool_choice: none`, the host leaves the tools out of the prompt."""
+    signatures: Literal["by format", "billed if streamed", "billed"] = "by format"
+    """This says when the thinking inside a Gemini signature that is sent back counts as input."""
     images: Images | None = None
     sized: tuple[Literal["pdf", "audio", "video"], ...] = ()
     """The rates for these kinds of media give their whole cost, and not only a lower bound."""
@@ -49,4 +53,4 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True):
     """What the model finds on the web is not counted as input."""
 
 
-EDITION_1 = Style()
+EDITION_1 = PromptStyle()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
+from pytest_cassette_llm.tokens._features.style import EDITION_1, PromptStyle
 from pytest_cassette_llm.tokens._features.text_counts import count_text
 
 # These are the reasons why a request may be billed for more than it shows.
@@ -45,7 +45,7 @@ class Tally:
     loaded_tools: tuple[str, ...] = ()
     """These are the names of the deferred tools that it puts before the model."""
 
-    def __init__(self, style: Style = EDITION_1) -> None:
+    def __init__(self, style: PromptStyle = EDITION_1) -> None:
         self.style = style
         self.texts: list[str] = []
         self.asides: dict[str, list[str]] = {}

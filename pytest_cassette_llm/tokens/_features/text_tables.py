@@ -15,30 +15,44 @@ import codecs
 import functools
 import re
 import string
+import unicodedata
 import zlib
-from itertools import compress, filterfalse
+from itertools import filterfalse
 from pathlib import Path
+
+from pytest_cassette_llm.tokens._features.common_words import CommonWords, WordList
 
 FOLDER = Path(__file__).parent.with_name("rates") / "edition-2"
 
 TRIGRAMS = 1 << 14
 """The trigrams of all languages are hashed into this many rates."""
+SHAPES = 256
+BLOCKS = 512
+"""A block has 128 characters, so that each of the scripts of India has one to itself."""
 STEPS = 32
 ZERO = 96
 """A rate is stored in a byte, as `ZERO + STEPS * tokens`."""
 
-_IN_CAPITALS = 20_000
-"""The list of words starts with the most common, which fill this many bytes."""
+_MOST_REMEMBERED = 20_000
 _PIECE = 8192
 """A long text is hashed in pieces of this many characters, to bound the memory that it takes."""
 _TRIGRAM_MASK = int.from_bytes((TRIGRAMS - 1).to_bytes(4, "little") * _PIECE, "little")
+_BLOCK_MASK = int.from_bytes((BLOCKS - 1).to_bytes(4, "little") * _PIECE, "little")
 
 # A text is read as one long number with a place for each character. Multiplying that by a number
 # with three places adds to each place a multiple of the two before it, all in one operation.
 _TRIGRAM_HASH = 1 + (89 << 32) + (7921 << 64)
 _SHAPE_HASH = 1 + (6 << 8) + (36 << 16)
 
-# Every byte of a character beyond ASCII counts as a letter.
+# Every byte of a character beyond ASCII counts as a letter. So the dashes and curly quotes of prose
+# are first replaced by control characters, or they would hide the words that they touch.
+_PROSE_MARKS = {
+    "\u2019": "\x05",
+    "\u201c": "\x06",
+    "\u201d": "\x07",
+    "\u2014": "\x08",
+    "\u2013": "\x0e",
+}
 _NOT_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalpha())
 _ONLY_LETTERS = bytes.maketrans(_NOT_LETTERS, b" " * len(_NOT_LETTERS))
 _PHRASE = re.compile(rb"[A-Za-z\x80-\xff]++(?: [A-Za-z\x80-\xff]++)*+")
@@ -60,54 +74,97 @@ def _shape_table() -> bytes:
 _SHAPES = _shape_table()
 
 
-def without_common_words(texts: list[str], common: frozenset[bytes]) -> tuple[int, str]:
-    """Return how many common words the texts have, and what is left of them."""
-    data = "\0".join(["", *texts, ""]).encode(errors="replace")
+def without_common_words(text: str, common: CommonWords, composes: bool) -> tuple[int, str]:
+    """Return the tokens of the common words in a text, and what is left of the text.
+
+    A tokenizer that `composes` first joins each separate accent to its letter.
+    """
+    if not text.isascii():
+        if composes:
+            text = unicodedata.normalize("NFC", text)
+        for mark, stand_in in _PROSE_MARKS.items():
+            text = text.replace(mark, stand_in)
+    data = f"\0{text}\0".encode(errors="replace")
     words = data.translate(_ONLY_LETTERS).split()
-    others = list(filterfalse(common.__contains__, words))
+    tokens = sum(map(common.__getitem__, words))
+    others = filterfalse(common.__getitem__, words)
     around = _PHRASE.sub(b"\x01", data)
     # Tokenizers don't care which digit it is, but many take digits in threes.
     around = around.translate(_DIGITS_AS_ZERO).replace(b"000", b"3")
     # A character of a long run costs less than a rate's smallest step, so four are taken as one.
     around = around.replace(b"    ", b"\x02").replace(b"----", b"\x03").replace(b"====", b"\x04")
-    return len(words) - len(others), b" ".join([b"", *others, around]).decode()
+    return tokens, b" ".join([b"", *others, around]).decode()
 
 
-def places(piece: str) -> tuple[str, bytes, bytes]:
-    """Return the place of each character in the tables of trigrams, of shapes and of blocks."""
-    wide = piece.encode("utf-32-le")
-    hashed = int.from_bytes(wide, "little") * _TRIGRAM_HASH & _TRIGRAM_MASK
-    trigrams = hashed.to_bytes(len(wide) + 8, "little")[: len(wide)].decode("utf-32-le")
+def trigram_places(piece: str) -> str:
+    """Return the place of each character in the table of trigrams, as a character."""
+    return _as_text(_as_number(piece) * _TRIGRAM_HASH & _TRIGRAM_MASK, len(piece))
+
+
+def block_places(piece: str) -> str:
+    """Return the place of each character in the table of blocks, as a character."""
+    return _as_text(_as_number(piece) >> 7 & _BLOCK_MASK, len(piece))
+
+
+def shape_places(piece: str) -> bytes:
+    """Return the place of each character in the table of shapes."""
     narrow = piece.encode().translate(_SHAPES, _LATER_BYTES)
-    shapes = (int.from_bytes(narrow, "little") * _SHAPE_HASH).to_bytes(len(piece) + 2, "little")
-    return trigrams, shapes[: len(piece)], wide[1::4]
+    shapes = int.from_bytes(narrow, "little") * _SHAPE_HASH
+    return shapes.to_bytes(len(piece) + 2, "little")[: len(piece)]
+
+
+def _as_number(piece: str) -> int:
+    return int.from_bytes(codecs.utf_32_le_encode(piece)[0], "little")
+
+
+def _as_text(number: int, length: int) -> str:
+    # The hash of the last characters spills into two further places.
+    return codecs.utf_32_le_decode(number.to_bytes(4 * length + 8, "little"))[0][:length]
+
+
+def _sum_at(places: str, rates: bytes) -> int:
+    # This is the quickest way to look each character up in a table of more than 256.
+    return sum(codecs.charmap_encode(places, "strict", rates)[0])
 
 
 class TextTable:
     """The rates that stand in for one tokenizer."""
 
-    def __init__(self, data: bytes, words: list[bytes]) -> None:
-        """Read the rates of shapes, of blocks and of trigrams, then a flag for each spelling."""
-        self._shapes = data[:256]
-        self._blocks = data[256:512]
-        self._trigrams = data[512 : 512 + TRIGRAMS]
-        self._common = frozenset(compress(words, data[512 + TRIGRAMS :]))
+    def __init__(self, data: bytes, words: WordList) -> None:
+        """Read the rates of shapes, blocks and trigrams, each word's flags, and if it composes."""
+        dense = SHAPES + BLOCKS
+        self._shapes = data[:SHAPES]
+        self._blocks = data[SHAPES:dense]
+        self._trigrams = data[dense : dense + TRIGRAMS]
+        self._common = CommonWords(words, data[dense + TRIGRAMS : -1])
+        self._composes = bool(data[-1])
+        self._remembered: dict[tuple[int, int], float] = {}
 
     def tokens(self, texts: list[str]) -> float:
         """Return the tokens of the texts, each of which the tokenizer would be given apart."""
-        common_words, rest = without_common_words(texts, self._common)
-        steps = 0
+        # The token API is given the same history on every turn, and a suite's tests share their
+        # tools. A text is known by its length and hash, so that it is not kept in memory.
+        text = "\0".join(texts)
+        key = (len(text), hash(text))
+        tokens = self._remembered.get(key)
+        if tokens is None:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            tokens = self._remembered[key] = self._work_out(text)
+        return tokens
+
+    def _work_out(self, text: str) -> float:
+        of_words, rest = without_common_words(text, self._common, self._composes)
+        steps = -3 * ZERO * len(rest)
         for start in range(0, len(rest), _PIECE):
-            trigrams, shapes, blocks = places(rest[start : start + _PIECE])
-            # This is the quickest way to look each character up in a table of more than 256.
-            rates, _ = codecs.charmap_encode(trigrams, "strict", self._trigrams)
-            steps += sum(rates) + sum(shapes.translate(self._shapes))
-            if rest.isascii():
-                steps += len(blocks) * self._blocks[0]
+            piece = rest[start : start + _PIECE]
+            steps += _sum_at(trigram_places(piece), self._trigrams)
+            steps += sum(shape_places(piece).translate(self._shapes))
+            if piece.isascii():
+                steps += len(piece) * self._blocks[0]
             else:
-                steps += sum(blocks.translate(self._blocks))
-        steps -= 3 * ZERO * len(rest)
-        return common_words + max(steps, 0) / STEPS
+                steps += _sum_at(block_places(piece), self._blocks)
+        return of_words + max(steps, 0) / STEPS
 
 
 @functools.cache
@@ -122,10 +179,5 @@ def table_names() -> list[str]:
 
 
 @functools.cache
-def _words() -> list[bytes]:
-    return spellings(zlib.decompress((FOLDER / "words.zlib").read_bytes()))
-
-
-def spellings(words: bytes) -> list[bytes]:
-    """Return each word as it is, then each with a capital, then the most common in capitals."""
-    return [*words.split(), *words.title().split(), *words[:_IN_CAPITALS].upper().split()]
+def _words() -> WordList:
+    return WordList(zlib.decompress((FOLDER / "words.zlib").read_bytes()))

@@ -9,14 +9,14 @@ from typing import Any
 
 from pytest_cassette_llm.tokens._features.base64_text import spell
 from pytest_cassette_llm.tokens._features.layouts import as_json, as_typescript
-from pytest_cassette_llm.tokens._features.style import EDITION_1, Style
+from pytest_cassette_llm.tokens._features.style import EDITION_1, PromptStyle
 from pytest_cassette_llm.tokens._features.tally import OFFERED_TOOLS, SERVER_TOOLS, Tally
 from pytest_cassette_llm.wire.json_values import at, one_or_many
 from pytest_cassette_llm.wire.messages import Function, ServerTool, Tool
 from pytest_cassette_llm.wire.prompt_options import OutputFormat
 
 
-def tally_tool(tool: Tool, style: Style = EDITION_1) -> Tally:
+def tally_tool(tool: Tool, style: PromptStyle = EDITION_1) -> Tally:
     """Return the tally of one item of a request's list of tools."""
     tally = Tally(style)
     add_tool(tool, tally)
@@ -75,6 +75,9 @@ def add_format(output_format: OutputFormat, tally: Tally) -> None:
     if layout == "parts":
         _SchemaCounter(tally, "format ").add(output_format.schema)
     else:
+        if layout == "bare json" and not output_format.strict:
+            # No rule of such a schema is enforced, so the model is shown them all.
+            layout = "compact json"
         tally.add_text(as_json(output_format.schema, layout, tally), kind="format text")
     if not output_format.strict:
         tally.add("lax format")
@@ -91,6 +94,9 @@ class _SchemaCounter:
     def add(self, schema: Any, depth: int = 0) -> None:
         if not isinstance(schema, dict):
             return
+        if depth and schema.get("properties") and self._tally.style.edition > 1:
+            # Gemini 2.5 declares a type of its own for each of these.
+            self._count("nested object")
         for keyword, value in schema.items():
             match keyword:
                 case "properties" | "$defs" | "definitions" if isinstance(value, dict):

@@ -154,7 +154,8 @@ def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
         return None
     field, history, system, tools = protocol.sections(parts)
     model = requested_model(url, parts)
-    return Prompt(model, protocol.name, system, history, tools, field, parts, _host_of(url))
+    host, streamed = _host_of(url), ":streamGenerateContent" in url
+    return Prompt(model, protocol.name, system, history, tools, field, parts, host, streamed)
 
 
 @functools.lru_cache(maxsize=256)

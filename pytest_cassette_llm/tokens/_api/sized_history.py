@@ -1,4 +1,4 @@
-"""An `Account` answers the token API's questions about one history."""
+"""A `SizedHistory` answers the token API's questions about one history."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -26,7 +26,7 @@ from pytest_cassette_llm.wire.prompt import system_length
 _NOTHING = TokenEstimate(0, EstimateSource.NO_DATA)
 
 
-class Account:
+class SizedHistory:
     """A history and its ledger. Each message is read and sized once, when this is made."""
 
     def __init__(
