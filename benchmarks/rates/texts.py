@@ -113,6 +113,7 @@ def for_learning(folder: Path) -> dict[str, str]:
         texts[name] = _shuffled([_read(path)[:40_000] for path in paths], rng)
     texts |= _json_texts(folder, rng)
     texts |= _made_up(texts["words en"].split(), rng)
+    texts |= _fillers(folder, rng)
     return {name: text for name, text in texts.items() if len(text) > 5000}
 
 
@@ -221,6 +222,14 @@ def _as_schema(shape: dict, rng: random.Random) -> dict:
             fields["description"] = words.partition(". ")[0]
         properties[re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()] = fields
     return {"type": "object", "properties": properties, "required": list(properties)[:2]}
+
+
+def _fillers(folder: Path, rng: random.Random) -> dict[str, str]:
+    """Return what tests pad their prompts with: lorem ipsum, and one letter many times over."""
+    go_test = folder / "golang-1.19-src/usr/share/go-1.19/src/compress/gzip/fuzz_test.go"
+    [lorem] = re.findall('"(Lorem ipsum [^"]+)"', _read(go_test))
+    runs = [rng.choice("xxxaaAXbyz") * rng.randint(20, 400) for _ in range(150)]
+    return {"filler words": f"{lorem} " * 100, "filler letters": " ".join(runs)}
 
 
 def _made_up(words: list[str], rng: random.Random) -> dict[str, str]:
