@@ -153,6 +153,7 @@ def test_the_tutorial_prints_what_it_shows(project, reader):
             reader.edit(block)
         elif block.is_shell:
             output = "".join(reader.run(command)[1] for command in block.code.splitlines())
+            output = output.replace(os.sep, "/")
         elif block.language == "text":
             shown = [re.escape(line) for line in block.code.splitlines() if line != "..."]
             assert re.search(".*".join(shown), output, re.S), f"{block.code}\nis not in\n{output}"

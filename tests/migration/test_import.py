@@ -243,7 +243,7 @@ def test_a_second_import_replaces_nothing_without_force(tmp_path, cli):
     assert [cli(tmp_path)[0], cli(tmp_path)[0]] == [0, 0]
     target = tmp_path / "a.llm.json"
     edited = target.read_text("utf-8").replace("va", "ira")
-    target.write_text(edited)
+    target.write_text(edited, "utf-8")
     code, out, _ = cli(tmp_path)
     assert (code, "--force" in out, target.read_text("utf-8")) == (1, True, edited)
     assert cli(tmp_path, "--force")[0] == 0

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.platforms import WINDOWS
+
 BASE = {
     "model": "gpt-4o-mini",
     "messages": [
@@ -71,7 +73,8 @@ def test_no_cassette_is_said_and_nothing_is_sent(project):
     result = project.run()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["Cassette miss: no cassette yet"])
-    assert "pytest --llm-record 'test_it.py::test_it[a b;$(c)]'" in result.stdout.str()
+    quote = '"' if WINDOWS else "'"
+    assert f"pytest --llm-record {quote}test_it.py::test_it[a b;$(c)]{quote}" in result.stdout.str()
     assert not project.server.seen
     assert not project.cassettes()
 

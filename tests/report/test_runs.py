@@ -102,7 +102,8 @@ def test_the_report_is_the_same_serially_on_workers_and_with_reruns(suite, repor
 def test_a_worker_with_a_copy_of_the_project_sends_its_results(suite, report_of, tmp_path):
     suite.load_only("xdist.plugin", "pytest_rerunfailures")
     serial = report_of()
-    shutil.copytree(suite.path, elsewhere := tmp_path / "elsewhere")
+    # The default way of copying a file needs a system call that Wine lacks.
+    elsewhere = shutil.copytree(suite.path, tmp_path / "elsewhere", copy_function=shutil.copy)
     shutil.rmtree(suite.path / "cassettes")
     worker = f"popen//python={sys.executable}//chdir={elsewhere}"
     assert report_of("--dist=load", "--tx", worker) == serial

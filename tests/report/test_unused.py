@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.calls import exchange, save, save_as_vcr
+from tests.support.platforms import needs_links
 
 FOLDER = "cassettes/test_it/"
 KEPT = """
@@ -194,9 +195,7 @@ def test_only_our_own_files_are_deleted(used):
         orphan(used, FOLDER + "loaded.llm.json"),
         orphan(used, FOLDER + "opened.llm.json"),
         orphan(used, FOLDER + "test_not_moved_over.llm.json"),
-        folder / "link.llm.json",
     ]
-    others[-1].symlink_to(others[4])
     used.tests(f"""{KEPT}
     from pytest_cassette_llm import Cassette, use_cassette
 
@@ -209,8 +208,16 @@ def test_only_our_own_files_are_deleted(used):
     """)
     result = delete(used)
     result.assert_outcomes(passed=8)
-    result.stdout.fnmatch_lines(["*can't be read*damaged*", "*another recorder*", "*a link*"])
+    result.stdout.fnmatch_lines(["*can't be read*damaged*", "*another recorder*"])
     assert all(path.exists() for path in others)
+
+
+@needs_links
+def test_a_link_is_not_deleted(used):
+    link = used.path / FOLDER / "link.llm.json"
+    link.symlink_to(orphan(used, "cassettes/by_hand/a.llm.json"))
+    delete(used).stdout.fnmatch_lines(["*a link*"])
+    assert link.exists()
 
 
 def test_a_test_that_no_longer_uses_a_cassette_owns_none(project):

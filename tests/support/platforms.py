@@ -18,6 +18,7 @@ def _needs(is_there, reason):
 needs_fork = _needs(hasattr(os, "fork"), "Windows can't fork")
 needs_signals = _needs(not WINDOWS, "Windows can't send a POSIX signal to a process")
 needs_sparse_files = _needs(not WINDOWS, "Windows would write all the zeros of a huge file")
+needs_links = _needs(not WINDOWS, "Windows needs a privilege to make a symbolic link")
 needs_sh = _needs(shutil.which("sh"), "no POSIX shell is installed")
 needs_windows = _needs(WINDOWS, "only Windows behaves like this")
 needs_git = _needs(shutil.which("git"), "git is not installed")

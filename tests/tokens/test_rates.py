@@ -111,8 +111,10 @@ def test_a_bad_style_is_named(tmp_path, style, message):
 
 def test_a_file_that_is_missing_a_folder_or_not_utf8(tmp_path):
     (tmp_path / "wide.json").write_text(FROZEN.read_text(), encoding="utf-16")
-    for name, message in ("none.json", "No such file"), ("", "directory"), ("wide.json", "utf-8"):
-        with pytest.raises(CassetteError, match=f"{message}.*llm-cassette calibrate"):
+    # The first two causes are in the system's own words.
+    missing, folder = "No such file|File not found", "directory|denied"
+    for name, message in ("none.json", missing), ("", folder), ("wide.json", "utf-8"):
+        with pytest.raises(CassetteError, match=f"({message}).*llm-cassette calibrate"):
             estimator(rates=tmp_path / name)
 
 
