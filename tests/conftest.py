@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import pkgutil
@@ -52,6 +53,9 @@ def _imported():
             importlib.import_module(name)
         except ImportError:
             continue
+    # The SDKs' classes stay for good, and each full collection would spend a second on them.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

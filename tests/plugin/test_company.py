@@ -103,6 +103,7 @@ def test_each_rerun_starts_the_cassette_afresh(project):
 
 
 def test_xdist(project):
+    project.load_only("xdist.plugin")
     project.tests("""
         @pytest.mark.parametrize("n", range(4))
         def test_it(llm_cassette, n):
