@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
-from tests.support.platforms import WINDOWS, marking_trio
+from tests.support.platforms import WINDOWS, marking_trio, needs_busy_pool
 from tests.support.replies import Reply
 from tests.support.stacks import NO_CERTIFICATES, STACKS, chat
 
@@ -90,6 +90,7 @@ def test_a_call_that_the_child_gave_up_on_stalls_again(tape, stalls):
     over.set()
 
 
+@needs_busy_pool
 def test_many_workers_share_one_file(tape):
     def app():
         with workers(3) as pool:

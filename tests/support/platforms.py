@@ -22,6 +22,7 @@ needs_links = _needs(not WINDOWS, "Windows needs a privilege to make a symbolic 
 needs_sh = _needs(shutil.which("sh"), "no POSIX shell is installed")
 needs_windows = _needs(WINDOWS, "only Windows behaves like this")
 needs_git = _needs(shutil.which("git"), "git is not installed")
+needs_busy_pool = _needs(not WINE, "under Wine, a ProcessPoolExecutor with many jobs hangs")
 needs_trio = _needs(not WINE, "Wine lacks the socket calls that trio starts with")
 
 
