@@ -1,9 +1,10 @@
 """Each way of making a call records, replays with no hit, and misses when its prompt changes."""
 
 import multiprocessing
-import os
 
 import pytest
+
+from tests.support.platforms import WINDOWS
 
 WORK = """
 import json, os, sys, urllib3
@@ -103,13 +104,12 @@ def backend():
             ).data.decode()
             server.terminate()
 
-@pytest.mark.skipif(os.name != "posix", reason="the socket is passed by its descriptor")
 @pytest.mark.xdist_group("backend")
 @pytest.mark.parametrize("name", ["first", "second"])
 def test_uvicorn(name, backend, llm_cassette):
     check(backend, name, llm_cassette)
 """
-COUNT = 6 + len(multiprocessing.get_all_start_methods()) + (2 if os.name == "posix" else 0)
+COUNT = 6 + len(multiprocessing.get_all_start_methods()) + (0 if WINDOWS else 2)
 
 
 @pytest.mark.parametrize("xdist", [(), ("-n2", "--dist=loadgroup")], ids=["serial", "xdist"])
@@ -117,7 +117,8 @@ def test_record_replay_and_miss(project, monkeypatch, xdist):
     project.file("work.py", WORK)
     project.file("test_ways.py", WAYS)
     # Starting processes is dear, so xdist gets one way of each kind.
-    chosen, count = (), COUNT
+    # uvicorn is given its socket by a descriptor, which Windows can't pass on.
+    chosen, count = ("-k", "not uvicorn") if WINDOWS else (), COUNT
     if xdist:
         chosen, count = ("-k", "subprocess or pool"), 2
     arguments = (*xdist, *chosen)

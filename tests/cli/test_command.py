@@ -10,6 +10,7 @@ import pytest
 
 from pytest_cassette_llm._wording import command_line
 from tests.support.calls import MARKUP, chat, exchange, save, save_as_vcr
+from tests.support.platforms import WINDOWS
 
 KEY = "made-up-Key-0123456789"
 COMMAND = [sys.executable, "-m", "pytest_cassette_llm"]
@@ -80,8 +81,9 @@ def test_a_wrong_path_is_bad_usage(reader, tmp_path):
 @pytest.mark.parametrize("more", [[], ["--json"]])
 def test_no_secret_and_no_escape_is_printed(reader, tmp_path, more):
     call = exchange(chat(f"\x1b[2J{KEY}", model=f"\x1b[2J{KEY}"), f"{KEY} {MARKUP}")
-    save_as_vcr(tmp_path / "a\x1b[2J.yaml", call, headers={"authorization": f"Bearer {KEY}"})
-    ran = reader("a\x1b[2J.yaml", *more)
+    name = "a.yaml" if WINDOWS else "a\x1b[2J.yaml"  # Windows allows no control character there.
+    save_as_vcr(tmp_path / name, call, headers={"authorization": f"Bearer {KEY}"})
+    ran = reader(name, *more)
     assert ran.out
     assert KEY not in ran.out + ran.err
     assert "\x1b" not in ran.out + ran.err

@@ -81,7 +81,7 @@ def save_as_vcr(path, *exchanges, headers=None):
         for each in exchanges
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(yaml.safe_dump({"interactions": interactions, "version": 1}))
+    path.write_text(yaml.safe_dump({"interactions": interactions, "version": 1}), newline="\n")
     return path
 
 
