@@ -37,7 +37,6 @@ def project(project, monkeypatch):
         monkeypatch.setenv(name, value)
     # cassetter is on in every run, and it can't be loaded beside pytest-recording.
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:recording")
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")  # some of these take long to compile
     project.server.by_path |= {**more_replies.BY_PATH, "/chat/completions": always_with_usage}
     project.ini("asyncio_mode = auto")
     project.file("conftest.py", (SUITES / "fixtures.py").read_text("utf-8"))
