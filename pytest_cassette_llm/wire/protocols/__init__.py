@@ -154,7 +154,7 @@ def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
         return None
     field, history, system, tools = protocol.sections(parts)
     model = requested_model(url, parts)
-    host, streamed = _host_of(url), ":streamGenerateContent" in url
+    host, streamed = _host_of(url), protocol.is_streamed_by_url(url)
     return Prompt(model, protocol.name, system, history, tools, field, parts, host, streamed)
 
 

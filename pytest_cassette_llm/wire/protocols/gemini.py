@@ -169,6 +169,7 @@ def modality_units(
 PROTOCOL = Protocol(
     name="gemini",
     path=r":(generateContent|streamGenerateContent)",
+    stream_path=":streamGenerateContent",
     unmistakable_path=r":(stream)?[gG]enerateContent$|:(countTokens|embedContent)$|^/+ws/google\.",
     model_in_path=r"/models/([^/:]+):",
     sections=sections,

@@ -3,7 +3,7 @@
 from urllib.parse import parse_qsl, urlsplit
 
 from pytest_cassette_llm.wire.json_values import Object
-from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
+from pytest_cassette_llm.wire.protocols.gemini import PROTOCOL
 from pytest_cassette_llm.wire.protocols.writing import (
     Asked,
     Draft,
@@ -40,7 +40,7 @@ _USAGE = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0
 
 def _answer(draft: Draft, asked: Asked) -> Written:
     calls, ending = _calls_and_ending(draft)
-    if not path_ends_in(":streamGenerateContent", asked.url):
+    if not PROTOCOL.is_streamed_by_url(asked.url):
         text = [{"text": draft.text}] if draft.text else []
         return plain(_document(draft, asked, text + calls, ending))
     # Calls come whole, and the last frame that has any content says why the answer ends.

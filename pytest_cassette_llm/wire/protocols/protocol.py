@@ -38,6 +38,8 @@ class Protocol:
     """The only group of this pattern is the model, for a request whose body names none."""
     embedding_path: str | None = None
     """A path that ends in this pattern asks for an embedding, and not for an answer."""
+    stream_path: str | None = None
+    """A path that ends in this pattern asks for the reply as a stream."""
 
     sections: Callable[[Body], Sections] | None = None
     """This function finds the prompt in a request's body. Without it, a call has no estimate."""
@@ -65,6 +67,10 @@ class Protocol:
     def is_embedding(self, url: str) -> bool:
         """Return whether a request of this protocol to `url` asks for an embedding."""
         return self.embedding_path is not None and path_ends_in(self.embedding_path, url)
+
+    def is_streamed_by_url(self, url: str) -> bool:
+        """Return whether `url` itself asks this protocol for a stream, as `stream_path` says."""
+        return self.stream_path is not None and path_ends_in(self.stream_path, url)
 
 
 def path_of(url: str) -> str:
