@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -113,7 +114,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(name, text, "linelist")
 
 
+class _OwnModules:
+    """This finder loads the package's modules as Python would, ahead of pytest's own finder.
+
+    pytest compiles each module of a plugin afresh, to rewrite its assertions. That takes over half
+    a second wherever no result is cached, as in every CI job, and these modules gain nothing by it.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        is_ours = name.startswith("pytest_cassette_llm.")
+        return PathFinder.find_spec(name, path, target) if is_ours else None
+
+
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    finder = _OwnModules()
+    sys.meta_path.insert(0, finder)
+    early_config.add_cleanup(lambda: _remove_finder(finder))
     # A pytest run that a test has started keeps its own cassettes, and leaves that test's alone.
     joining = sys.modules.get("pytest_cassette_llm.intercept.children.joining")
     if joining:
@@ -200,6 +217,11 @@ def llm_server(request: pytest.FixtureRequest) -> Iterator[Server]:
     hide_keys = settings.mode == "replay" and settings.placeholder_keys != "off"
     with serving(hide_keys=hide_keys) as server:
         yield server
+
+
+def _remove_finder(finder: _OwnModules) -> None:
+    if finder in sys.meta_path:  # A test may have put back an earlier list.
+        sys.meta_path.remove(finder)
 
 
 def _uses_a_cassette(item: pytest.Item) -> bool:

@@ -164,6 +164,19 @@ def test_a_run_that_uses_no_cassette_loads_next_to_nothing(project, monkeypatch,
     result.stdout.no_fnmatch_line("llm-cassette:*")
 
 
+def test_pytest_rewrites_the_assertions_of_the_tests_and_not_those_of_the_plugin(project):
+    project.load_only()
+    project.tests("""
+        pytest.register_assert_rewrite("pytest_cassette_llm.recorder")  # as for an installed plugin
+
+        def test_it(llm_cassette):
+            from pytest_cassette_llm.recorder import session
+            assert "@pytest_ar" in globals()
+            assert "@pytest_ar" not in vars(session)
+    """)
+    project.run(subprocess=True).assert_outcomes(passed=1)
+
+
 def test_a_test_that_does_not_ask_is_left_alone(project):
     project.tests("""
         import os, httpx
