@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,6 +18,7 @@ from pytest_cassette_llm.cassette.formats.writer import digest_of, dumps
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response, Timing
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire.json_values import whole_numbers
 from tests.support.calls import chat, exchange, save, system, user
 from tests.support.every_field import AWS, EXCHANGES, JSON, PROMPT, SSE, values
 from tests.support.platforms import needs_git
@@ -163,7 +165,23 @@ def test_a_digest_covers_counted_headers_and_not_the_notes():
 def test_a_digest_is_the_same_when_taken_in_pieces(monkeypatch):
     whole = list(map(digest_of, EXCHANGES))
     monkeypatch.setattr(digest._limits, "MB", 0)
+    monkeypatch.setattr(digest, "_SMALL_PIECE", 0)
     assert list(map(digest_of, EXCHANGES)) == whole
+
+
+_EDGES = "0 -0 0.0 -0.0 1.0 2.50 1E2 1e16 1e22 0.0001 0.00009 1e-7 10.00001 null true 1e999"
+_numbers = (
+    st.sampled_from([*_EDGES.split(), "9" * 30])
+    | st.floats(allow_nan=False, allow_infinity=False).map(repr)
+    | st.floats(-1, 1, width=32).map("{:.9f}".format)
+)
+
+
+@SEEDED
+@given(st.lists(_numbers, max_size=8))
+def test_a_vector_is_digested_as_the_standard_library_writes_it(numbers):
+    text = msgspec.Raw(f"[{' , '.join(numbers)}]")
+    assert list(digest._canonical(text, 0)) == [json.dumps(whole_numbers(text))]
 
 
 def test_sorted_keys_change_no_frame_and_no_digest():

@@ -9,6 +9,7 @@ calls that have it.
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -18,7 +19,11 @@ from pytest_cassette_llm.cassette.formats import json_body
 from pytest_cassette_llm.cassette.formats.layout import present
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire import eventstream
-from pytest_cassette_llm.wire.json_values import Object, encode, whole_numbers
+from pytest_cassette_llm.wire.json_values import Object, decode, encode, whole_numbers
+
+_SMALL_PIECE = 4096
+# The standard library gives an exponent to a fraction that has four zeros after its point.
+_NOT_PLAIN = re.compile(rb",(?!-?(?:0\.0{0,3}[1-9]|[1-9]\d*+\.0*+[1-9]|[1-9])\d*+,|0,)([^,]+)")
 
 
 def digest_of(exchange: Exchange) -> str:
@@ -30,30 +35,52 @@ def digest_of(exchange: Exchange) -> str:
     answer |= present(accepted=exchange.accepted)
     text = encode([_request(exchange.request), answer | _response_body(exchange)])
     digest = hashlib.sha256()
-    for piece in _canonical(msgspec.Raw(text)):
+    for piece in _canonical(msgspec.Raw(text), _limits.MB):
         digest.update(piece.encode())
     return digest.hexdigest()[:16]
 
 
-def _canonical(text: msgspec.Raw) -> Iterator[str]:
+def _canonical(text: msgspec.Raw, largest_piece: int) -> Iterator[str]:
     """Yield a JSON text with sorted keys and whole numbers, as the standard library writes it.
 
-    A large text is taken a piece at a time, since its values would fill many times its size.
+    A large text is taken in small pieces, since its values would fill many times its size.
     """
-    children = json_body.children(text) if len(text) > _limits.MB else None
+    is_large = len(text) > largest_piece
+    if is_large and json_body.is_vector(text):
+        yield _canonical_vector(text)
+        return
+    children = json_body.children(text) if is_large else None
     if not children:
         yield json.dumps(whole_numbers(text), sort_keys=True)
     elif isinstance(children, dict):
         for index, name in enumerate(sorted(children)):
             yield ", " if index else "{"
             yield f"{json.dumps(name)}: "
-            yield from _canonical(children[name])
+            yield from _canonical(children[name], _SMALL_PIECE)
         yield "}"
     else:
         for index, child in enumerate(children):
             yield ", " if index else "["
-            yield from _canonical(child)
+            yield from _canonical(child, _SMALL_PIECE)
         yield "]"
+
+
+def _canonical_vector(text: msgspec.Raw) -> str:
+    """Do for a list of numbers what `_canonical` does, several times as quickly.
+
+    msgspec writes the same digits as the standard library. So only a number that it does not write
+    as a plain fraction or an integer has to be written again.
+    """
+    try:
+        numbers = encode(decode(text))[1:-1]
+    except msgspec.ValidationError:  # A number is too large for a float.
+        return json.dumps(whole_numbers(text))
+    numbers = _NOT_PLAIN.sub(_written_again, b"," + numbers + b",")
+    return f"[{numbers[1:-1].replace(b',', b', ').decode()}]"
+
+
+def _written_again(number: re.Match[bytes]) -> bytes:
+    return b"," + json.dumps(whole_numbers(msgspec.Raw(number[1]))).encode()
 
 
 def _request(request: Request) -> Object:

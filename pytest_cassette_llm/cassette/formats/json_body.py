@@ -32,7 +32,6 @@ _SMALL = 4096
 _SPACE = b" \t\r\n"
 _ESCAPE = re.compile(rb"\\.")
 _STRING = re.compile(rb'"[^"]*"')
-_NOT_IN_A_VECTOR = re.compile(rb'["\[{]')
 _FIRST_INDENT = re.compile(rb"[\[{]\n( {1,%d})[^ ]" % WIDEST_INDENT)
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 _ALL_BUT_QUOTES_AND_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
@@ -64,12 +63,23 @@ def children(text: msgspec.Raw) -> dict[str, msgspec.Raw] | list[msgspec.Raw] | 
     return None
 
 
+def is_vector(text: msgspec.Raw) -> bool:
+    """Return whether a text is a list that holds no string, no list and no object."""
+    if memoryview(text)[0] != ord("["):
+        return False
+    # A list of other things shows that at once, which saves copying it.
+    return _is_all_plain(bytes(memoryview(text)[1:_SMALL])) and _is_all_plain(bytes(text)[1:])
+
+
+def _is_all_plain(items: bytes) -> bool:
+    return b'"' not in items and b"[" not in items and b"{" not in items
+
+
 def _outline(text: msgspec.Raw) -> Any:
     """Return the value of a text, in which floats and long vectors stay the text that they are."""
     if len(text) <= _SMALL:
         return decode_verbatim(text)
-    view = memoryview(text)
-    if view[0] == ord("[") and not _NOT_IN_A_VECTOR.search(view, 1):
+    if is_vector(text):
         return text
     inside = children(text)
     if isinstance(inside, dict):
