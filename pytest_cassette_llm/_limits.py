@@ -11,6 +11,8 @@ BODY_BYTES = 128 * MB
 HEAD_BYTES = 65_536
 """This limits the target and the headers of a request to `llm_server`."""
 FRAME_BYTES = 32 * MB
+PADDING_SPACES = 255
+"""This limits the spaces that a template may list for one frame. Any more are stored as text."""
 NESTING = 128
 ALIAS_GROWTH = 20
 """A YAML file may expand to this many times its own size."""

@@ -1,17 +1,16 @@
 """This module makes the edits of `text_edits` in a response's body, which may be a stream.
 
 The text that a stream spells out over many frames is searched as a whole, and the stream keeps its
-number of frames. Most frames differ from others only in a value or two. So frames with the same
-fields are taken together, and a string that they share is searched once.
+number of frames. The frames of a run are taken together, and a string that they share is searched
+once.
 """
 
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pytest_cassette_llm.cassette.text_edits import (
-    STRING,
     Edit,
     Find,
     Path,
@@ -25,9 +24,9 @@ from pytest_cassette_llm.cassette.text_edits import (
     text_of,
 )
 from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire.frame_runs import Pieces, cut, runs_of
 from pytest_cassette_llm.wire.frames import Frame, Framing, parse_frames, with_data
 
-_STRINGS = re.compile(f"({STRING})")
 _DELTA_FIELDS = frozenset(
     "content text delta response arguments input partial_json thinking reasoning "  # noqa: SIM905
     "reasoning_content refusal transcript completion generation outputText tool_plan".split()
@@ -35,12 +34,7 @@ _DELTA_FIELDS = frozenset(
 # These tell apart the choices, blocks and tool calls whose pieces one stream may interleave.
 _POSITION = re.compile(r'"\w*[iI]ndex"\s*:\s*[1-9]\d*')
 _EVENT_TYPE = re.compile(r'"type"\s*:\s*"(response\.[\w.]+)"')
-# This finds the numbers of `_POSITION` without their names, which is many times as quick.
-_INDEX = re.compile(r'ndex"\s*:\s*\d+')
-_DIGITS = b"0123456789"
 
-_Pieces = list[str]
-"""This is a JSON document cut at its strings, which stand at the odd places with their quotes."""
 _Place = tuple[int, int]
 """This is the number of a frame, and the place of a string among the frame's pieces."""
 
@@ -63,62 +57,57 @@ def edit_chunks(framing: Framing | None, chunks: Sequence[bytes], find: Find) ->
 def _edit_data(data: list[str], find: Find) -> list[str]:
     """Return the data of each frame of a stream, with all that `find` finds replaced."""
     edited = list(data)
-    documents: dict[int, _Pieces] = {}
+    documents: dict[int, str] = {}
     for number, text in enumerate(data):
         if is_json(text):
-            documents[number] = _STRINGS.split(text)
+            documents[number] = text + "\n"  # Padding is known by the line end after it.
         else:
             edited[number] = apply(text, find(text, ()))
-    for (number, place), edits in list(_edits_of_strings(data, documents, find)):
-        pieces = documents[number]
-        pieces[place] = apply(pieces[place], as_spelled(pieces[place], edits))
-        edited[number] = "".join(pieces)
+    changed: dict[int, Pieces] = {}
+    for (number, place), edits in _edits_of_strings(documents, find):
+        if edits:
+            pieces = changed.get(number) or changed.setdefault(number, cut(documents[number]))
+            pieces[place] = apply(pieces[place], as_spelled(pieces[place], edits))
+    for number, pieces in changed.items():
+        edited[number] = "".join(pieces).removesuffix("\n")
     return edited
 
 
-def _edits_of_strings(
-    data: list[str], documents: dict[int, _Pieces], find: Find
-) -> Iterator[tuple[_Place, list[Edit]]]:
-    """Yield the place of each string that is to change, with the edits of its text."""
-    deltas: dict[tuple[Path, Path], list[_Place]] = {}
-    for numbers in _with_the_same_fields(data, documents):
-        first = data[numbers[0]]
+def _edits_of_strings(documents: dict[int, str], find: Find) -> Iterator[tuple[_Place, list[Edit]]]:
+    """Yield the place of each string that may have to change, with the edits of its text."""
+
+    @functools.cache
+    def edits_of(quoted: str, path: Path) -> list[Edit]:
+        return edits_in(text_of(quoted), find, path)
+
+    deltas: dict[tuple[Path, Path], list[tuple[int, int, str]]] = {}
+    unseen = iter(documents)
+    for run in runs_of(documents.values(), _may_vary):
+        numbers = list(itertools.islice(unseen, run.length))
+        first = documents[numbers[0]]
         event, positions = _EVENT_TYPE.findall(first), tuple(_POSITION.findall(first))
-        columns = list(zip(*(documents[number] for number in numbers), strict=True))
-        for place, (_, path) in zip(itertools.count(1, 2), strings_of(first, ())):
+        places = (place for place, piece in enumerate(run.first) if piece.startswith('"'))
+        for place, (_, path) in zip(places, strings_of(first, ()), strict=True):
             if path and path[-1] in _DELTA_FIELDS:
-                places = deltas.setdefault(((*event, *path), positions), [])
-                places += zip(numbers, itertools.repeat(place))
-                continue
-            distinct = dict.fromkeys(columns[place])
-            found = {quoted: edits_in(text_of(quoted), find, path) for quoted in distinct}
-            if any(found.values()):
-                for number, quoted in zip(numbers, columns[place], strict=True):
-                    yield (number, place), found[quoted]
-    for (path, _), places in deltas.items():
-        places.sort()
-        texts = [text_of(documents[number][place]) for number, place in places]
+                pieces = deltas.setdefault(((*event, *path), positions), [])
+                pieces += zip(numbers, itertools.repeat(place), run.column(place))
+            elif place in run.columns or edits_of(run.first[place], path):
+                for number, quoted in zip(numbers, run.column(place), strict=True):
+                    yield (number, place), edits_of(quoted, path)
+    for (path, _), pieces in deltas.items():
+        pieces.sort()
+        texts = [text_of(quoted) for _, _, quoted in pieces]
         edits = edits_in("".join(texts), find, path)
         if edits:
-            yield from zip(places, _shared_out(edits, texts), strict=True)
+            yield from zip((piece[:2] for piece in pieces), _shared_out(edits, texts), strict=True)
 
 
-def _with_the_same_fields(data: list[str], documents: dict[int, _Pieces]) -> Iterable[list[int]]:
-    """Group the numbers of the frames that differ only in values, and not in what they continue."""
-    groups: dict[tuple[object, ...], list[int]] = {}
-    for number, pieces in documents.items():
-        text = data[number]
-        punctuation = '"'.join(pieces[::2]).encode().translate(None, _DIGITS)
-        names = itertools.compress(pieces[1::2], _which_are_names(punctuation))
-        key = (punctuation, *names, *_INDEX.findall(text), *_EVENT_TYPE.findall(text))
-        groups.setdefault(key, []).append(number)
-    return groups.values()
-
-
-@functools.lru_cache(maxsize=64)
-def _which_are_names(punctuation: bytes) -> list[bool]:
-    """Return whether each string is a field's name, given a text with one quote for each string."""
-    return [after.lstrip().startswith(b":") for after in punctuation.split(b'"')[1:]]
+def _may_vary(pieces: Pieces, place: int) -> bool:
+    """Return whether frames that differ here still have the same fields and continue one text."""
+    if pieces[place + 1].lstrip().startswith(":"):
+        return False  # It is the name of a field.
+    name = pieces[place - 2] if place > 1 else ""
+    return name != '"type"' and not name.endswith('ndex"')
 
 
 def _shared_out(edits: list[Edit], pieces: list[str]) -> Iterator[list[Edit]]:
@@ -153,6 +142,10 @@ def _text_frame(
     """Return the bytes of a frame with this data, and with all that surrounds the data edited."""
     if frame.data is None:
         return edit_the_rest(frame.raw)
+    if data and data is frame.data:  # Nearly every frame stays as it is, which is quickly seen.
+        before, found, after = frame.raw.partition(data.encode())
+        if found and edit_the_rest(before) == before and edit_the_rest(after) == after:
+            return frame.raw
     # Data of several lines has a field name before each, so the lines are replaced one by one.
     pieces, rest = [], frame.raw
     for old, new in zip(frame.data.encode().split(b"\n"), data.encode().split(b"\n"), strict=False):

@@ -31,11 +31,11 @@ ITEM = "[]"
 Find = Callable[[str, Path], list[Edit]]
 """This returns the edits for one string, in order and without overlap."""
 
-STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 """This is the pattern of a string in a valid JSON text."""
 
 # What lies between tokens is part of the match, since a search crosses a long vector more slowly.
-_TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({STRING})(\s*:)?|([{{}}\[\]])|\Z)')
+_TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({_STRING})(\s*:)?|([{{}}\[\]])|\Z)')
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.|.", re.DOTALL)
 _OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
 _DEEPEST_JSON_IN_JSON = 8

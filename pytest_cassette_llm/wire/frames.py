@@ -27,7 +27,6 @@ _FRAMINGS: dict[str, Framing] = {
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
 # Nearly every server ends its lines so, and plain text is found ten times as quickly.
 _TWO_LINE_FEEDS = re.compile(rb"\n\n")
-_LINE_END = re.compile(r"\r\n|\n|\r")
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,9 +135,11 @@ def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
     # Only the first frame may begin with a byte order mark.
     last_id, encoding = None, "utf-8-sig"
     for raw in raws:
-        lines = _LINE_END.split(raw.decode(encoding, errors="replace"))
+        text = raw.decode(encoding, "replace")
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
         data, event, encoding = [], None, "utf-8"
-        for line in lines[:-1]:
+        for line in filter(None, text.split("\n")[:-1]):
             name, _, value = line.partition(":")
             value = value.removeprefix(" ")
             if name == "data":
@@ -148,7 +149,7 @@ def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
             elif name == "id" and "\0" not in value:
                 last_id = value
         # An event that no blank line ends was cut short, and a client never sees its data.
-        dispatched = data and lines[-2:] == ["", ""]
+        dispatched = data and text.endswith("\n\n")
         yield Frame(raw, "\n".join(data) if dispatched else None, event, last_id)
 
 

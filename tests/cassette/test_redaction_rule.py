@@ -94,6 +94,33 @@ def test_a_secret_over_the_messages_of_an_aws_stream():
     assert chunks == (message(PLACEHOLDER), message("!"))
 
 
+def events(*documents):
+    return tuple(f"data: {json.dumps(each)}\n\n".encode() for each in documents)
+
+
+def test_a_secret_in_one_frame_of_a_run_is_found_under_its_own_name():
+    def stream(secret, password):
+        ordinary = [{"note": "a"}, {"note": "b"}, {"note": 1}, {"note": 2}]
+        return events(*ordinary, {"note": secret}, {"password": password}, {"note": "c"})
+
+    _, chunks = scrubbed({}, stream(KEY, "plain"), SSE, [("api-key", KEY)])
+    assert chunks == stream(PLACEHOLDER, PLACEHOLDER)
+
+
+def test_a_secret_is_found_in_one_of_two_choices_that_take_turns():
+    def stream(*texts):
+        return events(*({"index": n % 2, "text": text} for n, text in enumerate(texts)))
+
+    _, chunks = scrubbed({}, stream(KEY[:5], "a", KEY[5:9], "b", KEY[9:]), SSE, [("api-key", KEY)])
+    assert chunks == stream(PLACEHOLDER, "a", "", "b", "")
+
+
+def test_a_secret_beside_the_data_of_a_frame_is_found():
+    frame = "id: {0}\ndata: {{}}\n: {0}\n\n".format
+    _, chunks = scrubbed({}, [frame(KEY).encode()], SSE, [("api-key", KEY)])
+    assert chunks == (frame(PLACEHOLDER).encode(),)
+
+
 def test_a_tool_calls_arguments_are_the_models_words():
     call = {"function": {"arguments": json.dumps({"password": KEY})}}
     assert scrubbed({"messages": [call]}, [])[0] == {"messages": [call]}

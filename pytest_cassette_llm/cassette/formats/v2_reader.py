@@ -13,7 +13,7 @@ import msgspec
 
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.formats import json_body, streams
+from pytest_cassette_llm.cassette.formats import json_body, stream_reader
 from pytest_cassette_llm.cassette.formats import v2_schema as schema
 from pytest_cassette_llm.cassette.formats.long_text import unfold
 from pytest_cassette_llm.cassette.formats.references import Expander, check_item_count
@@ -180,7 +180,7 @@ def _chunks(stored: schema.StoredResponse) -> list[bytes]:
     if len(kinds) > 1:
         raise CassetteError(f"the response has two bodies, `{kinds[0]}` and `{kinds[1]}`")
     if stored.frames:
-        return streams.unpack(stored.frames)
+        return stream_reader.unpack(stored.frames)
     if stored.json:
         content = json_body.render(unfold(stored.json), stored.style or schema.Style())
     elif stored.text:

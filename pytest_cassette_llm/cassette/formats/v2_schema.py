@@ -8,13 +8,13 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
+from pytest_cassette_llm._limits import PADDING_SPACES
 from pytest_cassette_llm.cassette.model import Failure
 
 VERSION = 2
 ESCAPABLE = "<>&'=/\x7f\u2028\u2029"
 """Some servers escape these characters. JSON has them only inside strings."""
 WIDEST_INDENT = 8
-WIDEST_PADDING = 255
 
 _Space = Annotated[str, Meta(pattern=r"\A[ \t\r\n]*\Z")]
 # A year of milliseconds is beyond any test, and keeps sums of times within a float.
@@ -46,7 +46,7 @@ class Verbatim(_Strict):
 class Padding(_Strict):
     """A part of a template that is a number of spaces for each frame."""
 
-    spaces: list[Annotated[int, Meta(ge=0, le=WIDEST_PADDING)]]
+    spaces: list[Annotated[int, Meta(ge=0, le=PADDING_SPACES)]]
 
 
 TemplatePart = str | list[str | int | Verbatim] | Padding

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.formats import json_body, streams
+from pytest_cassette_llm.cassette.formats import json_body, stream_writer
 from pytest_cassette_llm.cassette.formats import v2_schema as schema
 from pytest_cassette_llm.cassette.formats.digest import digest_of
 from pytest_cassette_llm.cassette.formats.layout import LaidOut, Lines, lay_out, one_line, present
@@ -129,7 +129,7 @@ def _response_body(exchange: Exchange) -> Object:
     if not any(response.chunks):
         return {}
     if response.framing or len(response.chunks) > 1:
-        return {"frames": streams.pack(response.chunks, is_aws=response.framing == "aws")}
+        return {"frames": stream_writer.pack(response.chunks, is_aws=response.framing == "aws")}
     content = response.content
     if "content-encoding" in response.headers:
         return {"base64": content}
