@@ -12,7 +12,8 @@ It is counted with the first call that reports it. Until then the call that bega
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire.endpoints import may_be_billed
@@ -31,8 +32,7 @@ _FRAME_START = 200
 _UNFINISHED = "no usage: it began work in the background, whose result was not fetched"
 
 
-@dataclass
-class Entry:
+class Entry(msgspec.Struct):
     """What one call adds to the bill. With neither `is_counted` nor `unknown`, it is free."""
 
     exchange: Exchange

@@ -10,9 +10,11 @@ import base64
 import re
 import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
 
 from pytest_cassette_llm.cassette import media
 from pytest_cassette_llm.cassette.bodies import read_body
@@ -95,13 +97,12 @@ def calls_in(exchanges: Iterable[Exchange]) -> list[Exchange]:
     return calls
 
 
-@dataclass
-class _Turn:
+class _Turn(msgspec.Struct):
     """One response, with the messages that led to it."""
 
     model: str | None
     sent: list[Any]
-    frames: list[bytes] = field(default_factory=list)
+    frames: list[bytes] = msgspec.field(default_factory=list)
     is_finished: bool = False
 
 

@@ -1,6 +1,6 @@
 """This module pairs a call with its token estimate, and says whether the two can be compared."""
 
-from dataclasses import dataclass
+import msgspec
 
 from pytest_cassette_llm.cassette.billing import no_usage
 from pytest_cassette_llm.cassette.estimates import drift, estimate_of_text
@@ -9,8 +9,7 @@ from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.tokens._estimators import Estimate
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(msgspec.Struct, frozen=True):
     """A measured call is what the checks and the reports work on. Its number starts at 1."""
 
     number: int
@@ -20,7 +19,9 @@ class Measured:
 
     def __post_init__(self) -> None:
         # Where media can't be sized, the text may still be checked apart from it.
-        object.__setattr__(self, "estimate", estimate_of_text(self.estimate, self.exchange))
+        msgspec.structs.force_setattr(
+            self, "estimate", estimate_of_text(self.estimate, self.exchange)
+        )
 
     @property
     def could_have_counts(self) -> bool:

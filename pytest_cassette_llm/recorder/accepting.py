@@ -6,7 +6,9 @@ stores both if the test passes.
 """
 
 import datetime
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import msgspec
 
 from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.formats.digest import digest_of
@@ -23,8 +25,7 @@ from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent
 _NO_CONNECTION = Failure("ConnectError", "this request was never answered, and was accepted so")
 
 
-@dataclass(frozen=True)
-class _Pair:
+class _Pair(msgspec.Struct, frozen=True):
     """A changed request that was given a recording."""
 
     call: Exchange

@@ -1,8 +1,10 @@
 """This module keeps the calls of one session, and puts them in an order that is not chance."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from typing import Protocol
+
+import msgspec
 
 from pytest_cassette_llm.cassette.estimates import Timeline
 from pytest_cassette_llm.cassette.model import Exchange
@@ -22,8 +24,7 @@ class UnderWay(Protocol):
         """This is what has happened so far."""
 
 
-@dataclass(eq=False)
-class LoggedCall:
+class LoggedCall(msgspec.Struct, eq=False):
     """One call that the app made in this run. It holds the request as it was sent now."""
 
     source: Exchange | UnderWay

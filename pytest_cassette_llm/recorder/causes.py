@@ -8,8 +8,9 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Container
-from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict
+
+import msgspec
 
 from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.difference import (
@@ -44,8 +45,7 @@ def plain_cause(what: str) -> Cause:
     return {"key": what, "what": what}
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(msgspec.Struct, frozen=True):
     """Why one request missed."""
 
     reason: str

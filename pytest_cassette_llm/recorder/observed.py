@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from pytest_cassette_llm.cassette.matching.staleness import PromptFields
 from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
@@ -20,7 +22,8 @@ class ObservedSession(Session):
 
     def __init__(self, path: Path, options: Options) -> None:
         empty = Contents([], FOREIGN_EDITION_IN_TESTS, foreign=True)
-        super().__init__(path, replace(options, mode="live", accepts=False), empty)
+        live = msgspec.structs.replace(options, mode="live", accepts=False)
+        super().__init__(path, live, empty)
         self._has_a_file = False
         self._prompts = PromptFields(self._matcher)
 

@@ -2,8 +2,9 @@
 
 import datetime
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from typing import Literal, Protocol
+
+import msgspec
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
@@ -29,13 +30,12 @@ class LiveCall(Protocol):
         """This is what has happened so far."""
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(msgspec.Struct, frozen=True):
     """How a cassette is to be used. The defaults are those of `use_cassette`."""
 
     mode: Mode = "replay"
-    rules: Rules = field(default_factory=Rules)
-    presets: dict[str, str] = field(default_factory=PRESETS.copy)
+    rules: Rules = msgspec.field(default_factory=Rules)
+    presets: dict[str, str] = msgspec.field(default_factory=PRESETS.copy)
     """These are the patterns that a miss may suggest, by name."""
     allow_repeats: bool = False
     pace: float = 0
@@ -53,7 +53,7 @@ class Options:
     """This names the test, in a cassette that tests share. It may drop only its own calls."""
     sharers: Callable[[], Collection[str] | None] = lambda: None
     """This names all the tests that share the cassette, or gives `None` if they aren't known."""
-    new_estimator: Callable[[int], Estimator] = field(
+    new_estimator: Callable[[int], Estimator] = msgspec.field(
         default_factory=lambda: load_estimator("usage-history")
     )
     """This makes an estimator for an edition of the token rates."""

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Response
@@ -20,8 +21,7 @@ _GRACE = 1.0
 """An app has this many seconds more to cancel a call than it took while it was recorded."""
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(msgspec.Struct, frozen=True):
     """What a playback needs to know of the session that replays a stored call."""
 
     recording: Exchange

@@ -1,6 +1,6 @@
 """This module decides which tests `--llm-record=stale` records afresh."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Contents, own_calls

@@ -1,7 +1,8 @@
 """A session asks its sources for an answer in turn. A request that none of them takes is a miss."""
 
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
@@ -26,8 +27,7 @@ Answer = Playback | Capture
 """An adapter gives a `Playback` to the app. With a `Capture`, it sends the request."""
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(msgspec.Struct, frozen=True):
     """One request on its way to the sources."""
 
     request: Request
@@ -44,8 +44,7 @@ class Source(Protocol):
         """Log the call and return its answer, or return `None` to leave it to the next source."""
 
 
-@dataclass(frozen=True)
-class SourceContext:
+class SourceContext(msgspec.Struct, frozen=True):
     """The parts of a session that its sources may use."""
 
     options: Options

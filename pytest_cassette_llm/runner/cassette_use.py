@@ -1,7 +1,8 @@
 """This module holds the record of one test's or one fixture's use of a cassette."""
 
 import contextlib
-from dataclasses import dataclass, field
+
+import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept import active
@@ -11,8 +12,7 @@ from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.markers import Plan
 
 
-@dataclass(eq=False)
-class CassetteUse:
+class CassetteUse(msgspec.Struct, eq=False):
     """A session, with the test or fixture that it serves and how that has fared so far."""
 
     label: str
@@ -24,7 +24,7 @@ class CassetteUse:
     passed: bool = True
     failure: str | None = None
     """This is our message for a miss or a failed check, which the report shows."""
-    _patches: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _patches: contextlib.ExitStack = msgspec.field(default_factory=contextlib.ExitStack)
 
     def switch_on(self) -> None:
         """Give the requests that are made from now on to the session."""

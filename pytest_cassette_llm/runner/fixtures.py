@@ -11,11 +11,11 @@ import contextlib
 import time
 import warnings
 from collections.abc import Callable, Generator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.open_log import note_opened

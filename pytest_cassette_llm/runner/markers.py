@@ -8,10 +8,11 @@ field in `_PlanBuilder.build`. Its help text is in `plugin.py`, and the parser o
 in `cassette/matching/arguments.py`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from inspect import Parameter, Signature
 from typing import Any
 
+import msgspec
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
@@ -25,8 +26,7 @@ from pytest_cassette_llm.runner.settings import Settings
 Node = pytest.Item | pytest.Collector
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(msgspec.Struct, frozen=True):
     """A plan says how one test or fixture uses its cassette, and which checks it must pass."""
 
     name: str | None

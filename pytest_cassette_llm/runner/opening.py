@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line

@@ -4,8 +4,9 @@ Gateways pass one provider's settings through another's endpoint, so a setting i
 name, whatever the protocol of the request.
 """
 
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from pytest_cassette_llm.wire.json_values import at, parse, string
 from pytest_cassette_llm.wire.messages import Block, Media, ServerTool, StoredState
@@ -95,24 +96,23 @@ class OutputFormat(NamedTuple):
     description: str | None
 
 
-@dataclass
-class PromptOptions:
+class PromptOptions(msgspec.Struct):
     """What a request's settings add to its prompt. Only `read_options` fills it in."""
 
-    unseen: list[Block] = field(default_factory=list)
+    unseen: list[Block] = msgspec.field(default_factory=list)
     """`StoredState`, `ServerTool` and `Media`, each with its field's name as its `kind`."""
-    formats: list[OutputFormat] = field(default_factory=list)
-    thinking: list[Literal["enabled", "adaptive"]] = field(default_factory=list)
+    formats: list[OutputFormat] = msgspec.field(default_factory=list)
+    thinking: list[Literal["enabled", "adaptive"]] = msgspec.field(default_factory=list)
     """There is one item for each field that turns thinking on."""
-    attachments: list[Any] = field(default_factory=list)
+    attachments: list[Any] = msgspec.field(default_factory=list)
     """A completion's `suffix` and Cohere's `documents`, which the model reads as text."""
-    token_ids: list[list[Any]] = field(default_factory=list)
+    token_ids: list[list[Any]] = msgspec.field(default_factory=list)
     """Input that the client has tokenized. Each is a list of ids, or a list of such lists."""
     tool_choice: Literal["any", "named"] | None = None
     """Whether the model must call some tool, or one named tool."""
     continues_stored_history: bool = False
     """The provider keeps the earlier messages, so the request holds only the new ones."""
-    switches: list[str] = field(default_factory=list)
+    switches: list[str] = msgspec.field(default_factory=list)
     """These are the names in `_SWITCHES` of the settings that the request has."""
 
 

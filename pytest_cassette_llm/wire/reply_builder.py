@@ -1,10 +1,10 @@
 """Collect what a protocol finds in a response, so that every protocol gives the same events."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from pytest_cassette_llm.wire import events
@@ -16,16 +16,15 @@ AnswerPart = events.TextDelta | events.ReasoningDelta | events.ToolCall | Object
 """A part is a whole run of text or reasoning, a tool call, or a block in the provider's shape."""
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True):
     """Everything that one response means, both as events and put together."""
 
-    events: list[Event] = field(default_factory=list)
-    parts: list[AnswerPart] = field(default_factory=list)
+    events: list[Event] = msgspec.field(default_factory=list)
+    parts: list[AnswerPart] = msgspec.field(default_factory=list)
     """These are the whole answer in order, with the tools that the provider ran itself."""
     text: str = ""
     reasoning: str = ""
-    tool_calls: list[ToolCall] = field(default_factory=list)
+    tool_calls: list[ToolCall] = msgspec.field(default_factory=list)
     finish_reason: str | None = None
     bill: Bill | None = None
     ids: tuple[str, ...] = ()
@@ -38,14 +37,13 @@ class Reply:
         return self.bill.usage if self.bill else None
 
 
-@dataclass
-class _ProviderBlock:
+class _ProviderBlock(msgspec.Struct):
     """A block that makes no event, such as the call of a tool that the provider runs itself."""
 
     source: Object
     holder: Object
     """This is the object in `source` whose `input` a stream sends in pieces."""
-    pieces: list[str] = field(default_factory=list)
+    pieces: list[str] = msgspec.field(default_factory=list)
 
 
 class ReplyBuilder:

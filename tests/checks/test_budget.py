@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from pytest_cassette_llm.checks.budget import check_budget
@@ -67,7 +68,7 @@ def test_a_missing_price_fails():
 def test_the_usage_of_another_request_proves_nothing():
     [call] = measured(GOOD)
     assert "stale" in check_budget(
-        [replace(call, exchange=replace(GOOD, accepted={"model": "0"}))],
+        [msgspec.structs.replace(call, exchange=replace(GOOD, accepted={"model": "0"}))],
         {"input_tokens": 99},
         Prices(),
     )

@@ -1,8 +1,8 @@
 """Made-up recordings, for tests that need no server. No model wrote their answers."""
 
 import json
-from dataclasses import replace
 
+import msgspec
 import yaml
 
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
@@ -89,7 +89,10 @@ def row(name, *exchanges, threshold=None):
     """A test's row in a report. Each call is estimated at 30 tokens."""
     limit = Threshold(threshold, "a test")
     gate, scrubber = Gate(limit, limit), Scrubber(Secrets())
-    calls = [replace(call, estimate=Estimate(30, "a test")) for call in measured(*exchanges)]
+    calls = [
+        msgspec.structs.replace(call, estimate=Estimate(30, "a test"))
+        for call in measured(*exchanges)
+    ]
     found = figures(calls, ["replayed"] * len(calls), gate)
     add_costs(found, calls, scrubber, Prices(["gpt-4o-mini: 1, 2"]))
     add_transcripts(found, calls, scrubber)

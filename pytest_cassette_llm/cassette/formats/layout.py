@@ -1,7 +1,6 @@
 """Lay JSON out for a diff, with one line for each small thing and for each vector of numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -20,8 +19,7 @@ class Filled(list[Any]):
     """A list whose items fill each line as words do, so that a stream's text can be read."""
 
 
-@dataclass(frozen=True)
-class LaidOut:
+class LaidOut(msgspec.Struct, frozen=True):
     """JSON text that has been laid out for its place already."""
 
     text: bytes

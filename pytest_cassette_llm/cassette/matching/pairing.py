@@ -15,9 +15,10 @@ gets none, so one wrong pair can't push every later call onto its neighbour's an
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
+
+import msgspec
 
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.staleness import PromptFields
@@ -34,12 +35,11 @@ _JUDGES = 8
 _WORD = re.compile(r"[^\W\u3040-\u9fff]+|\S")
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(msgspec.Struct, frozen=True):
     """The outcome of looking for the recording that a request came from."""
 
     recording: Exchange | None = None
-    rivals: list[Exchange] = field(default_factory=list)
+    rivals: list[Exchange] = msgspec.field(default_factory=list)
     """With a recording, these have other requests and only their order ruled them out. Without
     one, these are the recordings that the request is like: they are taken, or can't be told apart.
     """

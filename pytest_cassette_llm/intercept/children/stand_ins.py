@@ -8,10 +8,11 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.model import Response

@@ -3,8 +3,9 @@
 import json
 import reprlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
 
@@ -13,8 +14,7 @@ Fault = int | Literal["timeout", "disconnect"]
 _MOST_FRAMES = 10_000
 
 
-@dataclass(frozen=True, eq=False)
-class ReplyStep:
+class ReplyStep(msgspec.Struct, frozen=True, eq=False):
     """An answer that the next model call is to get."""
 
     place: str
@@ -31,8 +31,7 @@ class ReplyStep:
         return f"{self.place}: reply({', '.join(shown)})"
 
 
-@dataclass(frozen=True, eq=False)
-class FailStep:
+class FailStep(msgspec.Struct, frozen=True, eq=False):
     """A failure that the next model call is to meet."""
 
     place: str

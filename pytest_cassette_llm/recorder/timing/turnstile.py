@@ -18,7 +18,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.clock import Clock, real_seconds
@@ -32,8 +33,7 @@ _AFTER_A_THREAD = 0.003
 """This lets whoever waits for a finished thread or job wake up and see that it came first."""
 
 
-@dataclass(eq=False)
-class Reader:
+class Reader(msgspec.Struct, eq=False):
     """The code that takes one answer."""
 
     caller: Caller
@@ -42,12 +42,11 @@ class Reader:
     sent: int
 
 
-@dataclass(eq=False)
-class _Hold:
+class _Hold(msgspec.Struct, eq=False):
     reader: Reader
     thread: int
     since: int
-    taken_at: float = field(default_factory=real_seconds)
+    taken_at: float = msgspec.field(default_factory=real_seconds)
     finished: bool = False
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
+
+import msgspec
 
 from pytest_cassette_llm.wire.bill import Charge
 from pytest_cassette_llm.wire.json_values import Object
@@ -15,8 +16,7 @@ USAGE_FIELD = rb'usage\w*+"(?!\s*:\s*null)'
 """This pattern finds a field such as `usage` or `usageMetadata` that is not null."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Protocol:
+class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """One model API: how to know its requests, and how to read them and their replies.
 
     A pattern for a path is searched for in the unquoted path, and a pattern for a frame in the

@@ -5,7 +5,6 @@ such a protocol must therefore say which messages make one up.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_cassette_llm.wire.json_values import Object
@@ -30,8 +29,7 @@ class Place(NamedTuple):
     """A session may have a second model for other work, such as transcription."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class SocketProtocol(Protocol):
+class SocketProtocol(Protocol, frozen=True, kw_only=True, eq=False):
     """A protocol whose `path` is that of a handshake, and whose `read` takes a message."""
 
     place: Callable[[Object], Place | None]

@@ -6,8 +6,9 @@ for no usage, so a written answer is never mistaken for one that was billed.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import msgspec
 
 from pytest_cassette_llm.wire.json_values import Object, encode, parse
 from pytest_cassette_llm.wire.parts import Body
@@ -21,8 +22,7 @@ _WORD = re.compile(r"\s*\S+|\s+")
 _ARGUMENT_PIECE = 8
 
 
-@dataclass(frozen=True)
-class DraftCall:
+class DraftCall(msgspec.Struct, frozen=True):
     """A call of a tool that is to be written."""
 
     id: str
@@ -41,8 +41,7 @@ class DraftCall:
         return [self.arguments[start : start + _ARGUMENT_PIECE] for start in starts]
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(msgspec.Struct, frozen=True):
     """An answer that is to be written, in the same terms for every protocol."""
 
     id: str
@@ -76,8 +75,7 @@ class Written(NamedTuple):
     chunks: list[bytes]
 
 
-@dataclass(frozen=True)
-class Writer:
+class Writer(msgspec.Struct, frozen=True):
     """The functions that write one protocol. An error is given as a status and a message."""
 
     answer: Callable[[Draft, Asked], Written]
