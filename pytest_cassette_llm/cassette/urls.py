@@ -19,6 +19,12 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
+@functools.lru_cache(maxsize=256)
+def is_on_loopback(url: str) -> bool:
+    """Return whether the host of `url` names this machine."""
+    return is_loopback(urlsplit(url).hostname or "")
+
+
 def port_of(parts: SplitResult) -> int:
     """Return a URL's port, or else the default one for its scheme."""
     return parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)

@@ -9,16 +9,15 @@ import itertools
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
-from urllib.parse import urlsplit
 
 from pytest_cassette_llm.cassette.model import Failure
-from pytest_cassette_llm.cassette.urls import is_loopback
+from pytest_cassette_llm.cassette.urls import is_on_loopback
 from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.playback import Playback
-from pytest_cassette_llm.recorder.scripting import responses as scripted
+from pytest_cassette_llm.recorder.scripting import steps as scripted
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.timing.callers import Caller
 
@@ -84,7 +83,7 @@ async def relay_to(session: Session, caller: Caller | None, request: Outgoing[R]
     if isinstance(answer, Playback):
         await answer.start(request.error)
         return request.replayed(answer)
-    remote = not is_loopback(urlsplit(request.url).hostname or "")
+    remote = not is_on_loopback(request.url)
     with active.sending(captured=answer is not None, leaves_the_machine=remote):
         if answer is None:
             # A real server sees what it would if no placeholder stood for the missing key.

@@ -42,7 +42,7 @@ class Diagnosis:
         self._path = path
         self._options = options
         self._recordings = recordings
-        self._here = Path.cwd()
+        self._here = os.getcwd()
         self._file_exists = bool(recordings.exchanges) or path.exists()
 
     def brief(self, request: Request) -> str:

@@ -21,7 +21,7 @@ class RequestHead(NamedTuple):
 
 def header(headers: Headers, wanted: str) -> str:
     """Return the value of the header with this lower-case name, or "" if there is none."""
-    return ", ".join(value for name, value in headers if name.lower() == wanted)
+    return ", ".join([value for name, value in headers if name.lower() == wanted])
 
 
 def read_request(head: RequestHead, content: bytes, matcher: Matcher) -> Request:

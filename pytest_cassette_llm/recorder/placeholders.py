@@ -1,6 +1,5 @@
 """This module fills in unset API keys, which a replay has no use for but SDKs insist on."""
 
-import configparser
 import contextlib
 import os
 from collections.abc import Iterator
@@ -71,6 +70,8 @@ def _can_sign_in_to_aws() -> bool:
     paths = list(filter(os.path.isfile, paths))
     if not paths:
         return False
+    import configparser  # It is slow to import, and CI has no such file.
+
     files = configparser.RawConfigParser(strict=False)
     with contextlib.suppress(configparser.Error, UnicodeError):
         files.read(paths)

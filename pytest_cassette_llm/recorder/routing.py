@@ -20,7 +20,7 @@ import msgspec
 
 from pytest_cassette_llm._limits import BODY_BYTES
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange
-from pytest_cassette_llm.cassette.urls import is_loopback, port_of
+from pytest_cassette_llm.cassette.urls import is_on_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.wire.frames import media_type
@@ -91,10 +91,9 @@ class Router:
 
     def _wants_any_body(self, url: str) -> bool:
         """Return whether a request to this URL belongs in the cassette, model call or not."""
-        parts = urlsplit(url)
         return (
-            not is_loopback(parts.hostname or "")
-            or parts.path in self._known_paths
+            not is_on_loopback(url)
+            or urlsplit(url).path in self._known_paths
             or _has_a_listed_host(url, self._recorded_hosts)
         )
 

@@ -40,6 +40,7 @@ def _place(url: str) -> str:
     return f"{parts.hostname}{parts.path or '/'}"
 
 
+@functools.lru_cache(maxsize=256)
 def is_download(url: str) -> bool:
     """Return whether a URL is that of a public file that SDKs fetch, such as a vocabulary."""
     return bool(_DOWNLOAD.match(_place(url)))

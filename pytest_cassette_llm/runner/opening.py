@@ -61,7 +61,7 @@ def is_for_vcr(item: pytest.Item) -> bool:
 
 def options_for(item: pytest.Item, plan: Plan) -> Options:
     """Return the options for a session. `item` is the running test, which advice will name."""
-    settings = settings_of(item.config)
+    settings, test = settings_of(item.config), _argument_for(item)
     return Options(
         mode=settings.mode,
         accepts=settings.accepts,
@@ -78,8 +78,8 @@ def options_for(item: pytest.Item, plan: Plan) -> Options:
         placeholder_keys=settings.placeholder_keys != "off",
         subprocesses=settings.subprocesses,
         new_estimator=_estimator_of(item.config, plan),
-        command=functools.partial(_command, _argument_for(item)),
-        accept_command=command_line(["pytest", "--llm-accept", _argument_for(item)]),
+        command=functools.partial(_command, test),
+        accept_command=command_line(["pytest", "--llm-accept", test]),
         may_send=results_of(item.config).may_send,
         miss_type=Miss,
     )

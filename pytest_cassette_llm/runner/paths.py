@@ -1,5 +1,6 @@
 """This module says where the cassette of a test or of a fixture is kept. It writes no file."""
 
+import functools
 import inspect
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,16 @@ from pytest_cassette_llm.runner.settings import settings_of
 
 def folder_of(config: pytest.Config, module: Path) -> Path:
     """Return the folder that holds the cassettes of a module."""
-    cassette_dir = settings_of(config).cassette_dir
+    return _folder_of(module, config.rootpath, settings_of(config).cassette_dir)
+
+
+@functools.lru_cache(maxsize=64)
+def _folder_of(module: Path, root: Path, cassette_dir: Path | None) -> Path:
     if cassette_dir is None:
         return module.parent / "cassettes" / module.stem
-    if module.is_relative_to(config.rootpath):
+    if module.is_relative_to(root):
         # The module's own folders are kept, since two modules may have the same name.
-        return cassette_dir / module.relative_to(config.rootpath).with_suffix("")
+        return cassette_dir / module.relative_to(root).with_suffix("")
     return cassette_dir / module.stem
 
 

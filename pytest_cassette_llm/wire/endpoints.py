@@ -19,7 +19,8 @@ from pytest_cassette_llm.wire.protocols.protocol import path_of
 
 # These methods read, list or remove what is there.
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
-_FREE_PATH = re.compile(
+# These patterns are slow to compile, and most runs need none of them.
+_FREE_PATH = (
     # Counting tokens, and moderation.
     r"(?i:count[_-]?tokens|computeTokens|input_tokens|tokenize|moderations)(:rawPredict)?$"
     r"|/(tokenize-text|estimate-token-count|apply-template)$"
@@ -34,7 +35,7 @@ _FREE_PATH = re.compile(
     r"|/(client_secrets|auth_tokens|realtime/(transcription_)?sessions)$"
     r"|/api/(show|pull|push|create|copy|blobs/.*)$"
 )
-_PROVIDER_HOST = re.compile(
+_PROVIDER_HOST = (
     r"api\.(openai\.com|anthropic\.com|mistral\.ai|cohere\.(com|ai)|groq\.com|x\.ai|deepseek\.com"
     r"|together\.(xyz|ai)|fireworks\.ai|perplexity\.ai|cerebras\.ai|voyageai\.com|jina\.ai|z\.ai"
     r"|moonshot\.(ai|cn)|minimax\.io|deepinfra\.com|sambanova\.ai|replicate\.com|elevenlabs\.io"
@@ -46,7 +47,7 @@ _PROVIDER_HOST = re.compile(
     r"|dashscope[\w-]*\.aliyuncs\.com|(queue\.)?fal\.run"
 )
 # These billed endpoints may name no model, and are a provider's behind any gateway.
-_PROVIDER_PATH = re.compile(
+_PROVIDER_PATH = (
     r"/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?$|/evals/[^/]+/runs$|/fine_tuning/jobs$"
     r"|/videos/video_[^/]+/remix$|/sessions/ses[^/]+/events$|/realtime/calls$"
     r"|/models/[^/]+:\w+$|/(batchPredictionJobs|tuningJobs)$|:(uploadToFileSearchStore|importFile)$"
@@ -70,12 +71,12 @@ def _is_known_free(method: str, url: str) -> bool:
     # A WebSocket is opened with a GET, and what is said over it is billed.
     if method in _FREE_METHODS and not url.startswith("ws"):
         return True
-    return bool(find_poll(method, url) or _FREE_PATH.search(path_of(url).rstrip("/")))
+    return bool(find_poll(method, url) or re.search(_FREE_PATH, path_of(url).rstrip("/")))
 
 
 @functools.lru_cache(maxsize=256)
 def is_a_providers(url: str) -> bool:
     """Return whether the host or the path of a URL is that of a model provider."""
-    if _PROVIDER_HOST.fullmatch(urlsplit(url).hostname or ""):
+    if re.fullmatch(_PROVIDER_HOST, urlsplit(url).hostname or ""):
         return True
-    return is_unmistakable(url) or _PROVIDER_PATH.search(path_of(url)) is not None
+    return is_unmistakable(url) or re.search(_PROVIDER_PATH, path_of(url)) is not None

@@ -62,6 +62,8 @@ def unfold(stored: msgspec.Raw) -> bytes:
     if b"<text>" not in text:
         return text
     text = _FOLDED.sub(_joined, text)
+    if b"<text>" not in text:
+        return text
     if _MARKER_AS_NAME.search(text):
         raise CassetteError(f'"{MARKER}" must be the only field of its object, and list strings')
     return _ESCAPED_NAME.sub(b"", text)

@@ -4,6 +4,7 @@ Those count that change the answer: betas, API versions, guardrails and a gatewa
 other request header is stored.
 """
 
+import functools
 import re
 from collections.abc import Collection, Iterable
 
@@ -32,7 +33,7 @@ def counted_headers(headers: Iterable[tuple[str, str]], more: Collection[str]) -
     values: dict[str, list[str]] = {}
     for name, value in headers:
         name = name.lower()
-        if name in more or _CHANGES_THE_ANSWER.fullmatch(name):
+        if name in more or _changes_the_answer(name):
             values.setdefault(name, []).append(value.strip())
     counted = {name: ", ".join(values[name]) for name in sorted(values)}
     for name in counted.keys() & _LISTS:
@@ -41,6 +42,11 @@ def counted_headers(headers: Iterable[tuple[str, str]], more: Collection[str]) -
         if items:
             counted[name] = ", ".join(sorted(items))
     return dict(sorted(counted.items()))
+
+
+@functools.lru_cache(maxsize=512)
+def _changes_the_answer(name: str) -> bool:
+    return _CHANGES_THE_ANSWER.fullmatch(name) is not None
 
 
 def header_differences(recorded: Request, sent: Request, matcher: Matcher) -> list[Difference]:

@@ -55,16 +55,16 @@ SHORTEST = 8
 _SHORTEST_WORD = 16
 
 KEY_PREFIXES = ("sk-", "xai-", "gsk_", "ek_", "hf_", "org-", "AIza", "AKIA", "ASIA", "ya29.")
-KEY_SHAPE = re.compile(
+# Few texts have one of the prefixes, so this is not compiled until it is needed.
+KEY_SHAPE = (
     # A key begins a word, since base64 holds these prefixes by chance.
-    r"(?:(?<![\w+/-])|(?<=\\[nrt]))(?:"
+    r"(?a)(?:(?<![\w+/-])|(?<=\\[nrt]))(?:"
     # A long run that is no word tells a key from a slug such as sk-learn-pipelines-guide-2024.
     r"(?:sk-|xai-)(?=[\w-]{0,80}?(?=[a-z]{0,40}[A-Z0-9])[A-Za-z0-9]{16})[\w-]{20,}"
     r"|sk-(?:proj|svcacct|admin|ant-[a-z]+\d\d)-[\w-]{20,}"
     r"|(?:gsk_|ek_|hf_)[A-Za-z0-9]{30,}"
     r"|(?:org-[A-Za-z0-9]{24}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16})(?![\w+/-])"
-    r"|ya29\.[\w.-]{20,})",
-    re.ASCII,
+    r"|ya29\.[\w.-]{20,})"
 )
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")

@@ -25,9 +25,12 @@ class KnownValues:
         self._few: list[str] = []
         self._by_piece: dict[str, list[str]] = {}
 
+    def __contains__(self, value: str) -> bool:
+        return value in self._seen
+
     def add(self, value: str) -> None:
         """Search for `value` from now on."""
-        if value in self._seen:
+        if value in self:
             return
         self._seen.add(value)
         self.values.append(value)

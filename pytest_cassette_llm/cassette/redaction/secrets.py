@@ -57,7 +57,7 @@ class Secrets:
     def learn(self, value: str, name: str = "") -> None:
         """Remove a credential's value from all text, unless it might be an ordinary word."""
         value = value.strip()
-        if credentials.is_searchable(value):
+        if value in self._known or credentials.is_searchable(value):
             self._known.add(value)
         elif value and self._is_users(name) and not credentials.is_mask(value):
             self.too_short.add(self._names[_folded(name)])
@@ -91,7 +91,7 @@ class Secrets:
         # This comes first, since what it learns may stand elsewhere in the same text.
         spans = [*self._named_inside(text, path), *self._known.spans(text)]
         if any(map(text.__contains__, credentials.KEY_PREFIXES)):
-            spans += [match.span() for match in credentials.KEY_SHAPE.finditer(text)]
+            spans += [match.span() for match in re.finditer(credentials.KEY_SHAPE, text)]
         if not spans:
             return []
         return without_overlap(Edit(start, end, PLACEHOLDER) for start, end in spans)
@@ -123,7 +123,8 @@ class Secrets:
     def _credentials(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
         """Yield the name and the value of each credential in a URL and its headers."""
         parts = urlsplit(url)
-        yield "", unquote(parts.password or parts.username or "")
+        if "@" in parts.netloc:
+            yield "", unquote(parts.password or parts.username or "")
         for pair in filter(None, parts.query.split("&")):
             name, _, value = pair.partition("=")
             if self.is_parameter(name):

@@ -10,10 +10,9 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from pytest_cassette_llm.cassette.model import Failure, Response
-from pytest_cassette_llm.cassette.urls import is_loopback
+from pytest_cassette_llm.cassette.urls import is_on_loopback
 from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.intercept.adapters.websockets_connections import (
     ASYNC_CLIENT,
@@ -108,7 +107,7 @@ async def _connect(
         raise _handshake_error(answer.response)
     if isinstance(answer, SocketPlayback):
         return ReplayedConnection(answer, head, sync=sync).connection
-    remote = not is_loopback(urlsplit(uri).hostname or "")
+    remote = not is_on_loopback(uri)
     with active.sending(captured=answer is not None, leaves_the_machine=remote):
         if answer is None:
             return await open_live()

@@ -10,13 +10,12 @@ import threading
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.model import Response
-from pytest_cassette_llm.cassette.urls import is_loopback
+from pytest_cassette_llm.cassette.urls import is_on_loopback
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.children import channel, joining
@@ -110,7 +109,7 @@ class ParentSession(ModelCallBarrier):
 
     def open_socket(self, head: RequestHead, caller: Caller | None, *, sync: bool) -> None:
         """Refuse a WebSocket that the cassette would hold, since its messages aren't forwarded."""
-        is_remote = not is_loopback(urlsplit(head.url).hostname or "")
+        is_remote = not is_on_loopback(head.url)
         is_wanted = is_remote or is_a_model_socket(head)
         if is_wanted and self.options.mode != "live" and self.may_answer(head):
             raise self._misses.add(

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.model import Failure, Request, Response
+from pytest_cassette_llm.cassette.model import Request, Response
 from pytest_cassette_llm.recorder.delays import without_delay
-from pytest_cassette_llm.recorder.scripting.steps import FailStep, ReplyStep
+from pytest_cassette_llm.recorder.scripting.steps import (
+    BREAK,
+    DISCONNECT,
+    TIMEOUT,
+    FailStep,
+    ReplyStep,
+)
 from pytest_cassette_llm.wire.protocols import Protocol, requested_model
 from pytest_cassette_llm.wire.protocols.writers import WRITERS
 from pytest_cassette_llm.wire.protocols.writing import Asked, Draft, DraftCall, Writer
-
-# An adapter raises its own library's exception for each of these.
-TIMEOUT = Failure("ScriptedTimeout", "The read timed out, as the test had scripted.")
-DISCONNECT = Failure("ScriptedDisconnect", "The server disconnected, as the test had scripted.")
-BREAK = Failure("ScriptedBreak", "The answer broke off, as the test had scripted.")
 
 
 class ResponseWriter:

@@ -14,11 +14,9 @@ from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.playback import Playback
-from pytest_cassette_llm.recorder.scripting.responses import ResponseWriter
 from pytest_cassette_llm.recorder.scripting.steps import FailStep, ReplyStep, Step
 from pytest_cassette_llm.recorder.sources import Answer, Question, SourceContext
-from pytest_cassette_llm.wire.protocols import Protocol, find_protocol
-from pytest_cassette_llm.wire.protocols.writers import asks_for_an_answer
+from pytest_cassette_llm.wire.protocols import Protocol, asks_for_an_answer, find_protocol
 
 
 class Script:
@@ -88,6 +86,9 @@ class Script:
         return Playback(response, question.delivery)
 
     def _response(self, step: Step, protocol: Protocol, request: Request) -> Response:
+        # The writers of all the protocols come with this, and most runs have no script.
+        from pytest_cassette_llm.recorder.scripting.responses import ResponseWriter
+
         writer = ResponseWriter(protocol, request, self._given)
         if isinstance(step, ReplyStep):
             return writer.reply(step)

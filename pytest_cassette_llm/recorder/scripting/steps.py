@@ -8,8 +8,14 @@ from typing import Literal
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.model import Failure
 
 Fault = int | Literal["timeout", "disconnect"]
+
+# An adapter raises its own library's exception for each of these.
+TIMEOUT = Failure("ScriptedTimeout", "The read timed out, as the test had scripted.")
+DISCONNECT = Failure("ScriptedDisconnect", "The server disconnected, as the test had scripted.")
+BREAK = Failure("ScriptedBreak", "The answer broke off, as the test had scripted.")
 
 _MOST_FRAMES = 10_000
 

@@ -41,6 +41,7 @@ from pytest_cassette_llm.wire.protocols.protocol import Protocol, path_ends_in, 
 __all__ = [
     "PROTOCOLS",
     "Protocol",
+    "asks_for_an_answer",
     "find_poll",
     "find_protocol",
     "find_socket_protocol",
@@ -73,6 +74,10 @@ PROTOCOLS = (
 )
 
 _SOCKET_PROTOCOLS = (openai_sockets.REALTIME, openai_sockets.RESPONSES, gemini_live.PROTOCOL)
+
+# These are billed as model calls are, but ask for something other than a model's answer.
+_OTHER_PROTOCOLS = ("batch", "mistral-ocr", "openai-audio", "openai-images")
+_OTHER_PATH = r"/(rerank|classify|responses/compact)|/model/.*(embed|rerank).*/invoke"
 
 
 def find_protocol(method: str, url: str, fields: Container[str] = ()) -> Protocol | None:
@@ -126,6 +131,13 @@ def is_unmistakable(url: str) -> bool:
     """Return whether the path of `url` alone proves that it is one of these model APIs."""
     patterns = [protocol.unmistakable_path for protocol in PROTOCOLS]
     return re.search(_any_of(patterns), path_of(url)) is not None
+
+
+def asks_for_an_answer(protocol: Protocol, url: str) -> bool:
+    """Return whether a request asks a model for text or tool calls, with or without a writer."""
+    if protocol.name in _OTHER_PROTOCOLS or protocol.is_embedding(url):
+        return False
+    return not path_ends_in(_OTHER_PATH, url)
 
 
 def requested_model(url: str, body: Any) -> str | None:
