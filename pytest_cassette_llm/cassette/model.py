@@ -158,7 +158,7 @@ class Exchange:
     scripted: bool = False
     """The test made this answer up. It was never sent, and no file holds it."""
 
-    @property
+    @cached_property
     def protocol(self) -> Protocol | None:
         """Return the protocol of the request, or `None` if it is none that we read."""
         return find_protocol(self.request.method, self.request.url, self.request.parts.fields)

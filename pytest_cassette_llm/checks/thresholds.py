@@ -4,7 +4,7 @@ Any run that has a setting loads it, so it imports nothing slow.
 """
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
 
@@ -12,8 +12,7 @@ _NUMBER = re.compile(r"(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(%?)")
 _FORMS = "Write a percentage (10%), a fraction (0.1) or off"
 
 
-@dataclass(frozen=True)
-class Threshold:
+class Threshold(NamedTuple):
     """A threshold is the largest drift that passes, with the place where it was set."""
 
     fraction: float | None
@@ -26,8 +25,7 @@ class Threshold:
         return f"{self.fraction * 100:g}%"
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(NamedTuple):
     """A gate has the thresholds for estimates that are too low and too high.
 
     A difference of at most `tolerance` tokens passes whatever its fraction.

@@ -2,6 +2,7 @@
 
 from collections import deque
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -15,10 +16,12 @@ from pytest_cassette_llm.recorder.routing import (
     may_be_a_model_call,
 )
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.recorder.sockets.source import Connection
-from pytest_cassette_llm.recorder.sources import Answer
+from pytest_cassette_llm.recorder.sources import Answer, Question
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.tokens._estimators import EDITION
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.recorder.sockets.source import Connection
 
 refusals: deque[str] = deque(maxlen=1000)
 """These are the messages of the latest refusals. No test is left to fail, so the run warns."""
@@ -32,7 +35,9 @@ class ClosedSession(Session):
         super().__init__(Path(), replace(options, miss_type=_noted), Contents([], EDITION))
         self._reason = reason
         self._sources = []
-        self._sockets = None
+
+    def _connection_for(self, question: Question) -> None:
+        return None
 
     def _miss(self, request: Request, caller: str | None = None) -> CassetteMiss:
         url = self._matcher.shown_url(request.url)
@@ -61,7 +66,7 @@ class ModelCallBarrier(ClosedSession):
 
     def open_socket(
         self, head: RequestHead, caller: Caller | None, *, sync: bool
-    ) -> Connection | None:
+    ) -> "Connection | None":
         if not is_a_model_socket(head):
             return None
         return super().open_socket(head, caller, sync=sync)

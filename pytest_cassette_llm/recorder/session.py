@@ -8,14 +8,18 @@ An adapter gives each request to `Session.answer`, which does one of four things
    then the network. The mode says which of the last two there are.
 4. A request that no source takes is a miss.
 
-A session reads the file when it is opened, and writes it only through `save.py`.
+A session reads the file when it is opened, and writes it only through `save.py`. Few runs
+accept a change or open a WebSocket, so the code for those is imported on first use.
 """
+
+from __future__ import annotations
 
 import contextlib
 import threading
 import weakref
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.call import Call
@@ -28,7 +32,6 @@ from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_f
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
-from pytest_cassette_llm.recorder.accepting import AcceptingSource
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.causes import Cause
 from pytest_cassette_llm.recorder.diagnosis import Diagnosis
@@ -41,7 +44,6 @@ from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, read_for
 from pytest_cassette_llm.recorder.scripting.script import Script
-from pytest_cassette_llm.recorder.sockets.source import Connection, SocketSource
 from pytest_cassette_llm.recorder.sources import (
     Answer,
     LiveSource,
@@ -53,6 +55,10 @@ from pytest_cassette_llm.recorder.sources import (
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.delivery import Deliveries
 from pytest_cassette_llm.tokens._estimators import EDITION
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.recorder.accepting import AcceptingSource
+    from pytest_cassette_llm.recorder.sockets.source import Connection
 
 
 class Session:
@@ -82,10 +88,9 @@ class Session:
         context = self._source_context()
         self._script = Script(context)
         self._sources = self._sources_for_the_mode(context)
-        self._sockets: SocketSource | None = SocketSource(context, self._recordings)
 
     @classmethod
-    def open(cls, path: Path, options: Options) -> "Session":
+    def open(cls, path: Path, options: Options) -> Session:
         """Read the cassette at `path`, which need not exist, and start a session on it."""
         stored = read_for(path, options.mode)
         return cls(path, afresh_if_stale(options, stored), stored)
@@ -108,6 +113,8 @@ class Session:
             recorded = RecordedSource(context, self._recordings)
             sources.append(recorded)
             if self._options.accepts:
+                from pytest_cassette_llm.recorder.accepting import AcceptingSource
+
                 self._accepting = AcceptingSource(context, self._recordings, recorded)
                 sources.append(self._accepting)
         if self._options.mode != "replay":
@@ -202,11 +209,16 @@ class Session:
             request = self._read(head, b"")
             delivery = self._deliveries.begin(caller, sync=sync)
             question = Question(request, head, b"", delivery)
-            connection = self._sockets.answer(question) if self._sockets else None
+            connection = self._connection_for(question)
             if connection is None:
                 raise self._miss(request)
             self._answers.add(connection)
             return connection
+
+    def _connection_for(self, question: Question) -> Connection | None:
+        from pytest_cassette_llm.recorder.sockets.source import SocketSource
+
+        return SocketSource(self._source_context(), self._recordings).answer(question)
 
     def _refuse_a_placeholder(self, head: RequestHead) -> None:
         """Raise a miss if a URL that passes through has a false key, which can't be left out."""

@@ -25,7 +25,6 @@ from pytest_cassette_llm.runner.fixtures import WideFixtures
 from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of
-from pytest_cassette_llm.runner.vcr_view import VcrView
 from pytest_cassette_llm.runner.verdicts import failed_checks
 
 _NAME = "llm-cassette-runner"
@@ -80,6 +79,8 @@ class Runner:
         """Give the `vcr` fixture a view of our cassette, where vcrpy's plugin gives `None`."""
         if self._use is None or self._use.session.stored.foreign:
             return None
+        from pytest_cassette_llm.runner.vcr_view import VcrView
+
         view = VcrView(self._use.session)
         fixture.cached_result = view, fixture.cache_key(request), None
         return view

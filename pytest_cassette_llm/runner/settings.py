@@ -12,10 +12,9 @@ import contextlib
 import datetime
 import keyword
 import re
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 
@@ -61,8 +60,7 @@ _RESERVED_MARKER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """The settings hold for a whole run, except where a test's markers override them."""
 
     mode: "Mode"

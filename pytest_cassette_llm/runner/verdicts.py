@@ -1,7 +1,5 @@
 """This module applies the checks that a test must pass once its body has run."""
 
-from dataclasses import replace
-
 import pytest
 
 from pytest_cassette_llm.checks.budget import check_budget
@@ -21,7 +19,7 @@ def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUs
     messages = [use.session.script.describe_unused(), check_drift(calls, plan.gate)]
     # A fixture's drift fails each test that uses it. Unlike a marked test, a fixture may have
     # no call that can be checked.
-    fixture_gate = replace(plan.gate, explicit=False)
+    fixture_gate = plan.gate._replace(explicit=False)
     for fixture in fixtures:
         whose = f" of {fixture.label}"
         messages.append(check_drift(fixture.session.measured(), fixture_gate, whose))

@@ -5,6 +5,7 @@ known, the schema is written out in it and priced as text. Otherwise its parts a
 and the rates say what each costs.
 """
 
+import functools
 from typing import Any
 
 from pytest_cassette_llm.tokens._features.base64_text import spell
@@ -16,6 +17,7 @@ from pytest_cassette_llm.wire.messages import Function, ServerTool, Tool
 from pytest_cassette_llm.wire.prompt_options import OutputFormat
 
 
+@functools.lru_cache(maxsize=256)  # The tests of a suite mostly send the same tools.
 def tally_tool(tool: Tool, style: PromptStyle = EDITION_1) -> Tally:
     """Return the tally of one item of a request's list of tools."""
     tally = Tally(style)
