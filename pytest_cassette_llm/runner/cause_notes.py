@@ -9,15 +9,15 @@ from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.cause_summary import Fate, Note
 
 
-def note_of_miss(test: str, sessions: list[Session], prices: Prices) -> Note | None:
-    """Return the note for the miss that a test's failure shows, if its cause is known."""
+def note_of_miss(test: str, fate: Fate, sessions: list[Session], prices: Prices) -> Note | None:
+    """Return the note for a test's first miss, if it had one and its cause is known."""
     session = next((each for each in sessions if each.misses), None)
     finding = session.misses.first_finding() if session else None
     if session is None or finding is None:
         return None
     causes = _scrubbed(finding.causes, session)
     cost = _cost_of_the_rest(session, prices)
-    return Note(name=test, fate="missed", causes=causes, can_accept=finding.can_accept, cost=cost)
+    return Note(name=test, fate=fate, causes=causes, can_accept=finding.can_accept, cost=cost)
 
 
 def note_of_accepting(use: CassetteUse) -> Note | None:

@@ -23,7 +23,7 @@ _ATTACHED = "llm_cassette_causes"
 _CAUSES_SHOWN = 4
 
 _Lines = Iterator[tuple[str, str]]
-Fate = Literal["missed", "accepted", "not accepted"]
+Fate = Literal["missed", "xfailed", "accepted", "not accepted"]
 
 
 class Note(TypedDict):
@@ -61,7 +61,8 @@ class CauseSummary:
         """Wrap pytest's own summary, so that the causes come after its list of failed tests."""
         stats = terminalreporter.stats
         # This is the order in which pytest prints them. A teardown that passed is under "".
-        reports = [each for kind in ("error", "failed", "") for each in stats.get(kind, ())]
+        kinds = "error", "failed", "xfailed", ""
+        reports = [each for kind in kinds for each in stats.get(kind, ())]
         notes: list[Note] = [note for each in reports for note in vars(each).get(_ATTACHED, ())]
         shows_all = terminalreporter.verbosity > 0
         if not shows_all:
@@ -94,7 +95,8 @@ def _sections(notes: list[Note], *, shows_all: bool) -> Iterator[tuple[str, list
     """Yield the title and the lines of a section for each fate that some note has."""
     missed = [note for note in notes if note["fate"] == "missed"]
     accepted = [note for note in notes if note["fate"] == "accepted"]
-    has_missed = {note["name"] for note in missed}
+    xfailed = [note for note in notes if note["fate"] == "xfailed"]
+    has_missed = {note["name"] for note in missed + xfailed}
     failed = [note for note in notes if note["fate"] == "not accepted"]
     failed = [note for note in failed if note["name"] not in has_missed]
     if accepted:
@@ -105,6 +107,11 @@ def _sections(notes: list[Note], *, shows_all: bool) -> Iterator[tuple[str, list
             ("These did not pass on the old answers, so their cassettes are unchanged.", "")
         )
         yield "LLM changes not accepted", lines
+    if xfailed:
+        lines = list(_causes(xfailed, shows_all=shows_all))
+        lines.append(("These count as expected failures, but the miss may be why they failed.", ""))
+        lines.append(("To see each miss in full: pytest --runxfail", ""))
+        yield "LLM misses in xfailed tests", lines
     if missed:
         yield "LLM misses by cause", [*_causes(missed, shows_all=shows_all), *_ways_on(missed)]
 

@@ -19,7 +19,7 @@ from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.between_tests import BetweenTests
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.cause_notes import note_of_accepting, note_of_miss
-from pytest_cassette_llm.runner.cause_summary import attach_note
+from pytest_cassette_llm.runner.cause_summary import Fate, attach_note
 from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, set_headline
 from pytest_cassette_llm.runner.fixtures import WideFixtures
 from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
@@ -155,7 +155,10 @@ class Runner:
         Under unittest and with subtests, a test that failed still returns normally.
         """
         report = yield
-        if not report.passed and not hasattr(report, "wasxfail"):
+        if not report.passed and hasattr(report, "wasxfail"):
+            # pytest shows nothing of an expected failure, so a miss would hide behind it.
+            self._note_a_miss(report, item, self._sessions(item), "xfailed")
+        elif not report.passed:
             self._explain_failure(report, item, call)
         use = self._use
         if use and not report.passed:
@@ -185,7 +188,7 @@ class Runner:
         message = describe_misses(sessions, swallowed=not raised)
         if message:
             set_headline(report, item, message)
-            attach_note(report, note_of_miss(item.nodeid, sessions, self._results.prices))
+            self._note_a_miss(report, item, sessions, "missed")
             if self._use:
                 self._use.failure = message
         elif isinstance(error, UnsupportedLibrary):
@@ -193,6 +196,11 @@ class Runner:
             item.session.shouldfail = "every test with a cassette would fail in the same way"
         elif self._use and isinstance(error, CassetteError):
             set_headline(report, item, str(error))
+
+    def _note_a_miss(
+        self, report: pytest.TestReport, item: pytest.Item, sessions: list[Session], fate: Fate
+    ) -> None:
+        attach_note(report, note_of_miss(item.nodeid, fate, sessions, self._results.prices))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:

@@ -67,6 +67,32 @@ def test_causes_add_up_across_workers(project):
     assert result.stdout.str().count("_ test_it[") == 1
 
 
+@pytest.mark.parametrize("workers", [(), ("-n", "2")], ids=["serial", "xdist"])
+def test_a_miss_does_not_hide_behind_xfail(project, workers):
+    source = """
+        @pytest.mark.xfail
+        def test_changed(llm_cassette): assert not ask("{}")
+
+        @pytest.mark.xfail
+        def test_same(llm_cassette): assert not ask()
+    """
+    project.load_only("xdist.plugin")
+    project.tests(source.format("Old"))
+    assert "LLM misses" not in project.record().stdout.str()
+
+    project.tests(source.format("New"))
+    result = project.run(*workers)
+    result.assert_outcomes(xfailed=2)
+    result.stdout.fnmatch_lines(
+        [
+            "*= LLM misses in xfailed tests =*",
+            "1 test: messages[[]0].content changed",
+            "  in test_it.py::test_changed",
+            "To see each miss in full: pytest --runxfail",
+        ]
+    )
+
+
 def test_an_old_call_is_stale_and_still_checked(project):
     project.ini("llm_max_age = 90 Days")
     project.tests("@pytest.mark.llm_budget(input_tokens=999)\ndef test_it(): ask()")
