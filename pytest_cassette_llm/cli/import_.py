@@ -138,4 +138,5 @@ def _summary(outcome: _Outcome) -> str:
         )
     if outcome.converted:
         lines.append("Next, swap @pytest.mark.vcr for @pytest.mark.llm_cassette.")
+        lines.append("Then run `pytest --llm-accept`, in case a request has changed.")
     return "\n".join(lines)

@@ -157,6 +157,7 @@ def test_a_bad_file_is_skipped_with_its_reason(tmp_path, cli, monkeypatch, name)
     assert reason in out
     assert "\x1b" not in out
     assert "Converted 1 file(s) with 1 call(s), skipped 1." in out
+    assert "pytest --llm-accept" in out
     assert {path.name for path in tmp_path.iterdir()} == {"bad.yaml", "good.yaml", "good.llm.json"}
 
 
