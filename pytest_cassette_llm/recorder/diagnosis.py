@@ -177,8 +177,9 @@ class Diagnosis:
         """Return whether no model call would go live if the request's host were ignored."""
         host = urlsplit(request.url).hostname or ""
         recorded = [each.request for each in self._recordings.exchanges]
-        # Only a model's API is recorded on loopback.
-        return not is_loopback(host) and not any(
+        if not host or is_loopback(host):  # Only a model's API is recorded on loopback.
+            return False
+        return not any(
             is_a_providers(each.url) or is_billable(each)
             for each in [request, *recorded]
             if urlsplit(each.url).hostname == host

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 
 from pytest_cassette_llm import CassetteMiss, use_cassette
@@ -120,3 +121,9 @@ def test_another_host_misses_and_passes_through_once_it_is_listed(project):
     project.record().assert_outcomes(passed=1)
     project.run().assert_outcomes(passed=1)
     assert (len(project.server.seen), project.cassettes()) == (2, {})
+
+
+def test_a_request_with_no_host_is_not_told_to_ignore_one(tape):
+    with pytest.raises(CassetteMiss) as miss, use_cassette(tape.path), httpx.Client() as client:
+        client.post("/v1/chat/completions", json={"model": "m", "messages": []})
+    assert "llm_ignore_hosts" not in str(miss.value)
