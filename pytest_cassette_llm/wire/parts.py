@@ -26,6 +26,11 @@ _LARGE = 65_536
 # Every part that is in use, by its JSON text. A part leaves when nothing else refers to it.
 _in_use: "weakref.WeakValueDictionary[bytes | str, Part]" = weakref.WeakValueDictionary()
 
+# The text and the parts of the list that each field had last, within these limits on memory.
+_latest_lists: "dict[str, tuple[bytes, tuple[Part, ...]]]" = {}
+_LONGEST_REMEMBERED = 1_000_000
+_MOST_REMEMBERED = 16
+
 
 class Part:
     """One JSON value that never changes. Parts with the same JSON text are the same object.
@@ -94,14 +99,32 @@ def _decode_part(text: msgspec.Raw) -> Part:
     return _in_use.setdefault(key, Part.adopt(value))
 
 
-def _decode_parts(texts: list[msgspec.Raw]) -> tuple[Part, ...]:
+def _decode_parts(text: bytes | msgspec.Raw) -> tuple[Part, ...]:
     """Return the parts for the items of a list."""
+    texts = _decode_items(text)
     if max(map(len, texts), default=0) >= _LARGE:
         return tuple(map(_decode_part, texts))
     # This runs for every message of every turn. Nearly all are known and are their own keys, so
     # they are looked up at once.
     known = map(_in_use.get, map(bytes, texts))
-    return tuple([part or _decode_part(text) for part, text in zip(known, texts, strict=True)])
+    return tuple([part or _decode_part(item) for part, item in zip(known, texts, strict=True)])
+
+
+def _decode_list(name: str, text: msgspec.Raw) -> tuple[Part, ...]:
+    """Return the parts of the field `name`, and read only what it adds to the last such list."""
+    if len(text) > _LONGEST_REMEMBERED:
+        return _decode_parts(text)
+    data = bytes(text)
+    earlier, parts = _latest_lists.get(name, (b"[]", ()))
+    continued = earlier.removesuffix(b"]") + b","
+    if data.startswith(continued):
+        parts += _decode_parts(b"[" + data.removeprefix(continued))
+    elif data != earlier:
+        parts = _decode_parts(data)
+    if len(_latest_lists) >= _MOST_REMEMBERED:
+        _latest_lists.clear()
+    _latest_lists[name] = data, parts
+    return parts
 
 
 Field = Part | tuple[Part, ...]
@@ -143,7 +166,7 @@ class Body:
         fields: dict[str, Field] = {}
         for name, text in texts.items():
             if memoryview(text)[0] == ord("["):
-                fields[name] = _decode_parts(_decode_items(text))
+                fields[name] = _decode_list(name, text)
             else:
                 fields[name] = _decode_part(text)
         return Body(fields)

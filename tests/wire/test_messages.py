@@ -1,11 +1,13 @@
 """The typed model of a prompt, and the immutable parts under it."""
 
 import gc
+import itertools
 import json
 import weakref
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from pytest_cassette_llm.wire.message_reader import read_message, without_results
 from pytest_cassette_llm.wire.messages import ToolResult, ToolUse
@@ -79,8 +81,27 @@ def test_a_part_is_worked_on_once_and_freed_with_its_last_user():
     assert json.dumps(seen) == '["only here", 1, true]'
     part = weakref.ref(first.items("messages")[0])
     del first, cache
+    Body.decode(b'{"messages": []}')  # The latest list of each field is remembered.
     gc.collect()
     assert part() is None
+
+
+@given(
+    st.lists(json_values, max_size=5),
+    st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5), st.sampled_from([None, 0, 2]))),
+)
+def test_a_list_is_read_alike_whichever_was_read_before(items, turns):
+    for start, end, indent in turns:
+        body = {"messages": items[start:end], "tools": items[:end]}
+        read = Body.decode(json.dumps(body, indent=indent).encode())
+        assert json.dumps(read.value) == json.dumps(body)
+
+
+def test_a_list_that_only_begins_with_the_same_text_is_read_afresh():
+    lists = [1], [12], [1, 2], [[1]], [[1], 2], [[1, 2]], ["a"], ["a,", "b"], ["a]"], []
+    for earlier, later in itertools.product(lists, repeat=2):
+        Body.decode(json.dumps({"input": earlier}).encode())
+        assert Body.decode(json.dumps({"input": later}).encode()).get("input") == later
 
 
 @given(json_values)
