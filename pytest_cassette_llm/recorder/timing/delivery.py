@@ -89,8 +89,9 @@ class Delivery:
 
     async def step(self, not_before: int = 0) -> None:
         """Return when the app may be given the next step, and note the time."""
-        await self._turnstile.enter(self._reader)
-        self.note_step(not_before)
+        self._latest = await self._turnstile.enter(self._reader) - self.sent
+        if self._latest < not_before:
+            self.note_step(not_before)
 
     def note_step(self, not_before: int = 0) -> None:
         """Note the time of a step. A WebSocket calls this directly, since it waits for no turn."""

@@ -61,19 +61,21 @@ class Turnstile:
         self._starters: dict[int, float] = {}
         """This gives the time at which each thread last started another, until it has rested."""
 
-    async def enter(self, reader: Reader) -> None:
-        """Return when `reader` may be given its next step. It then holds the turnstile."""
+    async def enter(self, reader: Reader) -> int:
+        """Wait until `reader` may be given its next step, and return the time of that step.
+
+        The reader then holds the turnstile.
+        """
         if self._starters:
             await self._until_the_starter_rests(reader)
         with self._lock:
             hold = self._hold
             keeps_it = hold is not None and hold.reader is reader
             if keeps_it or not (self._queue or self._blocks(hold, reader)):
-                self._take(reader)
-                return
+                return self._take(reader)
             self._queue.append(reader)
         try:
-            await self._wait_in_line(reader)
+            return await self._wait_in_line(reader)
         finally:
             with self._lock:
                 self._queue.remove(reader)
@@ -112,7 +114,7 @@ class Turnstile:
         if self._starters.get(thread) == since:
             self._starters.pop(thread, None)
 
-    async def _wait_in_line(self, reader: Reader) -> None:
+    async def _wait_in_line(self, reader: Reader) -> int:
         while True:
             hold = self._hold
             if self._queue[0] is reader:
@@ -123,8 +125,7 @@ class Turnstile:
             # If the line hasn't moved for that long, its first is a task whose loop is blocked.
             with self._lock:
                 if self._hold is hold:
-                    self._take(reader)
-                    return
+                    return self._take(reader)
 
     async def _until_at_rest(self, hold: _Hold, reader: Reader) -> None:
         """Return when the holder has come to rest, has moved on, or has had its time."""
@@ -145,8 +146,10 @@ class Turnstile:
             return False
         return reader.caller.could_overtake(hold.reader.caller, sent=reader.sent, moment=hold.since)
 
-    def _take(self, reader: Reader) -> None:
-        self._hold = _Hold(reader, threading.get_ident(), self._clock.stamp(reader))
+    def _take(self, reader: Reader) -> int:
+        moment = self._clock.stamp(reader)
+        self._hold = _Hold(reader, threading.get_ident(), moment)
+        return moment
 
     def _wake_the_next(self) -> None:
         if self._queue:
