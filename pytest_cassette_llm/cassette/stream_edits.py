@@ -66,7 +66,9 @@ def _edit_data(data: list[str], find: Find) -> list[str]:
     changed: dict[int, Pieces] = {}
     for (number, place), edits in _edits_of_strings(documents, find):
         if edits:
-            pieces = changed.get(number) or changed.setdefault(number, cut(documents[number]))
+            if number not in changed:
+                changed[number] = cut(documents[number])
+            pieces = changed[number]
             pieces[place] = apply(pieces[place], as_spelled(pieces[place], edits))
     for number, pieces in changed.items():
         edited[number] = "".join(pieces).removesuffix("\n")

@@ -176,9 +176,9 @@ class Diagnosis:
     def _may_be_ignored(self, request: Request) -> bool:
         """Return whether no model call would go live if the request's host were ignored."""
         host = urlsplit(request.url).hostname or ""
-        recorded = [each.request for each in self._recordings.exchanges]
         if not host or is_loopback(host):  # Only a model's API is recorded on loopback.
             return False
+        recorded = [each.request for each in self._recordings.exchanges]
         return not any(
             is_a_providers(each.url) or is_billable(each)
             for each in [request, *recorded]

@@ -21,6 +21,7 @@ from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.json_values import Object, decode, encode, whole_numbers
 
+# A large text is split into pieces of up to this many bytes. The size does not change the digest.
 _SMALL_PIECE = 4096
 # The standard library gives an exponent to a fraction that has four zeros after its point.
 _NOT_PLAIN = re.compile(rb",(?!-?(?:0\.0{0,3}[1-9]|[1-9]\d*+\.0*+[1-9]|[1-9])\d*+,|0,)([^,]+)")
