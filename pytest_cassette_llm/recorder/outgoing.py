@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
-from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.request_headers import counted_headers
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, counted_headers
 from pytest_cassette_llm.cassette.model import Request
 
 Headers = list[tuple[str, str]]

@@ -10,9 +10,11 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
-from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
-from pytest_cassette_llm.cassette.matching.request_headers import header_differences
+from pytest_cassette_llm.cassette.matching.fingerprint import (
+    Matcher,
+    differ_only_in_secrets,
+    header_differences,
+)
 from pytest_cassette_llm.cassette.model import Exchange, Request, own_calls
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import stable_url

@@ -33,9 +33,7 @@ from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
-from pytest_cassette_llm.recorder.causes import Cause
-from pytest_cassette_llm.recorder.diagnosis import Diagnosis
-from pytest_cassette_llm.recorder.misses import MissLog
+from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
 from pytest_cassette_llm.recorder.playback import Playback

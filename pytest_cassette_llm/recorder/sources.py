@@ -12,8 +12,7 @@ from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.capture import Capture
 from pytest_cassette_llm.recorder.delays import LONGEST_OBEYED, asked_delay
-from pytest_cassette_llm.recorder.diagnosis import Diagnosis
-from pytest_cassette_llm.recorder.misses import MissLog
+from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog
 from pytest_cassette_llm.recorder.options import LiveCall, Options
 from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder

@@ -9,8 +9,7 @@ from typing import Any, Literal
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.difference import differences, excerpts
-from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.ignoring import masked
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, masked
 from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, OWN_WORDS

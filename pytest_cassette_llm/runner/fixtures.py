@@ -26,8 +26,8 @@ from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner import fixture_names
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
-from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail
 from pytest_cassette_llm.runner.markers import Plan, plan_for
+from pytest_cassette_llm.runner.misses import as_failure, describe_misses, fail
 from pytest_cassette_llm.runner.paths import path_of_fixture
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of

@@ -18,10 +18,17 @@ from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.between_tests import BetweenTests
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
-from pytest_cassette_llm.runner.cause_notes import note_of_accepting, note_of_miss
-from pytest_cassette_llm.runner.cause_summary import Fate, attach_note
-from pytest_cassette_llm.runner.failures import as_failure, describe_misses, fail, set_headline
 from pytest_cassette_llm.runner.fixtures import WideFixtures
+from pytest_cassette_llm.runner.misses import (
+    Fate,
+    as_failure,
+    attach_note,
+    describe_misses,
+    fail,
+    note_of_accepting,
+    note_of_miss,
+    set_headline,
+)
 from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of

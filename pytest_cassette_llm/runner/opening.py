@@ -13,8 +13,8 @@ from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.collection import section_of
-from pytest_cassette_llm.runner.failures import Miss
 from pytest_cassette_llm.runner.markers import Plan, plan_for
+from pytest_cassette_llm.runner.misses import Miss
 from pytest_cassette_llm.runner.paths import path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of

@@ -18,7 +18,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
-from pytest_cassette_llm.runner.cause_summary import CauseSummary
+from pytest_cassette_llm.runner.misses import CauseSummary
 from pytest_cassette_llm.runner.setting_sources import as_usage_error, read_setting, set_by
 from pytest_cassette_llm.runner.settings import settings_of
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_cassette_llm import CassetteMiss
-from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
+from pytest_cassette_llm.cassette.matching.fingerprint import differ_only_in_secrets
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER

@@ -3,11 +3,11 @@
 import pytest
 
 from pytest_cassette_llm import CassetteError
-from pytest_cassette_llm.cassette.matching.advice import advice_for
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_path, parse_patterns
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
+from pytest_cassette_llm.recorder.misses import advice_for
 from pytest_cassette_llm.recorder.recordings import Recordings
 from tests.support.calls import CHAT, chat, exchange, user
 

@@ -2,22 +2,51 @@
 
 A fingerprint is never stored. The rules and secrets of the current run are applied alike to a
 stored request and to a new one, so changing a rule needs no new recording.
+
+Apply the user's rules to a body: leave out fields by path, and mask text by pattern.
+
+This module decides which headers of a request count in its fingerprint.
+
+Those count that change the answer: betas, API versions, guardrails and a gateway's routing. No
+other request header is stored.
+
+This module decides what a redacted span of a stored request may stand for.
+
+A secret that this run knows is redacted before two requests are compared, so it needs nothing
+here. This is for one that only the recording machine knew, as from its environment.
 """
 
 import functools
 import hashlib
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pytest_cassette_llm.cassette.matching.ignoring import masked, select, without
-from pytest_cassette_llm.cassette.matching.rules import FieldPath, Rules, names_many, spelled
+from pytest_cassette_llm.cassette.matching.difference import Difference, differences
+from pytest_cassette_llm.cassette.matching.rules import (
+    ANY_DEPTH,
+    PRESETS,
+    FieldPath,
+    Rules,
+    Step,
+    Where,
+    names_many,
+    spelled,
+)
 from pytest_cassette_llm.cassette.media import with_bare_labels
 from pytest_cassette_llm.cassette.model import Request
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, looks_random
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
-from pytest_cassette_llm.wire.json_values import Object, encode_sorted, whole_numbers
+from pytest_cassette_llm.wire.json_values import (
+    Object,
+    encode,
+    encode_sorted,
+    map_strings,
+    whole_numbers,
+)
 from pytest_cassette_llm.wire.ordering import Ordering
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
@@ -111,3 +140,165 @@ def _canonical(scrubbed_url: str) -> str:
 
 def _digest(value: Any) -> str:
     return hashlib.blake2b(encode_sorted(value), digest_size=16).hexdigest()
+
+
+def _children(value: Any, step: Step) -> list[Any]:
+    """Return the keys or indices of `value` that `step` names."""
+    if isinstance(value, dict):
+        if step == "*":
+            return list(value)
+        return [step] if step in value else []
+    if isinstance(value, list | tuple):
+        if step == "*":
+            return list(range(len(value)))
+        if isinstance(step, Where):
+            return [index for index, item in enumerate(value) if _has(item, step)]
+        if isinstance(step, int) and -len(value) <= step < len(value):
+            return [step % len(value)]
+    return []
+
+
+def _has(item: Any, where: Where) -> bool:
+    """Return whether an item has the wanted value. One that is no text is spelled as in JSON."""
+    fields = item.value if isinstance(item, Part) else item
+    if not isinstance(fields, dict) or where.field not in fields:
+        return False
+    value = fields[where.field]
+    return where.value == (value if isinstance(value, str) else encode(value).decode())
+
+
+# Each turn of an agent sends the same parts again, and `**` has to walk all of each.
+@functools.lru_cache(maxsize=2048)
+def _part_without(part: Part, path: FieldPath) -> Part:
+    inner = without(part.value, path)
+    return part if inner is part.value else Part.adopt(inner)
+
+
+def without(value: Any, path: FieldPath) -> Any:
+    """Return `value` less what `path` names. `value` is JSON data that may have parts in it.
+
+    Whatever does not change is returned as the same object, so cached results for it still apply.
+    """
+    if isinstance(value, Part):
+        return _part_without(value, path)
+    if path[0] == ANY_DEPTH:
+        return without(without(value, path[1:]), ("*", *path))
+    keys = _children(value, path[0])
+    if path[1:]:
+        children = {key: without(value[key], path[1:]) for key in keys}
+        keys = [key for key in keys if children[key] is not value[key]]
+    if not keys:
+        return value
+    result: Any = dict(value) if isinstance(value, dict) else list(value)
+    # Going backwards keeps the indices of a list valid while items are deleted.
+    for key in reversed(keys):
+        if path[1:]:
+            result[key] = children[key]
+        else:
+            del result[key]
+    return result
+
+
+def select(value: Any, path: FieldPath) -> list[Any]:
+    """Return every value that `path` names. `value` is JSON data that may have parts in it."""
+    if not path:
+        return [value]
+    if isinstance(value, Part):
+        value = value.value
+    if path[0] == ANY_DEPTH:
+        return select(value, path[1:]) + select(value, ("*", *path))
+    found = []
+    for key in _children(value, path[0]):
+        found += select(value[key], path[1:])
+    return found
+
+
+def _stand_in_for(match: re.Match[str]) -> str:
+    """White space is there on one side only, so the `whitespace` preset leaves no mark."""
+    if match.re.pattern != PRESETS["whitespace"]:
+        return "<ignored>"
+    return "\n" if match["line_end"] else ""
+
+
+def masked(value: Any, patterns: Iterable[re.Pattern[str]]) -> Any:
+    """Return a copy of `value` in which every match of `patterns` is the same fixed text."""
+
+    def mask(text: str) -> str:
+        for pattern in patterns:
+            text = pattern.sub(_stand_in_for, text)
+        return text
+
+    return map_strings(value, mask)
+
+
+_CHANGES_THE_ANSWER = re.compile(
+    r"anthropic-(?:beta|version)|openai-beta|api-version|x-goog-api-version|api-revision"
+    r"|x-amzn-bedrock-(?:guardrail(?:identifier|version)|trace|performanceconfig-latency"
+    r"|service-tier|accept)"
+    r"|x-vertex-ai-llm-(?:shared-)?request-type|azureml-model-deployment|extra-parameters"
+    r"|x-ms-model-mesh-model-name|helicone-(?:target-url|target-provider|model-override)"
+    r"|x-portkey-(?:provider|config|custom-host|azure-(?:model-name|deployment-id|api-version))"
+    r"|x-litellm-tags|x-llm-provider"
+)
+_LISTS = ("anthropic-beta", "openai-beta", "x-litellm-tags")
+"""These hold a set of names, which SDKs often build in no fixed order."""
+_SIGN_IN_BETAS = ("oauth-", "oidc-federation-")
+"""These say how a client signed in, which differs from one machine to the next."""
+
+
+def counted_headers(headers: Iterable[tuple[str, str]], more: Collection[str]) -> dict[str, str]:
+    """Return the headers that count, by lower-case name. `more` names the user's own."""
+    values: dict[str, list[str]] = {}
+    for name, value in headers:
+        name = name.lower()
+        if name in more or _changes_the_answer(name):
+            values.setdefault(name, []).append(value.strip())
+    counted = {name: ", ".join(values[name]) for name in sorted(values)}
+    for name in counted.keys() & _LISTS:
+        items = {item.strip() for item in counted.pop(name).split(",")}
+        items = {item for item in items if not item.startswith(_SIGN_IN_BETAS)}
+        if items:
+            counted[name] = ", ".join(sorted(items))
+    return dict(sorted(counted.items()))
+
+
+@functools.lru_cache(maxsize=512)
+def _changes_the_answer(name: str) -> bool:
+    return _CHANGES_THE_ANSWER.fullmatch(name) is not None
+
+
+def header_differences(recorded: Request, sent: Request, matcher: Matcher) -> list[Difference]:
+    """Return how the headers that count differ. A format 1 call has none to compare."""
+    rules = matcher.rules
+    if recorded.counted_headers is None or sent.counted_headers is None or rules.match != "exact":
+        return []
+    if recorded.counted_headers == sent.counted_headers:
+        return []
+
+    def view(headers: dict[str, str]) -> object:
+        # A name that has since been taken off `llm_match_headers` counts no longer.
+        counted = counted_headers(headers.items(), rules.match_headers)
+        clean = {name: matcher.scrubber.secrets.text(value) for name, value in counted.items()}
+        return masked(clean, rules.ignore_patterns)
+
+    return list(differences(view(recorded.counted_headers), view(sent.counted_headers), "headers"))
+
+
+_WORD = rf"([\w.~+/=%:-]{{{SHORTEST},2048}})"
+
+
+def differ_only_in_secrets(recorded: Any, sent: Any, *, any_word: bool) -> bool:
+    """Return whether `sent` is `recorded` with a random-looking key in each redacted span.
+
+    `any_word` is for a call from format 1, whose writer also redacted words that were no secrets.
+    """
+    for _, old, new in differences(recorded, sent):
+        if not (isinstance(old, str) and isinstance(new, str) and PLACEHOLDER in old):
+            return False
+        match = re.fullmatch(_WORD.join(map(re.escape, old.split(PLACEHOLDER))), new)
+        if match is None:
+            return False
+        unknown = [word for word in match.groups() if word != PLACEHOLDER]
+        if not (any_word or all(map(looks_random, unknown))):
+            return False
+    return True

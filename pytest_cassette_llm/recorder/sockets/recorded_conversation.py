@@ -11,7 +11,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.conversations import sent_messages, with_messages
 from pytest_cassette_llm.cassette.matching.difference import Difference, first_differences, size
-from pytest_cassette_llm.cassette.matching.redacted_spans import differ_only_in_secrets
+from pytest_cassette_llm.cassette.matching.fingerprint import differ_only_in_secrets
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.wire import socket_frames

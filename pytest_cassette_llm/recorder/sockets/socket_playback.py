@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.conversations import stored_form
 from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.recorder.misses import SocketMisses
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.sockets.recorded_conversation import RecordedConversation
-from pytest_cassette_llm.recorder.sockets.socket_misses import SocketMisses
 from pytest_cassette_llm.recorder.timing.clock import real_seconds
 from pytest_cassette_llm.recorder.timing.delivery import Delivery
 from pytest_cassette_llm.recorder.timing.waiting import Waiter, new_waiter

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.conversations import is_conversation
-from pytest_cassette_llm.cassette.matching.request_headers import header_differences
+from pytest_cassette_llm.cassette.matching.fingerprint import header_differences
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.recorder.misses import SocketMisses
 from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sockets.recorded_conversation import RecordedConversation
 from pytest_cassette_llm.recorder.sockets.socket_capture import SocketCapture
-from pytest_cassette_llm.recorder.sockets.socket_misses import SocketMisses
 from pytest_cassette_llm.recorder.sockets.socket_playback import SocketPlayback
 from pytest_cassette_llm.recorder.sources import LiveSource, Question, SourceContext
 

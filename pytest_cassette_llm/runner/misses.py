@@ -1,23 +1,89 @@
-"""This module tells each cause of a miss once, and lists what `--llm-accept` has accepted.
+"""This module shows our errors in pytest, with the message as headline and no traceback.
+
+This module tells each cause of a miss once, and lists what `--llm-accept` has accepted.
 
 The causes ride on the tests' reports as plain data, so they add up across xdist workers. An xdist
 controller loads this module and records nothing, so it imports nothing that is slow.
+
+This module writes down, where a test ran, the causes of its miss and what it accepted.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict
 
 import pytest
 
-from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.checks.prices import usd
+from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
+from pytest_cassette_llm._wording import counted, plural
+from pytest_cassette_llm.checks.prices import Prices, usd
+from pytest_cassette_llm.intercept.support import UnsupportedLibrary
 from pytest_cassette_llm.runner import terminal
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.causes import Cause
+    from pytest_cassette_llm.recorder.misses import Cause
+    from pytest_cassette_llm.recorder.session import Session
+
+
+_SWALLOWED = (
+    "The code under test caught this, but a miss always fails the test. "
+    "If it is meant to happen, use `with llm_cassette.expect_miss():`."
+)
+
+
+class Miss(CassetteMiss, pytest.fail.Exception):  # type: ignore[misc,name-defined]
+    """This is the miss that is raised under pytest.
+
+    pytest and its plugins clean up after an `Exception` or one of pytest's own outcomes, and after
+    nothing else. A miss is no `Exception`, so it has to be an outcome.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.pytrace = False
+
+
+def fail(message: str) -> NoReturn:
+    """Fail the running test with this message and no traceback."""
+    raise pytest.fail.Exception(printable(message), pytrace=False) from None
+
+
+@contextlib.contextmanager
+def as_failure() -> Iterator[None]:
+    """Turn a `CassetteError` in the block into a failure with no traceback."""
+    try:
+        yield
+    except UnsupportedLibrary:
+        raise  # The runner must see this one, since it ends the run.
+    except CassetteError as error:
+        fail(str(error))
+
+
+def describe_misses(sessions: list[Session], *, swallowed: bool) -> str | None:
+    """Return the message for a test with a miss in one of `sessions`, or `None` if it had none."""
+    messages = [str(miss) for session in sessions for miss in session.misses.errors()]
+    if not messages:
+        return None
+    lines = [messages[0]]
+    others = len(set(messages)) - 1
+    if others:
+        lines.append(f"{others} other {plural('request', others)} missed too.")
+    if swallowed and not any(session.misses.were_never_raised for session in sessions):
+        lines.append(_SWALLOWED)
+    return "\n".join(lines)
+
+
+def set_headline(report: pytest.TestReport, item: pytest.Item, message: str) -> None:
+    """Make the report a failure with `message`, in place of whatever the app made of the error."""
+    try:
+        fail(message)
+    except pytest.fail.Exception:
+        report.longrepr = item.repr_failure(pytest.ExceptionInfo.from_current())
+    report.outcome = "failed"
+
 
 _ATTACHED = "llm_cassette_causes"
 _CAUSES_SHOWN = 4
@@ -161,3 +227,50 @@ def _cost(notes: Iterable[Note]) -> str | None:
     if len(known) < len(costs):
         return f"{usd(sum(known))} or more"
     return f"about {usd(sum(known))}"
+
+
+def note_of_miss(test: str, fate: Fate, sessions: list[Session], prices: Prices) -> Note | None:
+    """Return the note for a test's first miss, if it had one and its cause is known."""
+    session = next((each for each in sessions if each.misses), None)
+    finding = session.misses.first_finding() if session else None
+    if session is None or finding is None:
+        return None
+    causes = _scrubbed(finding.causes, session)
+    cost = _cost_of_the_rest(session, prices)
+    return Note(name=test, fate=fate, causes=causes, can_accept=finding.can_accept, cost=cost)
+
+
+def note_of_accepting(use: Any) -> Note | None:
+    """Return the note for a finished test or fixture, if it was given answers by accepting."""
+    causes = _scrubbed(use.session.accepted_causes(), use.session)
+    if not causes:
+        return None
+    fate: Fate = "accepted" if use.passed and not use.session.misses else "not accepted"
+    return Note(name=use.label, fate=fate, causes=causes, can_accept=False, cost=None)
+
+
+def _cost_of_the_rest(session: Session, prices: Prices) -> float | None:
+    """Return the cost of the test's recordings that were not played, which new calls replace."""
+    from pytest_cassette_llm.cassette.billing import entries
+    from pytest_cassette_llm.cassette.model import own_calls
+
+    played = {call.recording for call in session.calls()}
+    own = own_calls(session.stored.exchanges, session.options.owner)
+    rest = [each for each in own if each not in played]
+    costs = [prices.cost(entry) for entry in entries(rest)]
+    if not costs or any(unknown for _, unknown in costs):
+        return None
+    return sum(amount or 0 for amount, _ in costs)
+
+
+def _scrubbed(causes: list[Cause], session: Session) -> list[Cause]:
+    """Return the causes without the secrets that the test has made known since they were found."""
+    scrub = session.matcher.scrubber.secrets.text
+    clean = []
+    for cause in causes:
+        copy = cause.copy()
+        copy["what"] = scrub(cause["what"])
+        if "old" in cause:
+            copy["old"], copy["new"] = scrub(cause["old"]), scrub(cause["new"])
+        clean.append(copy)
+    return clean
