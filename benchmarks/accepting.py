@@ -23,8 +23,8 @@ from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, write_file
+from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import RequestHead
 from pytest_cassette_llm.recorder.session import Session
 
 TEXT_FIELDS = ("content", "text", "input", "prompt", "system", "instructions")

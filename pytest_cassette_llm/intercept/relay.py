@@ -13,11 +13,10 @@ from typing import Any, Protocol, TypeVar
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.cassette.urls import is_on_loopback
 from pytest_cassette_llm.intercept import active, caller_tracking
-from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
+from pytest_cassette_llm.recorder import script as scripted
+from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
-from pytest_cassette_llm.recorder.playback import Playback
-from pytest_cassette_llm.recorder.scripting import steps as scripted
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.timing.callers import Caller
 

@@ -14,9 +14,9 @@ from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.formats.digest import digest_of
 from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Response, timestamp
+from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.misses import Cause, causes_of, plain_cause, request_differences
-from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import Answer, Question, RecordedSource, SourceContext
 from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent

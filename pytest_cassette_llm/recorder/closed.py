@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Contents, Request
+from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import RequestHead
 from pytest_cassette_llm.recorder.routing import (
     is_a_model_call,
     is_a_model_socket,
@@ -21,7 +21,7 @@ from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.tokens._estimators import EDITION
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.sockets.source import Connection
+    from pytest_cassette_llm.recorder.websocket import Connection
 
 refusals: deque[str] = deque(maxlen=1000)
 """These are the messages of the latest refusals. No test is left to fail, so the run warns."""

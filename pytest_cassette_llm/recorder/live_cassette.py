@@ -17,7 +17,7 @@ from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.options import Mode
-from pytest_cassette_llm.recorder.scripting.steps import Fault, Step, fail_step, reply_step
+from pytest_cassette_llm.recorder.script import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.tokens._estimators import RatesChoice, conversation
 from pytest_cassette_llm.wire.events import Usage

@@ -8,8 +8,8 @@ import msgspec
 from pytest_cassette_llm.cassette.matching.staleness import PromptFields
 from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import RequestHead
 from pytest_cassette_llm.recorder.session import Session
 
 

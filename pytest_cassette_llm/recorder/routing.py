@@ -22,7 +22,7 @@ from pytest_cassette_llm._limits import BODY_BYTES
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange
 from pytest_cassette_llm.cassette.urls import is_on_loopback, port_of
 from pytest_cassette_llm.recorder import side_traffic
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.wire.frames import media_type
 from pytest_cassette_llm.wire.protocols import find_protocol, find_socket_protocol, is_unmistakable
 from pytest_cassette_llm.wire.protocols.protocol import path_of

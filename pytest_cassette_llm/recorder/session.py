@@ -32,16 +32,16 @@ from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_f
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
+from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
+from pytest_cassette_llm.recorder.handler import RequestHead, read_request
 from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import RequestHead, read_request
-from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, read_for
-from pytest_cassette_llm.recorder.scripting.script import Script
+from pytest_cassette_llm.recorder.script import Script
 from pytest_cassette_llm.recorder.sources import (
     Answer,
     LiveSource,
@@ -56,7 +56,7 @@ from pytest_cassette_llm.tokens._estimators import EDITION
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.accepting import AcceptingSource
-    from pytest_cassette_llm.recorder.sockets.source import Connection
+    from pytest_cassette_llm.recorder.websocket import Connection
 
 
 class Session:
@@ -214,7 +214,7 @@ class Session:
             return connection
 
     def _connection_for(self, question: Question) -> Connection | None:
-        from pytest_cassette_llm.recorder.sockets.source import SocketSource
+        from pytest_cassette_llm.recorder.websocket import SocketSource
 
         return SocketSource(self._source_context(), self._recordings).answer(question)
 

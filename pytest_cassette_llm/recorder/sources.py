@@ -9,14 +9,18 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.recorder.answers import (
+    LONGEST_OBEYED,
+    Capture,
+    Playback,
+    Replay,
+    asked_delay,
+)
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
-from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.delays import LONGEST_OBEYED, asked_delay
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog
 from pytest_cassette_llm.recorder.options import LiveCall, Options
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
-from pytest_cassette_llm.recorder.playback import Playback, Replay
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.timing.delivery import Delivery

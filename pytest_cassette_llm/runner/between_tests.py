@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pytest_cassette_llm.intercept.activation import as_the_fallback
-from pytest_cassette_llm.intercept.support import UnsupportedLibrary
+from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.recorder.closed import ModelCallBarrier, refusals
 from pytest_cassette_llm.recorder.options import Options
 

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.intercept.support import UnsupportedLibrary
+from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.between_tests import BetweenTests

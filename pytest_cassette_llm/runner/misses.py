@@ -20,7 +20,7 @@ import pytest
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
 from pytest_cassette_llm._wording import counted, plural
 from pytest_cassette_llm.checks.prices import Prices, usd
-from pytest_cassette_llm.intercept.support import UnsupportedLibrary
+from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.runner import terminal
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from itertools import groupby
 from urllib.parse import urlsplit
 
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.recorder.scripting.responses import ResponseWriter
-from pytest_cassette_llm.recorder.scripting.steps import reply_step
+from pytest_cassette_llm.recorder.script import ResponseWriter, reply_step
 from pytest_cassette_llm.wire.events import TextDelta, ToolCall
 from pytest_cassette_llm.wire.frames import parse_frames
 from pytest_cassette_llm.wire.protocols.writers import WRITERS

@@ -15,8 +15,8 @@ from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_va
 from pytest_cassette_llm.cassette.model import Timing
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import RequestHead
 from pytest_cassette_llm.recorder.session import Session
 from tests.support import replies
 from tests.support.calls import chat, exchange, save

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
-from pytest_cassette_llm.recorder import playback
+from pytest_cassette_llm.recorder import answers as playback
 from pytest_cassette_llm.recorder.timing import schedule, waiting
 from tests.support import replies
 from tests.support.stacks import NO_CERTIFICATES, STACKS, chat, send

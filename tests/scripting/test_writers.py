@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.recorder.scripting.responses import ResponseWriter
-from pytest_cassette_llm.recorder.scripting.steps import fail_step, reply_step
+from pytest_cassette_llm.recorder.script import ResponseWriter, fail_step, reply_step
 from pytest_cassette_llm.wire.frames import split
 from pytest_cassette_llm.wire.protocols import find_protocol
 

@@ -17,10 +17,10 @@ from websockets.sync import client as sync_client
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_variable_lines
 from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.recorder import websocket as socket_playback
 from pytest_cassette_llm.recorder.closed import ClosedSession, ModelCallBarrier, refusals
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.recorder.sockets import socket_playback
 from tests.support import socket_apps as apps
 
 CREATE = json.dumps({"type": "response.create"})

@@ -17,11 +17,9 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from pytest_cassette_llm.cassette.model import Failure
-from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
-from pytest_cassette_llm.intercept.support import require
-from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.answers import Capture, Playback
 
 _OLDEST = "3.12.1"
 _PATCHED = ("ClientSession._request",)

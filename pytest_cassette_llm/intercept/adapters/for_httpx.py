@@ -10,12 +10,10 @@ from typing import Any
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
-from pytest_cassette_llm.intercept.support import require
-from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.outgoing import Headers
-from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.handler import Headers
 from pytest_cassette_llm.recorder.timing.waiting import run_sync
 
 _NAMES = (

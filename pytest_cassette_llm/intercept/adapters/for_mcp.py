@@ -19,12 +19,10 @@ import anyio
 
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Failure
 from pytest_cassette_llm.intercept import active, caller_tracking
-from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import rebuild, relay_to
-from pytest_cassette_llm.intercept.support import require
-from pytest_cassette_llm.recorder.capture import Capture
-from pytest_cassette_llm.recorder.outgoing import Headers
-from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.handler import Headers
 from pytest_cassette_llm.wire.json_values import Object, at, decode, encode, string
 
 Send = Callable[[], Awaitable[Any]]

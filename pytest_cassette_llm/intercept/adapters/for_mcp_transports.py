@@ -14,8 +14,7 @@ from typing import Any
 import anyio
 
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.support import require
+from pytest_cassette_llm.intercept.patches import Patches, require
 
 _OLDEST = "1.30 or 2.4"
 _SENDERS = (

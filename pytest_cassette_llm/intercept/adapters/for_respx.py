@@ -15,9 +15,8 @@ from respx.models import PassThrough, SideEffectError
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import rebuild
-from pytest_cassette_llm.intercept.support import require
 
 _NAMES = ("mocks.Mocker.handler", "mocks.Mocker.async_handler", "mocks.Mocker.registry")
 

@@ -14,10 +14,9 @@ from vcr.stubs import VCRConnection
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.formats.other_recorders import InteractionReader
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.support import require
+from pytest_cassette_llm.intercept.patches import Patches, require
+from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.observed import ObservedSession
-from pytest_cassette_llm.recorder.outgoing import RequestHead
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 from pytest_cassette_llm.wire.json_values import Object, encode
 

@@ -25,10 +25,9 @@ from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.children.channel import BROKEN, Listener, Origin, Raised
-from pytest_cassette_llm.recorder.capture import Capture
+from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead
 from pytest_cassette_llm.recorder.options import Mode
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
-from pytest_cassette_llm.recorder.playback import Playback
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.waiting import run_sync

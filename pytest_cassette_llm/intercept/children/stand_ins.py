@@ -20,12 +20,17 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.children import channel, joining
 from pytest_cassette_llm.intercept.children.channel import BROKEN, Invocation, Origin, Raised
-from pytest_cassette_llm.recorder.capture import Capture, Pull, is_being_cancelled
+from pytest_cassette_llm.recorder.answers import (
+    Capture,
+    ErrorMaker,
+    Playback,
+    Pull,
+    is_being_cancelled,
+)
 from pytest_cassette_llm.recorder.closed import ModelCallBarrier
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead
 from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead
-from pytest_cassette_llm.recorder.playback import ErrorMaker, Playback
 from pytest_cassette_llm.recorder.routing import is_a_model_socket
 from pytest_cassette_llm.recorder.sources import Answer
 from pytest_cassette_llm.recorder.timing.callers import Caller

@@ -20,8 +20,8 @@ from pytest_cassette_llm.intercept.server.upstream import (
     Upstream,
     end_to_end,
 )
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
-from pytest_cassette_llm.recorder.playback import Playback
+from pytest_cassette_llm.recorder.answers import Playback
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.routing import LINK_HEADERS
 from pytest_cassette_llm.recorder.session import Session
 

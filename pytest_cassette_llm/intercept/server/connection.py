@@ -15,7 +15,7 @@ import h11
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.recorder.outgoing import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.wire.json_values import encode
 
 _LINGER = 2.0
