@@ -47,8 +47,8 @@ from pytest_cassette_llm.cassette.matching.rules import VARIABLE_PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, PromptFields
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.rewriting import edit_value
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file
-from pytest_cassette_llm.cassette.text_edits import edit_value
 from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
 from pytest_cassette_llm.cassette.variables.variable import EMAIL, Variable

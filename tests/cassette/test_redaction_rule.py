@@ -12,10 +12,9 @@ from pytest_cassette_llm.cassette.matching.fingerprint import differ_only_in_sec
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.redaction.notices import notices
-from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, notices
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.cassette.text_edits import edit_text
+from pytest_cassette_llm.cassette.rewriting import edit_text
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.parts import Body
 from tests.support.stacks import chat, send

@@ -14,7 +14,7 @@ from pytest_cassette_llm import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.matching.arguments import parse_variables
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
 from pytest_cassette_llm.cassette.variables.finder import Occurrence
-from pytest_cassette_llm.cassette.variables.made_up import made_up
+from pytest_cassette_llm.cassette.variables.numbering import made_up
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session

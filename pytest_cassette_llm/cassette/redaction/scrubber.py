@@ -1,15 +1,17 @@
-"""This module makes calls fit to store or show: with no secrets and no large media."""
+"""This module makes calls fit to store or show: with no secrets and no large media.
 
-from collections.abc import Iterable, Sequence
+This module words what a user must hear about redaction while a cassette is recorded.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_cassette_llm.cassette.media import with_sized_labels, without_media
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Request, Response
-from pytest_cassette_llm.cassette.redaction.known_values import occurs_in
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
-from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.cassette.stream_edits import edit_chunks
-from pytest_cassette_llm.cassette.text_edits import Edit, Path, apply, edit_value
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets, occurs_in
+from pytest_cassette_llm.cassette.rewriting import Edit, FieldNames, apply, edit_chunks, edit_value
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
@@ -113,7 +115,30 @@ class _PartCleaner:
         kept = "\0".join(self._kept)
         return any(occurs_in(kept, value) for value in new)
 
-    def _find(self, text: str, path: Path) -> list[Edit]:
+    def _find(self, text: str, path: FieldNames) -> list[Edit]:
         edits = self._secrets.find(text, path)
         self._kept.append(apply(text, edits))
         return edits
+
+
+def notices(pairs: Iterable[tuple[Exchange, Exchange]], secrets: Secrets) -> Iterator[str]:
+    """Yield the warnings for one test's calls, each given as it was made and as it is stored."""
+    changed = [str(number) for number, pair in enumerate(pairs, 1) if _says_otherwise(*pair)]
+    if changed:
+        yield (
+            f"a secret was removed from the model's answer in call {', '.join(changed)}. A replay "
+            f"gives {PLACEHOLDER!r} in its place, so the test must not depend on that text."
+        )
+    for name in sorted(secrets.too_short):
+        yield (
+            f"the value of {name}, which llm_secrets names, is too short or too plain to search "
+            "for, so it is stored wherever it appears without that name. "
+            f"Use a value of {SHORTEST} or more characters that is not a word."
+        )
+
+
+def _says_otherwise(made: Exchange, stored: Exchange) -> bool:
+    if made.response.chunks == stored.response.chunks:
+        return False
+    old, new = made.reply, stored.reply
+    return old.text != new.text or old.tool_calls != new.tool_calls

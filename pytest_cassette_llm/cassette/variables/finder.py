@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.model import Failure, Request, Response
-from pytest_cassette_llm.cassette.stream_edits import edit_chunks
-from pytest_cassette_llm.cassette.text_edits import (
+from pytest_cassette_llm.cassette.rewriting import (
     Edit,
+    FieldNames,
     Find,
-    Path,
+    edit_chunks,
     edit_text,
     edit_value,
 )
@@ -66,7 +66,7 @@ class Finder:
     def replacing(self, replace: Replace) -> Find:
         """Return what `text_edits` needs in order to replace each occurrence."""
 
-        def find(text: str, path: Path) -> list[Edit]:
+        def find(text: str, path: FieldNames) -> list[Edit]:
             edits = []
             for start, end, occurrence in self._search(text):
                 new = replace(occurrence)
