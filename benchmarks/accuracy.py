@@ -19,7 +19,7 @@ import msgspec
 from pytest_cassette_llm.cassette.estimates import estimate_of, learn, lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
 from pytest_cassette_llm.checks.measured import Measured
-from pytest_cassette_llm.cli.shared.progress import progress
+from pytest_cassette_llm.cli.output import progress
 from pytest_cassette_llm.tokens._calibration.samples import estimates, is_near, samples
 from pytest_cassette_llm.tokens._calibration.validation import Calibration
 from pytest_cassette_llm.tokens._estimators.chars4 import Chars4

@@ -3,6 +3,8 @@
 A cassette may hold several conversations, and no request says which one it belongs to. So each
 call is compared with the earlier calls that are most like it, and its prefix has moved only if it
 continues none of them. This module only finds such calls. `report` words the message.
+
+Word the failure of a test whose cached prefix moved.
 """
 
 import functools
@@ -11,11 +13,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from pytest_cassette_llm.cassette.matching.difference import (
+    ABSENT,
+    Difference,
+    differences,
+    excerpts,
+)
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
 from pytest_cassette_llm.wire.cache_marks import only_adds_blocks, without_cache_marks
 from pytest_cassette_llm.wire.json_values import encode_sorted, whole_numbers
 from pytest_cassette_llm.wire.messages import Message, Tool
+from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt, system_length
 
 # These are ids and numbers, which are most of what changes by accident in a system prompt.
@@ -195,3 +205,39 @@ def _lost(earlier: _CachedPrompt, first: Segment) -> tuple[int, int]:
         stays = estimator.estimate(kept).tokens
     counted = earlier.call.exchange.prompt_tokens or whole
     return round(counted * max(1 - stays / whole, 0)), counted
+
+
+_CALLS_SHOWN = 3
+
+
+def describe_moved(found: Sequence[Moved], scrubber: Scrubber) -> str:
+    """Return the message for the calls in `found`, with every secret removed."""
+    first, lost = found[0], sum(moved.lost for moved in found)
+    lines = [
+        f"The prompt prefix moved at {first.old.path} in call {first.call.number}: "
+        f"about {lost:,} tokens would no longer be cached"
+    ]
+    for moved in found[:_CALLS_SHOWN]:
+        sides = _shown(moved.old, scrubber), _shown(moved.new, scrubber)
+        # If only a secret changed, the scrubbed sides are equal, and are shown whole.
+        in_a_secret = Difference(moved.old.path, *sides)
+        difference = next(differences(*sides, moved.old.path), in_a_secret)
+        old, new = excerpts(difference)
+        lines += [
+            f"  call {moved.call.number} against call {moved.earlier.number}, {difference.path}",
+            f"    - before  {old}",
+            f"    + now     {new}",
+            f"    about {moved.lost:,} of that call's {moved.of:,} input tokens lie at or after it",
+        ]
+    rest = found[_CALLS_SHOWN:]
+    if rest:
+        lines.append(f"  and {len(rest)} more")
+    lines.append("Only add to the end of a prompt, and put what changes in the newest message.")
+    return "\n".join(lines)
+
+
+def _shown(segment: Segment, scrubber: Scrubber) -> object:
+    if segment.value is None:
+        return ABSENT
+    # In a list it is scrubbed as one value, as it is inside a request.
+    return scrubber.body(Body.of([segment.value])).value[0]

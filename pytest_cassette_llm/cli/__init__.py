@@ -14,8 +14,8 @@ import sys
 from collections.abc import Sequence
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cli.output import EXIT_BAD_INPUT, print_error
 from pytest_cassette_llm.cli.serve import split_off_command
-from pytest_cassette_llm.cli.shared.output import EXIT_BAD_INPUT, print_error
 
 # `--help` lists the commands in this order.
 _COMMANDS = (

@@ -10,9 +10,9 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes
-from pytest_cassette_llm.cli.shared import parsers, reading
-from pytest_cassette_llm.cli.shared.output import print_json, print_lines
-from pytest_cassette_llm.cli.shared.progress import progress_if_many
+from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli.output import print_json, print_lines, progress_if_many
+from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.report.comparison import (
     compare,
     describe_changes,
@@ -20,7 +20,7 @@ from pytest_cassette_llm.report.comparison import (
     tally,
     total_changes,
 )
-from pytest_cassette_llm.report.render.markdown import markdown_of_comparisons
+from pytest_cassette_llm.report.markdown import markdown_of_comparisons
 from pytest_cassette_llm.report.schema import Comparison
 
 

@@ -16,8 +16,8 @@ from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cassette.urls import checked_url
+from pytest_cassette_llm.cli.output import print_json
 from pytest_cassette_llm.cli.shared import parsers
-from pytest_cassette_llm.cli.shared.output import print_json
 from pytest_cassette_llm.recorder.handler import RequestHead, read_request
 from pytest_cassette_llm.recorder.misses import Diagnosis
 from pytest_cassette_llm.recorder.options import Options

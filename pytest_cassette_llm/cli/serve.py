@@ -19,8 +19,8 @@ from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cassette.matching.arguments import parse_pace, parse_variables
 from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.open_log import note_opened
+from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_error
 from pytest_cassette_llm.cli.shared import parsers
-from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_error
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session

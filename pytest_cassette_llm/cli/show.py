@@ -11,11 +11,12 @@ from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show
-from pytest_cassette_llm.cli.shared import parsers, reading
-from pytest_cassette_llm.cli.shared.output import coloured, print_json, print_line
-from pytest_cassette_llm.report.render.words import one_line
+from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli.output import coloured, print_json, print_line
+from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.report.schema import ShownBlock
 from pytest_cassette_llm.report.transcript import transcripts
+from pytest_cassette_llm.report.words import one_line
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:

@@ -19,12 +19,12 @@ from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_threshold
-from pytest_cassette_llm.cli.shared import parsers, reading
-from pytest_cassette_llm.cli.shared.output import print_error, print_json, print_table
-from pytest_cassette_llm.cli.shared.progress import progress_if_many
+from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli.output import print_error, print_json, print_table, progress_if_many
+from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
-from pytest_cassette_llm.report.report_files import has_transcripts, report_path, write_report
+from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
+from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.report.schema import Row, report_of
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator, parse_rates
 

@@ -11,9 +11,15 @@ from pytest_cassette_llm.cassette.formats.writer import digest_of
 from pytest_cassette_llm.cassette.leaks import leaks
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file
-from pytest_cassette_llm.cli.shared import parsers, reading
-from pytest_cassette_llm.cli.shared.output import EXIT_FINDINGS, EXIT_FINE, print_json, print_line
-from pytest_cassette_llm.cli.shared.progress import progress_if_many
+from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli.output import (
+    EXIT_FINDINGS,
+    EXIT_FINE,
+    print_json,
+    print_line,
+    progress_if_many,
+)
+from pytest_cassette_llm.cli.shared import parsers
 
 _ADVICE = {
     "edit": "Record an edited cassette afresh with --llm-record=all, or pass --allow-edits.",

@@ -16,8 +16,8 @@ from pytest_cassette_llm.cassette.matching.staleness import ISSUED, OWN_WORDS
 from pytest_cassette_llm.cassette.media import describe
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
-from pytest_cassette_llm.report.blocks import of_message
 from pytest_cassette_llm.report.schema import AnswerDifference, Change, Comparison
+from pytest_cassette_llm.report.transcript import of_message
 from pytest_cassette_llm.wire.frames import parse_frames
 from pytest_cassette_llm.wire.json_values import Object, parse, without_fields
 from pytest_cassette_llm.wire.parts import Part, PartCache

@@ -10,7 +10,7 @@ from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
+from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, totals_of
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 

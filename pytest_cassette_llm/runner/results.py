@@ -133,7 +133,7 @@ class Results:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._is_worker or not self._report_paths or self._config.option.collectonly:
             return
-        from pytest_cassette_llm.report.report_files import write_report
+        from pytest_cassette_llm.report.files import write_report
 
         report = report_of(self._rows.values())
         for path in self._report_paths:
@@ -158,7 +158,7 @@ class Results:
 def _report_paths(config: pytest.Config) -> list[Path]:
     if not config.option.llm_report:
         return []
-    from pytest_cassette_llm.report.report_files import report_path
+    from pytest_cassette_llm.report.files import report_path
 
     with set_by("--llm-report"):
         base = config.invocation_params.dir
@@ -168,7 +168,7 @@ def _report_paths(config: pytest.Config) -> list[Path]:
 def _need_transcripts(report_paths: list[Path]) -> bool:
     if not report_paths:
         return False
-    from pytest_cassette_llm.report.report_files import has_transcripts
+    from pytest_cassette_llm.report.files import has_transcripts
 
     return any(has_transcripts(path) for path in report_paths)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import pytest
 
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.report.render import words
+from pytest_cassette_llm.report import words
 from pytest_cassette_llm.report.schema import Row, report_of
 
 _TESTS_SHOWN = 20
@@ -49,7 +49,7 @@ def show_summary(
 
 def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
     """Write the table of tokens, cost and drift that `--llm-usage` asks for."""
-    from pytest_cassette_llm.report.render.usage_table import usage_table
+    from pytest_cassette_llm.report.usage_table import usage_table
 
     section(terminal, "LLM usage")
     width = terminal.config.get_terminal_writer().fullwidth

@@ -26,8 +26,7 @@ def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUs
     if plan.budget:
         messages.append(check_budget(calls, plan.budget, results_of(item.config).prices))
     if plan.stable_prefix:
-        from pytest_cassette_llm.checks.prefix import moved_prefixes
-        from pytest_cassette_llm.report.render.moved_prefix import describe_moved
+        from pytest_cassette_llm.checks.prefix import describe_moved, moved_prefixes
 
         moved = list(moved_prefixes(calls))
         if moved:

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pytest_cassette_llm.checks.prices import usd
-from pytest_cassette_llm.report.render.words import drift
+from pytest_cassette_llm.report.words import drift
 from tests.support.calls import MARKUP, chat, exchange, row
 
 NAMES = "#tests .name > button"

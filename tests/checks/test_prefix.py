@@ -2,8 +2,7 @@ import pytest
 
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.checks.prefix import moved_prefixes
-from pytest_cassette_llm.report.render.moved_prefix import describe_moved
+from pytest_cassette_llm.checks.prefix import describe_moved, moved_prefixes
 from tests.support import replies
 from tests.support.calls import CHAT, MESSAGES, assistant, chat, exchange, measured, system, user
 

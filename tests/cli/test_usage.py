@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_cassette_llm.cassette.model import Contents
-from pytest_cassette_llm.cli.shared import reading
+from pytest_cassette_llm.cli import reading
 from tests.support.calls import chat, exchange, save, save_as_vcr
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from pytest_cassette_llm.report.report_files import read_report
+from pytest_cassette_llm.report.files import read_report
 from tests.support.project import KEY
 
 SUITE = """

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
-from pytest_cassette_llm.report.render.markdown import markdown
-from pytest_cassette_llm.report.render.usage_table import usage_table
+from pytest_cassette_llm.report.markdown import markdown
 from pytest_cassette_llm.report.schema import report_of
 from pytest_cassette_llm.report.transcript import transcripts
+from pytest_cassette_llm.report.usage_table import usage_table
 from tests.support import replies
 from tests.support.calls import CHAT, MARKUP, MESSAGES, assistant, chat, exchange, row, user
 

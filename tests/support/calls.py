@@ -12,7 +12,7 @@ from pytest_cassette_llm.cassette.storage import write_file
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold
-from pytest_cassette_llm.report.build import add_costs, add_transcripts, figures, limits_of
+from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.tokens._estimators import Estimate
 from tests.support import replies
 

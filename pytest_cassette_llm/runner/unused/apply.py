@@ -14,7 +14,7 @@ import pytest
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.storage import path_to_show, write_file
-from pytest_cassette_llm.report.render.words import some
+from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.collection import Collection
 from pytest_cassette_llm.runner.unused.collect import Census, Facts

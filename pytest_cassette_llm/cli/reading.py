@@ -7,7 +7,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
-from pytest_cassette_llm.cli.shared import output
+from pytest_cassette_llm.cli import output
 
 
 def cassettes_in(paths: Sequence[Path]) -> list[Path]:

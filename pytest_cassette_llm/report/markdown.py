@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.report import words
 from pytest_cassette_llm.report.comparison import describe_requests, tally
-from pytest_cassette_llm.report.render import words
 from pytest_cassette_llm.report.schema import Change, Comparison, Report, Row, Totals
 
 _ROWS_SHOWN = 100

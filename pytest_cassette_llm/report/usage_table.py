@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.checks.prices import how_to_price
-from pytest_cassette_llm.report.render import words
+from pytest_cassette_llm.report import words
 from pytest_cassette_llm.report.schema import Report, Row, Totals
 
 # A line is made of pieces of text, each with the name of its colour, or with "" for none.
