@@ -30,7 +30,7 @@ with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pyp
 
     from pytest_cassette_llm import Cassette, CassetteError
     from pytest_cassette_llm.cassette import storage
-    from pytest_cassette_llm.cassette.formats import loader, other_recorders, plain_yaml, writer
+    from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml, reader, writer
     from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
     from pytest_cassette_llm.cassette.redaction import scrubber
     from pytest_cassette_llm.intercept.server.addresses import Addresses
@@ -112,7 +112,7 @@ def round_trip(data):
     response = Response(200, {"content-type": kind}, tuple(split(framing_of(kind), content)))
     written = writer.dumps(Contents([Exchange(request, response, test="test_it")], 1))
     try:
-        [loaded] = loader.load(written).exchanges
+        [loaded] = reader.load(written).exchanges
     except CassetteError as error:
         raise AssertionError("a file that was just written can't be read") from error
     assert (loaded.request.body, loaded.response) == (request.body, response)

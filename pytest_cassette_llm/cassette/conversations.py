@@ -16,14 +16,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from pytest_cassette_llm.cassette import media
+from pytest_cassette_llm.cassette import bodies as media
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.json_values import Object, parse, string
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
-from pytest_cassette_llm.wire.protocols.socket_protocol import ANSWER, METHOD, SocketProtocol
+from pytest_cassette_llm.wire.protocols.protocol import ANSWER, SOCKET_METHOD, SocketProtocol
 from pytest_cassette_llm.wire.socket_frames import Message
 
 # Stored cassettes hold what these rules gave, so a change to them needs a new format version.
@@ -35,7 +35,10 @@ _calls: "weakref.WeakKeyDictionary[Exchange, list[Exchange]]" = weakref.WeakKeyD
 
 def is_conversation(exchange: Exchange) -> bool:
     """Return whether an exchange is a whole connection whose handshake succeeded."""
-    return exchange.response.status == socket_frames.SWITCHED and exchange.request.method != METHOD
+    return (
+        exchange.response.status == socket_frames.SWITCHED
+        and exchange.request.method != SOCKET_METHOD
+    )
 
 
 def stored_form(message: Message) -> Object | str:
@@ -184,6 +187,6 @@ class _CallFinder:
     def _as_call(self, turn: _Turn) -> Exchange:
         whole = self._conversation
         body = Body.of({"model": turn.model, "sent": turn.sent})
-        request = replace(whole.request, method=METHOD, kind="json", parts=body)
+        request = replace(whole.request, method=SOCKET_METHOD, kind="json", parts=body)
         response = replace(whole.response, chunks=tuple(turn.frames), cut=not turn.is_finished)
         return replace(whole, request=request, response=response, timing=None)

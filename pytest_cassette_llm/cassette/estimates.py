@@ -11,7 +11,7 @@ import msgspec
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS, Answer, Estimate, Estimator
 from pytest_cassette_llm.wire.prompt import Prompt
-from pytest_cassette_llm.wire.server_tools import ran_server_tool
+from pytest_cassette_llm.wire.provider_tools import ran_server_tool
 
 Timeline = list[tuple[Exchange, list[Exchange]]]
 """A timeline lists each recording in recorded order, with the calls that it answered. All of those

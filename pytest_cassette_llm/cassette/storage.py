@@ -1,15 +1,22 @@
-"""Find cassettes on disk, read those of any recorder, and write ours whole or not at all.
+"""This module lets several processes use one cassette at the same time.
+
+Find cassettes on disk, read those of any recorder, and write ours whole or not at all.
 
 This module turns each failure into a message that says what to do. The formats themselves are in
 `formats`.
 """
 
 import codecs
+import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -17,11 +24,41 @@ from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.file_names import SUFFIX
-from pytest_cassette_llm.cassette.formats import loader, writer
+from pytest_cassette_llm.cassette.formats import reader, writer
 from pytest_cassette_llm.cassette.formats.other_layouts import UnreadFormat, interactions_in
-from pytest_cassette_llm.cassette.locking import once_it_is_free
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
+
+_Result = TypeVar("_Result")
+_PAUSES = (0.001, 0.003, 0.01, 0.03, *[0.1] * 20) if os.name == "nt" else ()
+"""These seconds pass between the attempts on a file that is in use."""
+
+
+def locked(cassette: Path) -> AbstractContextManager[object]:
+    """Return a lock on `cassette`, which the system frees if its holder dies.
+
+    The lock's own file is a temporary one, so that nothing new turns up beside the cassettes.
+    """
+    import filelock  # It is slow to import, and a replay needs no lock.
+
+    # Two spellings of one path on Windows must lead to one lock, even before the file exists.
+    digest = hashlib.sha256(os.fsencode(os.path.normcase(cassette.resolve()))).hexdigest()[:24]
+    name = f"llm-cassette-{digest}.lock"
+    return filelock.FileLock(Path(tempfile.gettempdir(), name))
+
+
+def once_it_is_free(use_the_file: Callable[[], _Result]) -> _Result:
+    """Read or replace a file, and wait a little if another process is in the way.
+
+    Windows denies replacing a file that is open, and opening one that is being replaced. A reader
+    takes no lock, and it may be a virus scanner as well as another worker.
+    """
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return use_the_file()
+        time.sleep(pause)
+    return use_the_file()
+
 
 _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 _JSON_OBJECT = re.compile(rb"\s*\{")
@@ -87,7 +124,7 @@ def _check_size(size: int) -> None:
 
 def _parse(data: bytes, path: Path) -> Contents:
     try:
-        return loader.load(data)
+        return reader.load(data)
     except (msgspec.DecodeError, UnicodeError) as error:
         return _parse_other(data, path, str(error))
 
@@ -144,10 +181,10 @@ def _syntax_error(text: str, problem: str) -> str:
 
 
 def _refuse_newer(version: int) -> None:
-    if version > loader.NEWEST_VERSION:
+    if version > reader.NEWEST_VERSION:
         raise _Explained(
             f"it has the newer format version {version}, and this release reads up to "
-            f"{loader.NEWEST_VERSION}. Upgrade pytest-cassette-llm"
+            f"{reader.NEWEST_VERSION}. Upgrade pytest-cassette-llm"
         )
 
 

@@ -1,24 +1,197 @@
-"""This module works out what a call cost.
+"""This module looks a charge up in the price list of genai-prices.
+
+That library prices what it has a rate for, and passes over the rest. So this module checks that
+the whole charge has rates: a cost is whole, or it is unknown. That goes for each unit, which is a
+thing that is counted, such as audio tokens or web searches. It also goes for each term, which is a
+condition that changes the rates, such as a service tier.
+
+The library is optional and slow to import, so it is imported only when a price is needed.
+
+This module works out what a call cost.
 
 The user's prices come first, then the cost that the reply states, and then genai-prices.
 """
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import fnmatch
 import importlib.util
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.checks.listed_prices import NoPrice, listed_cost
 
 if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
     from pytest_cassette_llm.cassette.billing import Entry
     from pytest_cassette_llm.cassette.model import Exchange
     from pytest_cassette_llm.wire.bill import Bill, Charge
     from pytest_cassette_llm.wire.events import Usage
+
+
+# These tokens cost what other tokens of a prompt do, unless the list says otherwise.
+_AT_THE_USUAL_RATE = re.compile(r"input_(image|video)_tokens|cache_\w+_read_tokens")
+# Any other unit needs a rate. The list names that after the unit, except for these.
+_RATE_NAMES = {
+    "input_characters": "input_mchars",
+    "input_audio_seconds": "input_audio_hours",
+    "input_document_pages": "input_document_kpages",
+    "input_annotated_document_pages": "input_annotated_document_kpages",
+}
+
+
+class NoPrice(Exception):
+    """Some part of a call has no price. The message names that part."""
+
+    def __init__(self, what: str, *, user_can_price: bool = True) -> None:
+        super().__init__(what)
+        self.user_can_price = user_can_price
+        """This is true if a line in the user's `llm_prices` could give the missing rate."""
+
+
+def listed_cost(exchange: Exchange, charge: Charge) -> float:
+    """Return the cost in USD on the day of the recording. Raise `NoPrice` if it is unknown."""
+    name = charge.model or exchange.answering_model or "an unnamed model"
+    try:
+        import genai_prices
+    except ImportError:
+        raise NoPrice(name) from None
+    when = datetime.datetime.now(datetime.UTC)
+    with contextlib.suppress(ValueError):
+        when = datetime.datetime.fromisoformat(exchange.recorded_at or "")
+
+    # A listing is found with no usage, so that a unit which the library does not know is harmless.
+    for model, provider in _listings(exchange, charge):
+        try:
+            listing = genai_prices.calc_price(
+                genai_prices.Usage(),
+                model,
+                genai_request_timestamp=when,
+                price_context=dict(charge.terms),
+                **provider,
+            )
+        except (LookupError, ValueError):
+            continue
+        # The list has models with no rates at all, which would add up to nothing.
+        if any(vars(listing.model_price).values()):
+            return _cost(charge, listing, when, name)
+        if model.endswith(":free"):
+            return 0.0
+    raise NoPrice(name)
+
+
+def _cost(charge: Charge, listing: PriceCalculation, when: datetime.datetime, name: str) -> float:
+    import genai_prices
+
+    for term, value in charge.terms.items():
+        if not _has_variant(listing, term, value, when):
+            raise NoPrice(f"{name} with {term}={value}")
+    rates = {key: rate for key, rate in vars(listing.model_price).items() if rate is not None}
+    for unit in charge.units:
+        if _needs_a_rate(unit, listing) and _rate_name(unit) not in rates:
+            what = f"the {unit.replace('_', ' ')} of {name}"
+            raise NoPrice(what, user_can_price=unit.endswith("_tokens"))
+
+    counts: dict[str, Any] = dict(charge.units)
+    if "input_audio_seconds" in counts:
+        counts["audio_seconds"] = counts["input_audio_seconds"]
+    usage = charge.usage
+    if usage is not None:
+        tiers = [tier for rate in rates.values() for tier in getattr(rate, "tiers", ())]
+        if charge.is_sum and any(usage.input_tokens > tier.start for tier in tiers):
+            raise NoPrice(f"a batch of {name}, whose rate depends on the length of each prompt")
+        counts["input_tokens"] = usage.input_tokens
+        counts["output_tokens"] = usage.output_tokens
+        counts["cache_read_tokens"] = usage.cache_read_tokens
+        counts["cache_write_tokens"] = usage.cache_write_tokens
+        if "output_reasoning_mtok" in rates:
+            counts["output_reasoning_tokens"] = usage.reasoning_tokens
+    try:
+        cost = listing.model_price.calc_price(genai_prices.Usage(**counts))["total_price"]
+    except ValueError:
+        raise NoPrice(f"{name}, whose counts do not add up") from None
+    if not cost:
+        raise NoPrice(name)
+    return float(cost)
+
+
+def _has_variant(listing: PriceCalculation, term: str, value: str, when: datetime.datetime) -> bool:
+    """Return whether the list had rates for a term, such as a service tier, on that day."""
+    # The library ignores the variants of a model that a host only borrows from its maker's list.
+    if not any(model is listing.model for model in listing.provider.models):
+        return False
+    for variant in listing.model.price_variants or ():
+        is_active = variant.constraint is None or variant.constraint.active(when)
+        if is_active and variant.when.get(term) == value:
+            return True
+    return False
+
+
+def _needs_a_rate(unit: str, listing: PriceCalculation) -> bool:
+    if unit == "input_audio_tokens":
+        # A Gemini model with no audio rate bills audio as it does text. Other makers charge more.
+        return not listing.model.id.rpartition("/")[2].startswith("gemini")
+    if unit == "output_image_tokens":
+        # A model that gives nothing but images has their rate as its rate for output.
+        return not listing.model.id.startswith("gpt-image")
+    return not _AT_THE_USUAL_RATE.fullmatch(unit)
+
+
+def _rate_name(unit: str) -> str:
+    if unit.endswith("_tokens"):
+        return unit.removesuffix("_tokens") + "_mtok"
+    return _RATE_NAMES.get(unit, f"{unit}_kcount")
+
+
+def _listings(exchange: Exchange, charge: Charge) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each model name and provider to look up, the best first.
+
+    The price of the host that was called comes first. A gateway may not be listed, so the maker's
+    price comes next, except for Ollama, which runs the model on the user's own machine.
+    """
+    names = _names(exchange.model, charge.model or exchange.reply.model)
+    for name in names:
+        yield name, {"provider_api_url": exchange.request.url}
+    protocol = exchange.protocol
+    if protocol and protocol.name == "ollama":
+        return
+    for name in names:
+        maker, _, model = name.rpartition("/")
+        if maker:
+            yield model, {"provider_id": maker}
+        elif re.search(r"/model/.+/(invoke|converse)", exchange.request.url):
+            yield model, {"provider_id": "aws"}
+        else:
+            yield model, {}
+    # Only a gateway may answer with another model than was asked for, and gateways take names such
+    # as `openai/gpt-4o`. So a name with no slash is priced as asked, whatever the answer calls it.
+    if exchange.model and "/" not in exchange.model and charge.model is None:
+        yield exchange.model, {"provider_api_url": exchange.request.url}
+
+
+def _names(asked: str | None, answered: str | None) -> list[str]:
+    """Return the names of the model that did the work, with the most telling one first.
+
+    The name that was asked for counts only if it is of the same model, since a gateway may have
+    fallen back to another.
+    """
+    # The ARN of one of Bedrock's own models or profiles ends in its id.
+    asked, answered = (re.sub(r"^arn:.*/", "", name or "").lower() for name in (asked, answered))
+    if not asked or not answered:
+        return [name for name in (asked, answered) if name]
+    # A request's name may add a region, a maker or a variant, as `global.anthropic.` or `:free`.
+    if re.search(rf"(^|[./]){re.escape(answered)}(-v\d+)?([:@]|$)", asked):
+        return [asked, answered]
+    # An answer's name may add a date or a version.
+    stem = re.sub(r"-latest$|:.*", "", asked).replace("@", "-")
+    if re.search(rf"(^|/){re.escape(stem)}($|[-@:]v?\d)", answered):
+        return [asked, answered] if ":" in asked else [answered, asked]
+    return [answered]
+
 
 _AMOUNT = r"\$?\s*((?:\d{1,9}\.?\d*|\.\d+)(?:e-\d+)?)"
 _TOKENS_PER_PRICE = 1_000_000

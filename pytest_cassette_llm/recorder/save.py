@@ -19,10 +19,9 @@ from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.conversations import is_conversation
-from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.model import Contents, Exchange
 from pytest_cassette_llm.cassette.redaction.scrubber import notices
-from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
+from pytest_cassette_llm.cassette.storage import locked, path_to_show, read_file, write_file
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.options import Mode, Options

@@ -33,7 +33,7 @@ from pytest_cassette_llm.wire.protocols import (
     find_protocol,
     requested_model,
 )
-from pytest_cassette_llm.wire.protocols.writing import Asked, Draft, DraftCall, Writer
+from pytest_cassette_llm.wire.writers.base import Asked, Draft, DraftCall, Writer
 
 Fault = int | Literal["timeout", "disconnect"]
 
@@ -181,7 +181,7 @@ class ResponseWriter:
         return Response(None, failure=TIMEOUT if step.how == "timeout" else DISCONNECT)
 
     def _writer(self) -> Writer:
-        from pytest_cassette_llm.wire.protocols.writers import WRITERS  # Most runs have no script.
+        from pytest_cassette_llm.wire.writers import WRITERS  # Most runs have no script.
 
         if self._protocol.name not in WRITERS:
             raise CassetteError(

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette.bodies import describe
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.difference import differences, excerpts
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, masked
 from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, OWN_WORDS
-from pytest_cassette_llm.cassette.media import describe
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.report.schema import AnswerDifference, Change, Comparison

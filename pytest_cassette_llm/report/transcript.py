@@ -14,16 +14,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from pytest_cassette_llm.cassette.media import describe
+from pytest_cassette_llm.cassette.bodies import describe
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.report.schema import ShownBlock, Transcript
 from pytest_cassette_llm.wire import events, messages
-from pytest_cassette_llm.wire.block_reader import payload_of, read_block, read_tool_use
 from pytest_cassette_llm.wire.json_values import at, parse, string
-from pytest_cassette_llm.wire.messages import Message, Tool
+from pytest_cassette_llm.wire.message_reader import payload_of, read_block, read_tool_use
+from pytest_cassette_llm.wire.messages import Message, Tool, named_definitions
 from pytest_cassette_llm.wire.provider_tools import ToolStep, tool_steps
-from pytest_cassette_llm.wire.tool_reader import named_definitions
 
 _ROLES = {"model": "assistant", "function": "tool"}
 # A call and its result share an id, which is in the first of these fields that a block has.

@@ -17,9 +17,8 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from pytest_cassette_llm.cassette.locking import locked
 from pytest_cassette_llm.cassette.open_log import note_opened
-from pytest_cassette_llm.cassette.storage import path_to_show
+from pytest_cassette_llm.cassette.storage import locked, path_to_show
 from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.save import read_for

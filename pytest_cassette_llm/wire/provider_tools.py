@@ -3,8 +3,12 @@
 Providers add such tools all the time, so a block is known by the form of its kind and by the usual
 names of its fields. An answer and the history that sends it back are both read here, so that they
 read the same.
+
+Tell whether a provider ran one of its own tools, such as a web search, for a reply.
 """
 
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm.wire.json_values import Object, parse, string
@@ -59,3 +63,17 @@ def _name_in(kind: str) -> str:
 
 def _first(fields: Object, names: tuple[str, ...]) -> Any:
     return next((fields[name] for name in names if fields.get(name)), None)
+
+
+# These are looked for in the reply's JSON text, so a stream need not be parsed. Inside a string a
+# quote is escaped, so nothing that the model says can match.
+_SIGNS = re.compile(
+    rb'"type":\s*"(?:(?:server|mcp)_tool_use'  # Anthropic
+    rb'|(?!function|custom_tool|computer)\w+_call|mcp_list_tools)"'  # OpenAI's Responses
+    rb'|"(?:toolUsePromptTokenCount|webSearchQueries|executableCode|urlMetadata)":'  # Gemini
+)
+
+
+def ran_server_tool(chunks: Iterable[bytes]) -> bool:
+    """Return whether a reply, given as its body or its frames, shows that a server tool ran."""
+    return any(_SIGNS.search(chunk) for chunk in chunks)

@@ -6,7 +6,7 @@ import filelock
 import pytest
 
 from pytest_cassette_llm import Cassette, CassetteError
-from pytest_cassette_llm.cassette.locking import locked
+from pytest_cassette_llm.cassette.storage import locked
 from tests.support.calls import exchange, save
 from tests.support.platforms import needs_windows
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_cassette_llm import Cassette, CassetteError
-from pytest_cassette_llm.cassette.formats import digest, loader, v2_reader, v2_writer
+from pytest_cassette_llm.cassette.formats import digest, reader, writer
 from pytest_cassette_llm.cassette.formats.writer import digest_of, dumps
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response, Timing
 from pytest_cassette_llm.cassette.storage import read_file
@@ -32,7 +32,7 @@ def text_of(*exchanges):
 
 
 def loaded(text):
-    return loader.load(text.encode()).exchanges
+    return reader.load(text.encode()).exchanges
 
 
 def answer(headers, *chunks):
@@ -229,7 +229,7 @@ def test_only_a_changed_section_is_parsed_or_laid_out_again(monkeypatch):
     text = shared(one=1, two=2, three=1)
     text_of(*loaded(text))
     work = []
-    for module, name in (v2_reader, "_exchange"), (v2_writer, "_call"):
+    for module, name in (reader, "_exchange"), (writer, "_call"):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, real=real: work.append(1) or real(*args))
     edited = text.replace("three 0", "another process wrote this")
@@ -277,7 +277,7 @@ def test_damage_and_bombs_are_refused(tmp_path, response, message):
 def test_the_answers_of_all_sections_count_towards_one_limit(monkeypatch):
     calls = [replace(answer({}, b"x" * 600), test=test) for test in "ab"]
     text = text_of(*calls)
-    monkeypatch.setattr(v2_reader._limits, "CASSETTE_BYTES", 1000)
+    monkeypatch.setattr(reader._limits, "CASSETTE_BYTES", 1000)
     with pytest.raises(CassetteError, match="together larger"):
         loaded(text)
     with pytest.raises(CassetteError, match="together larger"):

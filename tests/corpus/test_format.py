@@ -3,7 +3,7 @@
 import json
 import statistics
 
-from pytest_cassette_llm.cassette.formats import loader
+from pytest_cassette_llm.cassette.formats import reader
 from pytest_cassette_llm.cassette.formats.writer import digest_of, dumps
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.wire import eventstream
@@ -30,7 +30,7 @@ def test_every_call_comes_back_byte_for_byte(cassettes):
     count = 0
     for name, cassette in cassettes.items():
         exchanges = exchanges_of(cassette)
-        loaded = loader.load(dumps(Contents(exchanges, 1))).exchanges
+        loaded = reader.load(dumps(Contents(exchanges, 1))).exchanges
         assert list(map(values, loaded)) == list(map(values, exchanges)), name
         assert all(each.digest == digest_of(each) for each in loaded), name
         count += len(loaded)

@@ -8,9 +8,9 @@ import zlib
 import pytest
 
 from pytest_cassette_llm import Cassette
+from pytest_cassette_llm.cassette.bodies import without_media
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
-from pytest_cassette_llm.cassette.media import without_media
 from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets

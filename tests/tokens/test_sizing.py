@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from pytest_cassette_llm.cassette.media import without_media
+from pytest_cassette_llm.cassette.bodies import without_media
 from tests.support.histories import (
     FUNCTION,
     SCHEMA,

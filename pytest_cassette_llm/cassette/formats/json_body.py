@@ -13,7 +13,7 @@ import msgspec
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.bodies import check_size
-from pytest_cassette_llm.cassette.formats.v2_schema import ESCAPABLE, WIDEST_INDENT, Style
+from pytest_cassette_llm.cassette.formats.schema import ESCAPABLE, WIDEST_INDENT, Style
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.wire.frames import media_type
 from pytest_cassette_llm.wire.json_values import (

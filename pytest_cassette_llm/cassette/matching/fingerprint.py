@@ -23,6 +23,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pytest_cassette_llm.cassette.bodies import with_bare_labels
 from pytest_cassette_llm.cassette.matching.difference import Difference, differences
 from pytest_cassette_llm.cassette.matching.rules import (
     ANY_DEPTH,
@@ -34,7 +35,6 @@ from pytest_cassette_llm.cassette.matching.rules import (
     names_many,
     spelled,
 )
-from pytest_cassette_llm.cassette.media import with_bare_labels
 from pytest_cassette_llm.cassette.model import Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, looks_random
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber

@@ -6,7 +6,7 @@ This module words what a user must hear about redaction while a cassette is reco
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pytest_cassette_llm.cassette.media import with_sized_labels, without_media
+from pytest_cassette_llm.cassette.bodies import with_sized_labels, without_media
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Failure, Request, Response
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers

@@ -11,9 +11,8 @@ from typing import Any, Protocol
 from pytest_cassette_llm.tokens._api import from_langchain
 from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.message_reader import read_unshared_message
-from pytest_cassette_llm.wire.messages import Block, Message, Other, ToolResult
+from pytest_cassette_llm.wire.messages import Block, Message, Other, ToolResult, read_tool
 from pytest_cassette_llm.wire.prompt import Prompt
-from pytest_cassette_llm.wire.tool_reader import read_tool
 
 
 class PydanticModel(Protocol):

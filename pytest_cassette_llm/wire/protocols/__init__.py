@@ -16,27 +16,22 @@ from pytest_cassette_llm.wire.protocols import (
     anthropic,
     batches,
     bedrock,
-    bedrock_invoke,
     cohere,
-    cohere_units,
     gemini,
-    gemini_embeddings,
-    gemini_interactions,
-    gemini_live,
-    llama_cpp,
-    mistral_conversations,
-    mistral_ocr,
-    ollama,
-    openai_audio,
+    local_servers,
+    mistral,
     openai_chat,
-    openai_completions,
-    openai_embeddings,
-    openai_images,
+    openai_media,
     openai_responses,
     openai_sockets,
-    socket_protocol,
 )
-from pytest_cassette_llm.wire.protocols.protocol import Protocol, path_ends_in, path_of
+from pytest_cassette_llm.wire.protocols.protocol import (
+    SOCKET_METHOD,
+    Protocol,
+    SocketProtocol,
+    path_ends_in,
+    path_of,
+)
 
 __all__ = [
     "PROTOCOLS",
@@ -58,22 +53,22 @@ PROTOCOLS = (
     gemini.PROTOCOL,
     bedrock.PROTOCOL,
     cohere.PROTOCOL,
-    ollama.PROTOCOL,
-    openai_embeddings.PROTOCOL,
-    openai_completions.PROTOCOL,
-    llama_cpp.PROTOCOL,
-    bedrock_invoke.PROTOCOL,
-    gemini_interactions.PROTOCOL,
-    gemini_embeddings.PROTOCOL,
-    openai_images.PROTOCOL,
-    openai_audio.PROTOCOL,
-    cohere_units.PROTOCOL,
-    mistral_conversations.PROTOCOL,
-    mistral_ocr.PROTOCOL,
+    local_servers.OLLAMA,
+    openai_media.EMBEDDINGS,
+    openai_chat.COMPLETIONS,
+    local_servers.LLAMA_CPP,
+    bedrock.INVOKE,
+    gemini.INTERACTIONS,
+    gemini.EMBEDDINGS,
+    openai_media.IMAGES,
+    openai_media.AUDIO,
+    cohere.UNITS,
+    mistral.CONVERSATIONS,
+    mistral.OCR,
     batches.PROTOCOL,
 )
 
-_SOCKET_PROTOCOLS = (openai_sockets.REALTIME, openai_sockets.RESPONSES, gemini_live.PROTOCOL)
+_SOCKET_PROTOCOLS = (openai_sockets.REALTIME, openai_sockets.RESPONSES, gemini.LIVE)
 
 # These are billed as model calls are, but ask for something other than a model's answer.
 _OTHER_PROTOCOLS = ("batch", "mistral-ocr", "openai-audio", "openai-images")
@@ -85,7 +80,7 @@ def find_protocol(method: str, url: str, fields: Container[str] = ()) -> Protoco
 
     `fields` are those of its body. Without them, only a protocol that its path proves is found.
     """
-    if method == socket_protocol.METHOD:
+    if method == SOCKET_METHOD:
         return find_socket_protocol(url)
     protocol = _by_path(url) if method == "POST" else None
     if protocol is None or not protocol.required_fields:
@@ -94,7 +89,7 @@ def find_protocol(method: str, url: str, fields: Container[str] = ()) -> Protoco
 
 
 @functools.lru_cache(maxsize=256)
-def find_socket_protocol(url: str) -> socket_protocol.SocketProtocol | None:
+def find_socket_protocol(url: str) -> SocketProtocol | None:
     """Return the protocol that is spoken over a WebSocket to `url`, if it is one that we read."""
     if url.startswith(("ws:", "wss:")):
         for protocol in _SOCKET_PROTOCOLS:

@@ -6,11 +6,11 @@ from pytest_cassette_llm.wire.bill import Charge, stated_cost, terms_of, units_o
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, string
 from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.messages import read_tools
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
-from pytest_cassette_llm.wire.tool_reader import read_tools
 
 
 def sections(body: Body) -> Sections:

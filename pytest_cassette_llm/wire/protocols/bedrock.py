@@ -1,16 +1,24 @@
-"""This module reads Bedrock's Converse. A stream's events come to it as `{name: payload}`."""
+"""This module reads Bedrock's Converse. A stream's events come to it as `{name: payload}`.
 
+This module reads Bedrock's InvokeModel, whose body is in the model's own format.
+
+An ARN does not say which model it stands for, so the format is known from the reply. Whatever that
+is, Bedrock adds the counts: in headers, or in the last frame of a stream.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 from pytest_cassette_llm.wire.bill import Charge, terms_of, units_of
 from pytest_cassette_llm.wire.events import usage_from
-from pytest_cassette_llm.wire.json_values import Object, at, objects, string
+from pytest_cassette_llm.wire.json_values import Object, at, objects, parse, string
 from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.messages import read_tool
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
+from pytest_cassette_llm.wire.protocols import anthropic, openai_chat
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
-from pytest_cassette_llm.wire.tool_reader import read_tool
 
 
 def sections(body: Body) -> Sections:
@@ -89,4 +97,67 @@ PROTOCOL = Protocol(
     model_in_path=r"/model/(.+)/[\w-]+$",  # the model may be an ARN, which has slashes
     sections=sections,
     read=read,
+)
+
+
+def _read_invocation(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
+    if "choices" in document:
+        openai_chat.read(document, reply)
+    elif "type" in document:
+        anthropic.read(document, reply)
+    else:
+        read(document, reply)  # Nova
+        _plain_completion(document, reply)
+    metrics = document.get("amazon-bedrock-invocationMetrics")
+    if isinstance(metrics, dict) and not reply.charges:
+        cache = metrics.get("cacheReadInputTokenCount"), metrics.get("cacheWriteInputTokenCount")
+        inputs = [metrics.get("inputTokenCount"), *cache]
+        reply.report(Charge(usage_from(inputs, [metrics.get("outputTokenCount")], *cache)))
+
+
+def _plain_completion(document: Object, reply: ReplyBuilder) -> None:
+    """Add what Llama, Titan, Mistral, Cohere or AI21 gave for a prompt that is one text."""
+    results = objects(
+        document.get("results")
+        or document.get("outputs")
+        or document.get("generations")
+        or document.get("completions")
+    )
+    first = results[0] if results else document
+    reply.text(first.get("generation") or first.get("outputText") or first.get("text"))
+    reply.text(first.get("completion") or at(first, "data", "text"))
+    for name in ("stop_reason", "completionReason", "finish_reason"):
+        reply.finish(first.get(name))
+    # The frames of a stream have running counts, and the metrics at its end have the final ones.
+    if "amazon-bedrock-invocationMetrics" in document:
+        return
+    if document.get("stop_reason"):
+        counts = [document.get("prompt_token_count")], [document.get("generation_token_count")]
+        reply.report(Charge(usage_from(*counts)))
+    if "outputText" not in document:
+        outputs = [result.get("tokenCount") for result in results]
+        reply.report(Charge(usage_from([document.get("inputTextTokenCount")], outputs)))
+
+
+def charge_in_headers(request: Body, headers: Mapping[str, str]) -> Charge:
+    """Return the counts that Bedrock gives in the headers of a plain reply."""
+    sent, _read_invocation, written, generated = (
+        parse(headers.get(f"x-amzn-bedrock-{name}-token-count", ""))
+        for name in ("input", "cache-read-input", "cache-write-input", "output")
+    )
+    return Charge(
+        usage_from([sent, _read_invocation, written], [generated], _read_invocation, written)
+    )
+
+
+INVOKE = Protocol(
+    name="bedrock-invoke",
+    path=r"/model/.+/invoke(-with-response-stream)?",
+    read=_read_invocation,
+    replies_in_json=False,
+    charge_outside_reply=charge_in_headers,
+    # Each model has its own names for its counts, so any frame may hold them.
+    usage_frame=rb"",
+    usage_in_parts=True,
 )

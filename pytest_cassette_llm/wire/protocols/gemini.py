@@ -1,4 +1,11 @@
-"""This module reads Gemini's generateContent, whether Google AI or Vertex serves it."""
+"""This module reads Gemini's generateContent, whether Google AI or Vertex serves it.
+
+This module reads Google's embeddings, and whatever else Vertex serves under `:predict`.
+
+This module reads Gemini's Interactions API, whose answer is a list of steps.
+
+This module reads Gemini's Live API, whether Google AI or Vertex serves it.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,11 +16,11 @@ from pytest_cassette_llm.wire.bill import Charge, terms_of
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, one_or_many, string
 from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.messages import read_tools
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
-from pytest_cassette_llm.wire.protocols.protocol import Protocol
+from pytest_cassette_llm.wire.protocols.protocol import ANSWER, Place, Protocol, SocketProtocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
-from pytest_cassette_llm.wire.tool_reader import read_tools
 
 _PROVIDER_PARTS = frozenset(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"))
 _PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[["'](.*?)["']\]|\.([^.\[]+)""")
@@ -175,4 +182,163 @@ PROTOCOL = Protocol(
     sections=sections,
     read=read,
     end=end_call,
+)
+
+
+def _read_embeddings(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
+    fields = document.get("usageMetadata")
+    counts = [at(fields, "promptTokenCount") or at(fields, "totalTokenCount")]
+    for prediction in objects(document.get("predictions")):
+        counts.append(at(prediction, "embeddings", "statistics", "token_count"))
+    details = at(fields, "promptTokensDetails") or at(fields, "promptTokenDetails")
+    reply.report(Charge(usage_from(counts, []), modality_units(by_modality(details), {}, {})))
+
+
+_EMBEDDINGS_PATH = r":(embedContent|batchEmbedContents)|/publishers/google/models/[^/]+:predict"
+
+EMBEDDINGS = Protocol(
+    name="gemini-embeddings",
+    path=_EMBEDDINGS_PATH,
+    embedding_path=_EMBEDDINGS_PATH,
+    read=_read_embeddings,
+)
+
+
+_UNFINISHED = ("queued", "in_progress")
+
+
+def _read_interaction(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
+    index, delta = document.get("index"), document.get("delta")
+    # Earlier versions of the API say `content` and `outputs` where later ones say `step`.
+    match document.get("event_type"):
+        case None:
+            _interaction(document, reply)
+            for step in objects(document.get("steps") or document.get("outputs")):
+                _step(None, step, reply)
+        case "step.start":
+            _step(index, document.get("step"), reply)
+        case "step.delta" if at(delta, "type") == "arguments_delta":
+            reply.tool_arguments(index, at(delta, "arguments"))
+        case "step.delta" | "content.delta":
+            _step(index, delta, reply)
+        case _:
+            _interaction(document.get("interaction"), reply)
+
+
+def _step(key: Any, step: Any, reply: ReplyBuilder) -> None:
+    kind = string(at(step, "type")) or ""
+    if kind == "text":
+        reply.text(step.get("text"))
+    elif kind == "model_output":
+        reply.fail(step.get("error"))
+        for part in objects(step.get("content")):
+            reply.text(part.get("text"))
+    elif kind in ("thought", "thought_summary"):
+        for part in one_or_many(step.get("summary") or step.get("content")):
+            reply.reasoning(part.get("text"))
+    elif kind == "function_call":
+        reply.tool_call(key, step.get("id"), step.get("name"), step.get("arguments") or None)
+    elif kind.endswith(("_call", "_result")) and kind != "function_result":
+        reply.provider_block(key, step)
+
+
+def _interaction(interaction: Any, reply: ReplyBuilder) -> None:
+    reply.start(at(interaction, "id"), at(interaction, "model"))
+    for error in objects(at(interaction, "errors")):
+        reply.fail(error)
+    if not isinstance(interaction, dict) or interaction.get("status") in _UNFINISHED:
+        return
+    reply.finish(interaction.get("status"))
+    fields = interaction.get("usage")
+    thoughts = at(fields, "total_thought_tokens")
+    usage = usage_from(
+        [at(fields, "total_input_tokens"), at(fields, "total_tool_use_tokens")],
+        [at(fields, "total_output_tokens"), thoughts],
+        cache_read=at(fields, "total_cached_tokens"),
+        reasoning=thoughts,
+    )
+    units = modality_units(
+        by_modality(at(fields, "input_tokens_by_modality")),
+        by_modality(at(fields, "cached_tokens_by_modality")),
+        by_modality(at(fields, "output_tokens_by_modality")),
+    )
+    for tool in objects(at(fields, "grounding_tool_count")):
+        uses = count(tool.get("count")) or 0
+        if uses and tool.get("type") == "google_search":
+            units["web_searches"] = billed_searches(uses, reply.model)
+        elif uses:
+            units["other_searches"] = uses
+    reply.report(Charge(usage, units, terms_of(service_tier=interaction.get("service_tier"))))
+
+
+INTERACTIONS = Protocol(
+    name="gemini-interactions",
+    path=r"/v1\w*(/projects/[^/]+/locations/[^/]+)?/interactions",
+    required_fields=("model", "agent"),
+    poll_path=r"/v1\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions/([^/]+)(?:/cancel)?",
+    read=_read_interaction,
+)
+
+
+_FROM_THE_MODEL = ("modelTurn", "outputTranscription")
+
+
+def _read_live(message: Object, reply: ReplyBuilder) -> None:
+    """Add a message to `reply`, by giving it the shape of a frame of generateContent."""
+    content = message.get("serverContent")
+    parts = list(objects(at(content, "modelTurn", "parts")))
+    parts.append({"text": at(content, "outputTranscription", "text")})
+    parts += [{"functionCall": call} for call in objects(at(message, "toolCall", "functionCalls"))]
+    candidate: Object = {"content": {"parts": parts}}
+    if at(content, "groundingMetadata"):
+        candidate["groundingMetadata"] = at(content, "groundingMetadata")
+    frame: Object = {"candidates": [candidate]}
+    usage = message.get("usageMetadata")
+    if isinstance(usage, dict):
+        # Vertex has the names of generateContent here, and Google AI has names of its own.
+        frame["usageMetadata"] = {
+            "candidatesTokenCount": usage.get("responseTokenCount"),
+            "candidatesTokensDetails": usage.get("responseTokensDetails"),
+            **usage,
+        }
+    read(frame, reply)
+    if at(content, "interrupted"):
+        reply.notes["ending"] = "interrupted"
+    if at(content, "turnComplete"):
+        reply.finish(at(content, "turnCompleteReason") or reply.notes.get("ending", "turnComplete"))
+
+
+def _place(message: Object) -> Place | None:
+    content = message.get("serverContent")
+    has_usage = bool(message.get("usageMetadata"))
+    if at(content, "turnComplete"):
+        return Place(is_last=True, may_begin=has_usage)
+    if "toolCall" in message or any(at(content, name) for name in _FROM_THE_MODEL):
+        return Place()
+    if has_usage:
+        return Place(may_trail=True)
+    return Place(may_begin=False) if content else None
+
+
+def _asks(message: Object) -> bool:
+    # The API takes either spelling, and its SDK mixes them.
+    content = message.get("clientContent") or message.get("client_content")
+    return bool(at(content, "turnComplete") or at(content, "turn_complete"))
+
+
+def _models(message: Object) -> dict[str, str | None]:
+    name = string(at(message, "setup", "model")) or ""
+    return {ANSWER: name.rpartition("models/")[2]}
+
+
+LIVE = SocketProtocol(
+    name="gemini-live",
+    path=r"[./]BidiGenerateContent(Constrained)?",
+    read=_read_live,
+    end=end_call,
+    place=_place,
+    asks=_asks,
+    models=_models,
 )

@@ -1,4 +1,7 @@
-"""This module reads OpenAI's chat completions, which most gateways and local servers speak too."""
+"""This module reads OpenAI's chat completions, which most gateways and local servers speak too.
+
+This module reads OpenAI's legacy text completions, and Mistral's fill-in-the-middle.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -14,12 +17,12 @@ from pytest_cassette_llm.wire.bill import (
 )
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, string
-from pytest_cassette_llm.wire.message_reader import read_messages
+from pytest_cassette_llm.wire.message_reader import read_inputs, read_messages
+from pytest_cassette_llm.wire.messages import read_tools
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
-from pytest_cassette_llm.wire.tool_reader import read_tools
 
 
 def chat_request(
@@ -210,5 +213,28 @@ PROTOCOL = Protocol(
     model_in_path=r"/deployments/([^/:]+)",  # Azure
     sections=sections,
     read=read,
+    usage_advice=usage_advice,
+)
+
+
+def _completion_sections(body: Body) -> Sections:
+    """Return the sections of the prompt in a request's body."""
+    return Sections("prompt", read_inputs(body.one_or_many("prompt")))
+
+
+def _read_completion(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
+    for choice in first_choice(document, reply):
+        reply.text(choice.get("text"))
+        # Mistral's fill-in-the-middle takes a prompt, and answers in the form of a chat.
+        reply.text(at(choice.get("message") or choice.get("delta"), "content"))
+
+
+COMPLETIONS = Protocol(
+    name="openai-completions",
+    path=r"/completions",
+    unmistakable_path=r"^(/openai)?/v1/completions(/|$)|/deployments/[^/]+/completions$",
+    sections=_completion_sections,
+    read=_read_completion,
     usage_advice=usage_advice,
 )

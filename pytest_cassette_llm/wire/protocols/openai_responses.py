@@ -12,12 +12,12 @@ from pytest_cassette_llm.wire.bill import (
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects, string
 from pytest_cassette_llm.wire.message_reader import read_inputs
+from pytest_cassette_llm.wire.messages import read_tools
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.provider_tools import call_arguments
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
-from pytest_cassette_llm.wire.tool_reader import read_tools
 
 _TOOL_CALLS = ("function_call", "custom_tool_call")
 # The app runs these too, though OpenAI defines them. They come whole, and have no name.

@@ -6,7 +6,7 @@ from pytest_cassette_llm.wire.bill import Charge, units_of
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, string
 from pytest_cassette_llm.wire.protocols import openai_responses
-from pytest_cassette_llm.wire.protocols.socket_protocol import ANSWER, Place, SocketProtocol
+from pytest_cassette_llm.wire.protocols.protocol import ANSWER, Place, SocketProtocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 _TRANSCRIPTION = "transcription"

@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.protocols.gemini import PROTOCOL
-from pytest_cassette_llm.wire.protocols.writing import (
+from pytest_cassette_llm.wire.writers.base import (
     Asked,
     Draft,
     Writer,

@@ -2,20 +2,24 @@
 
 Every test of a shared file reads the whole file, so a section is parsed once and then known by
 its bytes. Its exchanges are shared by all who read it, and nothing may change them.
+
+Read a cassette file of ours, with the reader for the format version that it names.
+
+Every version that was ever released stays in the table, since a stored cassette must always open.
 """
 
 import itertools
 import json
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.formats import json_body, stream_reader
-from pytest_cassette_llm.cassette.formats import v2_schema as schema
-from pytest_cassette_llm.cassette.formats.long_text import unfold
+from pytest_cassette_llm.cassette.formats import json_body, schema, streams, v1
+from pytest_cassette_llm.cassette.formats.layout import unfold
 from pytest_cassette_llm.cassette.formats.references import Expander, check_item_count
 from pytest_cassette_llm.cassette.model import (
     BodyKind,
@@ -49,7 +53,7 @@ class _KnownSections:
         self._by_text: dict[bytes, _Calls] = {}
         self._size = 0
 
-    def read(self, text: bytes, number: int) -> _Calls:
+    def _read(self, text: bytes, number: int) -> _Calls:
         """Return the calls of a section, which is at the place `number` in its file."""
         calls = self._by_text.get(text)
         if calls is None:
@@ -65,7 +69,7 @@ class _KnownSections:
 _known_sections = _KnownSections()
 
 
-def read(data: bytes) -> Contents:
+def _read(data: bytes) -> Contents:
     """Return what a file in format 2 holds. Two sections for one test both count."""
     stored = _decode_file(data)
     if stored.calls is None and stored.tests is None:
@@ -180,7 +184,7 @@ def _chunks(stored: schema.StoredResponse) -> list[bytes]:
     if len(kinds) > 1:
         raise CassetteError(f"the response has two bodies, `{kinds[0]}` and `{kinds[1]}`")
     if stored.frames:
-        return stream_reader.unpack(stored.frames)
+        return streams.unpack(stored.frames)
     if stored.json:
         content = json_body.render(unfold(stored.json), stored.style or schema.Style())
     elif stored.text:
@@ -192,3 +196,23 @@ def _chunks(stored: schema.StoredResponse) -> list[bytes]:
 
 def _lower_case(headers: dict[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
+
+
+_READERS: dict[int, Callable[[bytes], Contents]] = {1: v1.read, 2: _read}
+NEWEST_VERSION = max(_READERS)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def load(data: bytes) -> Contents:
+    """Return what the file holds.
+
+    Raise `msgspec.DecodeError` or `UnicodeError` if it does not have the shape of a version that
+    we know, as another recorder's file does not. Raise `CassetteError` if a call in it is damaged.
+    """
+    version = msgspec.json.decode(data, type=_Versioned).version
+    if version not in _READERS:
+        raise msgspec.ValidationError(f"there is no format version {version}")
+    return _READERS[version](data)

@@ -1,13 +1,25 @@
-"""Turn the text of a file in format 1 into exchanges."""
+"""These classes are the shape of a file in format 1, which docs/file-format.md describes.
 
-from typing import get_args
+The format is released, so a file that fits them today must always fit them.
+
+Turn the text of a file in format 1 into exchanges.
+"""
+
+from typing import Annotated, Any, get_args
 
 import msgspec
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.formats import v1_schema as schema
 from pytest_cassette_llm.cassette.formats.references import Expander
-from pytest_cassette_llm.cassette.model import BodyKind, Contents, Exchange, Request, Response
+from pytest_cassette_llm.cassette.model import (
+    BodyKind,
+    Contents,
+    Exchange,
+    Failure,
+    Request,
+    Response,
+)
 from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.frames import check_frames
@@ -18,7 +30,63 @@ from pytest_cassette_llm.wire.json_values import (
     encode,
 )
 
-_decode_file = msgspec.json.Decoder(schema.StoredFile).decode
+
+class _Strict(Struct, forbid_unknown_fields=True):
+    """A base that makes a field misspelled in a hand edit an error, and not a silent change."""
+
+
+class StoredFrame(_Strict):
+    """A frame that is not text: an AWS message, or any other bytes."""
+
+    headers: dict[Annotated[str, Meta(max_length=60)], Annotated[str, Meta(max_length=16_000)]] = {}
+    payload: str = ""
+    base64: bytes | None = None
+
+
+class StoredRequest(_Strict):
+    """A request. At most one of its four kinds of body is present."""
+
+    method: str
+    url: str
+    json: Any = UNSET
+    form: dict[str, Any] | UnsetType = UNSET
+    text: str | UnsetType = UNSET
+    binary: str | UnsetType = UNSET
+
+
+class StoredResponse(_Strict):
+    """A response. At most one of `json`, `frames`, `text` and `base64` holds its body."""
+
+    status: Annotated[int, Meta(ge=100, le=999)] | None = None
+    headers: dict[str, str] = {}
+    json: Raw = Raw()
+    frames: list[str | StoredFrame] = []
+    text: str = ""
+    base64: bytes = b""
+    cut: bool = False
+    error: Failure | None = None
+
+
+class StoredCall(_Strict):
+    """A request with its response, and notes on how it was recorded."""
+
+    request: StoredRequest
+    response: StoredResponse
+    recorded_at: str | None = None
+    digest: str = ""
+    test: str | None = None
+
+
+class StoredFile(_Strict):
+    """A whole file. `rates` is the edition of the token rates that it was recorded under."""
+
+    version: int
+    rates: Annotated[int, Meta(ge=1)]
+    calls: list[StoredCall]
+    imported_from: str | None = None
+
+
+_decode_file = msgspec.json.Decoder(StoredFile).decode
 _KINDS = get_args(BodyKind)
 
 
@@ -35,7 +103,7 @@ def read(data: bytes) -> Contents:
     return Contents(exchanges, stored.rates, imported_from=stored.imported_from)
 
 
-def _request(stored: schema.StoredRequest, expander: Expander) -> Request:
+def _request(stored: StoredRequest, expander: Expander) -> Request:
     kind = next((kind for kind in _KINDS if getattr(stored, kind) is not msgspec.UNSET), None)
     body = getattr(stored, kind) if kind else None
     # The limit is on a part, which lies up to two levels inside the body.
@@ -45,7 +113,7 @@ def _request(stored: schema.StoredRequest, expander: Expander) -> Request:
     )
 
 
-def _response(stored: schema.StoredResponse) -> Response:
+def _response(stored: StoredResponse) -> Response:
     if stored.status is None and stored.error is None:
         raise CassetteError("the response has neither a status nor an error")
     if stored.frames:
@@ -62,5 +130,5 @@ def _response(stored: schema.StoredResponse) -> Response:
     return Response(stored.status, headers, tuple(chunks), stored.cut, stored.error)
 
 
-def _frame(frame: schema.StoredFrame) -> bytes:
+def _frame(frame: StoredFrame) -> bytes:
     return frame.base64 or eventstream.encode(frame.headers, frame.payload.encode())

@@ -1,14 +1,18 @@
-"""This module reads the conversations of Mistral's Agents API."""
+"""This module reads the conversations of Mistral's Agents API.
+
+This module reads what Mistral's OCR bills, which is pages.
+"""
 
 from typing import Any
 
-from pytest_cassette_llm.wire.json_values import Object, objects, one_or_many
+from pytest_cassette_llm.wire.bill import Charge, units_of
+from pytest_cassette_llm.wire.json_values import Object, at, objects, one_or_many
 from pytest_cassette_llm.wire.protocols.openai_chat import charge_of
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
-def read(document: Object, reply: ReplyBuilder) -> None:
+def _read_conversation(document: Object, reply: ReplyBuilder) -> None:
     """Add to `reply` what a whole response, or one frame of a stream, holds."""
     if document.get("type") == "conversation.response.error":
         reply.fail(document)
@@ -38,10 +42,28 @@ def _entry(key: Any, entry: Object, reply: ReplyBuilder) -> None:
         reply.tool_arguments(key, entry.get("arguments"))
 
 
-PROTOCOL = Protocol(
+CONVERSATIONS = Protocol(
     name="mistral-conversations",
     path=r"/v1/conversations(/[^/]+(/restart)?)?",
     # OpenAI has these paths too, where they only store items.
     required_fields=("inputs",),
-    read=read,
+    read=_read_conversation,
 )
+
+
+def _read_ocr(document: Object, reply: ReplyBuilder) -> None:
+    """Add to `reply` what a whole response, or one frame of a stream, holds."""
+    reply.start(None, document.get("model"))
+    pages = at(document, "usage_info", "pages_processed")
+    images = [
+        image for page in objects(document.get("pages")) for image in objects(page.get("images"))
+    ]
+    is_annotated = document.get("document_annotation") or any(
+        image.get("image_annotation") for image in images
+    )
+    annotated = pages if is_annotated else None
+    units = units_of(input_document_pages=pages, input_annotated_document_pages=annotated)
+    reply.report(Charge(None, units))
+
+
+OCR = Protocol(name="mistral-ocr", path=r"/v1/ocr", required_fields=("model",), read=_read_ocr)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
-from pytest_cassette_llm.wire.protocols.writing import (
+from pytest_cassette_llm.wire.writers.base import (
     JSON,
     Asked,
     Draft,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from pytest_cassette_llm.wire.json_values import Object, encode
-from pytest_cassette_llm.wire.protocols import bedrock_writer
 from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
-from pytest_cassette_llm.wire.protocols.writing import (
+from pytest_cassette_llm.wire.writers import bedrock
+from pytest_cassette_llm.wire.writers.base import (
     Asked,
     Draft,
     DraftCall,
@@ -56,7 +56,7 @@ def _answer(draft: Draft, asked: Asked) -> Written:
     if path_ends_in("/invoke-with-response-stream", asked.url):
         # Bedrock wraps each of the model's own events in one of its messages.
         events = _events(draft, message)
-        return bedrock_writer.stream([("chunk", {"bytes": encode(each)}) for each in events])
+        return bedrock.stream([("chunk", {"bytes": encode(each)}) for each in events])
     if asked.body.get("stream"):
         return event_stream([named_frame(each) for each in _events(draft, message)])
     return plain(message)
@@ -98,13 +98,13 @@ def _error_event(status: int, message: str) -> Object:
 
 def _error(status: int, message: str, asked: Asked) -> Written:
     if _is_on_bedrock(asked):
-        return bedrock_writer.WRITER.error(status, message, asked)
+        return bedrock.WRITER.error(status, message, asked)
     return plain(_error_event(status, message))
 
 
 def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
     if _is_on_bedrock(asked):
-        return bedrock_writer.WRITER.error_frame(status, message, asked, frames_before)
+        return bedrock.WRITER.error_frame(status, message, asked, frames_before)
     return named_frame(_error_event(status, message))
 
 
