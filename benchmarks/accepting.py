@@ -24,8 +24,8 @@ from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, write_file
 from pytest_cassette_llm.recorder.handler import RequestHead
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Settings
 
 TEXT_FIELDS = ("content", "text", "input", "prompt", "system", "instructions")
 ID_FIELD = re.compile(r"id|\w*(call|use)_?id", re.I)
@@ -70,9 +70,9 @@ def changed_requests(calls, rng):
     return requests
 
 
-def play(path, options, requests, order, *, side_by_side):
+def play(path, settings, requests, order, *, side_by_side):
     """Return the answer that each request got, or `None` if the test would have failed."""
-    session = Session.open(path, options)
+    session = Session.open(path, settings)
     answers = {}
     try:
         for index in order:
@@ -104,14 +104,14 @@ def measure(source, path, totals):
         write_file(path, Contents(calls, 1))
         stored = [each.response for each in read_file(path).exchanges]
         side_by_side = name != "in order"
-        answers = play(path, Options(accepts=True), requests, order, side_by_side=side_by_side)
+        answers = play(path, Settings(accepts=True), requests, order, side_by_side=side_by_side)
         counts = totals.setdefault(name, Counter())
         counts.update(cassettes=1, calls=len(calls))
         if answers is None:
             counts["refused"] += len(calls)
             print(f"refused ({name}): {source}", file=sys.stderr)
             continue
-        again = play(path, Options(), requests, order, side_by_side=side_by_side)
+        again = play(path, Settings(), requests, order, side_by_side=side_by_side)
         counts["cassettes that replay otherwise"] += again != answers
         for index, answer in answers.items():
             # Equal requests take their answers in turn, in any replay.

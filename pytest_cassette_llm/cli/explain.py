@@ -20,8 +20,8 @@ from pytest_cassette_llm.cli.output import print_json
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.recorder.handler import RequestHead, read_request
 from pytest_cassette_llm.recorder.misses import Diagnosis
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.settings import Settings
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -46,9 +46,9 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 def run(args: argparse.Namespace) -> int:
     """Print the calls that would replay, or the diagnosis of the miss."""
     path = args.cassette.absolute()
-    options = Options(rules=parsers.rules_of(args), command=lambda mode: "pytest --llm-record")
+    settings = Settings(rules=parsers.rules_of(args), command=lambda mode: "pytest --llm-record")
     stored = read_file(path)
-    matcher = Matcher(options.rules, scrubber_for(args.secret, stored))
+    matcher = Matcher(settings.rules, scrubber_for(args.secret, stored))
     recordings = Recordings(stored.exchanges, matcher, owner=None)
     body = _body(args.request)
     urls = [_whole(args.url)] if args.url else _posted_urls(path, stored)
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     if numbers:
         text = f"It would replay: call {', then '.join(map(str, numbers))} of {path_to_show(path)}"
     else:
-        diagnosis = Diagnosis(path, options, recordings)
+        diagnosis = Diagnosis(path, settings, recordings)
         lines = diagnosis.look_nearby(request, diagnosis.explain(request)).split("\n")
         # The only caller is this command.
         text = "\n".join(line for line in lines if not line.startswith("  from "))

@@ -22,8 +22,8 @@ from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_error
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.intercept.activation import switched_on
-from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Mode, Settings
 
 _HIGHEST_PORT = 65_535
 _KILLED_BY = 128
@@ -43,7 +43,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "variables and serve until Ctrl-C.",
         "serve chat.llm.json --mode record -- npm test",
     )
-    parser.usage = "%(prog)s CASSETTE [options] [-- COMMAND...]"
+    parser.usage = "%(prog)s CASSETTE [settings] [-- COMMAND...]"
     parser.add_argument("cassette", type=Path, metavar="CASSETTE", help="a .llm.json file")
     parser.add_argument(
         "--mode",
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= args.port <= _HIGHEST_PORT:
         raise CassetteError(f"{args.port} is not a port. Give a number up to {_HIGHEST_PORT}.")
     note_opened(args.cassette)
-    session = Session.open(args.cassette.absolute(), _options(args))
+    session = Session.open(args.cassette.absolute(), _settings(args))
     shown: list[str] = []
     passed = False
     with _noting_signals() as signals:
@@ -110,7 +110,7 @@ def _serve(
             return _wait_until_stopped(changes, signals)
 
 
-def _options(args: argparse.Namespace) -> Options:
+def _settings(args: argparse.Namespace) -> Settings:
     def command(mode: Mode) -> str:
         words = ["llm-cassette", "serve", str(args.cassette), "--mode", mode]
         for flag in "ignore-field", "ignore-pattern", "variable", "secret":
@@ -120,7 +120,7 @@ def _options(args: argparse.Namespace) -> Options:
         return command_line(words)
 
     variables = parse_variables(args.variable, PRESETS)
-    return Options(
+    return Settings(
         mode=args.mode,
         rules=replace(parsers.rules_of(args), variables=variables),
         pace=parse_pace(args.pace),

@@ -55,7 +55,7 @@ def current() -> Session | None:
 
 def any_records_mcp() -> bool:
     """Return whether a session that is on, or a fallback, records MCP calls."""
-    return any(session.options.mcp for session in sessions + fallbacks)
+    return any(session.settings.mcp for session in sessions + fallbacks)
 
 
 def end(session: Session) -> None:
@@ -102,6 +102,6 @@ def _closed(session: Session) -> Session:
             f"its job was queued while {session.path.name} was in use, and ran after that had "
             "ended.\nWait for the job, or cancel it, before the test ends."
         )
-        closed = _ended[session] = ClosedSession(session.options, reason)
+        closed = _ended[session] = ClosedSession(session.settings, reason)
         _ended[closed] = None  # A job that a late job queues is late too.
     return closed

@@ -17,8 +17,8 @@ from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
-from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Mode, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +47,7 @@ def use_cassette(
     The other keywords are those of the `llm_cassette` marker.
     """
 
-    def parse_options() -> Options:
+    def parse_options() -> Settings:
         if mode not in get_args(Mode):
             raise CassetteError(f"{mode!r} is not a mode. Use one of {', '.join(get_args(Mode))}.")
         rules = Rules(
@@ -56,7 +56,7 @@ def use_cassette(
             ignore_patterns=arguments.parse_ignore_patterns(ignore_patterns, PRESETS),
             variables=arguments.parse_variables(variables, PRESETS),
         )
-        return Options(
+        return Settings(
             mode,
             rules,
             allow_repeats=arguments.parse_bool("allow_repeats", allow_repeats),
@@ -122,9 +122,9 @@ class CassetteBlock(contextlib.AbstractContextManager[LiveCassette]):
 
 
 @contextlib.contextmanager
-def _block(path: Path, options: Options) -> Iterator[LiveCassette]:
+def _block(path: Path, settings: Settings) -> Iterator[LiveCassette]:
     note_opened(path)
-    session = Session.open(path.absolute(), options)
+    session = Session.open(path.absolute(), settings)
     outer, passed, process = active.block.get(), False, os.getpid()
     active.block.set(session)
     active.blocks.add(session)

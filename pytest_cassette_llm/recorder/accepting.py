@@ -122,7 +122,7 @@ class AcceptingSource:
         for recording, pair in self._pairs.items():
             requests = recording.request, pair.call.request
             found = request_differences(*requests, context.matcher)
-            causes += causes_of(found, requests, self._pairing.prompts, context.options.presets)
+            causes += causes_of(found, requests, self._pairing.prompts, context.settings.presets)
         for call in self._recordings.unanswered:
             url = context.matcher.shown_url(call.request.url)
             causes.append(plain_cause(f"{call.request.method} {url} fails to connect"))

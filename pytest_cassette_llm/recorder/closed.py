@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.recorder.handler import RequestHead
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.routing import (
     is_a_model_call,
     is_a_model_socket,
@@ -18,6 +17,7 @@ from pytest_cassette_llm.recorder.routing import (
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.sources import Answer, Question
 from pytest_cassette_llm.recorder.timing.callers import Caller
+from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import EDITION
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ refusals: deque[str] = deque(maxlen=1000)
 class ClosedSession(Session):
     """A session with no file, which refuses every request that a cassette would hold."""
 
-    def __init__(self, options: Options, reason: str) -> None:
+    def __init__(self, settings: Settings, reason: str) -> None:
         """`reason` completes the sentence "The request was not sent: ..."."""
-        super().__init__(Path(), replace(options, miss_type=_noted), Contents([], EDITION))
+        super().__init__(Path(), replace(settings, miss_type=_noted), Contents([], EDITION))
         self._reason = reason
         self._sources = []
 

@@ -16,9 +16,9 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.recorder.observed import ObservedSession
-from pytest_cassette_llm.recorder.options import Mode
 from pytest_cassette_llm.recorder.script import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Mode
 from pytest_cassette_llm.tokens._estimators import RatesChoice, conversation
 from pytest_cassette_llm.wire.events import Usage
 
@@ -45,7 +45,7 @@ class LiveCassette:
     @property
     def mode(self) -> Mode:
         """This is `replay`, `record`, `all` or `live`."""
-        return self._session.options.mode
+        return self._session.settings.mode
 
     @property
     def calls(self) -> list[Call]:
@@ -126,7 +126,7 @@ class LiveCassette:
     @cached_property
     def _matcher(self) -> Matcher:
         """This tells bodies apart, which the session's own matcher doesn't under `sequence`."""
-        rules = self._session.options.rules
+        rules = self._session.settings.rules
         if rules.match == "sequence":
             rules = replace(rules, match="exact")
         return Matcher(rules, self._session.matcher.scrubber)

@@ -52,8 +52,8 @@ from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
 from pytest_cassette_llm.cassette.variables.variable import EMAIL, Variable
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.wire.endpoints import is_a_providers
 from pytest_cassette_llm.wire.json_values import encode, string
 
@@ -286,9 +286,9 @@ class Diagnosis:
     A miss may happen on an event loop, so only `look_nearby` touches the disk.
     """
 
-    def __init__(self, path: Path, options: Options, recordings: Recordings) -> None:
+    def __init__(self, path: Path, settings: Settings, recordings: Recordings) -> None:
         self._path = path
-        self._options = options
+        self._settings = settings
         self._recordings = recordings
         self._here = os.getcwd()
         self._file_exists = bool(recordings.exchanges) or path.exists()
@@ -308,7 +308,7 @@ class Diagnosis:
                 f"If {host} should be reached and not recorded, add it to llm_ignore_hosts."
             )
         if finding.can_accept:
-            lines.append(f"To keep the recorded answer: {self._options.accept_command}")
+            lines.append(f"To keep the recorded answer: {self._settings.accept_command}")
         return "\n".join([*lines, self._how_to_record()])
 
     def in_doubt(self, request: Request, recordings: list[Exchange], why: str) -> str:
@@ -327,7 +327,7 @@ class Diagnosis:
 
     def describe(self, found: list[Difference]) -> tuple[str, list[str]]:
         """Return the name of the first of some differences, and the lines that show them all."""
-        advice = advice_for([(old, new) for _, old, new in found], self._options.presets)
+        advice = advice_for([(old, new) for _, old, new in found], self._settings.presets)
         return name_of(found[0]), [*_show(found), *advice]
 
     def look_nearby(self, request: Request, message: str) -> str:
@@ -351,7 +351,7 @@ class Diagnosis:
         lines = [*self._opening(reason, call.request), cause]
         if call.timing and frames:
             lines.append("If it stops by the clock, replay at the recorded speed with pace=1.")
-        lines.append(f"To record all of it: {self._options.command('all')}")
+        lines.append(f"To record all of it: {self._settings.command('all')}")
         return "\n".join(lines)
 
     def examine(self, request: Request, caller: str | None = None) -> Finding:
@@ -378,7 +378,7 @@ class Diagnosis:
 
     def _as_a_change(self, request: Request, caller: str | None) -> Finding:
         """Return how a request differs from the recording that it came from, or the closest."""
-        recordings, options = self._recordings, self._options
+        recordings, settings = self._recordings, self._settings
         match = self._pairing.find(request, caller, recordings.played)
         closest = match.recording or _closest(request, recordings)
         call = self._numbers([closest])
@@ -390,11 +390,11 @@ class Diagnosis:
         where, lines = self.describe(found)
         details = [f"Against the closest recording, {call}:", *lines]
         reason = f"the request changed at {where}"
-        if options.accepts:
+        if settings.accepts:
             reason, why = self._why_not_accepted(match.rivals)
             return Finding.plain(reason, why, *details)
-        causes = causes_of(found, requests, self._pairing.prompts, options.presets)
-        can_accept = bool(match.recording and options.accept_command)
+        causes = causes_of(found, requests, self._pairing.prompts, settings.presets)
+        can_accept = bool(match.recording and settings.accept_command)
         return Finding(reason, details, causes, can_accept)
 
     def _why_not_accepted(self, alike: list[Exchange]) -> tuple[str, str]:
@@ -441,7 +441,7 @@ class Diagnosis:
         ]
 
     def _how_to_record(self) -> str:
-        return f"Nothing was sent. To record it: {self._options.command('record')}"
+        return f"Nothing was sent. To record it: {self._settings.command('record')}"
 
     def _caller(self) -> str | None:
         """Return the innermost line of the user's own code that is running."""
@@ -525,7 +525,7 @@ class SocketMisses:
                 if each.request.counted_headers:
                     line += f" with the headers {each.request.counted_headers}"
                 lines.append(f"{line} (used up)" if each in recordings.played else line)
-        lines.append(f"Nothing was sent. To record it: {context.options.command('record')}")
+        lines.append(f"Nothing was sent. To record it: {context.settings.command('record')}")
         return context.misses.add("\n".join(lines))
 
     def unexpected(self, conversation: Any, message: Any) -> CassetteMiss:
@@ -562,7 +562,7 @@ class SocketMisses:
             *context.diagnosis.heading(reason, self._handshake),
             *details,
             "Nothing was sent. A conversation can't go on live from the middle of a replay.",
-            f"To record it afresh: {context.options.command('all')}",
+            f"To record it afresh: {context.settings.command('all')}",
         ]
         return context.misses.add("\n".join(lines))
 

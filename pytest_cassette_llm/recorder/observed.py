@@ -9,8 +9,8 @@ from pytest_cassette_llm.cassette.matching.staleness import PromptFields
 from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.handler import RequestHead
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Settings
 
 
 class ObservedSession(Session):
@@ -20,9 +20,9 @@ class ObservedSession(Session):
     writes a file.
     """
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
         empty = Contents([], FOREIGN_EDITION_IN_TESTS, foreign=True)
-        live = msgspec.structs.replace(options, mode="live", accepts=False)
+        live = msgspec.structs.replace(settings, mode="live", accepts=False)
         super().__init__(path, live, empty)
         self._has_a_file = False
         self._prompts = PromptFields(self._matcher)

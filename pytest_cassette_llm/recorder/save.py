@@ -9,6 +9,8 @@ A test that replayed before a run must still replay after it, unless it passed o
   all set aside. A replay doesn't play them, and the next run that records goes on from them.
 - A test that passed on accepted answers has its new requests in place of the old. All else stays.
 - In a file that tests share, the other tests' calls are never touched.
+
+This module decides which tests `--llm-record=stale` records afresh.
 """
 
 import contextlib
@@ -17,15 +19,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.conversations import is_conversation
-from pytest_cassette_llm.cassette.model import Contents, Exchange
+from pytest_cassette_llm.cassette.matching.staleness import why_stale
+from pytest_cassette_llm.cassette.model import Contents, Exchange, own_calls
 from pytest_cassette_llm.cassette.redaction.scrubber import notices
 from pytest_cassette_llm.cassette.storage import locked, path_to_show, read_file, write_file
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
-from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.recordings import RETIRED, Recordings, is_self_contained
+from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.tokens._estimators import EDITION
 
 _Used = list[tuple[LoggedCall, Exchange]]
@@ -51,14 +56,19 @@ class Saver:
     """This writes the cassette of one session. Nothing else in a session touches the file."""
 
     def __init__(
-        self, path: Path, options: Options, stored: Contents, calls: CallLog, recordings: Recordings
+        self,
+        path: Path,
+        settings: Settings,
+        stored: Contents,
+        calls: CallLog,
+        recordings: Recordings,
     ) -> None:
         self._path = path
-        self._options = options
+        self._settings = settings
         self._stored = stored
         self._calls = calls
         self._recordings = recordings
-        self._old = [each for each in stored.exchanges if each.test == options.owner]
+        self._old = [each for each in stored.exchanges if each.test == settings.owner]
         self._has_written = False
 
     def save(self, *, passed: bool, final: bool = True) -> None:
@@ -66,9 +76,9 @@ class Saver:
 
         A fixture saves after its set-up too. That is not `final`, since its teardown is to come.
         """
-        if self._options.accepts and passed and final:
+        if self._settings.accepts and passed and final:
             self._save_accepted()
-        if self._options.mode in ("replay", "live"):
+        if self._settings.mode in ("replay", "live"):
             return
         if not any(self._is_news(call, passed) for call in self._calls.as_begun()):
             return
@@ -86,7 +96,7 @@ class Saver:
             self._has_written = True
 
     def _save_accepted(self) -> None:
-        recordings, owner = self._recordings, self._options.owner
+        recordings, owner = self._recordings, self._settings.owner
         if not (recordings.replaced or recordings.unanswered):
             return
         own = [recordings.replaced.get(each, each) for each in self._old]
@@ -103,12 +113,12 @@ class Saver:
         if recording is None:
             return call.exchange is not None
         # A format 1 file isn't rewritten merely to copy a call from one test to another.
-        borrowed = recording.test not in (None, self._options.owner) and recording.timing
+        borrowed = recording.test not in (None, self._settings.owner) and recording.timing
         return passed and bool(recording.set_aside or borrowed)
 
     def _used(self) -> _Used:
         """Return this run's calls as its own. Those that no test owns stay where they are."""
-        owner = self._options.owner
+        owner = self._settings.owner
         used = []
         for call, exchange in self._calls.to_store():
             if call.recording is None:
@@ -157,13 +167,13 @@ class Saver:
         self._warn(
             f"{path_to_show(self._path)} still replays its old answers, since the run did not "
             "pass. The new ones are set aside in it. "
-            f"To go on from them: {self._options.command('record')}"
+            f"To go on from them: {self._settings.command('record')}"
         )
         kept = [each for each in self._old if not each.set_aside]
         return kept + [replace(exchange, set_aside=True) for _, exchange in good]
 
     def _write(self, own: list[Exchange], used: _Used | None) -> None:
-        scrubber, owner = self._recordings.matcher.scrubber, self._options.owner
+        scrubber, owner = self._recordings.matcher.scrubber, self._settings.owner
         scrubber.secrets.learn_environment()
         own = self._with_this_runs_values(own)
         scrubbed = scrubber.exchanges(own)
@@ -171,12 +181,12 @@ class Saver:
         hidden = with_stand_ins(scrubbed, self._recordings.matcher.variables, bound)
         with locked(self._path) if owner else contextlib.nullcontext():
             # Another worker may have saved its own tests to a shared file in the meantime.
-            now = read_for(self._path, self._options.mode) if owner else self._stored
+            now = read_for(self._path, self._settings.mode) if owner else self._stored
             exchanges = hidden
             if owner:
                 exchanges = self._among_the_others(exchanges, now.exchanges, used is not None)
             # One old call is enough to keep the old edition, since its estimate must not move.
-            all_afresh = self._options.mode == "all" and used is not None
+            all_afresh = self._settings.mode == "all" and used is not None
             edition = EDITION if all_afresh and len(exchanges) == len(used or ()) else now.edition
             write_file(self._path, replace(now, exchanges=exchanges, edition=edition))
         # These come last, so that a run that turns warnings into errors loses no call.
@@ -195,13 +205,13 @@ class Saver:
         sections: dict[str | None, list[Exchange]] = {}
         for each in in_the_file:
             sections.setdefault(each.test, []).append(each)
-        sections[self._options.owner] = own
+        sections[self._settings.owner] = own
         played = self._recordings.played
         dropped = [each for each in self._old if each not in played and not each.set_aside]
-        if self._options.accepts:
+        if self._settings.accepts:
             dropped = [each for each in self._old if each in self._recordings.replaced]
         if passed and (dropped or RETIRED in sections):
-            sharers = self._options.sharers()
+            sharers = self._settings.sharers()
             if sharers is not None and all(is_self_contained(sections.get(s, ())) for s in sharers):
                 sections.pop(RETIRED, None)
             else:
@@ -234,3 +244,18 @@ def _timed_after(earlier: Sequence[Exchange], later: Sequence[Exchange]) -> list
         replace(each, timing=each.timing and replace(each.timing, sent=each.timing.sent + shift))
         for each in later
     ]
+
+
+def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
+    """Return the options in mode `all` if stale calls are to be renewed and the test has one.
+
+    All its calls are made again, since the later ones rest on the answers to the earlier ones.
+    """
+    if not settings.renews_stale:
+        return settings
+    playable = [each for each in stored.exchanges if not each.set_aside]
+    # A test with no section in a shared file plays the calls of the others.
+    calls = own_calls(playable, settings.owner) or playable
+    if any(why_stale(each, settings.max_age) for each in calls):
+        return msgspec.structs.replace(settings, mode="all")
+    return settings

@@ -227,8 +227,8 @@ class Script:
         with self._lock:
             is_the_first = not self._steps and not self._given
             # A scripted call needs no key, but an SDK wants one, and only a replay has filled it.
-            options = self._context.options
-            if is_the_first and options.placeholder_keys and options.mode != "replay":
+            settings = self._context.settings
+            if is_the_first and settings.placeholder_keys and settings.mode != "replay":
                 self._keys.enter_context(placeholder_keys())
             self._steps.append(step)
 

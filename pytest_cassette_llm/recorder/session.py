@@ -36,11 +36,9 @@ from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.handler import RequestHead, read_request
 from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
 from pytest_cassette_llm.recorder.routing import Router
-from pytest_cassette_llm.recorder.save import Saver, read_for
+from pytest_cassette_llm.recorder.save import Saver, afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.script import Script
 from pytest_cassette_llm.recorder.sources import (
     Answer,
@@ -52,6 +50,7 @@ from pytest_cassette_llm.recorder.sources import (
 )
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.delivery import Deliveries
+from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import EDITION
 
 if TYPE_CHECKING:
@@ -62,25 +61,25 @@ if TYPE_CHECKING:
 class Session:
     """One use of one cassette. Any thread may call its methods."""
 
-    def __init__(self, path: Path, options: Options, stored: Contents) -> None:
+    def __init__(self, path: Path, settings: Settings, stored: Contents) -> None:
         """`stored` is what the file holds now."""
         self._path = path
-        self._options = options
+        self._settings = settings
         self._stored = stored
         self._lock = threading.RLock()
-        self._scrubber = scrubber_for(options.secrets, stored)
-        self._matcher = Matcher(options.rules, self._scrubber)
+        self._scrubber = scrubber_for(settings.secrets, stored)
+        self._matcher = Matcher(settings.rules, self._scrubber)
         self._recordings = Recordings(
-            stored.exchanges, self._matcher, options.owner, will_record=options.mode == "record"
+            stored.exchanges, self._matcher, settings.owner, will_record=settings.mode == "record"
         )
-        self._router = Router(options.ignore_hosts, stored.exchanges, options.record_hosts)
+        self._router = Router(settings.ignore_hosts, stored.exchanges, settings.record_hosts)
         self._calls = CallLog(self._recordings)
-        self._misses = MissLog(options.miss_type, self._scrubber.secrets)
-        self._diagnosis = Diagnosis(path, options, self._recordings)
+        self._misses = MissLog(settings.miss_type, self._scrubber.secrets)
+        self._diagnosis = Diagnosis(path, settings, self._recordings)
         self._deliveries = Deliveries()
         self._answers: weakref.WeakSet[Answer | Connection] = weakref.WeakSet()
-        self._saver = Saver(path, options, stored, self._calls, self._recordings)
-        new_estimator = partial(options.new_estimator, self.edition)
+        self._saver = Saver(path, settings, stored, self._calls, self._recordings)
+        new_estimator = partial(settings.new_estimator, self.edition)
         self._estimates = Estimates(new_estimator, self._calls.timeline)
         self._accepting: AcceptingSource | None = None
         context = self._source_context()
@@ -88,15 +87,15 @@ class Session:
         self._sources = self._sources_for_the_mode(context)
 
     @classmethod
-    def open(cls, path: Path, options: Options) -> Session:
+    def open(cls, path: Path, settings: Settings) -> Session:
         """Read the cassette at `path`, which need not exist, and start a session on it."""
-        stored = read_for(path, options.mode)
-        return cls(path, afresh_if_stale(options, stored), stored)
+        stored = read_for(path, settings.mode)
+        return cls(path, afresh_if_stale(settings, stored), stored)
 
     def _source_context(self) -> SourceContext:
         secrets = self._scrubber.secrets
         return SourceContext(
-            self._options,
+            self._settings,
             self._calls,
             self._misses,
             self._diagnosis,
@@ -107,15 +106,15 @@ class Session:
 
     def _sources_for_the_mode(self, context: SourceContext) -> list[Source]:
         sources: list[Source] = [self._script]
-        if self._options.mode in ("replay", "record"):
+        if self._settings.mode in ("replay", "record"):
             recorded = RecordedSource(context, self._recordings)
             sources.append(recorded)
-            if self._options.accepts:
+            if self._settings.accepts:
                 from pytest_cassette_llm.recorder.accepting import AcceptingSource
 
                 self._accepting = AcceptingSource(context, self._recordings, recorded)
                 sources.append(self._accepting)
-        if self._options.mode != "replay":
+        if self._settings.mode != "replay":
             sources.append(LiveSource(context))
         return sources
 
@@ -124,8 +123,8 @@ class Session:
         return self._path
 
     @property
-    def options(self) -> Options:
-        return self._options
+    def settings(self) -> Settings:
+        return self._settings
 
     @property
     def stored(self) -> Contents:
@@ -161,7 +160,7 @@ class Session:
         """This is the edition of the token rates: the file's, unless all is recorded afresh."""
         if self._stored.foreign:
             return FOREIGN_EDITION_IN_TESTS
-        return EDITION if self._options.mode == "all" else self._stored.edition
+        return EDITION if self._settings.mode == "all" else self._stored.edition
 
     def ignores(self, host: str, port: int | None) -> bool:
         """Return whether the user lets traffic to this host pass unrecorded."""
@@ -180,7 +179,7 @@ class Session:
         """
         may_want = self._router.may_want(*head)
         stand_in = may_want and side_traffic.stand_in(head.method, head.url, content)
-        is_a_replay = self._options.mode == "replay"
+        is_a_replay = self._settings.mode == "replay"
         if stand_in and is_a_replay and not side_traffic.is_served_here(head.url):
             return Playback(stand_in, self._deliveries.begin(caller, sync=sync))
         if stand_in or not (may_want and self._router.wants(*head, content)):

@@ -19,12 +19,12 @@ from pytest_cassette_llm.recorder.answers import (
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog
-from pytest_cassette_llm.recorder.options import LiveCall, Options
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.timing.delivery import Delivery
 from pytest_cassette_llm.recorder.timing.schedule import Schedule
+from pytest_cassette_llm.settings import LiveCall, Settings
 
 Answer = Playback | Capture
 """An adapter gives a `Playback` to the app. With a `Capture`, it sends the request."""
@@ -50,7 +50,7 @@ class Source(Protocol):
 class SourceContext(msgspec.Struct, frozen=True):
     """The parts of a session that its sources may use."""
 
-    options: Options
+    settings: Settings
     calls: CallLog
     misses: MissLog
     diagnosis: Diagnosis
@@ -72,7 +72,7 @@ class RecordedSource:
     def answer(self, question: Question) -> Answer | None:
         request, caller = question.request, question.delivery.caller.name
         recording = self._recordings.take(
-            request, caller, repeat=self._context.options.allow_repeats
+            request, caller, repeat=self._context.settings.allow_repeats
         )
         if recording is None:
             return None
@@ -81,15 +81,15 @@ class RecordedSource:
     def play(self, question: Question, recording: Exchange, played: Exchange) -> Playback:
         """Log a call and return its playback. `played` is the recording as this run sees it."""
         context, request, delivery = self._context, question.request, question.delivery
-        options = context.options
+        settings = context.settings
         retried = self._was_retried(recording)
         context.calls.add(LoggedCall(played, recording, delivery, retried=retried))
         context.router.follow(request.url, list(played.response.headers.items()))
         replay = Replay(
             recording,
             self._schedule,
-            options.pace,
-            keeps_time=options.mode == "record",
+            settings.pace,
+            keeps_time=settings.mode == "record",
             retried=retried,
             past_the_end=lambda: context.misses.add(context.diagnosis.past_the_end(played)),
         )
@@ -133,11 +133,11 @@ class LiveSource:
             raise context.misses.add(
                 f"{request.method} {url} was not sent: it holds {PLACEHOLDER!r}, which a "
                 "replay gave in place of a secret.\nTo record every call with the real one: "
-                + context.options.command("all")
+                + context.settings.command("all")
                 + "\nIf it stands for a key that is not set, as in a test with a script, set that."
             )
         # The limits on live calls are for model calls.
-        reason = None if request.method == MCP_METHOD else context.options.may_send(capture)
+        reason = None if request.method == MCP_METHOD else context.settings.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
         is_a_retry = header(question.head.headers, "x-stainless-retry-count") not in ("", "0")

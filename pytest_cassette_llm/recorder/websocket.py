@@ -40,12 +40,12 @@ from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.handler import Headers
 from pytest_cassette_llm.recorder.misses import SocketMisses
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import LiveSource, Question, SourceContext
 from pytest_cassette_llm.recorder.timing.clock import real_seconds
 from pytest_cassette_llm.recorder.timing.delivery import Delivery
 from pytest_cassette_llm.recorder.timing.waiting import Waiter, new_waiter
+from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames
 from pytest_cassette_llm.wire.parts import Body
@@ -209,7 +209,7 @@ class SocketPlayback:
         self,
         conversation: RecordedConversation,
         delivery: Delivery,
-        options: Options,
+        settings: Settings,
         misses: SocketMisses,
     ) -> None:
         self.response = conversation.recording.response
@@ -219,7 +219,7 @@ class SocketPlayback:
         self._recorded = conversation
         self._timing = conversation.recording.timing
         self._delivery = delivery
-        self._options = options
+        self._settings = settings
         self._misses = misses
         self._lock = threading.RLock()
         self._waiters: list[Waiter] = []
@@ -299,7 +299,7 @@ class SocketPlayback:
             return 0
         if not self._recorded.has_a_frame_due:
             return None
-        due = self._opened + self._options.pace * self._time_of(self._recorded.place) / 1000
+        due = self._opened + self._settings.pace * self._time_of(self._recorded.place) / 1000
         return max(due - real_seconds(), 0)
 
     async def _until(
@@ -380,7 +380,7 @@ class SocketPlayback:
 
     def _note_step(self, recorded_time: int | None) -> None:
         # A run that records may store this conversation again, which must keep its speed.
-        keeps_time = self._options.mode == "record"
+        keeps_time = self._settings.mode == "record"
         self._delivery.note_step((recorded_time or 0) if keeps_time else 0)
 
     def _time_of(self, place: int) -> int:
@@ -562,16 +562,16 @@ class SocketSource:
         The miss of an empty cassette is like any other, and is left to the caller with `None`.
         """
         context = self._context
-        if context.options.mode in ("replay", "record"):
+        if context.settings.mode in ("replay", "record"):
             recording = self._take(question)
             if recording:
                 return self._replay(recording, question)
-        if context.options.mode == "replay" or context.misses.is_expected:
+        if context.settings.mode == "replay" or context.misses.is_expected:
             if not self._recordings.exchanges:
                 return None
             raise SocketMisses(context, question.request).unrecorded(self._recordings)
         capture = SocketCapture(
-            question.request, question.delivery, context.misses.add, context.options.may_send
+            question.request, question.delivery, context.misses.add, context.settings.may_send
         )
         LiveSource(context).admit(question, capture)
         return capture
@@ -583,7 +583,7 @@ class SocketSource:
         waiting = [each for each in equal if each not in recordings.played]
         # Connections that were open together each get the conversation that their caller had.
         own = [each for each in waiting if each.caller == caller]
-        repeated = equal[-1:] if self._context.options.allow_repeats else []
+        repeated = equal[-1:] if self._context.settings.allow_repeats else []
         found = next(iter(own or waiting or repeated), None)
         if found:
             recordings.played.add(found)
@@ -611,6 +611,6 @@ class SocketSource:
             conversation = RecordedConversation(recording, handshake, self._recordings)
         except CassetteError as error:
             raise misses.damaged(error) from None
-        playback = SocketPlayback(conversation, delivery, context.options, misses)
+        playback = SocketPlayback(conversation, delivery, context.settings, misses)
         context.calls.add(LoggedCall(playback, recording, delivery))
         return playback

@@ -15,7 +15,7 @@ import pytest
 from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.recorder.closed import ModelCallBarrier, refusals
-from pytest_cassette_llm.recorder.options import Options
+from pytest_cassette_llm.settings import Settings
 
 _REASON = (
     "this is a replay, and no test was running.\n"
@@ -39,10 +39,10 @@ class BetweenTests:
         """Note that a collected test will switch a cassette on."""
         self._expected.add(item)
 
-    def guard(self, options: Options) -> None:
-        """Raise the barrier behind a test whose cassette has been switched on with `options`."""
-        if options.mode == "replay" and self._barrier is None:
-            self._barrier = ModelCallBarrier(options, _REASON)
+    def guard(self, settings: Settings) -> None:
+        """Raise the barrier behind a test whose cassette has been switched on with `settings`."""
+        if settings.mode == "replay" and self._barrier is None:
+            self._barrier = ModelCallBarrier(settings, _REASON)
         self._raise()
 
     def _raise(self) -> None:

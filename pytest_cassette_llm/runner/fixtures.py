@@ -19,17 +19,16 @@ from msgspec.structs import replace
 
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import locked, path_to_show
-from pytest_cassette_llm.recorder.options import Options
-from pytest_cassette_llm.recorder.refreshing import afresh_if_stale
-from pytest_cassette_llm.recorder.save import read_for
+from pytest_cassette_llm.recorder.save import afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.runner import fixture_names
+from pytest_cassette_llm.runner import paths
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.markers import Plan, plan_for
 from pytest_cassette_llm.runner.misses import as_failure, describe_misses, fail
 from pytest_cassette_llm.runner.paths import path_of_fixture
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_of
+from pytest_cassette_llm.settings import Settings
 
 
 class WideFixtures:
@@ -39,7 +38,7 @@ class WideFixtures:
         self._users: dict[str, list[pytest.Item]] = {}
         self._open: dict[CassetteUse, str] = {}
         self._finished: list[CassetteUse] = []
-        self._parameters: dict[str, dict[str, fixture_names.Parameter]] = {}
+        self._parameters: dict[str, dict[str, paths.Parameter]] = {}
 
     def expect(self, item: pytest.Item) -> None:
         """Note that a test with a cassette will ask for its fixtures."""
@@ -54,8 +53,8 @@ class WideFixtures:
     def note_failure(self, item: pytest.Item) -> None:
         """Keep the old answers of the fixtures that a failed test used, since it needs them."""
         for use in self.used_by(item):
-            options = use.session.options
-            if (options.mode == "all" or options.accepts) and use.session.stored.exchanges:
+            settings = use.session.settings
+            if (settings.mode == "all" or settings.accepts) and use.session.stored.exchanges:
                 use.passed = False
 
     def take_finished(self) -> list[CassetteUse]:
@@ -67,7 +66,7 @@ class WideFixtures:
         self,
         fixture: pytest.FixtureDef[Any],
         request: Any,
-        options: Callable[[Plan], Options],
+        settings: Callable[[Plan], Settings],
         *,
         in_a_cassette: bool,
     ) -> Generator[None, object, object]:
@@ -85,7 +84,7 @@ class WideFixtures:
             try:
                 with as_failure():
                     plan = plan_for(request.node, settings_of(request.config))
-                    chosen = options(plan)
+                    chosen = settings(plan)
                     if chosen.mode in ("record", "all") and hasattr(request.config, "workerinput"):
                         # The other workers wait here, and then replay what this one has saved.
                         stack.enter_context(locked(path))
@@ -115,30 +114,30 @@ class WideFixtures:
 
     def _paths(self, fixture: pytest.FixtureDef[Any], request: Any) -> tuple[Path, Path]:
         """Return the fixture's file, and the one in which format 1 kept the same calls."""
-        parameters: dict[str, fixture_names.Parameter] = {}
+        parameters: dict[str, paths.Parameter] = {}
         for name in fixture.argnames:
             parameters |= self._parameters.get(name, {})
         if hasattr(request, "param"):
-            parameters[fixture.argname] = fixture_names.parameter_of(fixture, request)
+            parameters[fixture.argname] = paths.parameter_of(fixture, request)
         self._parameters[fixture.argname] = parameters
-        ids, former_ids = fixture_names.ids_of(parameters)
+        ids, former_ids = paths.ids_of(parameters)
         config, node = request.config, request.node
         path = path_of_fixture(config, node, fixture, ids)
         return path, path_of_fixture(config, node, fixture, former_ids)
 
     def _open_session(
-        self, request: Any, options: Options, path: Path, former_path: Path
+        self, request: Any, settings: Settings, path: Path, former_path: Path
     ) -> Session:
         source = path
         if not path.exists() and former_path.exists():
             source = former_path
             note_opened(source)
-        stored = read_for(source, options.mode)
-        options = afresh_if_stale(options, stored)
-        if options.mode == "all" and source.exists() and not self._may_replace(source, request):
-            options = replace(options, mode="record")
-            stored = read_for(source, options.mode)  # This mode can't do without a damaged file.
-        return Session(path, options, stored)
+        stored = read_for(source, settings.mode)
+        settings = afresh_if_stale(settings, stored)
+        if settings.mode == "all" and source.exists() and not self._may_replace(source, request):
+            settings = replace(settings, mode="record")
+            stored = read_for(source, settings.mode)  # This mode can't do without a damaged file.
+        return Session(path, settings, stored)
 
     def _may_replace(self, path: Path, request: Any) -> bool:
         """Return whether `--llm-record=all` records this fixture afresh."""

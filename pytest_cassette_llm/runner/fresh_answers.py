@@ -15,12 +15,12 @@ def compare_use(use: CassetteUse, stored: Sequence[Exchange], *, whole: bool) ->
     `whole` says that the use has made all its calls, so a recording that is left was removed.
     """
     session = use.session
-    if use.by_vcr or session.options.mode not in ("all", "live") or not stored:
+    if use.by_vcr or session.settings.mode not in ("all", "live") or not stored:
         return None
     calls = [call for call in session.calls() if call.exchange and not call.exchange.scripted]
     fresh = [call.exchange for call in calls if call.exchange]
     callers = [call.delivery.caller.name if call.delivery else None for call in calls]
-    own = own_calls(stored, session.options.owner)
+    own = own_calls(stored, session.settings.owner)
     found = compare(own or stored, fresh, session.matcher, callers)
     if not (own and whole):
         found["changes"] = [each for each in found["changes"] if each["change"] != "removed"]
@@ -40,6 +40,6 @@ def check_changes(use: CassetteUse, gated: Sequence[str], *, is_a_fixture: bool)
     calls = counted(len(changes), "call")
     lines = [f"LLM answers changed in {', '.join(differing)} ({calls}{whose})"]
     lines += [text for text, _ in describe_changes(changes)]
-    command = use.session.options.command("all")
+    command = use.session.settings.command("all")
     lines.append(f"If the change is fine, record it without --llm-fail-on-change: {command}")
     return "\n".join(lines)

@@ -50,7 +50,7 @@ class Runner:
     """The pytest plugin that switches cassettes on and off, and fails a test that breaks a rule."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._settings = settings_of(config)
+        self._run_settings = settings_of(config)
         self._results = results_of(config)
         self._fixtures = WideFixtures()
         self._between_tests = BetweenTests(config)
@@ -74,13 +74,13 @@ class Runner:
         use.switch_on()
         self._use = use
         if not is_for_vcr(item):
-            self._between_tests.guard(use.session.options)
+            self._between_tests.guard(use.session.settings)
         return use
 
     def cassette(self, item: pytest.Item) -> LiveCassette:
         """Return the value of the fixture. A test that asks for it while it runs starts here."""
         use = self._use or self.start(item)
-        return LiveCassette(use.session, self._settings.rates)
+        return LiveCassette(use.session, self._run_settings.rates)
 
     def _show_as_vcr(self, fixture: pytest.FixtureDef[Any], request: Any) -> object:
         """Give the `vcr` fixture a view of our cassette, where vcrpy's plugin gives `None`."""
@@ -113,8 +113,8 @@ class Runner:
                 value = self._show_as_vcr(fixturedef, request)
             return value
         in_a_cassette = self._use is not None and not self._use.session.stored.foreign
-        options = functools.partial(options_for, self._item)
-        set_up = self._fixtures.set_up(fixturedef, request, options, in_a_cassette=in_a_cassette)
+        settings = functools.partial(options_for, self._item)
+        set_up = self._fixtures.set_up(fixturedef, request, settings, in_a_cassette=in_a_cassette)
         return (yield from set_up)
 
     @pytest.hookimpl(wrapper=True)

@@ -17,7 +17,7 @@ from pytest_cassette_llm.runner.setting_sources import set_by
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.cassette.billing import Account, Entry
-    from pytest_cassette_llm.recorder.options import LiveCall
+    from pytest_cassette_llm.settings import LiveCall
 
 _PLACE = "llm_cassette_place"
 _NEXT = "What was recorded is kept. To go on from there, run again with --llm-record."

@@ -21,7 +21,7 @@ from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.checks.budget import Budget, parse_budget
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_count, parse_threshold
 from pytest_cassette_llm.runner.setting_sources import set_by
-from pytest_cassette_llm.runner.settings import Settings
+from pytest_cassette_llm.runner.settings import RunSettings
 
 Node = pytest.Item | pytest.Collector
 
@@ -67,7 +67,7 @@ _BUDGET = _signature(keywords=("calls", "input_tokens", "output_tokens", "usd"))
 _NO_ARGUMENTS = _signature()
 
 
-def plan_for(node: Node, settings: Settings) -> Plan:
+def plan_for(node: Node, settings: RunSettings) -> Plan:
     """Return the node's plan. A marker that can't be used raises `CassetteError`."""
     builder = _PlanBuilder(settings)
     # pytest lists the closest marker first, and it must be applied last to win.
@@ -79,7 +79,7 @@ def plan_for(node: Node, settings: Settings) -> Plan:
 class _PlanBuilder:
     """A builder starts from the settings, and each marker overrides the arguments that it gives."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
         self._cassette_arguments: dict[str, Any] = {}
         self._ignore_fields = settings.rules.ignore_fields

@@ -255,7 +255,7 @@ def _cost_of_the_rest(session: Session, prices: Prices) -> float | None:
     from pytest_cassette_llm.cassette.model import own_calls
 
     played = {call.recording for call in session.calls()}
-    own = own_calls(session.stored.exchanges, session.options.owner)
+    own = own_calls(session.stored.exchanges, session.settings.owner)
     rest = [each for each in own if each not in played]
     costs = [prices.cost(entry) for entry in entries(rest)]
     if not costs or any(unknown for _, unknown in costs):

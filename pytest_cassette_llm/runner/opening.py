@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.recorder.observed import ObservedSession
-from pytest_cassette_llm.recorder.options import Mode, Options
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.collection import section_of
@@ -20,6 +19,7 @@ from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.setting_sources import set_by
 from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, settings_of
+from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 _estimators = pytest.StashKey[dict[str, Callable[[int], Estimator]]]()
@@ -28,11 +28,11 @@ _estimators = pytest.StashKey[dict[str, Callable[[int], Estimator]]]()
 def open_for_test(item: pytest.Item) -> CassetteUse:
     """Open the cassette of a test, without switching it on."""
     plan = plan_for(item, settings_of(item.config))
-    path, options = path_of_test(item, plan.name), options_for(item, plan)
+    path, settings = path_of_test(item, plan.name), options_for(item, plan)
     if not is_for_vcr(item):
         if plan.name:
-            options = _shared(options, item, plan.name)
-        return CassetteUse(item.nodeid, Session.open(path, options), plan)
+            settings = _shared(settings, item, plan.name)
+        return CassetteUse(item.nodeid, Session.open(path, settings), plan)
     if item.config.pluginmanager.hasplugin("cassetter"):
         raise CassetteError(
             "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
@@ -40,16 +40,16 @@ def open_for_test(item: pytest.Item) -> CassetteUse:
         )
     # Under --disable-recording vcrpy patches nothing, so our own adapters must see the calls.
     disabled = item.config.getoption("--disable-recording", default=False)
-    return CassetteUse(item.nodeid, ObservedSession(path, options), plan, by_vcr=not disabled)
+    return CassetteUse(item.nodeid, ObservedSession(path, settings), plan, by_vcr=not disabled)
 
 
-def _shared(options: Options, item: pytest.Item, name: str) -> Options:
+def _shared(settings: Settings, item: pytest.Item, name: str) -> Settings:
     """Return the options of a test that keeps its calls in a section of a named cassette."""
-    options = replace(options, owner=section_of(item))
+    settings = replace(settings, owner=section_of(item))
     collection = results_of(item.config).collection
     if collection is None:
-        return options
-    return replace(options, sharers=functools.partial(collection.sharers, item, name))
+        return settings
+    return replace(settings, sharers=functools.partial(collection.sharers, item, name))
 
 
 def is_for_vcr(item: pytest.Item) -> bool:
@@ -59,24 +59,24 @@ def is_for_vcr(item: pytest.Item) -> bool:
     return loaded and item.get_closest_marker("vcr") is not None
 
 
-def options_for(item: pytest.Item, plan: Plan) -> Options:
+def options_for(item: pytest.Item, plan: Plan) -> Settings:
     """Return the options for a session. `item` is the running test, which advice will name."""
-    settings, test = settings_of(item.config), _argument_for(item)
-    return Options(
-        mode=settings.mode,
-        accepts=settings.accepts,
-        renews_stale=settings.renews_stale,
-        max_age=settings.max_age,
+    run, test = settings_of(item.config), _argument_for(item)
+    return Settings(
+        mode=run.mode,
+        accepts=run.accepts,
+        renews_stale=run.renews_stale,
+        max_age=run.max_age,
         rules=plan.rules,
-        presets=settings.presets,
+        presets=run.presets,
         allow_repeats=plan.allow_repeats,
         pace=plan.pace,
         mcp=plan.mcp,
-        ignore_hosts=settings.ignore_hosts,
-        record_hosts=settings.record_hosts,
-        secrets=settings.secrets,
-        placeholder_keys=settings.placeholder_keys != "off",
-        subprocesses=settings.subprocesses,
+        ignore_hosts=run.ignore_hosts,
+        record_hosts=run.record_hosts,
+        secrets=run.secrets,
+        placeholder_keys=run.placeholder_keys != "off",
+        subprocesses=run.subprocesses,
         new_estimator=_estimator_of(item.config, plan),
         command=functools.partial(_command, test),
         accept_command=command_line(["pytest", "--llm-accept", test]),

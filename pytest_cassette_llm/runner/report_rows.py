@@ -47,7 +47,7 @@ class RowBuilder:
             for each in rows:
                 each["unchecked"] = "the estimator failed"
         for each, call in zip(rows, calls, strict=True):
-            stale = None if call.live else why_stale(call.exchange, session.options.max_age)
+            stale = None if call.live else why_stale(call.exchange, session.settings.max_age)
             if stale:
                 each["stale"] = stale
         if self._prices:
@@ -65,7 +65,7 @@ class RowBuilder:
         if use.failure and self._transcripts:
             # The test may have made a secret known since the message was written.
             row["failure"] = session.matcher.scrubber.secrets.text(use.failure)
-        if calls and session.options.mode in ("all", "live") and not use.by_vcr:
+        if calls and session.settings.mode in ("all", "live") and not use.by_vcr:
             comparison = self._compare(name, use)
             if comparison:
                 row["comparison"] = comparison
@@ -111,6 +111,6 @@ def _source(call: Measured, use: CassetteUse) -> str:
         return "scripted"
     if not call.live:
         return "replayed"
-    if use.session.options.mode == "live" and not use.by_vcr:
+    if use.session.settings.mode == "live" and not use.by_vcr:
         return "live"
     return "recorded" if use.passed or not call.exchange.response.problem else "live"

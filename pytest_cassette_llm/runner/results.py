@@ -23,12 +23,12 @@ from pytest_cassette_llm.runner.setting_sources import as_usage_error, read_sett
 from pytest_cassette_llm.runner.settings import settings_of
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.options import LiveCall
     from pytest_cassette_llm.runner.cassette_use import CassetteUse
     from pytest_cassette_llm.runner.collection import Collection
     from pytest_cassette_llm.runner.live_limits import LiveLimits
     from pytest_cassette_llm.runner.report_rows import RowBuilder
-    from pytest_cassette_llm.runner.unused.apply import Unused
+    from pytest_cassette_llm.runner.unused import Unused
+    from pytest_cassette_llm.settings import LiveCall
 
 _NAME = "llm-cassette-results"
 _ATTACHED = "llm_cassette"
@@ -76,7 +76,7 @@ class Results:
             self._limits = live_limits.LiveLimits(config, self.prices)
             config.pluginmanager.register(self._limits)
         if option.llm_unused and self.collection:
-            from pytest_cassette_llm.runner.unused import apply
+            from pytest_cassette_llm.runner import unused as apply
 
             self._unused = apply.Unused(config, self._outcomes, self.collection)
             config.pluginmanager.register(self._unused)
@@ -105,7 +105,7 @@ class Results:
         if rows or refused:
             vars(report)[_ATTACHED] = {"rows": rows, "refused": refused}
         if self._unused:
-            self._unused.census.note([use, *fixtures] if use else fixtures)
+            self._unused.inventory.note([use, *fixtures] if use else fixtures)
 
     @cached_property
     def _builder(self) -> RowBuilder:

@@ -46,12 +46,12 @@ from pytest_cassette_llm.runner.setting_sources import (
 )
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.options import Mode
+    from pytest_cassette_llm.settings import Mode
 
 # These are the names under which pytest-recording (the first two) and pytest-vcr register.
 VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
 
-_SETTINGS = pytest.StashKey["Settings"]()
+_SETTINGS = pytest.StashKey["RunSettings"]()
 _PARTS_OF_AN_ANSWER = ("tool_calls", "tool_names", "finish_reason", "text")
 _AGE = re.compile(r"(\d{1,6})\s*(h|hours?|d|days?|w|weeks?)")
 _HOURS_IN = {"h": 1, "d": 24, "w": 7 * 24}
@@ -60,7 +60,7 @@ _RESERVED_MARKER = re.compile(
 )
 
 
-class Settings(NamedTuple):
+class RunSettings(NamedTuple):
     """The settings hold for a whole run, except where a test's markers override them."""
 
     mode: "Mode"
@@ -88,7 +88,7 @@ class Settings(NamedTuple):
     subprocesses: bool
 
 
-def settings_of(config: pytest.Config) -> Settings:
+def settings_of(config: pytest.Config) -> RunSettings:
     """Return the run's settings. A bad value stops the run with a usage error."""
     if _SETTINGS not in config.stash:
         with as_usage_error():
@@ -114,10 +114,10 @@ def hold_session_placeholders(config: pytest.Config) -> None:
         config.add_cleanup(held.close)
 
 
-def _read_settings(config: pytest.Config) -> Settings:
+def _read_settings(config: pytest.Config) -> RunSettings:
     presets = _presets(config)
     parse_location = partial(_parse_location, config)
-    return Settings(
+    return RunSettings(
         threshold=_read_threshold(config),
         mode=_read_mode(config.option),
         accepts=config.option.llm_accept,

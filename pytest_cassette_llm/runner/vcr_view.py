@@ -73,9 +73,9 @@ class VcrView:
 
     def _recordings(self) -> list[Exchange]:
         session = self._session
-        if session.options.mode in ("all", "live"):
+        if session.settings.mode in ("all", "live"):
             return []
-        owners = (None, session.options.owner)
+        owners = (None, session.settings.owner)
         return [e for e in session.stored.exchanges if e.test in owners and not e.set_aside]
 
     def _exchanges(self) -> list[Exchange]:

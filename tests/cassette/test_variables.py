@@ -16,8 +16,8 @@ from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
 from pytest_cassette_llm.cassette.variables.finder import Occurrence
 from pytest_cassette_llm.cassette.variables.numbering import made_up
 from pytest_cassette_llm.intercept.activation import switched_on
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Settings
 from tests.support import replies
 from tests.support.replies import SSE, Reply
 from tests.support.stacks import chat, send
@@ -29,7 +29,7 @@ def new_id():
 
 def run(path, mode, app, variables=("uuid", "email"), passed=True, owner=None, **rules):
     rules = Rules(variables=parse_variables(list(variables), PRESETS), **rules)
-    session = Session.open(path, Options(mode, rules, owner=owner))
+    session = Session.open(path, Settings(mode, rules, owner=owner))
     with switched_on(session):
         result = app()
     session.finish(passed=passed)

@@ -16,8 +16,8 @@ from pytest_cassette_llm.cassette.model import Timing
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.handler import RequestHead
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Settings
 from tests.support import replies
 from tests.support.calls import chat, exchange, save
 from tests.support.stacks import NO_CERTIFICATES
@@ -36,8 +36,8 @@ def call(prompt, answer, **more):
 
 
 @contextlib.contextmanager
-def running(path, passed=True, **options):
-    session = Session.open(path, Options(**options))
+def running(path, passed=True, **settings):
+    session = Session.open(path, Settings(**settings))
     with switched_on(session):
         yield session
     session.finish(passed=passed and not session.misses)
@@ -180,7 +180,7 @@ def test_no_secret_or_variable_is_kept_or_told(path, monkeypatch):
 
 def miss(path, url, body):
     """The message for a request, which no HTTP library is given."""
-    session = Session.open(path, Options())
+    session = Session.open(path, Settings())
     head = RequestHead("POST", url, [("content-type", "application/json")])
     with pytest.raises(CassetteMiss):
         session.answer(head, json.dumps(body).encode(), None, sync=True)

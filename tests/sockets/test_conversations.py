@@ -19,8 +19,8 @@ from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_va
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder import websocket as socket_playback
 from pytest_cassette_llm.recorder.closed import ClosedSession, ModelCallBarrier, refusals
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.settings import Settings
 from tests.support import socket_apps as apps
 
 CREATE = json.dumps({"type": "response.create"})
@@ -250,7 +250,7 @@ def test_variables_are_filled_in_from_each_run(provider, path):
     rules = Rules(variables=parse_variable_lines(["uuid"], PRESETS))
     for mode in "record", "replay":
         ids = [str(uuid.uuid4()), str(uuid.uuid4())]
-        session = Session.open(path, Options(mode, rules))
+        session = Session.open(path, Settings(mode, rules))
         with switched_on(session):
             events = apps.realtime(provider.address, ids)
         session.finish(passed=True)
@@ -304,7 +304,7 @@ def test_a_new_connection_is_added_and_a_failed_run_keeps_none(provider, path):
 def test_the_users_own_server_and_an_ignored_host_pass_through(provider, url, path):
     provider.script = echo
     for address, ignored in (f"ws://{provider.address}/chat", ()), (url, ("127.0.0.1",)):
-        session = Session.open(path, Options(ignore_hosts=ignored))
+        session = Session.open(path, Settings(ignore_hosts=ignored))
         with switched_on(session), connect(address) as connection:
             connection.send("hi")
             assert connection.recv() == "hi"
@@ -324,7 +324,7 @@ def test_an_unrecorded_connection_is_a_miss(provider, url, path):
 
 @pytest.mark.parametrize("kind", [ClosedSession, ModelCallBarrier])
 def test_a_connection_that_comes_too_late_is_refused(kind, provider, url):
-    late = switched_on(kind(Options("all"), "it is too late"))
+    late = switched_on(kind(Settings("all"), "it is too late"))
     with late, pytest.raises(CassetteMiss, match="was not sent: it is too late"):
         connect(url)
     refusals.clear()

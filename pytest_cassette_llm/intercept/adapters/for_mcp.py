@@ -112,7 +112,7 @@ class _Connection:
         """Return the result of a request, replayed or live, or raise the server's error."""
         session, is_a_handshake = active.current(), method in _HANDSHAKES
         live = functools.partial(self._send_after_the_owed, send)
-        if session is None or not session.options.mcp:
+        if session is None or not session.settings.mcp:
             return await live()
         # A handshake holds only the client's versions, which an upgrade must be free to change.
         body = {} if is_a_handshake else _without_the_clients_meta(params or {})

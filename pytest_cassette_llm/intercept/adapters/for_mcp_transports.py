@@ -52,9 +52,9 @@ def install(module: ModuleType, patches: Patches) -> None:
 def _mode() -> str | None:
     """Return the mode of the session that is on, or `None` if it doesn't record MCP calls."""
     session = active.current()
-    if session is None or not session.options.mcp:
+    if session is None or not session.settings.mcp:
         return None
-    return session.options.mode
+    return session.settings.mode
 
 
 def _unrecorded() -> contextlib.AbstractContextManager[None]:

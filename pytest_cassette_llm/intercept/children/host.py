@@ -27,10 +27,10 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.children.channel import BROKEN, Listener, Origin, Raised
 from pytest_cassette_llm.recorder.answers import Capture, Playback
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
-from pytest_cassette_llm.recorder.options import Mode
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.waiting import run_sync
+from pytest_cassette_llm.settings import Mode
 
 THREAD_NAME = "llm-cassette-children"
 _LINGER = 0.1
@@ -107,10 +107,10 @@ class _Conversation:
         self.taken: Playback | Capture | None = None
 
     def records_mcp(self) -> bool:
-        return self._session is not None and self._session.options.mcp
+        return self._session is not None and self._session.settings.mcp
 
     def mode(self) -> Mode:
-        return self._session.options.mode if self._session else "live"
+        return self._session.settings.mode if self._session else "live"
 
     def ignores(self, host: str, port: int | None) -> bool:
         return self._session is None or self._session.ignores(host, port)

@@ -57,7 +57,7 @@ def _link() -> str | None:
 
     if isinstance(session, stand_ins.ParentSession):
         return joining.link
-    return host.link() if session.options.subprocesses else None
+    return host.link() if session.settings.subprocesses else None
 
 
 def _popen(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:

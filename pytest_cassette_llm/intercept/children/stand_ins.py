@@ -30,12 +30,12 @@ from pytest_cassette_llm.recorder.answers import (
 from pytest_cassette_llm.recorder.closed import ModelCallBarrier
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
 from pytest_cassette_llm.recorder.misses import MissLog
-from pytest_cassette_llm.recorder.options import Options
 from pytest_cassette_llm.recorder.routing import is_a_model_socket
 from pytest_cassette_llm.recorder.sources import Answer
 from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.recorder.timing.clock import real_seconds
 from pytest_cassette_llm.recorder.timing.waiting import new_waiter, run_sync
+from pytest_cassette_llm.settings import Settings
 
 _GONE = (
     "the process whose cassette this one was using has ended.\n"
@@ -69,26 +69,26 @@ class ChildMiss(CassetteMiss):
 
 def _as_raised_here(message: str) -> CassetteMiss:
     session = next(reversed(active.sessions), None)
-    return session.options.miss_type(message) if session else ChildMiss(message)
+    return session.settings.miss_type(message) if session else ChildMiss(message)
 
 
 class ParentSession(ModelCallBarrier):
     """The session that is on in the parent. Once the parent has gone, it refuses model calls."""
 
     def __init__(self) -> None:
-        super().__init__(Options(), _GONE)
+        super().__init__(Settings(), _GONE)
         self._misses = MissLog(self._report, self._scrubber.secrets)
         self._began = real_seconds()
 
     @property
-    def options(self) -> Options:
-        """Of the parent's options, only the mode and `mcp` matter here."""
+    def settings(self) -> Settings:
+        """Of the parent's settings, only the mode and `mcp` matter here."""
         if joining.link is None:
-            return replace(self._options, mode="live")
+            return replace(self._settings, mode="live")
         mode = _ask("mode", default="replay")
         # Most children have no MCP client, and are spared the question.
         records_mcp = "mcp" in sys.modules and _ask("records_mcp", default=False)
-        return replace(self._options, mode=mode, mcp=records_mcp)
+        return replace(self._settings, mode=mode, mcp=records_mcp)
 
     def ignores(self, host: str, port: int | None) -> bool:
         return bool(_ask("ignores", host, port, default=True))
@@ -116,7 +116,7 @@ class ParentSession(ModelCallBarrier):
         """Refuse a WebSocket that the cassette would hold, since its messages aren't forwarded."""
         is_remote = not is_on_loopback(head.url)
         is_wanted = is_remote or is_a_model_socket(head)
-        if is_wanted and self.options.mode != "live" and self.may_answer(head):
+        if is_wanted and self.settings.mode != "live" and self.may_answer(head):
             raise self._misses.add(
                 f"A WebSocket to {self._matcher.shown_url(head.url)} was refused: one in a child "
                 "process can't be recorded in its parent's cassette.\nHave the child open "

@@ -1,4 +1,11 @@
-"""This module decides which cassettes and calls are unused. It reads files and changes none.
+"""These modules implement `--llm-unused`: they collect facts, decide, and apply the decision.
+
+This module gathers the facts that `--llm-unused` decides on. It changes no file.
+
+The facts are which tests were collected, and which cassettes were opened and played. They are
+plain data, since each xdist worker sends its own to the controller.
+
+This module decides which cassettes and calls are unused. It reads files and changes none.
 
 `--llm-unused=delete` removes whatever is called unused here, and a recording costs money to make
 again. So something is unused only if this run proves it. Each cassette goes through these rules in
@@ -21,25 +28,157 @@ Any other file looks unused, as a whole or in some calls. It is undecided, with 
 9. It is a link, can't be read, is another recorder's, or changed during the run.
 
 What remains is unused: the calls that nothing played, or the whole file if nothing opened it.
+
+This module carries out `--llm-unused`: it reports, fails on or deletes what is unused.
+
+Each process gathers its facts with `collect.py`, and the controller has `decide.py` go through
+them all. Of the three modules, only this one changes or deletes a file.
 """
 
+import contextlib
 import fnmatch
 import glob
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette import open_log
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Contents
-from pytest_cassette_llm.cassette.storage import read_file
+from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
+from pytest_cassette_llm.report.words import some
+from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.collection import Collection
+from pytest_cassette_llm.runner.markers import plan_for
+from pytest_cassette_llm.runner.paths import folder_of, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.settings import settings_of
-from pytest_cassette_llm.runner.unused.collect import Claim, Facts, Module, Play
+
+
+class Claim(TypedDict):
+    """A collected test, and the cassette that its name leads to."""
+
+    test: str
+    file: str | None
+    shared: bool
+    vcr: bool
+
+
+class ModuleFacts(TypedDict):
+    """A test module, and the tests that were collected from it."""
+
+    path: str
+    whole: bool
+    """Every test in it was collected, even if it was then deselected."""
+    claims: list[Claim]
+
+
+class Play(TypedDict):
+    """One use of a cassette by a test or a fixture."""
+
+    passed: bool
+    live: bool
+    stored: list[str | None]
+    """These are the digests of the file's calls."""
+    played: list[int]
+
+
+class Facts(TypedDict):
+    """What one process saw. Paths are from the root directory, since a worker has its own."""
+
+    modules: dict[str, ModuleFacts]
+    """The key is the folder of a module's cassettes."""
+    directories: list[str]
+    plays: dict[str, list[Play]]
+    by_path: list[str]
+    """These files were opened by their path, and not as the cassette of a test."""
+
+
+class Inventory:
+    """The pytest plugin that watches one process, and gives its `Facts` at the end."""
+
+    def __init__(self, config: pytest.Config, collection: Collection) -> None:
+        self._config = config
+        self._collection = collection
+        self._collected: set[int] = set()
+        self._modules: dict[str, ModuleFacts] = {}
+        self._plays: dict[str, dict[str, Play]] = {}
+        self._log = self._start_open_log()
+
+    def _start_open_log(self) -> Path:
+        """Have this process and its children note each cassette that they open by its path."""
+        folder = tempfile.TemporaryDirectory(prefix="llm-cassette-")
+        self._config.add_cleanup(folder.cleanup)
+        log = Path(folder.name, "opened")
+        log.touch()
+        environment = pytest.MonkeyPatch()
+        environment.setenv(open_log.VARIABLE, str(log))
+        self._config.add_cleanup(environment.undo)
+        open_log.note_plain_opens()
+        return log
+
+    def facts(self) -> Facts:
+        """Return what this process has collected, opened and played."""
+        collectors = self._collection.children
+        directories = [each.path for each in collectors if isinstance(each, pytest.Directory)]
+        return {
+            "modules": self._modules,
+            "directories": sorted(set(map(self._name, directories))),
+            "plays": {file: list(plays.values()) for file, plays in self._plays.items()},
+            "by_path": sorted(map(self._name, open_log.read_log(self._log))),
+        }
+
+    def note(self, uses: Iterable[CassetteUse]) -> None:
+        """Note what these uses played. Of a test that was rerun, the last attempt counts."""
+        for use in uses:
+            session = use.session
+            if use.by_vcr or session.stored.foreign:
+                continue
+            played = {call.recording for call in session.calls()}
+            stored = session.stored.exchanges
+            self._plays.setdefault(self._name(session.path), {})[use.label] = {
+                "passed": use.passed and not session.misses,
+                "live": None in played,
+                "stored": [each.digest for each in stored],
+                "played": [index for index, each in enumerate(stored) if each in played],
+            }
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.add(id(item))  # xdist may change a node id, and with it the hash.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self) -> None:
+        for collector in self._collection.children:
+            if not isinstance(collector, pytest.File):
+                continue
+            empty = ModuleFacts(path=self._name(collector.path), whole=True, claims=[])
+            folder = self._name(folder_of(self._config, collector.path))
+            module = self._modules.setdefault(folder, empty)
+            tests = self._collection.tests_in(collector)
+            if not tests.complete or any(id(item) not in self._collected for item in tests.items):
+                module["whole"] = False
+            module["claims"] += [self._claim(item) for item in tests.items]
+
+    def _claim(self, item: pytest.Item) -> Claim:
+        vcr = item.get_closest_marker("vcr") is not None
+        claim = Claim(test=item.nodeid, file=None, shared=False, vcr=vcr)
+        with contextlib.suppress(CassetteError):  # The test reports it, if it runs.
+            name = plan_for(item, settings_of(self._config)).name
+            claim["file"], claim["shared"] = self._name(path_of_test(item, name)), bool(name)
+        return claim
+
+    def _name(self, path: Path) -> str:
+        return from_root(path, self._config.rootpath)
+
 
 # A fixture's cassette is named `fixture.<name>`, after the names of its classes if it has any.
 _FIXTURE_FILE = re.compile(r"([^\[]+\.)?fixture\.")
@@ -81,7 +220,7 @@ class UnusedFinder:
         arguments = [config.invocation_params.dir / argument for argument in config.args]
         self._folders_run = [path.resolve() for path in arguments if path.is_dir()]
 
-        self._modules: dict[str, Module] = {}
+        self._modules: dict[str, ModuleFacts] = {}
         self._directories: set[str] = set()
         # These three are keyed by case-folded file names. Some file systems ignore case, and there
         # a test can own a file that is spelled otherwise.
@@ -142,7 +281,7 @@ class UnusedFinder:
         return _confirm_on_disk(path, plays)
 
     def _why_unproven(
-        self, path: Path, module: Module | None, claims: list[Claim], plays: list[Play]
+        self, path: Path, module: ModuleFacts | None, claims: list[Claim], plays: list[Play]
     ) -> str | None:
         """Return why this run can't prove that the cassette is unused, or `None` if it can."""
         # Rule 5: a test that stopped early might have gone on to play the other calls.
@@ -170,7 +309,7 @@ class UnusedFinder:
                 return f"{reason}, and may need one of these"
         return None
 
-    def _why_a_fixture_may_be_needed(self, path: Path, module: Module | None) -> str | None:
+    def _why_a_fixture_may_be_needed(self, path: Path, module: ModuleFacts | None) -> str | None:
         """Return why some test might still ask for the fixture, or `None` if all have passed."""
         if module is not None:
             return _why_incomplete(module) or self._first_not_passed(module["claims"])
@@ -190,7 +329,7 @@ class UnusedFinder:
                 return reason
         return None
 
-    def _possible_owners(self, path: Path, module: Module | None) -> list[Claim]:
+    def _possible_owners(self, path: Path, module: ModuleFacts | None) -> list[Claim]:
         """Return the tests that may have owned the file before they were renamed or moved."""
         candidates = self._tests_that_may_lack_a_cassette
         # A test that moved to another module keeps the name of its file.
@@ -264,7 +403,7 @@ class UnusedFinder:
         return self._is_in_a_folder_run(self._root)
 
 
-def _why_incomplete(module: Module) -> str | None:
+def _why_incomplete(module: ModuleFacts) -> str | None:
     """Return a reason if the module may have tests that this run did not see."""
     if module["whole"] and module["claims"]:
         return None
@@ -294,3 +433,148 @@ def _confirm_on_disk(path: Path, plays: Sequence[Play]) -> UnusedFile | Undecide
     if any(play["stored"] != digests for play in plays):
         return UndecidedFile(path, "it changed during the run")
     return UnusedFile(path, contents, _unplayed(plays))
+
+
+_WORKER_OUTPUT_KEY = "llm_cassette_inventory"
+_REASONS_SHOWN = 10
+_RAN_TO_THE_END = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
+
+
+class Unused:
+    """This pytest plugin is registered when `--llm-unused` is given.
+
+    `outcomes` has each test's outcome by its node id. The caller fills it in as the tests run.
+    """
+
+    def __init__(
+        self, config: pytest.Config, outcomes: Mapping[str, str], collection: Collection
+    ) -> None:
+        self._config = config
+        self._outcomes = outcomes
+        self._action = config.option.llm_unused
+        if self._action == "delete" and config.option.llm_live:
+            raise CassetteError(
+                "--llm-live writes nothing, so it can't go with --llm-unused=delete."
+            )
+        self.inventory = Inventory(config, collection)
+        config.pluginmanager.register(self.inventory)
+        self._facts_of_workers: list[Facts] = []
+        self._lines: list[tuple[str, str]] = []
+        # An incomplete run proves nothing, since a test that it missed may need any cassette.
+        self._why_incomplete: str | None = None
+        if config.option.collectonly or config.option.setuponly:
+            self._why_incomplete = "no test was run"
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._why_incomplete = f"{report.nodeid or 'the suite'} could not be collected"
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        """Take the facts from an xdist worker that has ended."""
+        if error or _WORKER_OUTPUT_KEY not in getattr(node, "workeroutput", {}):
+            self._why_incomplete = f"the worker {node.gateway.id} crashed or was interrupted"
+        else:
+            self._facts_of_workers.append(node.workeroutput[_WORKER_OUTPUT_KEY])
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        """On a worker, hand the facts over. On the controller, decide and act."""
+        worker_output = getattr(self._config, "workeroutput", None)
+        if worker_output is not None:
+            worker_output[_WORKER_OUTPUT_KEY] = self.inventory.facts()
+            return
+        if self._why_incomplete is None and exitstatus not in _RAN_TO_THE_END:
+            self._why_incomplete = "the run was stopped early"
+        if self._why_incomplete:
+            self._lines = [(f"Held back: {self._why_incomplete}, so nothing was judged.", "yellow")]
+            return
+
+        facts = [*self._facts_of_workers, self.inventory.facts()]
+        decisions = list(UnusedFinder(self._config, facts, self._outcomes).find())
+        unused = [each for each in decisions if isinstance(each, UnusedFile)]
+        undecided = [each for each in decisions if isinstance(each, UndecidedFile)]
+        for file in unused:
+            line, style = self._act_on(file)
+            self._lines.append((line, style))
+            if style == "red":
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        for line in self._describe_undecided(undecided):
+            self._lines.append((line, ""))
+        self._lines.append((self._conclusion(unused, undecided), "bold"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._lines:
+            terminal.section(terminalreporter, "unused LLM cassettes")
+            terminal.show(terminalreporter, self._lines)
+
+    def _act_on(self, file: UnusedFile) -> tuple[str, str]:
+        """Delete what is unused if that was asked for, and return a line with its colour.
+
+        The line is red if the run must fail.
+        """
+        line = _describe_unused(file)
+        if self._action == "report":
+            return line, "yellow"
+        if self._action == "fail":
+            return line, "red"
+        assert self._action == "delete"
+        try:
+            _delete(file)
+        except (OSError, CassetteError) as error:
+            return f"{line} (can't delete: {error})", "red"
+        return f"{line} (deleted)", ""
+
+    def _describe_undecided(self, files: list[UndecidedFile]) -> Iterator[str]:
+        """Yield a line for each reason why files were left alone. Only -v shows them all."""
+        names_by_reason: dict[str, list[str]] = {}
+        for file in files:
+            names_by_reason.setdefault(file.reason, []).append(file.path.name)
+        is_verbose = self._config.get_verbosity() > 0
+        not_shown = 0
+        for index, (reason, names) in enumerate(names_by_reason.items()):
+            if is_verbose or index < _REASONS_SHOWN:
+                yield f"Held back, as {reason}: {some(names)}"
+            else:
+                not_shown += len(names)
+        if not_shown:
+            yield f"Held back {counted(not_shown, 'more file')}; -v says why."
+
+    def _conclusion(self, unused: list[UnusedFile], undecided: list[UndecidedFile]) -> str:
+        """Return the section's last line, which counts what was found."""
+        if not unused and undecided:
+            return "Found nothing unused in the other cassettes."
+        if not unused:
+            return "Found nothing unused."
+        files = sum(1 for file in unused if file.unplayed is None)
+        calls = sum(len(file.unplayed) for file in unused if file.unplayed)
+        line = f"Found {counted(files, 'orphaned cassette')} and {counted(calls, 'unplayed call')}."
+        if self._action != "delete":
+            line += " To remove them: --llm-unused=delete"
+        return line
+
+
+def _describe_unused(file: UnusedFile) -> str:
+    if file.unplayed is None:
+        return f"{path_to_show(file.path)}: no test owns it"
+    numbers = some([str(index + 1) for index in file.unplayed])
+    total = len(file.contents.exchanges)
+    return f"{path_to_show(file.path)}: no test played call {numbers} of {total}"
+
+
+def _delete(file: UnusedFile) -> None:
+    """Remove the unused calls. A file or a folder that this leaves empty is removed too."""
+    kept = []
+    if file.unplayed is not None:
+        unplayed = set(file.unplayed)
+        kept = [each for index, each in enumerate(file.contents.exchanges) if index not in unplayed]
+    if kept:
+        write_file(file.path, replace(file.contents, exchanges=kept))
+        return
+    file.path.unlink()
+    with contextlib.suppress(OSError):  # The folder holds other files.
+        file.path.parent.rmdir()

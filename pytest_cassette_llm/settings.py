@@ -30,7 +30,7 @@ class LiveCall(Protocol):
         """This is what has happened so far."""
 
 
-class Options(msgspec.Struct, frozen=True):
+class Settings(msgspec.Struct, frozen=True):
     """How a cassette is to be used. The defaults are those of `use_cassette`."""
 
     mode: Mode = "replay"

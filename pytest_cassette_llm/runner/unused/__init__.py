@@ -1,1 +1,0 @@
-"""These modules implement `--llm-unused`: they collect facts, decide, and apply the decision."""
