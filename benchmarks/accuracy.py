@@ -20,11 +20,10 @@ from pytest_cassette_llm.cassette.estimates import estimate_of, learn, lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
 from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.cli.output import progress
-from pytest_cassette_llm.tokens._calibration.samples import estimates, is_near, samples
-from pytest_cassette_llm.tokens._calibration.validation import Calibration
-from pytest_cassette_llm.tokens._estimators.chars4 import Chars4
-from pytest_cassette_llm.tokens._estimators.usage_history import UsageHistory
+from pytest_cassette_llm.tokens._calibration import Calibration, estimates, is_near, samples
+from pytest_cassette_llm.tokens._other_estimators import Chars4
 from pytest_cassette_llm.tokens._rates import EDITION, Rates, shipped
+from pytest_cassette_llm.tokens._usage_history import UsageHistory
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 
 sys.path.insert(0, str(Path(__file__).with_name("rates")))

@@ -19,15 +19,19 @@ import texts
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from pytest_cassette_llm.tokens._features import text_tables
-from pytest_cassette_llm.tokens._features.common_words import (
+from pytest_cassette_llm.tokens import _text as text_tables
+from pytest_cassette_llm.tokens._text import (
+    BLOCKS,
     BUCKETS,
+    SHAPES,
     SPELLINGS,
+    STEPS,
+    TRIGRAMS,
+    ZERO,
     CommonWords,
     WordList,
     address,
 )
-from pytest_cassette_llm.tokens._features.text_tables import BLOCKS, SHAPES, STEPS, TRIGRAMS, ZERO
 
 WORDS = 50_000
 LARGEST = ("o200k", "gemma")

@@ -14,8 +14,8 @@ import unicodedata
 import uuid
 from pathlib import Path
 
-from pytest_cassette_llm.tokens._features.layouts import as_typescript
-from pytest_cassette_llm.tokens._features.tally import Tally
+from pytest_cassette_llm.tokens._tally import Tally
+from pytest_cassette_llm.tokens._tools import as_typescript
 from pytest_cassette_llm.wire.messages import Function
 
 LONG = 12_000

@@ -6,15 +6,17 @@ It only reads cassettes. It writes one rates file, and never replaces a file of 
 import argparse
 import importlib.util
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.estimates import lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
 from pytest_cassette_llm.cli.output import progress
 from pytest_cassette_llm.cli.shared import parsers
-from pytest_cassette_llm.tokens._calibration.samples import Recording, Results, Score, samples
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.tokens._calibration import Recording, Results
 
 _FEWEST_CALLS = 5
 
@@ -47,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
             "calibrate needs numpy and scipy: pip install 'pytest-cassette-llm[calibrate]'"
         )
     # This imports numpy and scipy, which the other commands must work without.
-    from pytest_cassette_llm.tokens._calibration.validation import Calibration
+    from pytest_cassette_llm.tokens._calibration import Calibration, samples
 
     output: Path = args.output
     if output.exists() and not is_rates_file(output):
@@ -72,14 +74,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def read_recording(path: Path) -> Recording:
+def read_recording(path: Path) -> "Recording":
     """Return the calls of a cassette that have both a prompt and a reported count."""
     lessons = map(lesson_of, read_file(path).exchanges)
     return [lesson for lesson in lessons if lesson is not None]
 
 
-def _table(before: Results, after: Results) -> str:
+def _table(before: "Results", after: "Results") -> str:
     """Return the scores before and after the fit, for first turns and for follow-ups."""
+    from pytest_cassette_llm.tokens._calibration import Score
+
     lines = [
         f"{'':16}{'median error':>18}{'within 10% or 8 tokens':>25}",
         f"{'':10}{'calls':>6}{'before':>10}{'after':>8}{'before':>17}{'after':>8}",

@@ -15,15 +15,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.tokens._api.conversation import Conversation
-    from pytest_cassette_llm.tokens._api.functions import (
+    from pytest_cassette_llm.tokens._api import (
+        Conversation,
+        apply_prune,
+        prunable_indices,
         savings_for_drop,
         savings_for_prune,
         split_for_retained,
         total_tokens,
     )
-    from pytest_cassette_llm.tokens._api.pruning import apply_prune, prunable_indices
-    from pytest_cassette_llm.tokens._api.values import (
+    from pytest_cassette_llm.tokens._ledger import (
         EstimateSource,
         SplitPoint,
         TokenEstimate,
@@ -46,26 +47,12 @@ __all__ = [
 
 # Every replay imports this package for its estimator and needs none of the public names, so they
 # are imported on first use.
-_MODULE_OF = {
-    "Conversation": "conversation",
-    "EstimateSource": "values",
-    "SplitPoint": "values",
-    "TokenEstimate": "values",
-    "UsageRecord": "values",
-    "apply_prune": "pruning",
-    "prunable_indices": "pruning",
-    "savings_for_drop": "functions",
-    "savings_for_prune": "functions",
-    "split_for_retained": "functions",
-    "total_tokens": "functions",
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _MODULE_OF:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{__name__}._api.{_MODULE_OF[name]}")
+        module = importlib.import_module(f"{__name__}._api")
         globals()[name] = getattr(module, name)
         return globals()[name]
 

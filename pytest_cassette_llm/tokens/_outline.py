@@ -10,11 +10,9 @@ from itertools import islice
 
 import msgspec
 
-from pytest_cassette_llm.tokens._features.message_counts import tally_message, tally_system
-from pytest_cassette_llm.tokens._features.setting_counts import tally_settings
-from pytest_cassette_llm.tokens._features.style import EDITION_1, PromptStyle
-from pytest_cassette_llm.tokens._features.tally import Tally
-from pytest_cassette_llm.tokens._features.tool_counts import tally_tool
+from pytest_cassette_llm.tokens._messages import tally_message, tally_settings, tally_system
+from pytest_cassette_llm.tokens._tally import EDITION_1, PromptStyle, Tally
+from pytest_cassette_llm.tokens._tools import tally_tool
 from pytest_cassette_llm.wire.messages import Message, Tool
 from pytest_cassette_llm.wire.prompt import Prompt, system_length
 

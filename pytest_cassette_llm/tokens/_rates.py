@@ -14,11 +14,17 @@ from typing import Annotated, Any
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._features.media_counts import MEDIA_COUNTS
-from pytest_cassette_llm.tokens._features.style import PromptStyle
-from pytest_cassette_llm.tokens._features.tally import ALL_TEXT, OLD_NAMES, SEALED, Measure, Tally
-from pytest_cassette_llm.tokens._features.text_counts import TEXT_COUNTS
-from pytest_cassette_llm.tokens._features.text_tables import table_names, text_table
+from pytest_cassette_llm.tokens._media import MEDIA_COUNTS
+from pytest_cassette_llm.tokens._tally import (
+    ALL_TEXT,
+    OLD_NAMES,
+    SEALED,
+    TEXT_COUNTS,
+    Measure,
+    PromptStyle,
+    Tally,
+)
+from pytest_cassette_llm.tokens._text import table_names, text_table
 
 EDITION = 2
 """A new cassette is recorded under this edition of the shipped rates."""

@@ -4,13 +4,13 @@ import pytest
 
 from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli.calibrate import read_recording
-from pytest_cassette_llm.tokens._calibration.samples import Score, samples
+from pytest_cassette_llm.tokens._calibration import Score, samples
 from pytest_cassette_llm.tokens._rates import shipped
 
 
 def test_each_project_is_estimated_well_by_the_others(corpus):
     pytest.importorskip("scipy")
-    from pytest_cassette_llm.tokens._calibration.validation import Calibration
+    from pytest_cassette_llm.tokens._calibration import Calibration
 
     paths = find_cassettes([corpus])
     recordings = list(map(read_recording, paths))

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from pytest_cassette_llm.tokens._estimators import Answer, load_estimator
-from pytest_cassette_llm.tokens._features.text_tables import text_table
 from pytest_cassette_llm.tokens._rates import FOLDER
+from pytest_cassette_llm.tokens._text import text_table
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 
 FROZEN = Path(__file__).parents[1] / "frozen"

@@ -2,14 +2,17 @@
 
 Something that can't be read raises `TypeError`, since counting it as nothing would let a history
 overflow unnoticed. No SDK is imported: an object is read through pydantic's `model_dump`.
+
+Rewrite the `model_dump()` of a LangChain message as the OpenAI chat message that it stands for.
+
+LangChain is never imported: its messages are known by their `type`.
 """
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from pytest_cassette_llm.tokens._api import from_langchain
-from pytest_cassette_llm.wire.json_values import Object
+from pytest_cassette_llm.wire.json_values import Object, at, objects, string
 from pytest_cassette_llm.wire.message_reader import read_unshared_message
 from pytest_cassette_llm.wire.messages import Block, Message, Other, ToolResult, read_tool
 from pytest_cassette_llm.wire.prompt import Prompt
@@ -62,13 +65,13 @@ def read_app_message(given: AppMessage, where: str) -> Message:
     name = type(given).__name__
     if not isinstance(data, dict):
         raise TypeError(f"{where} is a {name}, not a dict. {_WHAT_TO_PASS}")
-    if from_langchain.is_langchain_wrapper(data):
+    if is_langchain_wrapper(data):
         raise TypeError(
             f"{where} is a RemoveMessage or a stored form of a LangChain message. "
             "Pass the messages that are sent, or their model_dump()."
         )
-    if from_langchain.is_langchain(data):
-        data = from_langchain.as_chat_message(data)
+    if is_langchain(data):
+        data = as_chat_message(data)
     elif data.keys().isdisjoint(_MESSAGE_FIELDS) and not isinstance(given, Mapping):
         raise TypeError(f"{where} is a {name}, which is not a message. {_WHAT_TO_PASS}")
 
@@ -167,3 +170,78 @@ def _holds_prose(value: Any) -> bool:
         # Chinese and Japanese have no spaces, and no id is written in them.
         return len(value) >= _SHORTEST_PROSE and (" " in value or not value.isascii())
     return False
+
+
+_ROLES = {
+    "human": "user",
+    "ai": "assistant",
+    "system": "system",
+    "tool": "tool",
+    "function": "function",
+    # A `ChatMessage` names its own role, and this is only the default.
+    "chat": "user",
+}
+_CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use", "function_call")
+_SENT_KWARGS = ("audio", "function_call", "reasoning_content", "refusal", "tool_calls")
+"""These are the `additional_kwargs` that go back to the provider."""
+
+
+def langchain_role(kind: Any) -> str | None:
+    """Return the role of a LangChain message with this `type`, or `None` for any other type."""
+    if not isinstance(kind, str):
+        return None
+    # The type of a streamed message is its class's name, such as `AIMessageChunk`.
+    return _ROLES.get(kind.removesuffix("MessageChunk").lower())
+
+
+def is_langchain(message: Object) -> bool:
+    """Return whether this is the `model_dump()` of a LangChain message."""
+    return "content" in message and langchain_role(message.get("type")) is not None
+
+
+def is_langchain_wrapper(message: Object) -> bool:
+    """Return whether this is LangChain's, but is no message: a stored form or a `RemoveMessage`."""
+    stored = "lc" in message or at(message, "data", "additional_kwargs") is not None
+    return stored or message.get("type") == "remove"
+
+
+def as_chat_message(message: Object) -> Object:
+    """Return a LangChain message in the shape of OpenAI's chat protocol."""
+    chat = {
+        "role": string(message.get("role")) or langchain_role(message["type"]),
+        "name": message.get("name"),
+        "content": message["content"],
+    }
+    for name in _SENT_KWARGS:
+        chat[name] = at(message, "additional_kwargs", name)
+
+    calls = objects(message.get("tool_calls")) + objects(message.get("invalid_tool_calls"))
+    if calls:
+        # LangChain repeats a parsed call in the provider's own form, but sends it once.
+        chat["function_call"] = None
+        chat["tool_calls"] = [
+            {"function": {"name": call.get("name"), "arguments": call.get("args")}}
+            for call in calls
+        ]
+    if isinstance(message["content"], list):
+        blocks = message["content"]
+        if calls:
+            blocks = [block for block in blocks if at(block, "type") not in _CALL_BLOCKS]
+        chat["content"] = [_as_provider_block(block) for block in blocks]
+    return chat
+
+
+def _as_provider_block(block: Any) -> Any:
+    """Rewrite the blocks that only LangChain has. The others are a provider's own."""
+    match at(block, "type"):
+        case "tool_call":
+            return {"type": "tool_use", "name": block.get("name"), "input": block.get("args")}
+        case "reasoning" if at(block, "extras", "encrypted_content"):
+            return {"type": "reasoning", "encrypted_content": block["extras"]["encrypted_content"]}
+        case "reasoning" if block.get("reasoning"):
+            return {"type": "thinking", "thinking": block["reasoning"]}
+        case "reasoning_content":
+            return {"type": "thinking", "thinking": at(block, "reasoning_content", "text")}
+        case "non_standard":
+            return block.get("value")
+    return block

@@ -1,4 +1,6 @@
-"""What each prefix of an app's history costs, given the app's usage records.
+"""The small values that the token API takes and returns.
+
+What each prefix of an app's history costs, given the app's usage records.
 
 The total comes from the engine in `_history.py`, as the drift gate's does. This module adds what
 only the token API needs: it puts odd records in order, and shares each count out among the
@@ -14,21 +16,76 @@ messages that it covers, so that a cut can be priced. These words have one meani
 - The correction is the ratio of counted tokens to sizes, by which newer messages are scaled.
 """
 
+import enum
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from pytest_cassette_llm.tokens import _history as engine
-from pytest_cassette_llm.tokens._api.values import (
-    CarriedRecord,
-    EstimateSource,
-    UsageRecord,
-    checked,
-)
+from pytest_cassette_llm.tokens import _engine as engine
+from pytest_cassette_llm.tokens._engine import Correction
 from pytest_cassette_llm.tokens._outline import Outline
 from pytest_cassette_llm.tokens._rates import ModelRates
+
+
+class EstimateSource(enum.Enum):
+    """What an estimate rests on. The members are in order from best to worst."""
+
+    MEASURED = "measured"
+    INTERPOLATED = "interpolated"
+    EXTRAPOLATED = "extrapolated"
+    NO_DATA = "no_data"
+
+
+class TokenEstimate(NamedTuple):
+    """A number of tokens, and what that number rests on."""
+
+    tokens: int
+    source: EstimateSource
+
+
+class SplitPoint(NamedTuple):
+    """The index of the first message to keep, and what that choice rests on."""
+
+    index: int  # type: ignore[assignment]
+    source: EstimateSource
+
+
+class UsageRecord(NamedTuple):
+    """The provider counted `input_tokens` when sent the first `history_len` messages."""
+
+    history_len: int
+    input_tokens: int
+
+
+class CarriedRecord(UsageRecord):
+    """A record worked out from those of a history that has since been compacted or pruned."""
+
+    correction = Correction()
+    """This is what the original records had taught."""
+
+
+def carried(length: int, tokens: int, correction: Correction) -> CarriedRecord:
+    """Return a carried record. It still compares and unpacks as a pair."""
+    record = CarriedRecord(length, tokens)
+    record.correction = correction
+    return record
+
+
+def checked(record: Iterable[int]) -> UsageRecord:
+    """Return a pair as a `UsageRecord`, or raise `ValueError` if it does not hold two counts."""
+    if not isinstance(record, UsageRecord):
+        record = UsageRecord(*record)
+    length, tokens = record
+    if type(length) is not int or type(tokens) is not int or length < 0 or tokens < 0:
+        raise ValueError(f"A usage record holds two whole numbers, 0 or more, not {record}")
+    return record
+
+
+def worst(*sources: EstimateSource) -> EstimateSource:
+    """Return the least reliable of the sources."""
+    return max(sources, key=list(EstimateSource).index)
 
 
 class Size(NamedTuple):

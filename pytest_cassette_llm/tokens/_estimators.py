@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._estimators.base import Answer, Estimate, Estimator
-from pytest_cassette_llm.tokens._estimators.usage_history import UsageHistory
-from pytest_cassette_llm.tokens._features.tally import OFFERED_TOOLS
 from pytest_cassette_llm.tokens._rates import EDITION, Rates, read_rates, shipped
+from pytest_cassette_llm.tokens._tally import OFFERED_TOOLS
+from pytest_cassette_llm.tokens._usage_history import Answer, Estimate, Estimator, UsageHistory
 from pytest_cassette_llm.wire.prompt import Prompt
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.tokens._api.conversation import Conversation
+    from pytest_cassette_llm.tokens._api import Conversation
 
 __all__ = [
     "EDITION",
@@ -45,7 +44,7 @@ def load_estimator(
     """
     chosen = _chosen_rates(rates)
     if ":" in name:
-        from pytest_cassette_llm.tokens._estimators.custom import Custom, import_counter
+        from pytest_cassette_llm.tokens._other_estimators import Custom, import_counter
 
         target = "".join(name.split())
         function = import_counter(target)
@@ -58,11 +57,11 @@ def load_estimator(
         case "tokenizer":
             return _with_tokenizers(chosen, tokenizers)
         case "chars4":
-            from pytest_cassette_llm.tokens._estimators.chars4 import Chars4
+            from pytest_cassette_llm.tokens._other_estimators import Chars4
 
             return lambda edition: Chars4()
         case "tiktoken":
-            from pytest_cassette_llm.tokens._estimators.with_tiktoken import Tiktoken
+            from pytest_cassette_llm.tokens._other_estimators import Tiktoken
 
             Tiktoken.check_installed()
             return lambda edition: Tiktoken()
@@ -91,7 +90,7 @@ def _chosen_rates(choice: RatesChoice) -> Rates | None:
 def _with_tokenizers(
     chosen: Rates | None, tokenizers: Sequence[tuple[str, str | Path]]
 ) -> Callable[[int], Estimator]:
-    from pytest_cassette_llm.tokens._estimators.real_tokenizers import tokenizer_for
+    from pytest_cassette_llm.tokens._other_estimators import tokenizer_for
 
     if chosen is not None and chosen.edition == 1:
         raise CassetteError(
@@ -115,8 +114,8 @@ def conversation(
     rates: RatesChoice = None,
 ) -> "Conversation":
     """Return the caller's own copy of `prompt`, with the records of the calls that it continues."""
-    from pytest_cassette_llm.tokens._api.conversation import Conversation
-    from pytest_cassette_llm.tokens._estimators.record_finder import RecordFinder
+    from pytest_cassette_llm.tokens._api import Conversation
+    from pytest_cassette_llm.tokens._other_estimators import RecordFinder
 
     finder = RecordFinder()
     for earlier, input_tokens in learned:

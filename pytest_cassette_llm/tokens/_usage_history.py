@@ -1,16 +1,112 @@
-"""The default estimator. It finds the earlier call that a prompt continues, and asks the engine."""
+"""The interface between an estimator and the code that drives it.
 
+Find the model behind a name that doesn't say, such as an Azure deployment's or an ARN.
+
+The default estimator. It finds the earlier call that a prompt continues, and asks the engine.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
-from pytest_cassette_llm.tokens import _history as engine
-from pytest_cassette_llm.tokens._estimators.base import NO_ANSWER, Answer, Estimate, Estimator
-from pytest_cassette_llm.tokens._estimators.model_names import ModelKey, ModelNames
-from pytest_cassette_llm.tokens._features.media_counts import TEXT_FILE
-from pytest_cassette_llm.tokens._features.tally import MEDIA, OFFERED_TOOLS
+import msgspec
+
+from pytest_cassette_llm.tokens import _engine as engine
+from pytest_cassette_llm.tokens._media import TEXT_FILE
 from pytest_cassette_llm.tokens._outline import FixedCost, Outline, Outliner, Prefix
 from pytest_cassette_llm.tokens._rates import EDITION, ModelRates, Rates, shipped
+from pytest_cassette_llm.tokens._tally import MEDIA, OFFERED_TOOLS, PromptStyle
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """The input tokens that an estimator expects for one prompt, and how it got there."""
+
+    tokens: int
+    source: str
+    """This names the method to the user, such as `usage-history, extrapolated` or `chars4`."""
+    lower_bound: str | None = None
+    """If more will be billed, this says why: `media`, `server tools` or `stored state`."""
+    parts: tuple[tuple[str, int], ...] = ()
+    """These add up to `tokens`, under names such as `measured prefix` and `new messages`."""
+    note: str | None = None
+    """This is a remark on one call, to show under a drift failure."""
+    advice: str = "Use the usage-history estimator, which knows what providers add to a prompt"
+    """This says how to get a better estimate under the settings in force."""
+    text_tokens: int | None = None
+    """If only media makes it a lower bound, this may give the estimate without any media."""
+    is_text_only: bool = False
+    """It leaves the media out, so it is compared with the provider's count of the text alone."""
+
+
+class Answer(msgspec.Struct, frozen=True):
+    """What a reply tells beside its count. Two are functions, as they take time to find out."""
+
+    model: Callable[[], str | None] = lambda: None
+    ran_server_tool: Callable[[], bool] = lambda: True
+    ids: tuple[str, ...] = ()
+    """A later request can continue this call by any of these."""
+    output_tokens: int = 0
+
+
+NO_ANSWER = Answer()
+
+
+class Estimator:
+    """An estimator is made anew for each cassette, and is told its calls in recorded order."""
+
+    def estimate(self, prompt: Prompt) -> Estimate:
+        """Return the estimate for `prompt`. Asking must not change any later estimate."""
+        raise NotImplementedError
+
+    def learn(
+        self,
+        prompt: Prompt,
+        input_tokens: int,
+        reasoning_tokens: int | None = None,
+        answer: Answer = NO_ANSWER,
+    ) -> None:
+        """Take note of what the provider counted for `prompt`, and what the reply tells."""
+
+
+class ModelKey(NamedTuple):
+    """A count says nothing about a call with another key, whose tokenizer or framing may differ."""
+
+    model: str | None
+    protocol: str
+    groups: tuple[str, ...]
+    """These differ between two hosts only if the rates tell those hosts apart."""
+    style: PromptStyle
+    """A few of a request's settings change this."""
+
+
+class ModelNames:
+    """This remembers which model answered the earlier calls to each such name."""
+
+    def __init__(self, rates: Rates) -> None:
+        self._rates = rates
+        self._answered: dict[tuple[str | None, str], str] = {}
+
+    def rates_for(self, prompt: Prompt) -> tuple[ModelKey, ModelRates]:
+        """Return the key of the model that will answer `prompt`, and its rates."""
+        model = self._answered.get((prompt.model, prompt.host), prompt.model)
+        rates = self._rates.of(model, prompt.protocol, prompt.host)
+        rates = self._rates.with_tokenizer(rates, prompt.model, model)
+        if rates.style.edition > 1 and "low media resolution" in prompt.options.switches:
+            rates = rates.without_media()
+        if rates.style.signatures == "billed if streamed" and prompt.streamed_by_url:
+            rates = rates.with_billed_signatures()
+        return ModelKey(model, prompt.protocol, rates.groups, rates.style), rates
+
+    def learn(self, prompt: Prompt, answer: Answer) -> None:
+        """Take note of the model that answered, if the rates know it and not the name asked for."""
+        if self._rates.of(prompt.model, prompt.protocol, prompt.host).trusts_name:
+            return
+        model = answer.model()
+        if model and self._rates.of(model, prompt.protocol, prompt.host).known:
+            self._answered[prompt.model, prompt.host] = model
+
 
 _PREVIOUS = "previous_response_id"
 

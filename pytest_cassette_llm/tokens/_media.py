@@ -8,9 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_cassette_llm.tokens._features.base64_text import identify
-from pytest_cassette_llm.tokens._features.style import Images
-from pytest_cassette_llm.tokens._features.tally import MEDIA, Tally
+from pytest_cassette_llm.tokens._tally import MEDIA, Images, Tally, identify
 from pytest_cassette_llm.wire.media_size import MediaSize, measure, size_in_label
 from pytest_cassette_llm.wire.messages import Media
 

@@ -1,1 +1,0 @@
-"""These modules hold the public token API. They do no I/O and never change their arguments."""

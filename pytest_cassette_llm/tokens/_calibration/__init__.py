@@ -1,1 +1,0 @@
-"""These modules fit rates to recorded calls and score them. No replay imports them."""
