@@ -1,4 +1,4 @@
-"""This module makes `python -m pytest_cassette_llm` run the `llm-cassette` command."""
+"""`python -m pytest_cassette_llm` runs the `llm-cassette` command."""
 
 import sys
 

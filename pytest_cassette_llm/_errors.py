@@ -1,8 +1,8 @@
-"""This module defines the errors that users see, and makes recorded text safe for a terminal."""
+"""The errors that users see, and recorded text made safe for a terminal."""
 
 import re
 
-# These are the control characters but tab and line feed, Unicode's line separators and direction
+# The control characters but tab and line feed, Unicode's line separators and direction
 # overrides, and lone surrogates, which can't be encoded.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -17,7 +17,7 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 class _Printable(BaseException):
-    """This base makes an error's message safe to print, since it may quote a recording."""
+    """An error whose message is safe to print, since it may quote a recording."""
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))

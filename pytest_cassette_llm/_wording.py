@@ -1,4 +1,4 @@
-"""This module puts counts and commands into words, for the messages of every layer."""
+"""Counts and commands in words, for the messages of every layer."""
 
 import os
 import re

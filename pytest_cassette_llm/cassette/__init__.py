@@ -1,1 +1,1 @@
-"""These modules say what a cassette holds, and match, scrub, read and write it."""
+"""What a cassette holds, and how it is matched, scrubbed, read and written."""

@@ -38,7 +38,7 @@ class Entry(msgspec.Struct):
     exchange: Exchange
     is_counted: bool = False
     unknown: str | None = None
-    """This says why some or all of what the call used is not known."""
+    """Why some or all of what the call used is not known."""
 
     @property
     def is_free(self) -> bool:

@@ -1,12 +1,11 @@
-"""Replace large media in a request with its type, size and digest, which suffice to match it.
+"""Read a request's bytes as data, without what changes from one sending to the next.
+
+That is the spacing of JSON and the boundary of a multipart form. Large media becomes a label with
+its type, size and digest, which suffice to match it.
 
 A label that is stored also has the media's width and height, pages or seconds, by which its tokens
 are estimated. Those are no part of the fingerprint, so a replay reads no media to find its answer,
 and a label without them still matches.
-
-Read a request's bytes as data, without what changes from one sending to the next.
-
-That is the spacing of JSON and the boundary of a multipart form.
 """
 
 import codecs

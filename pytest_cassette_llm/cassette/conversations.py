@@ -1,4 +1,4 @@
-"""This module says how a WebSocket conversation is stored, and finds the calls in one.
+"""How a WebSocket conversation is stored, and the calls in one.
 
 A connection is stored as one exchange, so that it is scrubbed, saved and dropped whole. Its
 request is the handshake, with the app's messages listed under `sent`. Its response has a frame
@@ -110,7 +110,7 @@ class _Turn(msgspec.Struct):
 
 
 class _CallFinder:
-    """This walks through one conversation, and sorts its messages into responses."""
+    """Sorts the messages of one conversation into responses."""
 
     def __init__(self, conversation: Exchange, protocol: SocketProtocol) -> None:
         self._conversation = conversation
@@ -120,7 +120,7 @@ class _CallFinder:
         self._turns: list[_Turn] = []
         self._under_way: dict[str, _Turn] = {}
         self._unanswered: list[Any] = []
-        """These messages were sent, and belong to no response yet."""
+        """Messages that were sent, and belong to no response yet."""
 
     def calls(self) -> list[Exchange]:
         """Return an exchange for each response, in the order in which they began."""

@@ -1,9 +1,7 @@
-"""This module lets several processes use one cassette at the same time.
+"""Find cassettes on disk, read those of any recorder, and write ours whole or not at all.
 
-Find cassettes on disk, read those of any recorder, and write ours whole or not at all.
-
-This module turns each failure into a message that says what to do. The formats themselves are in
-`formats`.
+Several processes may use one cassette at the same time. Each failure becomes a message that says
+what to do. The formats themselves are in `formats`.
 """
 
 import codecs
@@ -31,7 +29,7 @@ from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, d
 
 _Result = TypeVar("_Result")
 _PAUSES = (0.001, 0.003, 0.01, 0.03, *[0.1] * 20) if os.name == "nt" else ()
-"""These seconds pass between the attempts on a file that is in use."""
+"""The seconds between the attempts on a file that is in use."""
 
 
 def locked(cassette: Path) -> AbstractContextManager[object]:

@@ -1,1 +1,1 @@
-"""These modules check a test's calls for drift, budget and a stable prefix. They touch no file."""
+"""Checks of a test's calls: drift, budget and a stable prefix. They touch no file."""

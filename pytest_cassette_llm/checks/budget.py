@@ -1,4 +1,4 @@
-"""This module checks a test's calls against the limits of its `llm_budget` marker."""
+"""Check a test's calls against the limits of its `llm_budget` marker."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module checks that each call's token estimate is close enough to the provider's count."""
+"""Check that each call's token estimate is close enough to the provider's count."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

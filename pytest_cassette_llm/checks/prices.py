@@ -1,15 +1,11 @@
-"""This module looks a charge up in the price list of genai-prices.
+"""What a call cost: by the user's prices, or else as the reply states, or else by genai-prices.
 
-That library prices what it has a rate for, and passes over the rest. So this module checks that
-the whole charge has rates: a cost is whole, or it is unknown. That goes for each unit, which is a
-thing that is counted, such as audio tokens or web searches. It also goes for each term, which is a
-condition that changes the rates, such as a service tier.
+genai-prices prices what it has a rate for, and passes over the rest. Here a cost is whole or it is
+unknown, so every part of a charge must have a rate. That goes for each unit, which is a thing that
+is counted, such as audio tokens or web searches. It also goes for each term, which is a condition
+that changes the rates, such as a service tier.
 
 The library is optional and slow to import, so it is imported only when a price is needed.
-
-This module works out what a call cost.
-
-The user's prices come first, then the cost that the reply states, and then genai-prices.
 """
 
 from __future__ import annotations
@@ -50,7 +46,7 @@ class NoPrice(Exception):
     def __init__(self, what: str, *, user_can_price: bool = True) -> None:
         super().__init__(what)
         self.user_can_price = user_can_price
-        """This is true if a line in the user's `llm_prices` could give the missing rate."""
+        """Whether a line in the user's `llm_prices` could give the missing rate."""
 
 
 def listed_cost(exchange: Exchange, charge: Charge) -> float:
@@ -199,7 +195,7 @@ _MOST_DECIMALS = 12
 
 
 class Price(NamedTuple):
-    """A price has the rates of one model, in USD per million tokens."""
+    """The rates of one model, in USD per million tokens."""
 
     input: float
     output: float
@@ -219,14 +215,14 @@ class Price(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """A cost is an amount in USD, or else the reason why that is unknown."""
+    """An amount in USD, or else the reason why that is unknown."""
 
     usd: float | None
     unknown: str | None = None
 
 
 class Prices:
-    """This is the price list of a run: the user's lines first, and then genai-prices.
+    """The price list of a run: the user's lines first, and then genai-prices.
 
     Each line is `model: input, output[, cache read[, cache write]]`, and the model may be a glob.
     """
@@ -287,7 +283,7 @@ def list_price(exchange: Exchange) -> float | None:
     """Return the cost by genai-prices alone, to set beside the one that a reply states."""
     bill = whole_bill(exchange)
     try:
-        return sum(listed_cost(exchange, each) for each in bill.charges) if bill else None
+        return sum(listed_cost(exchange, charge) for charge in bill.charges) if bill else None
     except NoPrice:
         return None
 

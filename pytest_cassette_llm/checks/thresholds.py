@@ -1,4 +1,4 @@
-"""This module defines and parses the limits on a test's drift.
+"""The limits on a test's drift.
 
 Any run that has a setting loads it, so it imports nothing slow.
 """
@@ -13,7 +13,7 @@ _FORMS = "Write a percentage (10%), a fraction (0.1) or off"
 
 
 class Threshold(NamedTuple):
-    """A threshold is the largest drift that passes, with the place where it was set."""
+    """The largest drift that passes, with the place where it was set."""
 
     fraction: float | None
     """`None` means that the check is off."""
@@ -26,7 +26,7 @@ class Threshold(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """A gate has the thresholds for estimates that are too low and too high.
+    """The thresholds for estimates that are too low and too high.
 
     A difference of at most `tolerance` tokens passes whatever its fraction.
     """

@@ -1,1 +1,1 @@
-"""These modules turn bytes into prompts, frames, events and usage. They do no I/O."""
+"""From bytes to prompts, frames, events and usage. Nothing here does I/O."""

@@ -20,14 +20,14 @@ class Charge(Struct, frozen=True):
     """One pass of one model. Most replies have a single charge."""
 
     usage: Usage | None
-    """This is `None` for work that is not billed in tokens, such as a minute of audio."""
+    """`None` for work that is not billed in tokens, such as a minute of audio."""
     units: Mapping[str, float] = {}
-    """These have rates of their own, and go by the names that genai-prices gives them. A name that
+    """What has a rate of its own, by the names that genai-prices gives them. A name that
     ends in `_tokens` is a share of `usage`. Any other, such as `web_searches`, comes on top."""
     terms: Mapping[str, str] = {}
-    """These change the rates, as a `service_tier` does. Standard terms are left out."""
+    """What changes the rates, as a `service_tier` does. Standard terms are left out."""
     model: str | None = None
-    """This is `None` for the model that the reply names."""
+    """`None` for the model that the reply names."""
     is_sum: bool = False
     """The tokens are those of many requests, so the length of any one prompt is not known."""
 
@@ -37,12 +37,12 @@ class Bill(Struct, frozen=True):
 
     charges: tuple[Charge, ...]
     usage: Usage | None
-    """This is the sum of the charges' tokens."""
+    """The sum of the charges' tokens."""
     prompt_tokens: int
-    """These are the input tokens of the pass that saw the request."""
+    """The input tokens of the pass that saw the request."""
     prompt_modalities: Mapping[str, int]
     stated_cost: float | None
-    """This is the cost in USD, where the reply gives it."""
+    """The cost in USD, where the reply gives it."""
     ids: tuple[str, ...]
     """A later request can ask for the same work by any of these."""
 

@@ -1,4 +1,4 @@
-"""These values say what a reply means, in the same terms for every protocol."""
+"""What a reply means, in the same terms for every protocol."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,11 @@ from pytest_cassette_llm.wire.json_values import count
 class Usage:
     """Token counts as the provider reported them.
 
-    `input_tokens` includes the cached ones, and `output_tokens` the reasoning ones.
+    `input_tokens` includes the cached ones, and `output_tokens` the reasoning ones, whichever way
+    the provider counts them::
+
+        usage = llm_cassette.calls[0].usage
+        uncached = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
     """
 
     input_tokens: int = 0
@@ -69,12 +73,18 @@ def total(usages: Iterable[Usage | None]) -> Usage | None:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A whole call of a tool, as the model asked for it."""
+    """A whole call of a tool, as the model asked for it.
+
+    The same for every provider, streamed or not::
+
+        [call] = llm_cassette.calls[0].tool_calls
+        assert (call.name, call.arguments) == ("weather", {"city": "Lisbon"})
+    """
 
     id: str | None
     name: str
     arguments: Any
-    """This is the parsed JSON, or the text itself if the model wrote none that parses."""
+    """The parsed JSON, or the text itself if the model wrote none that parses."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""This module finds the runs in a stream: frames in a row that differ only in some values.
+"""Find the runs in a stream: frames in a row that differ only in some values.
 
 Most frames repeat the one before, but for a word and perhaps a counter. What a run's frames share
 is stored once, and searched for secrets once. Cutting a frame at all its values is slow, so a frame
@@ -19,9 +19,9 @@ _PADDING = re.compile(rf"(?=[ }}\r\n])(?<![ \r\n]) {{0,{PADDING_SPACES}}}+(?=\}}
 _VALUE = re.compile(f"({_STRING.pattern}|{_NUMBER.pattern}|{_PADDING.pattern})")
 
 Pieces = list[str]
-"""This is a text cut at its values, which stand at the odd places. A field's name is one too."""
+"""A text cut at its values, which stand at the odd places. A field's name is one too."""
 MayVary = Callable[[Pieces, int], bool]
-"""This returns whether frames that differ in the value at a place may be in one run."""
+"""Whether frames that differ in the value at a place may be in one run."""
 
 
 def cut(text: str) -> Pieces:

@@ -15,9 +15,9 @@ encode = msgspec.json.Encoder().encode
 encode_sorted = msgspec.json.Encoder(order="sorted").encode
 decode = msgspec.json.Decoder().decode
 decode_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
-"""This decoder keeps each float as it was spelled, for a value that is only to be encoded again."""
+"""Keeps each float as it was spelled, for a value that is only to be encoded again."""
 decode_as_text = msgspec.json.Decoder(msgspec.Raw).decode
-"""This decoder only checks a text, and returns it without the spaces around it."""
+"""Only checks a text, and returns it without the spaces around it."""
 
 
 def _whole_if_possible(text: str) -> int | float:

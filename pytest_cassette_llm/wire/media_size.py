@@ -102,7 +102,7 @@ def _if_plausible(size: MediaSize) -> MediaSize | None:
 
 
 class _Content(io.RawIOBase):
-    """This is a file over bytes or base64, which refuses to give more than `_MOST_READ` bytes."""
+    """A file over bytes or base64, which refuses to give more than `_MOST_READ` bytes."""
 
     def __init__(self, content: str | bytes, start: int) -> None:
         self._content = content

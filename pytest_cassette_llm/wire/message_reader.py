@@ -1,10 +1,8 @@
-"""Read the blocks of a message, and tool definitions, from any provider's shape.
+"""Read a message and its blocks from any provider's shape.
 
 Gateways send one protocol's blocks through another's endpoint. So a block is read by its own kind,
 and never by the protocol of the request. No shape is trusted: a value of the wrong type is passed
 over, and a block of an unknown kind becomes `Other`.
-
-Read a message from any provider's shape, and empty its tool results in that same shape.
 """
 
 import re

@@ -1,12 +1,10 @@
 """The typed, frozen model of what a prompt holds: messages, their blocks, and tools.
 
 The model is the same for every protocol, so code outside `wire` need not know how a provider
-spells a tool call. This module only defines the values. `message_reader` makes them.
+spells a tool call. `message_reader` makes the messages and blocks.
 
 Each value keeps the provider's own shape as its `source`. A source is shared with the requests
 that hold it, so it must not be changed, and users must be given a copy.
-
-Read a tool definition from any provider's shape.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

@@ -3,8 +3,6 @@
 Providers add such tools all the time, so a block is known by the form of its kind and by the usual
 names of its fields. An answer and the history that sends it back are both read here, so that they
 read the same.
-
-Tell whether a provider ran one of its own tools, such as a web search, for a reply.
 """
 
 import re

@@ -21,7 +21,7 @@ class Reply(msgspec.Struct, frozen=True):
 
     events: list[Event] = msgspec.field(default_factory=list)
     parts: list[AnswerPart] = msgspec.field(default_factory=list)
-    """These are the whole answer in order, with the tools that the provider ran itself."""
+    """The whole answer in order, with the tools that the provider ran itself."""
     text: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = msgspec.field(default_factory=list)
@@ -42,7 +42,7 @@ class _ProviderBlock(msgspec.Struct):
 
     source: Object
     holder: Object
-    """This is the object in `source` whose `input` a stream sends in pieces."""
+    """The object in `source` whose `input` a stream sends in pieces."""
     pieces: list[str] = msgspec.field(default_factory=list)
 
 
@@ -60,12 +60,12 @@ class ReplyBuilder:
         """A protocol keeps here what it has to carry from one frame to the next."""
         self.charges: list[Charge] = []
         self.extra_units: dict[str, float] = {}
-        """These units show in the answer and not in its usage. They go on the first charge."""
+        """Units that show in the answer and not in its usage. They go on the first charge."""
         self.prompt_tokens = 0
         self.prompt_modalities: Mapping[str, int] = {}
         self.stated_cost: float | None = None
         self.results_id: str | None = None
-        """This names the file in which a batch's results are kept."""
+        """The file in which a batch's results are kept."""
         self.model: str | None = None
         self._id: str | None = None
         self._finish_reason: str | None = None

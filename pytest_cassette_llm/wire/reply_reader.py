@@ -80,7 +80,7 @@ def is_last_frame(raw: bytes, protocol: Protocol | None = None) -> bool:
 @functools.cache
 def _last_frame_pattern(protocol: Protocol | None) -> re.Pattern[bytes]:
     protocols = PROTOCOLS if protocol is None else (protocol,)
-    patterns = [each.last_frame for each in protocols if each.last_frame]
+    patterns = [known.last_frame for known in protocols if known.last_frame]
     return re.compile(b"|".join([_DONE, *patterns]))
 
 

@@ -1,4 +1,4 @@
-"""This module writes and reads the frames in which a WebSocket conversation is kept.
+"""The frames in which a WebSocket conversation is kept.
 
 A frame is a word, a colon and a payload. The word says what happened, as the app saw it:
 
@@ -13,7 +13,7 @@ from typing import NamedTuple
 SWITCHED = 101
 """A response with this status is a conversation, and its chunks are these frames."""
 LOST = 1006
-"""This close code says that the connection ended without a closing handshake."""
+"""The close code of a connection that ended without a closing handshake."""
 
 Message = str | bytes
 

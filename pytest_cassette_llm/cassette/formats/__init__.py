@@ -1,1 +1,1 @@
-"""These modules read and write our file format, and read those of other recorders."""
+"""Our file format, and those of other recorders."""

@@ -1,10 +1,8 @@
-"""Lay JSON out for a diff, with one line for each small thing and for each vector of numbers.
+"""Lay JSON out for a diff: one line for each small thing and each vector, and long text in lines.
 
-Store a long string line by line, so that an edited word is one short line of a diff.
-
-The string becomes `{"<text>": [pieces]}`, and is those pieces joined with nothing between them. A
-real field of that name is stored with one more `<`. A reader only joins, so the places at which a
-text is cut are no part of the format.
+A long string becomes `{"<text>": [pieces]}`, so that an edited word is one short line of a diff.
+It is those pieces joined with nothing between them. A real field of that name is stored with one
+more `<`. A reader only joins, so the places at which a text is cut are no part of the format.
 """
 
 import re

@@ -57,7 +57,7 @@ class StoredFrames(_Strict):
 
     template: list[TemplatePart] | None = None
     headers: list[tuple[str, str]] | None = None
-    """These are pairs, since a tool that sorts keys would change the bytes of the message."""
+    """Pairs, since a tool that sorts keys would change the bytes of the message."""
     unwrapped: bool = False
     base64: bytes | None = None
 

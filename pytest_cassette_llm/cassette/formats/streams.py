@@ -1,11 +1,9 @@
-"""Fill in the templates that a stream is stored as, which gives its frames byte for byte.
+"""Pack a stream's frames into templates, and fill those in again, byte for byte.
 
 Most frames of a stream repeat the one before, but for a word and perhaps a counter. A template
 lists what such a run of frames is made of, in order. A string in it is text that every frame has.
 A list in it has one JSON value for each frame. A template without a list is one frame. Anthropic
 pads each frame with some spaces, which are listed by their number.
-
-Turn the frames of a stream into the templates that `stream_reader` describes and fills in.
 """
 
 import base64

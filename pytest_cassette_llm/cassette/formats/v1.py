@@ -1,8 +1,6 @@
-"""These classes are the shape of a file in format 1, which docs/file-format.md describes.
+"""Read a file in format 1, which docs/file-format.md describes.
 
-The format is released, so a file that fits them today must always fit them.
-
-Turn the text of a file in format 1 into exchanges.
+The format is frozen, so it shares no schema with the current one.
 """
 
 from typing import Annotated, Any, get_args
@@ -118,7 +116,7 @@ def _response(stored: StoredResponse) -> Response:
         raise CassetteError("the response has neither a status nor an error")
     if stored.frames:
         chunks = [
-            each.encode() if isinstance(each, str) else _frame(each) for each in stored.frames
+            frame.encode() if isinstance(frame, str) else _frame(frame) for frame in stored.frames
         ]
         check_frames(chunks)
     elif stored.json:

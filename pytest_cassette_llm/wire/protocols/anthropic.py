@@ -1,4 +1,4 @@
-"""This module reads Anthropic's messages, whether Anthropic, Vertex or Bedrock serves them."""
+"""Anthropic's messages, whether Anthropic, Vertex or Bedrock serves them."""
 
 from typing import Any
 
@@ -14,14 +14,12 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     history = read_messages(body.items("messages"))
     system = system_text(body.get("system"))
     return Sections("messages", history, system, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     index, delta = document.get("index"), document.get("delta")
     match document.get("type"):
         case "content_block_start":
@@ -73,10 +71,10 @@ def _usage(fields: Any, reply: ReplyBuilder) -> None:
     # The top-level counts leave out the passes of a compaction and of an advisor. An advisor is
     # given a prompt of Anthropic's making, so its pass is never the one that saw the request.
     passes = objects(latest.get("iterations")) or [latest]
-    passes.sort(key=lambda each: each.get("type") == "advisor_message")
+    passes.sort(key=lambda step: step.get("type") == "advisor_message")
     thinking = count(at(latest, "output_tokens_details", "thinking_tokens"))
     charges = [_charge(passes[0], terms, thinking)]
-    charges += [_charge(each, terms, None) for each in passes[1:]]
+    charges += [_charge(step, terms, None) for step in passes[1:]]
     reply.report(*charges)
     reply.extra_units |= units_of(web_searches=at(latest, "server_tool_use", "web_search_requests"))
     reply.stated_cost = stated_cost(latest)

@@ -1,4 +1,4 @@
-"""This module reads the batches of OpenAI, Anthropic, Gemini and Mistral.
+"""The batches of OpenAI, Anthropic, Gemini and Mistral.
 
 A batch is begun by one request, and its usage comes with a later one: as a sum on the finished
 batch, or with each of its results. A result is a reply of one of the other protocols.

@@ -1,9 +1,10 @@
-"""This module reads Bedrock's Converse. A stream's events come to it as `{name: payload}`.
+"""Amazon Bedrock: Converse and InvokeModel.
 
-This module reads Bedrock's InvokeModel, whose body is in the model's own format.
+A stream's events reach a reader as `{name: payload}`.
 
-An ARN does not say which model it stands for, so the format is known from the reply. Whatever that
-is, Bedrock adds the counts: in headers, or in the last frame of a stream.
+InvokeModel's body is in the model's own format. An ARN does not say which model it stands for, so
+the format is known from the reply. Whatever that is, Bedrock adds the counts: in headers, or in
+the last frame of a stream.
 """
 
 from collections.abc import Mapping
@@ -22,14 +23,12 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     history = read_messages(body.items("messages"))
     tools = tuple(map(read_tool, objects(at(body.get("toolConfig"), "tools"))))
     return Sections("messages", history, system_text(body.get("system")), tools)
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     for block in objects(at(document, "output", "message", "content")):
         reply.text(block.get("text"))
         reply.reasoning(at(block, "reasoningContent", "reasoningText", "text"))
@@ -101,7 +100,6 @@ PROTOCOL = Protocol(
 
 
 def _read_invocation(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     if "choices" in document:
         openai_chat.read(document, reply)
     elif "type" in document:
@@ -142,13 +140,11 @@ def _plain_completion(document: Object, reply: ReplyBuilder) -> None:
 
 def charge_in_headers(request: Body, headers: Mapping[str, str]) -> Charge:
     """Return the counts that Bedrock gives in the headers of a plain reply."""
-    sent, _read_invocation, written, generated = (
+    sent, cached, written, generated = (
         parse(headers.get(f"x-amzn-bedrock-{name}-token-count", ""))
         for name in ("input", "cache-read-input", "cache-write-input", "output")
     )
-    return Charge(
-        usage_from([sent, _read_invocation, written], [generated], _read_invocation, written)
-    )
+    return Charge(usage_from([sent, cached, written], [generated], cached, written))
 
 
 INVOKE = Protocol(

@@ -1,10 +1,7 @@
-"""This module reads Cohere's v2 chat.
+"""Cohere: v2 chat, and what is billed for embed, rerank and the v1 endpoints.
 
-Its usage is the billed units, which leave out Cohere's own template.
-
-This module reads what Cohere bills beside its v2 chat: embed, rerank and the v1 endpoints.
-
-Other hosts serve the same rerank, and bill it in tokens.
+Usage is the billed units, which leave out Cohere's own template. Other hosts serve the same
+rerank, and bill it in tokens.
 """
 
 from pytest_cassette_llm.wire.bill import Charge, units_of
@@ -19,13 +16,11 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     history = read_messages(body.items("messages"))
     return Sections("messages", history, None, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("id"), None)
     whole = document.get("delta", document)
     message = at(whole, "message")
@@ -52,7 +47,6 @@ PROTOCOL = Protocol(
 
 
 def _read_units(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     # The last frame of a v1 stream holds the whole response.
     if "event_type" in document and "response" not in document:
         return

@@ -1,11 +1,4 @@
-"""This module reads Gemini's generateContent, whether Google AI or Vertex serves it.
-
-This module reads Google's embeddings, and whatever else Vertex serves under `:predict`.
-
-This module reads Gemini's Interactions API, whose answer is a list of steps.
-
-This module reads Gemini's Live API, whether Google AI or Vertex serves it.
-"""
+"""Gemini, on Google AI or Vertex: generateContent, embeddings, Interactions and Live."""
 
 import re
 from collections.abc import Mapping
@@ -28,7 +21,6 @@ _OPEN_CALL = "open call"
 
 
 def sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     instruction = body.get("systemInstruction") or body.get("system_instruction")
     system = system_text(one_or_many(at(instruction, "parts")))
     history = read_messages(body.one_or_many("contents"))
@@ -36,7 +28,6 @@ def sections(body: Body) -> Sections:
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("responseId"), document.get("modelVersion"))
     if isinstance(document.get("usageMetadata"), dict):
         _usage(document["usageMetadata"], reply)
@@ -129,7 +120,7 @@ def _usage(fields: Object, reply: ReplyBuilder) -> None:
     outputs = [fields.get("candidatesTokenCount"), thoughts]
     if inputs[0] is None:
         # A prompt that is only a file's address has its count in the total alone.
-        listed = sum(count(each) or 0 for each in inputs + outputs)
+        listed = sum(count(tokens) or 0 for tokens in inputs + outputs)
         inputs[0] = (count(fields.get("totalTokenCount")) or 0) - listed
     cached = fields.get("cachedContentTokenCount")
     usage = usage_from(inputs, outputs, cache_read=cached, reasoning=thoughts)
@@ -152,9 +143,9 @@ def _usage(fields: Object, reply: ReplyBuilder) -> None:
 def by_modality(details: Any) -> dict[str, int]:
     """Return the tokens in a list of Gemini's details, under `text`, `audio` and so on."""
     shares: dict[str, int] = {}
-    for each in objects(details):
-        modality = str(each.get("modality")).lower()
-        tokens = count(each.get("tokenCount") or each.get("tokens")) or 0
+    for detail in objects(details):
+        modality = str(detail.get("modality")).lower()
+        tokens = count(detail.get("tokenCount") or detail.get("tokens")) or 0
         shares[modality] = shares.get(modality, 0) + tokens
     return shares
 
@@ -186,7 +177,6 @@ PROTOCOL = Protocol(
 
 
 def _read_embeddings(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     fields = document.get("usageMetadata")
     counts = [at(fields, "promptTokenCount") or at(fields, "totalTokenCount")]
     for prediction in objects(document.get("predictions")):
@@ -209,7 +199,6 @@ _UNFINISHED = ("queued", "in_progress")
 
 
 def _read_interaction(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     index, delta = document.get("index"), document.get("delta")
     # Earlier versions of the API say `content` and `outputs` where later ones say `step`.
     match document.get("event_type"):

@@ -1,7 +1,4 @@
-"""This module reads Ollama's own API: chat, generate and embed.
-
-This module reads `/completion`, the endpoint that llama.cpp's server has beside OpenAI's.
-"""
+"""The APIs that Ollama and llama.cpp's server have beside OpenAI's."""
 
 from pytest_cassette_llm.wire.bill import Charge
 from pytest_cassette_llm.wire.events import usage_from
@@ -15,7 +12,6 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def _ollama_sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     # Chat sends `messages`, generate sends `prompt`, and embed sends `input`.
     filled = [name for name in ("messages", "prompt", "input") if body.get(name)]
     field = filled[0] if filled else "messages"
@@ -25,7 +21,6 @@ def _ollama_sections(body: Body) -> Sections:
 
 
 def _read_ollama(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(None, document.get("model"))
     message = document.get("message")
     reply.reasoning(at(message, "thinking") or document.get("thinking"))
@@ -52,12 +47,10 @@ OLLAMA = Protocol(
 
 
 def _llama_cpp_sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     return Sections("prompt", read_inputs(body.one_or_many("prompt")))
 
 
 def _read_llama_cpp(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     if document.get("index"):  # the answer to a further prompt of the same request
         return
     reply.start(None, document.get("model"))

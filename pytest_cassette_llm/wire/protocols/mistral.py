@@ -1,7 +1,4 @@
-"""This module reads the conversations of Mistral's Agents API.
-
-This module reads what Mistral's OCR bills, which is pages.
-"""
+"""Mistral's own endpoints: the conversations of its Agents API, and OCR."""
 
 from typing import Any
 
@@ -13,7 +10,6 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def _read_conversation(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     if document.get("type") == "conversation.response.error":
         reply.fail(document)
     elif "output_index" in document:
@@ -52,7 +48,6 @@ CONVERSATIONS = Protocol(
 
 
 def _read_ocr(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(None, document.get("model"))
     pages = at(document, "usage_info", "pages_processed")
     images = [

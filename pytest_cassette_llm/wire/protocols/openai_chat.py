@@ -1,6 +1,6 @@
-"""This module reads OpenAI's chat completions, which most gateways and local servers speak too.
+"""OpenAI's chat completions, which most gateways and local servers speak too.
 
-This module reads OpenAI's legacy text completions, and Mistral's fill-in-the-middle.
+Legacy text completions and Mistral's fill-in-the-middle have the same envelope.
 """
 
 import dataclasses
@@ -33,7 +33,13 @@ def chat_request(
     tools: Iterable[Mapping[str, Any]] = (),
     max_tokens: int | None = None,
 ) -> dict[str, Any]:
-    """Return a streamed OpenAI chat body that asks for usage, as the SDK would send it."""
+    """Return a streamed OpenAI chat body that asks for usage, as the SDK would send it.
+
+    Use it to look a call up without an SDK::
+
+        request = chat_request("gpt-4o-mini", [{"role": "user", "content": "Hi"}])
+        usage = Cassette.load(path).reported_usage(request)
+    """
     opening = [{"role": "system", "content": system}] if system else []
     body: Object = {
         "model": model,
@@ -50,13 +56,11 @@ def chat_request(
 
 
 def sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     tools = read_tools(body.items("tools") or body.items("functions"))
     return Sections("messages", read_messages(body.items("messages")), None, tools)
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     for choice in first_choice(document, reply):
         streamed = "message" not in choice
         message = choice.get("delta" if streamed else "message")
@@ -133,9 +137,9 @@ def _usage(holder: Object, reply: ReplyBuilder) -> None:
     # Groq's compound systems call several models, each at its own price. Some streams repeat the
     # items of this list, so it is used only if it adds up.
     passes = [
-        charge_of(each["usage"], terms, string(each.get("model")))
-        for each in objects(at(holder, "usage_breakdown", "models"))
-        if isinstance(each.get("usage"), dict)
+        charge_of(step["usage"], terms, string(step.get("model")))
+        for step in objects(at(holder, "usage_breakdown", "models"))
+        if isinstance(step.get("usage"), dict)
     ]
     if passes and _size(passes) == _size(charges):
         charges = passes
@@ -218,12 +222,10 @@ PROTOCOL = Protocol(
 
 
 def _completion_sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     return Sections("prompt", read_inputs(body.one_or_many("prompt")))
 
 
 def _read_completion(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     for choice in first_choice(document, reply):
         reply.text(choice.get("text"))
         # Mistral's fill-in-the-middle takes a prompt, and answers in the form of a chat.

@@ -1,10 +1,6 @@
-"""This module reads OpenAI's embeddings.
+"""OpenAI's embeddings, images and audio, which other hosts speak too.
 
-This module reads what OpenAI's image endpoints bill. Only its GPT models report tokens.
-
-This module reads OpenAI's speech, transcription and translation, which others speak too.
-
-A model is billed by tokens, by seconds of audio or by characters of text.
+Of the image models, only GPT's report tokens. Audio is billed by tokens, seconds or characters.
 """
 
 from collections.abc import Mapping
@@ -21,12 +17,10 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 
 def _embedding_sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     return Sections("input", read_inputs(body.one_or_many("input")))
 
 
 def _read_embeddings(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(document.get("id"), document.get("model"))
     fields = document.get("usage")
     if isinstance(fields, dict):
@@ -46,7 +40,6 @@ EMBEDDINGS = Protocol(
 
 
 def _read_images(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(None, document.get("model"))
     fields = document.get("usage")
     if not isinstance(fields, dict):
@@ -75,7 +68,6 @@ IMAGES = Protocol(
 
 
 def _read_audio(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     reply.start(None, document.get("model"))
     kind, fields = document.get("type"), document.get("usage")
     if kind is None or kind in ("transcript.text.done", "transcription.done"):

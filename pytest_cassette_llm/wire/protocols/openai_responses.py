@@ -1,4 +1,4 @@
-"""This module reads OpenAI's Responses API."""
+"""OpenAI's Responses API."""
 
 from typing import Any
 
@@ -32,14 +32,12 @@ _FEES = {
 
 
 def sections(body: Body) -> Sections:
-    """Return the sections of the prompt in a request's body."""
     history = read_inputs(body.one_or_many("input"))
     system = system_text(body.get("instructions"))
     return Sections("input", history, system, read_tools(body.items("tools")))
 
 
 def read(document: Object, reply: ReplyBuilder) -> None:
-    """Add to `reply` what a whole response, or one frame of a stream, holds."""
     delta, item = document.get("delta"), document.get("item")
     # llama.cpp sends no `output_index`.
     key = document.get("output_index", document.get("item_id") or at(item, "id"))

@@ -1,4 +1,4 @@
-"""This module reads OpenAI's two APIs over a WebSocket: Realtime, and Responses."""
+"""OpenAI's two APIs over a WebSocket: Realtime, and Responses."""
 
 from typing import Any
 

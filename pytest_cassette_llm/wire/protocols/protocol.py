@@ -1,10 +1,4 @@
-"""The description of a protocol, which holds everything that is particular to one model API.
-
-The description of a model API that is spoken over a WebSocket.
-
-One connection carries many responses, and other traffic between them. Beside reading a response,
-such a protocol must therefore say which messages make one up.
-"""
+"""The description of a protocol, which holds everything that is particular to one model API."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -20,7 +14,7 @@ from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 USAGE_FIELD = rb'usage\w*+"(?!\s*:\s*null)'
-"""This pattern finds a field such as `usage` or `usageMetadata` that is not null."""
+"""A field such as `usage` or `usageMetadata` that is not null."""
 
 
 class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
@@ -49,15 +43,15 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """A path that ends in this pattern asks for the reply as a stream."""
 
     sections: Callable[[Body], Sections] | None = None
-    """This function finds the prompt in a request's body. Without it, a call has no estimate."""
+    """Finds the prompt in a request's body. Without it, a call has no estimate."""
     read: Callable[[Object, ReplyBuilder], None]
-    """This function is called with a reply's whole JSON body, or with each frame's in turn."""
+    """Called with a reply's whole JSON body, or with each frame's in turn."""
     end: Callable[[ReplyBuilder], None] = lambda reply: None
-    """This function is called after the last frame, to add what `read` has held back."""
+    """Called after the last frame, to add what `read` has held back."""
     replies_in_json: bool = True
-    """A reply that is not JSON has failed. This is false where it may be audio, say."""
+    """A reply that is not JSON has failed. False where it may be audio, say."""
     charge_outside_reply: Callable[[Body, Mapping[str, str]], Charge] | None = None
-    """This function is given the request's body and the response's headers, if a call succeeded
+    """Given the request's body and the response's headers, if a call succeeded
     and its reply holds no usage."""
 
     last_frame: bytes | None = None
@@ -65,11 +59,11 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     usage_frame: bytes = USAGE_FIELD
     """Only a frame with this pattern can hold usage, so the rest need not be decoded for it."""
     usage_frame_in_aws: bytes | None = None
-    """This takes the place of `usage_frame` where Bedrock wraps the frames in base64."""
+    """Takes the place of `usage_frame` where Bedrock wraps the frames in base64."""
     usage_in_parts: bool = False
     """A stream spreads its usage over frames. Otherwise the last frame with any has it all."""
     usage_advice: Callable[[Body], str | None] | None = None
-    """This function says what a streamed request must add to get usage, if it lacks anything."""
+    """Says what a streamed request must add to get usage, if it lacks anything."""
 
     def is_embedding(self, url: str) -> bool:
         """Return whether a request of this protocol to `url` asks for an embedding."""
@@ -110,11 +104,15 @@ class Place(NamedTuple):
 
 
 class SocketProtocol(Protocol, frozen=True, kw_only=True, eq=False):
-    """A protocol whose `path` is that of a handshake, and whose `read` takes a message."""
+    """A protocol whose `path` is that of a handshake, and whose `read` takes a message.
+
+    One connection carries many responses, and other traffic between them. So such a protocol must
+    also say which messages make one up.
+    """
 
     place: Callable[[Object], Place | None]
-    """This function is given a received message, and returns `None` if it is in no response."""
+    """Places a received message, or returns `None` if it is in no response."""
     asks: Callable[[Object], bool]
-    """This function says whether a sent message asks for a response."""
+    """Says whether a sent message asks for a response."""
     models: Callable[[Object], dict[str, str | None]]
-    """This function returns the model that a message, sent or received, sets for each work."""
+    """Returns the model that a message, sent or received, sets for each work."""
