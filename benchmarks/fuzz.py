@@ -33,8 +33,8 @@ with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pyp
     from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml, reader, writer
     from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
     from pytest_cassette_llm.cassette.redaction import scrubber
-    from pytest_cassette_llm.intercept.server.addresses import Addresses
-    from pytest_cassette_llm.intercept.server.connection import Connection, Refusal
+    from pytest_cassette_llm.intercept.remote.addresses import Addresses
+    from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
     from pytest_cassette_llm.wire.json_values import parse
     from pytest_cassette_llm.wire.media_size import measure, size_in_label

@@ -17,7 +17,7 @@ import pytest
 if TYPE_CHECKING:
     from warnings import WarningMessage
 
-    from pytest_cassette_llm.intercept.server.server import Server
+    from pytest_cassette_llm.intercept.remote.server import Server
     from pytest_cassette_llm.recorder.live_cassette import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
 
@@ -132,7 +132,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     sys.meta_path.insert(0, finder)
     early_config.add_cleanup(lambda: _remove_finder(finder))
     # A pytest run that a test has started keeps its own cassettes, and leaves that test's alone.
-    joining = sys.modules.get("pytest_cassette_llm.intercept.children.joining")
+    joining = sys.modules.get("pytest_cassette_llm.intercept.remote.joining")
     if joining:
         joining.leave()
     # This comes before any conftest, so that a project's own `vcr` fixture wins.
@@ -210,7 +210,7 @@ class _VcrFixture:
 @pytest.fixture(scope="session")
 def llm_server(request: pytest.FixtureRequest) -> Iterator[Server]:
     """Serve the running test's cassette on loopback, for programs that aren't Python."""
-    from pytest_cassette_llm.intercept.server.server import serving
+    from pytest_cassette_llm.intercept.remote.server import serving
     from pytest_cassette_llm.runner.settings import settings_of
 
     settings = settings_of(request.config)

@@ -8,7 +8,7 @@ import pytest
 
 import pytest_cassette_llm as package
 from pytest_cassette_llm import tokens
-from pytest_cassette_llm.intercept.server.server import Server
+from pytest_cassette_llm.intercept.remote.server import Server
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 
 FLAGS = """record record=all live usage drift-threshold estimator report unused max-calls max-cost

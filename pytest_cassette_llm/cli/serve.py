@@ -99,7 +99,7 @@ def _serve(
 ) -> int:
     """Serve until the command ends or a signal comes, and return the exit code for that."""
     # asyncio is slow to import, and no other subcommand needs it.
-    from pytest_cassette_llm.intercept.server.server import serving
+    from pytest_cassette_llm.intercept.remote.server import serving
 
     with serving(hide_keys=args.mode == "replay", port=args.port, on_miss=on_miss) as server:
         # Switching a cassette on changes our own environment, so it is compared before that.

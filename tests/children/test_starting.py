@@ -12,7 +12,7 @@ import time
 import pytest
 
 from pytest_cassette_llm import Cassette, use_cassette
-from pytest_cassette_llm.intercept.children import channel, host, joining
+from pytest_cassette_llm.intercept.remote import channel, host, joining
 from tests.support.platforms import needs_signals
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from pytest_cassette_llm import CassetteError
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
-from pytest_cassette_llm.intercept.server.addresses import Addresses
-from pytest_cassette_llm.intercept.server.server import Server, serving
+from pytest_cassette_llm.intercept.remote.addresses import Addresses
+from pytest_cassette_llm.intercept.remote.server import Server, serving
 from tests.support.project import KEY
 
 

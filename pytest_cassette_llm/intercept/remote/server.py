@@ -13,10 +13,9 @@ from collections.abc import Callable, Iterator
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.server.addresses import Addresses
-from pytest_cassette_llm.intercept.server.answering import Answering
-from pytest_cassette_llm.intercept.server.connection import Connection
-from pytest_cassette_llm.intercept.server.environment import served_environment
+from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
+from pytest_cassette_llm.intercept.remote.answering import Answering
+from pytest_cassette_llm.intercept.remote.connection import Connection
 from pytest_cassette_llm.recorder.timing.clock import real_seconds
 
 _BACKLOG = 1024

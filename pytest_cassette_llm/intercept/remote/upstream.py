@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept.relay import decoded
-from pytest_cassette_llm.intercept.server.addresses import Destination
+from pytest_cassette_llm.intercept.remote.addresses import Destination
 from pytest_cassette_llm.recorder.answers import Capture, Playback
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
 

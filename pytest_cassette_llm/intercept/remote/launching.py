@@ -15,8 +15,8 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.intercept import activation, active
-from pytest_cassette_llm.intercept.children import joining
 from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.remote import joining
 
 _forking = threading.local()
 
@@ -53,7 +53,7 @@ def _link() -> str | None:
     if session is None:
         return None
     # These are slow to import, and most runs start no process.
-    from pytest_cassette_llm.intercept.children import host, stand_ins
+    from pytest_cassette_llm.intercept.remote import host, stand_ins
 
     if isinstance(session, stand_ins.ParentSession):
         return joining.link
@@ -118,7 +118,7 @@ def _submit(
     session, link = active.current(), _link()
     if session is None or link is None or link == joining.link:
         return submit(executor, function, *args, **kwargs)
-    from pytest_cassette_llm.intercept.children import host
+    from pytest_cassette_llm.intercept.remote import host
 
     ticket = host.issue_ticket(session)
     future = submit(executor, joining.run_job, link, ticket, function, *args, **kwargs)
@@ -136,7 +136,7 @@ def _before_a_fork() -> None:
     _forking.link = _link()
     if _forking.link is None:
         return
-    from pytest_cassette_llm.intercept.children.host import THREAD_NAME
+    from pytest_cassette_llm.intercept.remote.host import THREAD_NAME
 
     # Python warns of a fork among threads. The host's hold nothing that the fork will use.
     if sum(thread.name != THREAD_NAME for thread in threading.enumerate()) == 1:
@@ -148,7 +148,7 @@ def _in_a_fork() -> None:
     link = getattr(_forking, "link", None)
     if link is None:
         return
-    from pytest_cassette_llm.intercept.children import stand_ins
+    from pytest_cassette_llm.intercept.remote import stand_ins
 
     # The copies can save nothing, and their locks may be held by threads that weren't copied.
     active.forget_every_session()

@@ -12,7 +12,7 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 def _prepare_to_join(link):  # type: ignore[no-untyped-def]
     try:
-        from pytest_cassette_llm.intercept.children import joining
+        from pytest_cassette_llm.intercept.remote import joining
     except Exception:
         return
     # Another installed copy may be of another release, whose messages differ.

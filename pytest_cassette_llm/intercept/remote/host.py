@@ -24,7 +24,7 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.children.channel import BROKEN, Listener, Origin, Raised
+from pytest_cassette_llm.intercept.remote.channel import BROKEN, Listener, Origin, Raised
 from pytest_cassette_llm.recorder.answers import Capture, Playback
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
 from pytest_cassette_llm.recorder.session import Session

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.relay import relay_to
-from pytest_cassette_llm.intercept.server.addresses import Addresses, Destination
-from pytest_cassette_llm.intercept.server.connection import Connection, Refusal
-from pytest_cassette_llm.intercept.server.upstream import (
+from pytest_cassette_llm.intercept.remote.addresses import Addresses, Destination
+from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
+from pytest_cassette_llm.intercept.remote.upstream import (
     ClientReply,
     ServedRequest,
     Upstream,

@@ -18,8 +18,8 @@ from pytest_cassette_llm.cassette.model import Response
 from pytest_cassette_llm.cassette.urls import is_on_loopback
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import as_the_fallback
-from pytest_cassette_llm.intercept.children import channel, joining
-from pytest_cassette_llm.intercept.children.channel import BROKEN, Invocation, Origin, Raised
+from pytest_cassette_llm.intercept.remote import channel, joining
+from pytest_cassette_llm.intercept.remote.channel import BROKEN, Invocation, Origin, Raised
 from pytest_cassette_llm.recorder.answers import (
     Capture,
     ErrorMaker,
