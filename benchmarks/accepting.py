@@ -78,7 +78,7 @@ def play(path, settings, requests, order, *, side_by_side):
         for index in order:
             caller = None
             if side_by_side:
-                caller = session.deliveries.start_caller(None, "job", on_a_thread=False)
+                caller = session.timeline.start_caller(None, "job", on_a_thread=False)
             answers[index] = session.answer(*requests[index], caller, sync=True).response
     except CassetteMiss:
         return None

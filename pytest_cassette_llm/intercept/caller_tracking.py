@@ -15,8 +15,8 @@ from typing import Any
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import hold_the_patches
 from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.recorder.timing.callers import Caller
 
 # A thread's caller isn't kept in the context, since frameworks run a job in a copy of the context
 # from which it was submitted. For the same reason, a task's caller counts only on its own thread.
@@ -56,7 +56,7 @@ def _start_thread(start: Callable[..., None], thread: Any) -> None:
                 with _running_as(caller):
                     thread.run()
             finally:
-                session.deliveries.thread_finished()
+                session.timeline.thread_finished()
 
         thread.run = run
     start(thread)
@@ -85,7 +85,7 @@ def _submit(
 
     def when_done(future: Any) -> None:
         release()  # A cancelled job never runs.
-        session.deliveries.thread_finished()
+        session.timeline.thread_finished()
 
     try:
         future = submit(executor, job, *args, **kwargs)
@@ -113,7 +113,7 @@ def _new_caller(session: Session, function: Any, *, on_a_thread: bool = True) ->
     while isinstance(function, functools.partial):
         function = function.func
     name = getattr(function, "__qualname__", "")
-    return session.deliveries.start_caller(current(), name, on_a_thread=on_a_thread)
+    return session.timeline.start_caller(current(), name, on_a_thread=on_a_thread)
 
 
 @contextlib.contextmanager

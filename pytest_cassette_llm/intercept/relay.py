@@ -16,9 +16,9 @@ from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.recorder import script as scripted
 from pytest_cassette_llm.recorder.answers import Capture, Playback
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.recorder.timing.callers import Caller
 
 R = TypeVar("R")
 _UNDONE_BY_DECODING = ("content-encoding", "content-length")

@@ -17,9 +17,9 @@ from pytest_cassette_llm.cassette.model import Exchange, Failure, Response, time
 from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.misses import Cause, causes_of, plain_cause, request_differences
+from pytest_cassette_llm.recorder.ordering import Delivery, concurrent
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import Answer, Question, RecordedSource, SourceContext
-from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent
 
 # This is httpx's name. Any other library raises its own error for a connection that failed.
 _NO_CONNECTION = Failure("ConnectError", "this request was never answered, and was accepted so")

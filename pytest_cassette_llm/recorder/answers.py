@@ -23,10 +23,9 @@ from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
 from pytest_cassette_llm.cassette.redaction.response_headers import as_pairs, kept_headers
+from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.handler import Headers, header
-from pytest_cassette_llm.recorder.timing.delivery import Delivery
-from pytest_cassette_llm.recorder.timing.schedule import Schedule
-from pytest_cassette_llm.recorder.timing.waiting import run_sync
+from pytest_cassette_llm.recorder.ordering import Delivery, Schedule
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
 from pytest_cassette_llm.wire.protocols import find_protocol
 from pytest_cassette_llm.wire.reply_reader import is_last_frame

@@ -9,8 +9,8 @@ import msgspec
 from pytest_cassette_llm.cassette.estimates import Timeline
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.answers import asked_delay
+from pytest_cassette_llm.recorder.ordering import Delivery, concurrent
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.timing.delivery import Delivery, concurrent
 
 _NEARLY = 0.9
 """A timer may fire a little early."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.recorder.handler import RequestHead
+from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.routing import (
     is_a_model_call,
     is_a_model_socket,
@@ -16,7 +17,6 @@ from pytest_cassette_llm.recorder.routing import (
 )
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.sources import Answer, Question
-from pytest_cassette_llm.recorder.timing.callers import Caller
 from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import EDITION
 

@@ -36,6 +36,7 @@ from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.handler import RequestHead, read_request
 from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog
+from pytest_cassette_llm.recorder.ordering import Caller, Timeline
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, afresh_if_stale, read_for
@@ -48,8 +49,6 @@ from pytest_cassette_llm.recorder.sources import (
     Source,
     SourceContext,
 )
-from pytest_cassette_llm.recorder.timing.callers import Caller
-from pytest_cassette_llm.recorder.timing.delivery import Deliveries
 from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import EDITION
 
@@ -76,7 +75,7 @@ class Session:
         self._calls = CallLog(self._recordings)
         self._misses = MissLog(settings.miss_type, self._scrubber.secrets)
         self._diagnosis = Diagnosis(path, settings, self._recordings)
-        self._deliveries = Deliveries()
+        self._timeline = Timeline()
         self._answers: weakref.WeakSet[Answer | Connection] = weakref.WeakSet()
         self._saver = Saver(path, settings, stored, self._calls, self._recordings)
         new_estimator = partial(settings.new_estimator, self.edition)
@@ -151,9 +150,9 @@ class Session:
         return self._misses
 
     @property
-    def deliveries(self) -> Deliveries:
+    def deliveries(self) -> Timeline:
         """This must be told of each thread, task and job that the app starts."""
-        return self._deliveries
+        return self._timeline
 
     @property
     def edition(self) -> int:
@@ -181,13 +180,13 @@ class Session:
         stand_in = may_want and side_traffic.stand_in(head.method, head.url, content)
         is_a_replay = self._settings.mode == "replay"
         if stand_in and is_a_replay and not side_traffic.is_served_here(head.url):
-            return Playback(stand_in, self._deliveries.begin(caller, sync=sync))
+            return Playback(stand_in, self._timeline.begin(caller, sync=sync))
         if stand_in or not (may_want and self._router.wants(*head, content)):
             self._refuse_a_placeholder(head)
             return None
         with self._lock:
             request = self._read(head, content)
-            question = Question(request, head, content, self._deliveries.begin(caller, sync=sync))
+            question = Question(request, head, content, self._timeline.begin(caller, sync=sync))
             for source in self._sources:
                 answer = source.answer(question)
                 if answer:
@@ -204,7 +203,7 @@ class Session:
             return None
         with self._lock:
             request = self._read(head, b"")
-            delivery = self._deliveries.begin(caller, sync=sync)
+            delivery = self._timeline.begin(caller, sync=sync)
             question = Question(request, head, b"", delivery)
             connection = self._connection_for(question)
             if connection is None:

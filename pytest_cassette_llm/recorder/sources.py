@@ -19,11 +19,10 @@ from pytest_cassette_llm.recorder.answers import (
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog
+from pytest_cassette_llm.recorder.ordering import Delivery, Schedule
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
-from pytest_cassette_llm.recorder.timing.delivery import Delivery
-from pytest_cassette_llm.recorder.timing.schedule import Schedule
 from pytest_cassette_llm.settings import LiveCall, Settings
 
 Answer = Playback | Capture

@@ -38,13 +38,12 @@ from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Respo
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
 from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.recorder.clock import Waiter, new_waiter, real_seconds
 from pytest_cassette_llm.recorder.handler import Headers
 from pytest_cassette_llm.recorder.misses import SocketMisses
+from pytest_cassette_llm.recorder.ordering import Delivery
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import LiveSource, Question, SourceContext
-from pytest_cassette_llm.recorder.timing.clock import real_seconds
-from pytest_cassette_llm.recorder.timing.delivery import Delivery
-from pytest_cassette_llm.recorder.timing.waiting import Waiter, new_waiter
 from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames

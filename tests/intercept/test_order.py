@@ -11,7 +11,8 @@ import pytest
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
 from pytest_cassette_llm.recorder import answers as playback
-from pytest_cassette_llm.recorder.timing import schedule, waiting
+from pytest_cassette_llm.recorder import clock as waiting
+from pytest_cassette_llm.recorder import ordering as schedule
 from tests.support import replies
 from tests.support.stacks import NO_CERTIFICATES, STACKS, chat, send
 

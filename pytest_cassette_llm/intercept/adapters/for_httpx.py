@@ -13,8 +13,8 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
 from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.handler import Headers
-from pytest_cassette_llm.recorder.timing.waiting import run_sync
 
 _NAMES = (
     "HTTPTransport.handle_request",

@@ -28,8 +28,8 @@ from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import rebuild
 from pytest_cassette_llm.recorder.answers import Playback
+from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
-from pytest_cassette_llm.recorder.timing.waiting import run_sync
 from pytest_cassette_llm.recorder.websocket import Closed, SocketCapture, SocketPlayback
 from pytest_cassette_llm.wire.socket_frames import LOST, Close, Message
 

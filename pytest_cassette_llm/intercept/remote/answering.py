@@ -89,7 +89,7 @@ class Answering:
         # We can't see a program's threads. So each request has a caller of its own, and equal
         # requests are numbered as they arrive.
         kind = f"{destination.url} {hash(content)}"
-        caller = session.deliveries.start_caller(None, kind, on_a_thread=False)
+        caller = session.timeline.start_caller(None, kind, on_a_thread=False)
         self._under_way += 1
         try:
             reply = await relay_to(session, caller, request)

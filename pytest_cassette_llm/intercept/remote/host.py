@@ -26,10 +26,10 @@ from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.channel import BROKEN, Listener, Origin, Raised
 from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
+from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.recorder.timing.callers import Caller
-from pytest_cassette_llm.recorder.timing.waiting import run_sync
 from pytest_cassette_llm.settings import Mode
 
 THREAD_NAME = "llm-cassette-children"
@@ -138,7 +138,7 @@ class _Conversation:
 def _caller_for(session: Session, origin: Origin) -> Caller:
     known = _callers.setdefault(session, {})
     if origin.identity not in known:
-        parent = session.deliveries.start_caller(None, "child process", on_a_thread=False)
+        parent = session.timeline.start_caller(None, "child process", on_a_thread=False)
         known[origin.identity] = _ChildCaller(parent, origin.age)
     return known[origin.identity]
 

@@ -16,7 +16,7 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
 from pytest_cassette_llm.intercept.remote.answering import Answering
 from pytest_cassette_llm.intercept.remote.connection import Connection
-from pytest_cassette_llm.recorder.timing.clock import real_seconds
+from pytest_cassette_llm.recorder.clock import real_seconds
 
 _BACKLOG = 1024
 

@@ -27,14 +27,13 @@ from pytest_cassette_llm.recorder.answers import (
     Pull,
     is_being_cancelled,
 )
+from pytest_cassette_llm.recorder.clock import new_waiter, real_seconds, run_sync
 from pytest_cassette_llm.recorder.closed import ModelCallBarrier
 from pytest_cassette_llm.recorder.handler import Headers, RequestHead
 from pytest_cassette_llm.recorder.misses import MissLog
+from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.routing import is_a_model_socket
 from pytest_cassette_llm.recorder.sources import Answer
-from pytest_cassette_llm.recorder.timing.callers import Caller
-from pytest_cassette_llm.recorder.timing.clock import real_seconds
-from pytest_cassette_llm.recorder.timing.waiting import new_waiter, run_sync
 from pytest_cassette_llm.settings import Settings
 
 _GONE = (
