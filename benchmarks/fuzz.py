@@ -110,7 +110,7 @@ def round_trip(data):
     kind, content = CONTENT_TYPES[data[0] % 4], data[1:]
     request = Request("POST", "https://a.test/", "json", {"m": [content.decode(errors="replace")]})
     response = Response(200, {"content-type": kind}, tuple(split(framing_of(kind), content)))
-    written = writer.dumps(Contents([Exchange(request, response, test="test_it")], 1))
+    written = writer.dumps(Contents([Exchange(request, response, test="test_it")]))
     try:
         [loaded] = reader.load(written).exchanges
     except CassetteError as error:
@@ -168,9 +168,7 @@ class SilentTransport:
 
 
 def in_our_format(contents):
-    return writer.dumps(
-        Contents(scrubber.scrubber_for([], contents).exchanges(contents.exchanges), 1)
-    )
+    return writer.dumps(Contents(scrubber.scrubber_for([], contents).exchanges(contents.exchanges)))
 
 
 def answers():

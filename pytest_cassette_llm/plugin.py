@@ -54,7 +54,7 @@ _INI_VALUES = {
     "llm_drift_threshold": "fail a test whose token estimate is off by more: 10%, 0.1 or off",
     "llm_drift_tolerance": "tokens of difference that never fail (default 0)",
     "llm_estimator": "usage-history (default), tokenizer, chars4, tiktoken or module:function",
-    "llm_rates": "a rates file written by `llm-cassette calibrate`, or an edition's number",
+    "llm_rates": "a rates file written by `llm-cassette calibrate`",
     "llm_max_age": "a call that is older than this is stale: 90d, 12w or 48h",
     "llm_cassette_dir": "where cassettes are kept (default: cassettes/ beside each test file)",
     "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",

@@ -53,10 +53,9 @@ class Settings(msgspec.Struct, frozen=True):
     """This names the test, in a cassette that tests share. It may drop only its own calls."""
     sharers: Callable[[], Collection[str] | None] = lambda: None
     """This names all the tests that share the cassette, or gives `None` if they aren't known."""
-    new_estimator: Callable[[int], Estimator] = msgspec.field(
+    new_estimator: Callable[[], Estimator] = msgspec.field(
         default_factory=lambda: load_estimator("usage-history")
     )
-    """This makes an estimator for an edition of the token rates."""
     command: Callable[[Mode], str] = lambda mode: f'use_cassette(..., mode="{mode}")'
     """This tells the user how to run the same thing again in another mode."""
     accept_command: str | None = None

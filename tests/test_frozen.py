@@ -71,7 +71,7 @@ def test_version_2_holds_every_field_and_counts_as_unedited():
     contents = read_file(VERSION_2)
     stored = list(map(every_field.values, contents.exchanges))
     assert stored == list(map(every_field.values, every_field.EXCHANGES))
-    assert (contents.edition, contents.imported_from) == (1, "made-up.yaml")
+    assert contents.imported_from == "made-up.yaml"
     assert all(each.digest == digest_of(each) for each in contents.exchanges)
 
 

@@ -137,7 +137,7 @@ class Cassette:
         contents = read_file(path)
         self._exchanges = exchanges = calls_in(contents.exchanges)
         self._estimates = Estimates(
-            lambda: load_estimator("usage-history")(contents.edition),
+            lambda: load_estimator("usage-history")(),
             lambda: [(exchange, [exchange]) for exchange in exchanges],
         )
         self._calls = {exchange: Call(exchange, self._estimates) for exchange in exchanges}

@@ -31,10 +31,6 @@ BodyKind = Literal["json", "form", "text", "binary"]
 _NO_BODY = Body.of(None)
 MCP_METHOD = "MCP"
 """A request to an MCP server is stored with this in place of an HTTP method."""
-FOREIGN_EDITION = 2
-"""Other recorders' files name no edition of the rates. They are read and imported under this."""
-FOREIGN_EDITION_IN_TESTS = 1
-"""A test that runs on such a file keeps this one, since an upgrade must not make it fail."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,8 +252,6 @@ class Contents:
     """Everything that one cassette file holds."""
 
     exchanges: list[Exchange]
-    edition: int
-    """The file was recorded under this edition of the token rates."""
     foreign: bool = False
     """The file is another recorder's, which we read and never write."""
     imported_from: str | None = None

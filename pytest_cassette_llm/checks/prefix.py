@@ -21,7 +21,7 @@ from pytest_cassette_llm.cassette.matching.difference import (
 )
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.measured import Measured
-from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
+from pytest_cassette_llm.tokens._estimators import load_estimator
 from pytest_cassette_llm.wire.cache_marks import only_adds_blocks, without_cache_marks
 from pytest_cassette_llm.wire.json_values import encode_sorted, whole_numbers
 from pytest_cassette_llm.wire.messages import Message, Tool
@@ -198,7 +198,7 @@ def _lost(earlier: _CachedPrompt, first: Segment) -> tuple[int, int]:
     else:
         kept = replace(prompt, history=prompt.history[: first.position])
 
-    estimator = load_estimator("usage-history")(EDITION)
+    estimator = load_estimator("usage-history")()
     whole = max(estimator.estimate(prompt).tokens, 1)
     stays = 0
     if kept.definitions or kept.system or kept.history:

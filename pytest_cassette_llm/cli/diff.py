@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
 def _read_side(reader: reading.TolerantReader, path: Path | None) -> Contents | None:
     """Read one side of a pair. A side that has no file counts as a cassette with no calls."""
     if path is None:
-        return Contents([], 1)
+        return Contents([])
     return reader.read(path)
 
 

@@ -117,7 +117,7 @@ def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Out
         raise CassetteError("It is in our format already.")
     scrubbed = scrubber_for(args.secret, found).exchanges(found.exchanges)
     calls = [each for each in scrubbed if not is_side_traffic(each.request)]
-    contents = Contents(calls, found.edition, imported_from=source.name)
+    contents = Contents(calls, imported_from=source.name)
     if target.is_file() and not args.force and target.read_bytes() != dumps(contents):
         raise CassetteError(
             f"{path_to_show(target)} exists and differs. To replace it, add --force."

@@ -26,7 +26,7 @@ from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
 from pytest_cassette_llm.report.schema import Row, report_of
-from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator, parse_rates
+from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -42,7 +42,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--drift-threshold", default="off", metavar="V", help="10%%, 0.1 or off (the default)")
     add("--estimator", default="usage-history", metavar="NAME", help="as in llm_estimator")
-    add("--rates", metavar="FILE", help="as in llm_rates: a file, or an edition's number")
+    add("--rates", metavar="FILE", help="a rates file, as in llm_rates")
     parsers.add_list(parser, "--price", "LINE", "'model: input, output' in USD per million tokens")
     parsers.add_secrets(parser)
     parsers.add_report_outputs(parser)
@@ -86,7 +86,7 @@ class _Meter:
         if ":" in args.estimator:
             # The user's module is found in the current folder, as under `python -m`.
             sys.path.insert(0, "")
-        rates = parse_rates(args.rates) if args.rates else None
+        rates = Path(args.rates) if args.rates else None
         # Importing that module may build a client, which needs a key.
         with placeholder_keys():
             self._new_estimator = load_estimator(args.estimator, rates)
@@ -116,15 +116,15 @@ class _Meter:
         )
 
 
-def _measured(contents: Contents, new: Callable[[int], Estimator]) -> Iterator[Measured]:
+def _measured(contents: Contents, new: Callable[[], Estimator]) -> Iterator[Measured]:
     """Yield each call of a cassette with its estimate.
 
     In a file that tests share, each test has an estimator of its own, as it has in a test run.
     """
     estimators: dict[str | None, Estimator] = {}
-    for number, exchange in enumerate(calls_in(contents.exchanges), 1):
+    for number, exchange in enumerate(calls_in(contents.exchanges)):
         if exchange.test not in estimators:
-            estimators[exchange.test] = new(contents.edition)
+            estimators[exchange.test] = new()
         estimator = estimators[exchange.test]
         yield Measured(number, exchange, estimate_of(estimator, exchange))
         learn(estimator, exchange)

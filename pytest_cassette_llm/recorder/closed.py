@@ -18,7 +18,6 @@ from pytest_cassette_llm.recorder.routing import (
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.sources import Answer, Question
 from pytest_cassette_llm.settings import Settings
-from pytest_cassette_llm.tokens._estimators import EDITION
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.websocket import Connection
@@ -32,7 +31,7 @@ class ClosedSession(Session):
 
     def __init__(self, settings: Settings, reason: str) -> None:
         """`reason` completes the sentence "The request was not sent: ..."."""
-        super().__init__(Path(), replace(settings, miss_type=_noted), Contents([], EDITION))
+        super().__init__(Path(), replace(settings, miss_type=_noted), Contents([]))
         self._reason = reason
         self._sources = []
 

@@ -19,7 +19,7 @@ from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.script import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode
-from pytest_cassette_llm.tokens._estimators import RatesChoice, conversation
+from pytest_cassette_llm.tokens._estimators import conversation
 from pytest_cassette_llm.wire.events import Usage
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class LiveCassette:
     """The cassette in use, and the calls that this run has made through it."""
 
-    def __init__(self, session: Session, rates: RatesChoice = None) -> None:
+    def __init__(self, session: Session, rates: Path | None = None) -> None:
         self._session = session
         self._rates = rates
         self._calls: dict[Exchange, Call] = {}
@@ -84,7 +84,7 @@ class LiveCassette:
         if not prompts:
             raise CassetteError("There is no conversation yet. Call the model first.")
         counts = [(prompt, tokens) for prompt, tokens in prompts if tokens]
-        return conversation(prompts[-1][0], counts, self._session.edition, self._rates)
+        return conversation(prompts[-1][0], counts, self._rates)
 
     def expect_miss(self) -> AbstractContextManager[None]:
         """Require that a block makes an unrecorded request. It is not sent, even when recording."""

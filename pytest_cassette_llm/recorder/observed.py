@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_cassette_llm.cassette.matching.staleness import PromptFields
-from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.session import Session
@@ -21,7 +21,7 @@ class ObservedSession(Session):
     """
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        empty = Contents([], FOREIGN_EDITION_IN_TESTS, foreign=True)
+        empty = Contents([], foreign=True)
         live = msgspec.structs.replace(settings, mode="live", accepts=False)
         super().__init__(path, live, empty)
         self._has_a_file = False

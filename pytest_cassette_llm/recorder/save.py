@@ -31,7 +31,6 @@ from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.recordings import RETIRED, Recordings, is_self_contained
 from pytest_cassette_llm.settings import Mode, Settings
-from pytest_cassette_llm.tokens._estimators import EDITION
 
 _Used = list[tuple[LoggedCall, Exchange]]
 
@@ -39,11 +38,11 @@ _Used = list[tuple[LoggedCall, Exchange]]
 def read_for(path: Path, mode: Mode) -> Contents:
     """Return what the cassette holds. A mode that replays nothing can do without a damaged file."""
     try:
-        contents = read_file(path) if path.exists() else Contents([], EDITION)
+        contents = read_file(path) if path.exists() else Contents([])
     except CassetteError:
         if mode in ("replay", "record"):
             raise
-        return Contents([], EDITION)
+        return Contents([])
     if contents.foreign and mode in ("record", "all"):
         raise CassetteError(
             f"{path_to_show(path)} is another recorder's cassette, which is only ever read. "
@@ -185,10 +184,7 @@ class Saver:
             exchanges = hidden
             if owner:
                 exchanges = self._among_the_others(exchanges, now.exchanges, used is not None)
-            # One old call is enough to keep the old edition, since its estimate must not move.
-            all_afresh = self._settings.mode == "all" and used is not None
-            edition = EDITION if all_afresh and len(exchanges) == len(used or ()) else now.edition
-            write_file(self._path, replace(now, exchanges=exchanges, edition=edition))
+            write_file(self._path, replace(now, exchanges=exchanges))
         # These come last, so that a run that turns warnings into errors loses no call.
         for notice in notices(zip(own, scrubbed, strict=True), scrubber.secrets):
             self._warn(f"{path_to_show(self._path)}: {notice}")

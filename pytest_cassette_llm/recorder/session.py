@@ -26,7 +26,7 @@ from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.model import FOREIGN_EDITION_IN_TESTS, Contents, Exchange, Request
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_for
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
@@ -50,7 +50,6 @@ from pytest_cassette_llm.recorder.sources import (
     SourceContext,
 )
 from pytest_cassette_llm.settings import Settings
-from pytest_cassette_llm.tokens._estimators import EDITION
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.accepting import AcceptingSource
@@ -78,8 +77,7 @@ class Session:
         self._timeline = Timeline()
         self._answers: weakref.WeakSet[Answer | Connection] = weakref.WeakSet()
         self._saver = Saver(path, settings, stored, self._calls, self._recordings)
-        new_estimator = partial(settings.new_estimator, self.edition)
-        self._estimates = Estimates(new_estimator, self._calls.timeline)
+        self._estimates = Estimates(settings.new_estimator, self._calls.timeline)
         self._accepting: AcceptingSource | None = None
         context = self._source_context()
         self._script = Script(context)
@@ -153,13 +151,6 @@ class Session:
     def deliveries(self) -> Timeline:
         """This must be told of each thread, task and job that the app starts."""
         return self._timeline
-
-    @property
-    def edition(self) -> int:
-        """This is the edition of the token rates: the file's, unless all is recorded afresh."""
-        if self._stored.foreign:
-            return FOREIGN_EDITION_IN_TESTS
-        return EDITION if self._settings.mode == "all" else self._stored.edition
 
     def ignores(self, host: str, port: int | None) -> bool:
         """Return whether the user lets traffic to this host pass unrecorded."""

@@ -22,7 +22,7 @@ from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, settings_of
 from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
 
-_estimators = pytest.StashKey[dict[str, Callable[[int], Estimator]]]()
+_estimators = pytest.StashKey[dict[str, Callable[[], Estimator]]]()
 
 
 def open_for_test(item: pytest.Item) -> CassetteUse:
@@ -85,7 +85,7 @@ def options_for(item: pytest.Item, plan: Plan) -> Settings:
     )
 
 
-def _estimator_of(config: pytest.Config, plan: Plan) -> Callable[[int], Estimator]:
+def _estimator_of(config: pytest.Config, plan: Plan) -> Callable[[], Estimator]:
     """Load the plan's estimator, once for the run."""
     name, source = plan.estimator
     loaded = config.stash.setdefault(_estimators, {})

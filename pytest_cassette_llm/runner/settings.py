@@ -73,7 +73,7 @@ class RunSettings(NamedTuple):
     drift_markers: dict[str, Threshold]
     estimator: tuple[str, str]
     """The pair is the estimator's name and the place where it was set."""
-    rates: Path | int | None
+    rates: Path | None
     tokenizers: tuple[tuple[str, str | Path], ...]
     """Each pair is a glob of models, and the source of their tokenizer."""
     cassette_dir: Path | None
@@ -127,7 +127,7 @@ def _read_settings(config: pytest.Config) -> RunSettings:
         tolerance=read_setting(config, "llm_drift_tolerance", parse_count, 0),
         drift_markers=_read_drift_markers(config),
         estimator=_read_estimator(config),
-        rates=read_setting(config, "llm_rates", partial(_parse_rates, config), None),
+        rates=read_setting(config, "llm_rates", partial(_parse_location, config), None),
         tokenizers=read_setting(config, "llm_tokenizers", partial(_parse_tokenizers, config), ()),
         cassette_dir=read_setting(config, "llm_cassette_dir", parse_location, None),
         rules=_read_rules(config, presets),
@@ -238,14 +238,6 @@ def _parse_location(config: pytest.Config, value: object) -> Path:
     if config.inipath:
         base = config.inipath.parent
     return base / Path(str(value)).expanduser()
-
-
-def _parse_rates(config: pytest.Config, value: object) -> Path | int:
-    # This is imported only here, since a run that sets nothing should not pay for it.
-    from pytest_cassette_llm.tokens._estimators import parse_rates
-
-    rates = parse_rates(value)
-    return rates if isinstance(rates, int) else _parse_location(config, rates)
 
 
 def _parse_tokenizers(

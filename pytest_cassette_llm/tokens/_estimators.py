@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.tokens._rates import EDITION, Rates, read_rates, shipped
+from pytest_cassette_llm.tokens._rates import Rates, read_rates, shipped
 from pytest_cassette_llm.tokens._tally import OFFERED_TOOLS
 from pytest_cassette_llm.tokens._usage_history import Answer, Estimate, Estimator, UsageHistory
 from pytest_cassette_llm.wire.prompt import Prompt
@@ -19,25 +19,19 @@ if TYPE_CHECKING:
     from pytest_cassette_llm.tokens._api import Conversation
 
 __all__ = [
-    "EDITION",
     "OFFERED_TOOLS",
     "Answer",
     "Estimate",
     "Estimator",
-    "RatesChoice",
     "conversation",
     "load_estimator",
-    "parse_rates",
 ]
-
-RatesChoice = Path | int | None
-"""This is a user's rates file, an edition's number, or `None` for each cassette's own edition."""
 
 
 def load_estimator(
-    name: str, rates: RatesChoice = None, tokenizers: Sequence[tuple[str, str | Path]] = ()
-) -> Callable[[int], Estimator]:
-    """Return a function that makes the estimator `name` for an edition of the rates.
+    name: str, rates: Path | None = None, tokenizers: Sequence[tuple[str, str | Path]] = ()
+) -> Callable[[], Estimator]:
+    """Return a function that makes the estimator `name`.
 
     `tokenizers` pairs a glob of models with a source. A bad name or rates file raises
     `CassetteError` here, before any cassette is read.
@@ -48,70 +42,52 @@ def load_estimator(
 
         target = "".join(name.split())
         function = import_counter(target)
-        return lambda edition: Custom(target, function)
+        return lambda: Custom(target, function)
 
     # Case, spaces and punctuation don't count, so `Usage_History` names the default too.
     match "".join(filter(str.isalnum, name)).lower():
         case "usagehistory":
-            return lambda edition: UsageHistory(chosen or shipped(edition))
+            return lambda: UsageHistory(chosen)
         case "tokenizer":
             return _with_tokenizers(chosen, tokenizers)
         case "chars4":
             from pytest_cassette_llm.tokens._other_estimators import Chars4
 
-            return lambda edition: Chars4()
+            return lambda: Chars4()
         case "tiktoken":
             from pytest_cassette_llm.tokens._other_estimators import Tiktoken
 
             Tiktoken.check_installed()
-            return lambda edition: Tiktoken()
+            return lambda: Tiktoken()
     raise CassetteError(
         f"{name!r} is not an estimator. "
         "Use usage-history, tokenizer, chars4, tiktoken or module:function."
     )
 
 
-def parse_rates(value: object) -> Path | int:
-    """Return the edition that `value` spells as a number, or else the path that it names."""
-    text = str(value).strip()
-    if not (text.isascii() and text.isdigit()):
-        return Path(text)
-    if int(text) < 1:
-        raise CassetteError(f"The editions of the token rates are numbered from 1 to {EDITION}.")
-    return int(text)
-
-
-def _chosen_rates(choice: RatesChoice) -> Rates | None:
-    if isinstance(choice, int):
-        return shipped(choice)
-    return read_rates(choice) if choice else None
+def _chosen_rates(path: Path | None) -> Rates:
+    return read_rates(path) if path else shipped()
 
 
 def _with_tokenizers(
-    chosen: Rates | None, tokenizers: Sequence[tuple[str, str | Path]]
-) -> Callable[[int], Estimator]:
+    chosen: Rates, tokenizers: Sequence[tuple[str, str | Path]]
+) -> Callable[[], Estimator]:
     from pytest_cassette_llm.tokens._other_estimators import tokenizer_for
 
-    if chosen is not None and chosen.edition == 1:
+    if chosen.edition == 1:
         raise CassetteError(
             "The tokenizer estimator needs edition 2 of the rates, and llm_rates names edition 1 "
             "or a file fitted to it. Remove llm_rates, or run `llm-cassette calibrate` again."
         )
 
-    @functools.cache
-    def rates_of(edition: int) -> Rates:
-        # This estimator came with edition 2, so no older cassette has an estimate to keep.
-        rates = chosen or shipped(max(edition, 2))
-        return Rates(rates.groups, rates.edition, functools.partial(tokenizer_for, tokenizers))
-
-    return lambda edition: UsageHistory(rates_of(edition))
+    rates = Rates(chosen.groups, chosen.edition, functools.partial(tokenizer_for, tokenizers))
+    return lambda: UsageHistory(rates)
 
 
 def conversation(
     prompt: Prompt,
     learned: Sequence[tuple[Prompt, int]],
-    edition: int = EDITION,
-    rates: RatesChoice = None,
+    rates: Path | None = None,
 ) -> "Conversation":
     """Return the caller's own copy of `prompt`, with the records of the calls that it continues."""
     from pytest_cassette_llm.tokens._api import Conversation
@@ -127,5 +103,5 @@ def conversation(
         tools=copy.deepcopy(prompt.tools),
         system=prompt.system,
     )
-    made._rates = _chosen_rates(rates) or shipped(edition)
+    made._rates = _chosen_rates(rates)
     return made

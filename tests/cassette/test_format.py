@@ -121,7 +121,6 @@ def test_an_edited_answer_replays_and_stays_marked_after_another_call_is_added(t
         ("<items 1-2 of", "<items 1-9 of", "which no earlier call holds"),
         ("//127.0.0.1/", "//127.0.0.1:port/", "call 1: Port"),
         ('"version": 2', '"version": 0', "no format version 0"),
-        ('"rates": 2', '"rates": 99', "(?i)edition 99.*upgrade"),
     ],
 )
 def test_a_slip_in_an_edit_is_named_with_its_place(tape, old, new, message):
@@ -174,7 +173,7 @@ def test_save_then_load_is_the_identity(tmp_path, exchanges):
     def values(each):
         return each.request.kind, json.dumps(each.request.body), each.response
 
-    write_file(path := tmp_path / "it.llm.json", Contents(exchanges, 1))
+    write_file(path := tmp_path / "it.llm.json", Contents(exchanges))
     loaded = read_file(path)
     assert list(map(values, loaded.exchanges)) == list(map(values, exchanges))
     assert all(each.digest == digest_of(each) for each in loaded.exchanges)

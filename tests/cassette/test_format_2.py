@@ -28,7 +28,7 @@ SEEDED = settings(max_examples=100, derandomize=True, deadline=None)
 
 
 def text_of(*exchanges):
-    return dumps(Contents(list(exchanges), 1)).decode()
+    return dumps(Contents(list(exchanges))).decode()
 
 
 def loaded(text):

@@ -12,7 +12,7 @@ from pytest_cassette_llm.cassette.storage import read_file, write_file
 
 def version(letter):
     answer = Response(200, {}, (letter * 300_000,))
-    return Contents([Exchange(Request("GET", "http://a.test/"), answer, digest="0")], 1)
+    return Contents([Exchange(Request("GET", "http://a.test/"), answer, digest="0")])
 
 def slow_sync(_):
     # The clock of a kill starts inside a save, however long the machine took to get there.

@@ -30,7 +30,7 @@ def test_every_call_comes_back_byte_for_byte(cassettes):
     count = 0
     for name, cassette in cassettes.items():
         exchanges = exchanges_of(cassette)
-        loaded = reader.load(dumps(Contents(exchanges, 1))).exchanges
+        loaded = reader.load(dumps(Contents(exchanges))).exchanges
         assert list(map(values, loaded)) == list(map(values, exchanges)), name
         assert all(each.digest == digest_of(each) for each in loaded), name
         count += len(loaded)
@@ -44,6 +44,6 @@ def test_long_streams_take_at_most_a_third_of_their_size_in_format_1(cassettes):
         for response in (call.response for call in cassette.calls):
             if len(response.chunks) >= 50:
                 alone = Exchange(Request("GET", "http://a.test/"), response)
-                shares.append(len(dumps(Contents([alone], 1))) / size_in_format_1(response))
+                shares.append(len(dumps(Contents([alone]))) / size_in_format_1(response))
     print(f"{len(shares)} streams take a median {statistics.median(shares):.1%}")
     assert statistics.median(shares) <= 1 / 3

@@ -59,7 +59,7 @@ def test_only_the_request_changes_in_the_file(path):
     after = read_file(path)
     new, unplayed = after.exchanges
     assert (new.request.body, list(new.accepted)) == (chat("Old, edited"), ["messages[0].content"])
-    assert (new.timing, new.recorded_at, after.edition) == (timing, "2020-01-01T00:00:00Z", 1)
+    assert (new.timing, new.recorded_at) == (timing, "2020-01-01T00:00:00Z")
     assert (new.response, new.digest) == (before.exchanges[0].response, digest_of(new))
     assert digest_of(replace(new, accepted=None)) != new.digest
     assert unplayed.digest == before.exchanges[1].digest

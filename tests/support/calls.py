@@ -59,7 +59,7 @@ def measured(*exchanges):
 
 
 def save(path, *exchanges):
-    write_file(path, Contents(list(exchanges), 1))
+    write_file(path, Contents(list(exchanges)))
     return path
 
 

@@ -8,7 +8,7 @@ import yaml
 from hypothesis import strategies as st
 
 from pytest_cassette_llm.tokens import UsageRecord
-from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
+from pytest_cassette_llm.tokens._estimators import load_estimator
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 
 PATHS = {
@@ -89,7 +89,7 @@ def prompt_of(body, path):
 
 
 def estimator(name="usage-history", rates=None):
-    return load_estimator(name, rates)(EDITION)
+    return load_estimator(name, rates)()
 
 
 def first_estimate(*args, **more):

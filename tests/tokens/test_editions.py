@@ -20,7 +20,7 @@ from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 FROZEN = Path(__file__).parents[1] / "frozen"
 CONVERSATIONS = [
     pytest.param(edition, conversation, id=f"{edition}: {conversation['name']}")
-    for edition in (1, 2)
+    for edition in (2,)
     for conversation in json.loads((FROZEN / f"estimates-{edition}.json").read_bytes())
 ]
 TABLES = json.loads((FROZEN / "tables-2.json").read_bytes())
@@ -44,7 +44,7 @@ def answer(number, run):
 def test_the_estimates_never_change(edition, conversation):
     for run in conversation["runs"]:
         rates = FROZEN / run["rates"] if run["rates"] else None
-        estimator = load_estimator(run["estimator"], rates)(edition)
+        estimator = load_estimator(run["estimator"], rates)()
         calls = zip(prompts(conversation, run), run["calls"], strict=True)
         for number, (prompt, (*expected, reported)) in enumerate(calls):
             estimate = estimator.estimate(prompt)

@@ -170,15 +170,14 @@ def test_the_token_api_sizes_media():
     assert total_tokens([user([block])], [], model="claude-sonnet-4-5").tokens > 1296
 
 
-@pytest.mark.parametrize("edition", [1, 2])
-def test_a_file_alone_gives_the_estimate_of_the_live_request(tmp_path, edition):
+def test_a_file_alone_gives_the_estimate_of_the_live_request(tmp_path):
     live = calls.exchange(calls.chat([image(png(640, 480))]))
     path = tmp_path / "a.llm.json"
-    write_file(path, Contents(Scrubber(Secrets()).exchanges([live]), edition))
+    write_file(path, Contents(Scrubber(Secrets()).exchanges([live])))
     assert " 640x480>" in path.read_text()
-    expected = load_estimator("usage-history")(edition).estimate(live.prompt)
+    expected = load_estimator("usage-history")().estimate(live.prompt)
     assert Cassette.load(path).calls[0].estimate == expected.tokens
-    assert expected.lower_bound == {1: "media", 2: None}[edition]
+    assert expected.lower_bound is None
 
 
 def test_a_label_matches_its_media_with_or_without_a_size():

@@ -1,14 +1,11 @@
 """Rates files: the shipped edition, and a user's own as they really save it."""
 
-import hashlib
 import json
 from pathlib import Path
 
 import pytest
 
 from pytest_cassette_llm import CassetteError
-from pytest_cassette_llm.tokens._estimators import EDITION, load_estimator
-from pytest_cassette_llm.tokens._rates import FOLDER
 from tests.support.histories import TOOL, estimator, prompt, turn, user
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "rates-1.json"
@@ -20,37 +17,9 @@ def gateway(rates, path="chat"):
     return estimator(rates=rates).estimate(prompt(HISTORY, "My-Gateway", path, tools=[TOOL]))
 
 
-def test_edition_1_never_changes():
-    """Cassettes name it, so a change would move their estimates. Add an edition instead."""
-    values = json.dumps(json.loads((FOLDER / "edition-1.json").read_bytes()), sort_keys=True)
-    assert hashlib.sha256(values.encode()).hexdigest()[:16] == "1904203a9bb8085f"
-
-
-def test_nor_does_what_it_gives():
-    expected = {
-        "gpt-4o": (104, 243),
-        "gpt-4": (114, 269),
-        "gpt-5": (186, 327),
-        "claude-sonnet-4-5": (633, 837),
-        "claude-opus-4-8": (481, 708),
-        "gemini-2.0-flash": (78, 196),
-        "gemini-3-flash": (110, 243),
-        "mistral-large": (136, 282),
-        "unheard-of": (174, 320),
-    }
-    learner = load_estimator("usage-history")(1)
-    for model, (first, later) in expected.items():
-        opening, whole = (prompt(HISTORY[:n], model, tools=[TOOL]) for n in (2, 6))
-        assert learner.estimate(opening).tokens == first, model
-        learner.learn(opening, first + 20)
-        assert learner.estimate(whole).tokens == later, model
-
-
 def test_a_version_1_file_keeps_its_meaning():
     assert (gateway(FROZEN).tokens, gateway(FROZEN).note) == (545, None)
     assert gateway(FROZEN, "responses").tokens == gateway(FROZEN).tokens + 30
-    other_model = estimator(rates=FROZEN).estimate(prompt(HISTORY))
-    assert other_model.parts == estimator(rates=1).estimate(prompt(HISTORY)).parts
 
 
 @pytest.mark.parametrize(
@@ -116,8 +85,3 @@ def test_a_file_that_is_missing_a_folder_or_not_utf8(tmp_path):
     for name, message in ("none.json", missing), ("", folder), ("wide.json", "utf-8"):
         with pytest.raises(CassetteError, match=f"({message}).*llm-cassette calibrate"):
             estimator(rates=tmp_path / name)
-
-
-def test_an_edition_from_a_later_release():
-    with pytest.raises(CassetteError, match=f"Edition {EDITION + 1} .* Upgrade"):
-        load_estimator("usage-history")(EDITION + 1)

@@ -1,4 +1,4 @@
-"""What edition 2 takes from the host and from replies, other than a call's own count."""
+"""What the estimator takes from the host and from replies, other than a call's own count."""
 
 import pytest
 
@@ -13,9 +13,9 @@ RESPONSES = "https://api.openai.com/v1/responses"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
 
 
-def measured(*exchanges, edition=2):
+def measured(*exchanges):
     """Return the last call as the gate sees it."""
-    estimator = load_estimator("usage-history")(edition)
+    estimator = load_estimator("usage-history")()
     for each in exchanges[:-1]:
         learn(estimator, each)
     return Measured(1, exchanges[-1], estimate_of(estimator, exchanges[-1]))
@@ -28,17 +28,14 @@ def chat_reply(model, tokens=20):
 def test_vertex_bills_less_for_tools_than_google_ai():
     body = {"contents": [user("Hi")], "tools": [{"functionDeclarations": [TOOL["function"]]}]}
 
-    def estimate(host, edition):
-        return measured(
-            calls.exchange(body, {}, url=host + GEMINI), edition=edition
-        ).estimate.tokens
+    def estimate(host):
+        return measured(calls.exchange(body, {}, url=host + GEMINI)).estimate.tokens
 
     hosts = (
         "https://us-east5-aiplatform.googleapis.com",
         "https://generativelanguage.googleapis.com",
     )
-    assert estimate(hosts[0], 2) < estimate(hosts[1], 2) * 0.7
-    assert estimate(hosts[0], 1) == estimate(hosts[1], 1)
+    assert estimate(hosts[0]) < estimate(hosts[1]) * 0.7
 
 
 @pytest.mark.parametrize("asked", ["prod", "gpt-4"])
@@ -73,7 +70,6 @@ def test_previous_response_id_is_followed_within_a_cassette():
         assert call.unchecked is None
         assert call.estimate.tokens == pytest.approx(call.reported, abs=4)
     assert measured(first, third).estimate.lower_bound == "stored state"
-    assert measured(first, second, edition=1).estimate.lower_bound == "stored state"
 
 
 def test_a_tool_result_keeps_the_stored_thinking():
@@ -99,19 +95,19 @@ def test_a_server_tool_is_gated_if_it_did_not_run():
 
 
 def test_geminis_text_is_gated_apart_from_media_that_cannot_be_sized():
-    def call(edition=2, mime_type="video/mp4", **shares):
+    def call(mime_type="video/mp4", **shares):
         video = {"fileData": {"fileUri": "gs://bucket/a.mp4", "mimeType": mime_type}}
         body = {"contents": [{"role": "user", "parts": [{"text": words(100)}, video]}]}
         details = [{"modality": name, "tokenCount": count} for name, count in shares.items()]
         reply = {"usageMetadata": {"promptTokenCount": 5200, "promptTokensDetails": details}}
-        return measured(calls.exchange(body, reply, url="http://x" + GEMINI), edition=edition)
+        return measured(calls.exchange(body, reply, url="http://x" + GEMINI))
 
     apart = call(TEXT=200, VIDEO=5000)
     assert (apart.unchecked, apart.reported) == (None, 200)
     assert apart.estimate.source.endswith("text only")
     assert apart.drift == (apart.estimate.tokens - 200) / 200
     of_text = call(mime_type="text/plain", TEXT=200, IMAGE=5000)
-    for whole in (call(), call(TEXT=5200), call(edition=1, TEXT=200, VIDEO=5000), of_text):
+    for whole in (call(), call(TEXT=5200), of_text):
         assert (whole.estimate.lower_bound, whole.reported) == ("media", 5200)
 
 
@@ -121,4 +117,3 @@ def test_settings_that_reword_the_preamble_make_another_prompt():
 
     for setting in ({"tool_choice": "none"}, {"parallel_tool_calls": False}):
         assert measured(call(), call(**setting)).estimate.source.endswith("extrapolated")
-        assert measured(call(), call(**setting), edition=1).estimate.source.endswith("measured")

@@ -30,13 +30,12 @@ def by_words(tmp_path):
     return path
 
 
-def estimator(*tokenizers, rates=None, edition=2):
-    return load_estimator("tokenizer", rates, tokenizers)(edition)
+def estimator(*tokenizers, rates=None):
+    return load_estimator("tokenizer", rates, tokenizers)()
 
 
-@pytest.mark.parametrize("edition", [1, 2])
-def test_text_is_counted_by_the_named_tokenizer_on_the_same_engine(by_words, edition):
-    counter = estimator(("other", "none"), ("MINE-*", by_words), edition=edition)
+def test_text_is_counted_by_the_named_tokenizer_on_the_same_engine(by_words):
+    counter = estimator(("other", "none"), ("MINE-*", by_words))
     first = prompt([user(TEXT)], "mine-7b")
     estimate = counter.estimate(first)
     assert (estimate.tokens, estimate.source) == (3 + 4 + 50, "tokenizer, no data")

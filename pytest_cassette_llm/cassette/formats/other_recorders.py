@@ -13,7 +13,6 @@ from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.formats.other_layouts import interactions_in, unread_format
 from pytest_cassette_llm.cassette.model import (
-    FOREIGN_EDITION,
     Contents,
     Exchange,
     Request,
@@ -58,7 +57,7 @@ def load(document: Any) -> Contents:
         headers = []
         for index in order:
             headers += reader.headers[2 * index : 2 * index + 2]
-    return Contents(exchanges, FOREIGN_EDITION, foreign=True, headers=headers)
+    return Contents(exchanges, foreign=True, headers=headers)
 
 
 class InteractionReader:

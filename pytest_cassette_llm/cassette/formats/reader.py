@@ -83,7 +83,7 @@ def _read(data: bytes) -> Contents:
         item_count += section.item_count
         check_answer_bytes(answer_bytes)
         check_item_count(item_count)
-    return Contents(exchanges, stored.rates, imported_from=stored.imported_from)
+    return Contents(exchanges, imported_from=stored.imported_from)
 
 
 def check_answer_bytes(size: int) -> None:

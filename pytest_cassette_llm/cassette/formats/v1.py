@@ -76,7 +76,7 @@ class StoredCall(_Strict):
 
 
 class StoredFile(_Strict):
-    """A whole file. `rates` is the edition of the token rates that it was recorded under."""
+    """A whole file. `rates` is ignored."""
 
     version: int
     rates: Annotated[int, Meta(ge=1)]
@@ -98,7 +98,7 @@ def read(data: bytes) -> Contents:
         except (CassetteError, ValueError, msgspec.DecodeError) as error:
             raise CassetteError(f"call {number}: {error}") from None
         exchanges.append(Exchange(request, response, call.recorded_at, call.digest, call.test))
-    return Contents(exchanges, stored.rates, imported_from=stored.imported_from)
+    return Contents(exchanges, imported_from=stored.imported_from)
 
 
 def _request(stored: StoredRequest, expander: Expander) -> Request:

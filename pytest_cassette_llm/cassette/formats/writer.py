@@ -51,9 +51,7 @@ def dumps(contents: Contents) -> bytes:
     sections = [_section(test, by_test[test]) for test in sorted(by_test)]
     check_answer_bytes(_answer_bytes(unowned) + sum(each.answer_bytes for each in sections))
 
-    document = present(
-        version=schema.VERSION, rates=contents.edition, imported_from=contents.imported_from
-    )
+    document = present(version=schema.VERSION, rates=2, imported_from=contents.imported_from)
     if unowned or not sections:
         document["calls"] = _calls(unowned)
     if sections:
