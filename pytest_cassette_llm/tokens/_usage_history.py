@@ -145,7 +145,7 @@ def _has_text_file(outline: Outline) -> bool:
 
 
 def _advice(rates: Rates) -> str:
-    if rates.groups is not shipped(rates.edition).groups:
+    if rates.groups is not shipped().groups:
         return "Fit the file in llm_rates again, with `llm-cassette calibrate` on these cassettes"
     if rates.edition < EDITION:
         return f"Move from edition {rates.edition} of the rates with `llm_rates = {EDITION}`"
