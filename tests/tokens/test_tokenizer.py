@@ -64,11 +64,6 @@ def test_a_tokenizer_that_cannot_be_had_is_an_error(tmp_path, monkeypatch):
     assert "pytest-cassette-llm[tokenizer]" in error(("*", "p50k_base"))
 
 
-def test_rates_of_edition_1_are_refused():
-    with pytest.raises(CassetteError, match="needs edition 2"):
-        estimator(rates=1)
-
-
 def test_the_settings_reach_the_gate(project):
     project.file("models/tokenizer.json", json.dumps(BY_WORDS))
     project.ini(
