@@ -13,7 +13,7 @@ import html
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
 
@@ -158,10 +158,11 @@ class Secrets:
         elif value and self._is_users(name) and not credentials.is_mask(value):
             self.too_short.add(self._names[_folded(name)])
 
-    def learn_environment(self) -> None:
-        """Learn the values of the providers' key variables, and of the user's own."""
-        for name in self._variables.intersection(os.environ):
-            self.learn(os.environ[name], name)
+    def learn_environment(self, environment: Mapping[str, str] | None = None) -> None:
+        """Learn the credentials in a child's environment, or else in this process's."""
+        environment = os.environ if environment is None else environment
+        for name in self._variables.intersection(environment):
+            self.learn(environment[name], name)
 
     def learn_sent(self, url: str, headers: Headers) -> None:
         """Learn the credentials in a URL and its headers. A response's headers have no URL."""
