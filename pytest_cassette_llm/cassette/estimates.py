@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS, Answer, Estimate, Estimator
+from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS, Estimate, Estimator, ReplyFacts
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.provider_tools import ran_server_tool
 
@@ -25,12 +25,12 @@ def drift(estimate: int | None, reported: int | None) -> float | None:
     return (estimate - reported) / reported
 
 
-def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, Answer] | None:
+def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] | None:
     """Return the arguments of `Estimator.learn` for a call, if its reply has a count."""
     bill = exchange.bill
     if not (exchange.prompt and bill and bill.usage and exchange.prompt_tokens):
         return None
-    answer = Answer(
+    answer = ReplyFacts(
         model=lambda: exchange.reply.model,
         ran_server_tool=lambda: ran_server_tool(exchange.response.chunks),
         ids=bill.ids,

@@ -16,7 +16,7 @@ from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.tokens._calibration import Recording, Results
+    from pytest_cassette_llm.tokens._calibration import CountedCalls, Results
 
 _FEWEST_CALLS = 5
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def read_recording(path: Path) -> "Recording":
+def read_recording(path: Path) -> "CountedCalls":
     """Return the calls of a cassette that have both a prompt and a reported count."""
     lessons = map(lesson_of, read_file(path).exchanges)
     return [lesson for lesson in lessons if lesson is not None]

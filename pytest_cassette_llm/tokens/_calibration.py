@@ -36,15 +36,15 @@ from pytest_cassette_llm.tokens._rates import (
 from pytest_cassette_llm.tokens._tally import ALL_TEXT, OFFERED_TOOLS, OLD_NAMES, SEALED
 from pytest_cassette_llm.tokens._text import table_names
 from pytest_cassette_llm.tokens._usage_history import (
-    Answer,
     Estimator,
     ModelKey,
     ModelNames,
+    ReplyFacts,
     UsageHistory,
 )
 from pytest_cassette_llm.wire.prompt import Prompt
 
-Recording = Sequence[tuple[Prompt, int, int | None, Answer]]
+CountedCalls = Sequence[tuple[Prompt, int, int | None, ReplyFacts]]
 """A recording lists a cassette's calls in order, each as the arguments of `Estimator.learn`."""
 
 
@@ -93,7 +93,7 @@ Results = list[tuple[Sample, int]]
 """Results pair each sample with its estimate."""
 
 
-def samples(recordings: Iterable[Recording]) -> list[Sample]:
+def samples(recordings: Iterable[CountedCalls]) -> list[Sample]:
     """Return the calls that hide nothing. A request that was repeated anywhere is taken once."""
     outliners: dict[ModelKey, Outliner] = {}
     distinct: dict[Outline, Sample] = {}
@@ -116,7 +116,7 @@ def samples(recordings: Iterable[Recording]) -> list[Sample]:
     return list(distinct.values())
 
 
-def _hides_something(outline: Outline, answer: Answer) -> bool:
+def _hides_something(outline: Outline, answer: ReplyFacts) -> bool:
     if outline.hidden == {OFFERED_TOOLS}:
         return answer.ran_server_tool()
     return bool(outline.hidden)
@@ -131,7 +131,7 @@ def _continued(messages: Prefix, calls: dict[Prefix, Sample]) -> Sample | None:
 
 
 def estimates(
-    new: Callable[[], Estimator], recordings: Sequence[Recording], wanted: Iterable[Sample]
+    new: Callable[[], Estimator], recordings: Sequence[CountedCalls], wanted: Iterable[Sample]
 ) -> Iterator[tuple[Sample, int]]:
     """Yield each sample with the estimate that a replay of its cassette would make."""
     chosen = {sample.prompt: sample for sample in wanted}
@@ -346,7 +346,7 @@ class Calibration:
 
     def __init__(
         self,
-        recordings: Sequence[Recording],
+        recordings: Sequence[CountedCalls],
         from_priors: bool = False,
         tokenizers: Tokenizers | None = None,
     ) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._rates import Rates, read_rates, shipped
 from pytest_cassette_llm.tokens._tally import OFFERED_TOOLS
-from pytest_cassette_llm.tokens._usage_history import Answer, Estimate, Estimator, UsageHistory
+from pytest_cassette_llm.tokens._usage_history import Estimate, Estimator, ReplyFacts, UsageHistory
 from pytest_cassette_llm.wire.prompt import Prompt
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "OFFERED_TOOLS",
-    "Answer",
     "Estimate",
     "Estimator",
+    "ReplyFacts",
     "conversation",
     "load_estimator",
 ]

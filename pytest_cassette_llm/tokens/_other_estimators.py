@@ -29,7 +29,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.tokens._ledger import UsageRecord
 from pytest_cassette_llm.tokens._outline import Outline, Outliner, no_size
 from pytest_cassette_llm.tokens._tally import TAGGED_THINKING, THINKING, Measure, PromptStyle, Tally
-from pytest_cassette_llm.tokens._usage_history import NO_ANSWER, Answer, Estimate, Estimator
+from pytest_cassette_llm.tokens._usage_history import NO_REPLY, Estimate, Estimator, ReplyFacts
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
@@ -279,7 +279,7 @@ class Custom(Estimator):
         prompt: Prompt,
         input_tokens: int,
         reasoning_tokens: int | None = None,
-        answer: Answer = NO_ANSWER,
+        answer: ReplyFacts = NO_REPLY,
     ) -> None:
         self._records.learn(prompt, input_tokens)
 

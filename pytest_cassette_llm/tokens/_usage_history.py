@@ -40,7 +40,7 @@ class Estimate(msgspec.Struct, frozen=True):
     """It leaves the media out, so it is compared with the provider's count of the text alone."""
 
 
-class Answer(msgspec.Struct, frozen=True):
+class ReplyFacts(msgspec.Struct, frozen=True):
     """What a reply tells beside its count. Two are functions, as they take time to find out."""
 
     model: Callable[[], str | None] = lambda: None
@@ -50,7 +50,7 @@ class Answer(msgspec.Struct, frozen=True):
     output_tokens: int = 0
 
 
-NO_ANSWER = Answer()
+NO_REPLY = ReplyFacts()
 
 
 class Estimator:
@@ -65,7 +65,7 @@ class Estimator:
         prompt: Prompt,
         input_tokens: int,
         reasoning_tokens: int | None = None,
-        answer: Answer = NO_ANSWER,
+        answer: ReplyFacts = NO_REPLY,
     ) -> None:
         """Take note of what the provider counted for `prompt`, and what the reply tells."""
 
@@ -99,7 +99,7 @@ class ModelNames:
             rates = rates.with_billed_signatures()
         return ModelKey(model, prompt.protocol, rates.groups, rates.style), rates
 
-    def learn(self, prompt: Prompt, answer: Answer) -> None:
+    def learn(self, prompt: Prompt, answer: ReplyFacts) -> None:
         """Take note of the model that answered, if the rates know it and not the name asked for."""
         if self._rates.of(prompt.model, prompt.protocol, prompt.host).trusts_name:
             return
@@ -128,7 +128,7 @@ class UsageHistory(Estimator):
         prompt: Prompt,
         input_tokens: int,
         reasoning_tokens: int | None = None,
-        answer: Answer = NO_ANSWER,
+        answer: ReplyFacts = NO_REPLY,
     ) -> None:
         self._names.learn(prompt, answer)
         self._calls_like(prompt).learn(prompt, input_tokens, reasoning_tokens or 0, answer)
@@ -212,7 +212,7 @@ class _CallsToModel:
             text_tokens=text_tokens,
         )
 
-    def learn(self, prompt: Prompt, input_tokens: int, reasoning: int, answer: Answer) -> None:
+    def learn(self, prompt: Prompt, input_tokens: int, reasoning: int, answer: ReplyFacts) -> None:
         now, stored = self._outline(prompt)
         hidden = now.hidden
         if OFFERED_TOOLS in hidden and not answer.ran_server_tool():

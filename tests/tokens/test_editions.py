@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cassette_llm.tokens._estimators import Answer, load_estimator
+from pytest_cassette_llm.tokens._estimators import ReplyFacts, load_estimator
 from pytest_cassette_llm.tokens._rates import FOLDER
 from pytest_cassette_llm.tokens._text import text_table
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
@@ -37,7 +37,7 @@ def prompts(conversation, run):
 
 
 def answer(number, run):
-    return Answer(lambda: run.get("answering"), lambda: False, (f"reply {number}",), 150)
+    return ReplyFacts(lambda: run.get("answering"), lambda: False, (f"reply {number}",), 150)
 
 
 @pytest.mark.parametrize(("edition", "conversation"), CONVERSATIONS)
