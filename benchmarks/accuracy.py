@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from pytest_cassette_llm.cassette.estimates import estimate_of, learn, lesson_of
+from pytest_cassette_llm.cassette.call import stored_calls
+from pytest_cassette_llm.cassette.estimates import lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.cli.output import progress
 from pytest_cassette_llm.tokens._calibration import Calibration, estimates, is_near, samples
 from pytest_cassette_llm.tokens._other_estimators import Chars4
@@ -170,12 +170,9 @@ def print_thresholds(results):
 
 
 def measured_calls(exchanges, rates):
-    """Yield each call of a cassette that has a count, as the drift gate sees it."""
-    estimator = UsageHistory(rates)
-    for number, exchange in enumerate(exchanges, 1):
-        if exchange.prompt and exchange.prompt_tokens:
-            yield Measured(number, exchange, estimate_of(estimator, exchange))
-        learn(estimator, exchange)
+    """Return each call of a cassette that has a count, as the drift gate sees it."""
+    calls = stored_calls(exchanges, lambda: UsageHistory(rates))
+    return [call for call in calls if call._exchange.prompt and call._exchange.prompt_tokens]
 
 
 def print_kinds(results, calls):
@@ -189,10 +186,10 @@ def print_kinds(results, calls):
         if sample.outline.hidden:
             kinds["A server tool that did not run"].append((estimate, sample.tokens))
     for call in calls:
-        pair = (call.estimate.tokens, call.reported)
-        if call.estimate.is_text_only:
+        pair = (call._estimate.tokens, call._reported)
+        if call._estimate.is_text_only:
             kinds["Gemini's text, apart from its media"].append(pair)
-        elif "stored answer" in dict(call.estimate.parts) and not call.estimate.lower_bound:
+        elif "stored answer" in dict(call._estimate.parts) and not call._estimate.lower_bound:
             kinds["previous_response_id"].append(pair)
     rows = [[kind, str(len(pairs)), cell(pairs)] for kind, pairs in sorted(kinds.items())]
     print_table("Calls with more than text", ["Kind", "Calls", DEFAULT], rows)
@@ -201,15 +198,15 @@ def print_kinds(results, calls):
 def print_gated(columns):
     rows = []
     for name, calls in columns.items():
-        whole = [call for call in calls if not call.estimate.lower_bound]
-        tokens = sum(call.reported for call in whole)
+        whole = [call for call in calls if not call._estimate.lower_bound]
+        tokens = sum(call._reported for call in whole)
         share = tokens / sum(call.exchange.prompt_tokens for call in calls)
-        bounds = [call for call in calls if call.estimate.lower_bound]
-        reasons = Counter(call.estimate.lower_bound for call in bounds)
+        bounds = [call for call in calls if call._estimate.lower_bound]
+        reasons = Counter(call._estimate.lower_bound for call in bounds)
         too_high = [
             call
             for call in bounds
-            if not call.unchecked and not is_near(call.estimate.tokens, call.reported)
+            if not call._unchecked and not is_near(call._estimate.tokens, call._reported)
         ]
         why = ", ".join(f"{reason} {count}" for reason, count in reasons.most_common())
         row = [name, f"{len(whole) / len(calls):.1%}", f"{share:.0%}", why, str(len(too_high))]

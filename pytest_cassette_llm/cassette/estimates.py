@@ -4,7 +4,8 @@ A call's estimate rests on its request and on the calls recorded before it. It n
 call's own count, or the drift gate would compare a number with itself.
 """
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -13,16 +14,9 @@ from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS, Estimate, Esti
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.provider_tools import ran_server_tool
 
+# Each recording in recorded order, with the calls that it answered. All of those are estimated
+# before its usage is learned, so no estimate sees its own count, even on a repeat.
 Timeline = list[tuple[Exchange, list[Exchange]]]
-"""A timeline lists each recording in recorded order, with the calls that it answered. All of those
-are estimated before its usage is learned, so no estimate sees its own count, even on a repeat."""
-
-
-def drift(estimate: int | None, reported: int | None) -> float | None:
-    """Return the estimate's error as a share of the reported count, if both are known."""
-    if estimate is None or not reported:
-        return None
-    return (estimate - reported) / reported
 
 
 def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] | None:
@@ -39,14 +33,14 @@ def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] 
     return exchange.prompt, exchange.prompt_tokens, bill.usage.reasoning_tokens, answer
 
 
-def learn(estimator: Estimator, exchange: Exchange) -> None:
+def _learn(estimator: Estimator, exchange: Exchange) -> None:
     """Tell `estimator` what the provider counted for a call, if the reply says."""
     lesson = lesson_of(exchange)
     if lesson is not None:
         estimator.learn(*lesson)
 
 
-def estimate_of(estimator: Estimator, exchange: Exchange) -> Estimate | None:
+def _estimate(estimator: Estimator, exchange: Exchange) -> Estimate | None:
     """Return the estimate for a call, or `None` if its request is not a prompt."""
     if exchange.prompt is None:
         return None
@@ -54,13 +48,13 @@ def estimate_of(estimator: Estimator, exchange: Exchange) -> Estimate | None:
     # The reply decides only whether the figure is whole. The figure itself doesn't change.
     if estimate.lower_bound == OFFERED_TOOLS:
         reason = "server tools" if ran_server_tool(exchange.response.chunks) else None
-        return msgspec.structs.replace(estimate, lower_bound=reason)
-    return estimate
+        estimate = msgspec.structs.replace(estimate, lower_bound=reason)
+    return _text_alone(estimate, exchange)
 
 
-def estimate_of_text(estimate: Estimate | None, exchange: Exchange) -> Estimate | None:
+def _text_alone(estimate: Estimate, exchange: Exchange) -> Estimate:
     """Return the estimate of the text alone in place of a lower bound, if that can be checked."""
-    if estimate is None or estimate.text_tokens is None:
+    if estimate.text_tokens is None:
         return estimate
     # A reply that lists nothing but text has counted a file as text.
     counts = exchange.prompt_tokens_by_modality
@@ -86,12 +80,21 @@ class Estimates:
         self._estimator: Estimator | None = None
         self._passed: Timeline = []
         self._made: dict[Request, Estimate | None] = {}
+        self._lock = threading.RLock()
+
+    @classmethod
+    def in_order(cls, new: Callable[[], Estimator], exchanges: Sequence[Exchange]) -> "Estimates":
+        """Return the estimates of stored calls, as if each were replayed once."""
+        return cls(new, lambda: [(exchange, [exchange]) for exchange in exchanges])
 
     def of(self, exchange: Exchange) -> Estimate | None:
         """Return the estimate for a call, or `None` if its request is not a prompt."""
-        if exchange.request not in self._made:
-            self._catch_up()
-        return self._made.get(exchange.request)
+        if exchange.prompt is None:
+            return None
+        with self._lock:
+            if exchange.request not in self._made:
+                self._catch_up()
+            return self._made.get(exchange.request)
 
     def _catch_up(self) -> None:
         """Estimate the calls that have been made since the last time."""
@@ -107,7 +110,7 @@ class Estimates:
         for recording, calls in timeline[len(self._passed) :]:
             if self._passed:
                 # A count is learned only when a later call needs it.
-                learn(self._estimator, self._passed[-1][0])
+                _learn(self._estimator, self._passed[-1][0])
             for call in calls:
-                self._made[call.request] = estimate_of(self._estimator, call)
+                self._made[call.request] = _estimate(self._estimator, call)
             self._passed.append((recording, list(calls)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import plural
 from pytest_cassette_llm.cassette.billing import Entry, entries, is_cut_short, no_usage
-from pytest_cassette_llm.checks.measured import Measured
+from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.checks.prices import Prices, parse_usd, usd
 from pytest_cassette_llm.checks.thresholds import parse_count
 
@@ -31,15 +31,15 @@ def parse_budget(given: Mapping[str, object]) -> Budget:
     return budget
 
 
-def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> str | None:
+def check_budget(calls: Sequence[Call], budget: Budget, prices: Prices) -> str | None:
     """Return the failure's message if a limit is exceeded or can't be checked, or else `None`."""
-    calls = [call for call in calls if not call.exchange.is_mcp]
+    calls = [call for call in calls if not call._exchange.is_mcp]
     exceeded: list[str] = []
     details: list[str] = []
     unknown = Counter[str]()
-    billed = list(zip(calls, entries(call.exchange for call in calls), strict=True))
+    billed = list(zip(calls, entries(call._exchange for call in calls), strict=True))
     for name, limit in budget.items():
-        known: list[tuple[Measured, float]] = []
+        known: list[tuple[Call, float]] = []
         reasons: list[str] = []
         for call, entry in billed:
             # A refused request or a tool's own traffic is free, so it needs no figure.
@@ -59,7 +59,7 @@ def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> s
 
         # If every call is free, the limit would pass without having checked anything.
         if not known and not reasons:
-            reasons = [no_usage(call.exchange) for call in calls if call.could_have_counts]
+            reasons = [no_usage(call._exchange) for call in calls if call._expects_usage]
         # The union keeps the larger count, so a call is not counted again for each limit.
         unknown |= Counter(reasons)
 
@@ -72,22 +72,22 @@ def check_budget(calls: Sequence[Measured], budget: Budget, prices: Prices) -> s
 
 
 def _amount_used(
-    call: Measured, entry: Entry, name: str, prices: Prices
+    call: Call, entry: Entry, name: str, prices: Prices
 ) -> tuple[float | None, str | None]:
     """Return how much a call is known to count toward a limit, and why that may not be all."""
     if name == "calls":
         return 1, None
     # The usage was reported for another prompt.
-    if call.exchange.accepted:
-        return None, call.unchecked
+    if call._exchange.accepted:
+        return None, call._unchecked
     if name == "usd":
         return prices.cost(entry)
     if entry.usage is None:
-        return None, entry.unknown or no_usage(call.exchange)
+        return None, entry.unknown or no_usage(call._exchange)
     tokens: int = getattr(entry.usage, name)
     # A stream that ended early has its whole input, and a reply with no input count its output.
     has_input = entry.usage.input_tokens > 0
-    is_whole = has_input if name == "input_tokens" else not is_cut_short(call.exchange)
+    is_whole = has_input if name == "input_tokens" else not is_cut_short(call._exchange)
     return tokens, None if is_whole else entry.unknown
 
 
@@ -107,11 +107,11 @@ def _with_unit(name: str, amount: float) -> str:
     return f"{amount:,} {_UNITS[name]}"
 
 
-def _largest_calls(known: list[tuple[Measured, float]], name: str) -> Iterator[str]:
+def _largest_calls(known: list[tuple[Call, float]], name: str) -> Iterator[str]:
     """Yield a line for each of the calls that count most toward the named limit."""
     largest_first = sorted(known, key=lambda pair: pair[1], reverse=True)
     for call, amount in largest_first[:_CALLS_SHOWN]:
-        model = call.exchange.model or "unknown model"
-        yield f"  call {call.number}, {model}: {_with_unit(name, amount)}"
+        model = call._exchange.model or "unknown model"
+        yield f"  call {call._number}, {model}: {_with_unit(name, amount)}"
     if len(known) > _CALLS_SHOWN:
         yield f"  and {len(known) - _CALLS_SHOWN} more"

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.matching.difference import (
     ABSENT,
     Difference,
@@ -20,7 +21,6 @@ from pytest_cassette_llm.cassette.matching.difference import (
     excerpts,
 )
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.tokens._estimators import load_estimator
 from pytest_cassette_llm.wire.cache_marks import only_adds_blocks, without_cache_marks
 from pytest_cassette_llm.wire.json_values import encode_sorted, whole_numbers
@@ -51,8 +51,8 @@ class Segment(NamedTuple):
 class Moved:
     """A call that does not start with the prompt of an earlier one, and where they first differ."""
 
-    call: Measured
-    earlier: Measured
+    call: Call
+    earlier: Call
     old: Segment
     new: Segment
     lost: int
@@ -64,7 +64,7 @@ class Moved:
 class _CachedPrompt:
     """A prompt in the order in which providers cache it: tools, system prompt, messages."""
 
-    def __init__(self, call: Measured, prompt: Prompt, as_cached: _AsCached) -> None:
+    def __init__(self, call: Call, prompt: Prompt, as_cached: _AsCached) -> None:
         self.call = call
         self.prompt = prompt
 
@@ -122,12 +122,12 @@ class _CachedPrompt:
         return _first_unequal(earlier.messages[:length], self.messages[:length])
 
 
-def moved_prefixes(calls: Sequence[Measured]) -> Iterator[Moved]:
+def moved_prefixes(calls: Sequence[Call]) -> Iterator[Moved]:
     """Yield each call whose prompt can't be served from what an earlier call left in the cache."""
     as_cached = functools.cache(_as_cached)
     by_model: dict[tuple[str, str | None], list[_CachedPrompt]] = {}
     for call in calls:
-        exchange = call.exchange
+        exchange = call._exchange
         prompt = exchange.prompt
         # Providers cache neither the input of an embedding nor the prompt of a failed call.
         if prompt is None or exchange.is_embedding or exchange.response.problem:
@@ -203,7 +203,7 @@ def _lost(earlier: _CachedPrompt, first: Segment) -> tuple[int, int]:
     stays = 0
     if kept.definitions or kept.system or kept.history:
         stays = estimator.estimate(kept).tokens
-    counted = earlier.call.exchange.prompt_tokens or whole
+    counted = earlier.call._exchange.prompt_tokens or whole
     return round(counted * max(1 - stays / whole, 0)), counted
 
 
@@ -214,7 +214,7 @@ def describe_moved(found: Sequence[Moved], scrubber: Scrubber) -> str:
     """Return the message for the calls in `found`, with every secret removed."""
     first, lost = found[0], sum(moved.lost for moved in found)
     lines = [
-        f"The prompt prefix moved at {first.old.path} in call {first.call.number}: "
+        f"The prompt prefix moved at {first.old.path} in call {first.call._number}: "
         f"about {lost:,} tokens would no longer be cached"
     ]
     for moved in found[:_CALLS_SHOWN]:
@@ -224,7 +224,7 @@ def describe_moved(found: Sequence[Moved], scrubber: Scrubber) -> str:
         difference = next(differences(*sides, moved.old.path), in_a_secret)
         old, new = excerpts(difference)
         lines += [
-            f"  call {moved.call.number} against call {moved.earlier.number}, {difference.path}",
+            f"  call {moved.call._number} against call {moved.earlier._number}, {difference.path}",
             f"    - before  {old}",
             f"    + now     {new}",
             f"    about {moved.lost:,} of that call's {moved.of:,} input tokens lie at or after it",

@@ -5,18 +5,14 @@ It runs no test and sends nothing. The only files that it writes are the reports
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.conversations import calls_in
-from pytest_cassette_llm.cassette.estimates import estimate_of, learn
-from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_threshold
 from pytest_cassette_llm.cli import reading
@@ -24,9 +20,15 @@ from pytest_cassette_llm.cli.output import print_error, print_json, print_table,
 from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
-from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
+from pytest_cassette_llm.report.rows import (
+    add_costs,
+    add_drift,
+    add_transcripts,
+    figures,
+    limits_of,
+)
 from pytest_cassette_llm.report.schema import Row, report_of
-from pytest_cassette_llm.tokens._estimators import Estimator, load_estimator
+from pytest_cassette_llm.tokens._estimators import load_estimator
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -99,12 +101,12 @@ class _Meter:
         contents = reader.read(path)
         if contents is None:
             return None
+        calls = stored_calls(contents.exchanges, self._new_estimator)
+        call_rows = figures(calls, ["file"] * len(calls))
         try:
-            calls = list(_measured(contents, self._new_estimator))
+            add_drift(call_rows, calls, self._gate)
         except CassetteError as error:
             raise CassetteError(f"{path_to_show(path)}: {error}") from None
-
-        call_rows = figures(calls, ["file"] * len(calls), self._gate)
         scrubber = scrubber_for(self._secrets, contents)
         add_costs(call_rows, calls, scrubber, self._prices)
         if self._with_transcripts:
@@ -114,17 +116,3 @@ class _Meter:
         return Row(
             id=name, kind="file", outcome=None, cassette=name, threshold=limits, calls=call_rows
         )
-
-
-def _measured(contents: Contents, new: Callable[[], Estimator]) -> Iterator[Measured]:
-    """Yield each call of a cassette with its estimate.
-
-    In a file that tests share, each test has an estimator of its own, as it has in a test run.
-    """
-    estimators: dict[str | None, Estimator] = {}
-    for number, exchange in enumerate(calls_in(contents.exchanges)):
-        if exchange.test not in estimators:
-            estimators[exchange.test] = new()
-        estimator = estimators[exchange.test]
-        yield Measured(number, exchange, estimate_of(estimator, exchange))
-        learn(estimator, exchange)

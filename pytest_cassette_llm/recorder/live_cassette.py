@@ -50,11 +50,7 @@ class LiveCassette:
     @property
     def calls(self) -> list[Call]:
         """These are in the order in which they began, each with the request as it was sent now."""
-        made = self._made()
-        for exchange in made:
-            if exchange not in self._calls:
-                self._calls[exchange] = self._session.as_call(exchange)
-        return [self._calls[exchange] for exchange in made]
+        return [self._calls.setdefault(call._exchange, call) for call in self._session.measured()]
 
     @property
     def usage(self) -> Usage | None:
@@ -66,7 +62,7 @@ class LiveCassette:
         calls = [call for call in self.calls if not call._exchange.is_mcp]
         if not calls:
             return None
-        estimate, reported = calls[-1].estimate, calls[-1]._exchange.prompt_tokens
+        estimate, reported = calls[-1].estimate, calls[-1]._reported
         if estimate is None or reported is None:
             return None
         return estimate, reported

@@ -26,11 +26,10 @@ from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
+from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_for
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
@@ -245,21 +244,14 @@ class Session:
         """Return the changes that were accepted, whether or not they have been saved."""
         return self._accepting.causes() if self._accepting else []
 
-    def as_call(self, exchange: Exchange) -> Call:
-        """Return the public view of one of this session's calls."""
-        return Call(exchange, self._estimates)
-
-    def measured(self, *, estimate: bool = True) -> list[Measured]:
-        """Return the calls that have an answer or an error, for the checks and the reports."""
-        measured: list[Measured] = []
-        with self._lock:
-            for call in self.calls():
-                for exchange in calls_in(filter(None, [call.exchange])):
-                    estimated = self._estimates.of(exchange) if estimate else None
-                    number = len(measured) + 1
-                    live = call.recording is None and not exchange.scripted
-                    measured.append(Measured(number, exchange, estimated, live))
-        return measured
+    def measured(self) -> list[Call]:
+        """Return the calls that have an answer or an error, which give every figure."""
+        calls: list[Call] = []
+        for logged in self.calls():
+            for exchange in calls_in(filter(None, [logged.exchange])):
+                live = logged.recording is None and not exchange.scripted
+                calls.append(Call(exchange, self._estimates, len(calls) + 1, live=live))
+        return calls
 
     def save_so_far(self) -> None:
         """Write what a fixture's set-up has recorded, while its teardown is still to come."""

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_cassette_llm.cassette.billing import Entry, entries
+from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.drift import exceeded
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices, list_price, whole_bill
 from pytest_cassette_llm.checks.thresholds import Gate
 from pytest_cassette_llm.report.schema import CallRow, Limits
@@ -17,15 +17,15 @@ from pytest_cassette_llm.report.schema import CallRow, Limits
 _LONGEST_BLOCK = 20_000
 
 
-def figures(calls: Sequence[Measured], sources: Sequence[Any], gate: Gate) -> list[CallRow]:
+def figures(calls: Sequence[Call], sources: Sequence[Any]) -> list[CallRow]:
     """Return the row of each call of one cassette, without its model, cost and transcript."""
-    billed = entries(call.exchange for call in calls)
-    return [_row(*each, gate) for each in zip(calls, billed, sources, strict=True)]
+    billed = entries(call._exchange for call in calls)
+    return [_row(*fields) for fields in zip(calls, billed, sources, strict=True)]
 
 
-def _row(call: Measured, entry: Entry, source: Any, gate: Gate) -> CallRow:
+def _row(call: Call, entry: Entry, source: Any) -> CallRow:
     row: CallRow = {
-        "number": call.number,
+        "number": call._number,
         "source": source,
         "model": None,
         "input_tokens": None,
@@ -35,13 +35,12 @@ def _row(call: Measured, entry: Entry, source: Any, gate: Gate) -> CallRow:
         "reasoning_tokens": None,
         "cost_usd": None,
         "estimate": None,
-        "drift": call.drift,
-        "over_threshold": gate.is_on and exceeded(call, gate) is not None,
-        "unchecked": call.unchecked if call.could_have_counts else None,
-        "prompt_tokens": call.reported,
+        "drift": None,
+        "over_threshold": False,
+        "unchecked": None,
         "free": entry.is_free,
     }
-    if call.exchange.is_mcp:
+    if call._exchange.is_mcp:
         row["mcp"] = True
     usage = entry.usage
     if usage:
@@ -50,10 +49,19 @@ def _row(call: Measured, entry: Entry, source: Any, gate: Gate) -> CallRow:
         row["cache_read_tokens"] = usage.cache_read_tokens
         row["cache_write_tokens"] = usage.cache_write_tokens
         row["reasoning_tokens"] = usage.reasoning_tokens
-    if call.estimate:
-        row["estimate"] = call.estimate.tokens
-        row["estimator"] = call.estimate.source
     return row
+
+
+def add_drift(rows: list[CallRow], calls: Sequence[Call], gate: Gate) -> None:
+    """Fill in each row's estimate, its drift, and what the gate makes of that."""
+    for row, call in zip(rows, calls, strict=True):
+        row["drift"] = call.drift
+        row["over_threshold"] = exceeded(call, gate) is not None
+        row["unchecked"] = call._unchecked if call._expects_usage else None
+        row["prompt_tokens"] = call._reported
+        if call._estimate:
+            row["estimate"] = call._estimate.tokens
+            row["estimator"] = call._estimate.source
 
 
 def limits_of(gate: Gate) -> Limits:
@@ -67,10 +75,10 @@ def limits_of(gate: Gate) -> Limits:
 
 
 def add_costs(
-    rows: list[CallRow], calls: Sequence[Measured], scrubber: Scrubber, prices: Prices
+    rows: list[CallRow], calls: Sequence[Call], scrubber: Scrubber, prices: Prices
 ) -> None:
     """Fill in each row's model and cost. A model's name is scrubbed, since it may hold a secret."""
-    for row, entry in zip(rows, entries(call.exchange for call in calls), strict=True):
+    for row, entry in zip(rows, entries(call._exchange for call in calls), strict=True):
         model = entry.exchange.model
         row["model"] = model and scrubber.secrets.text(model)
         if not entry.is_counted:
@@ -82,11 +90,11 @@ def add_costs(
             row["listed_cost_usd"] = list_price(entry.exchange)
 
 
-def add_transcripts(rows: list[CallRow], calls: Sequence[Measured], scrubber: Scrubber) -> None:
+def add_transcripts(rows: list[CallRow], calls: Sequence[Call], scrubber: Scrubber) -> None:
     """Give each row its call's transcript, with very long blocks cut short."""
     from pytest_cassette_llm.report.transcript import transcripts
 
-    found = transcripts([call.exchange for call in calls], scrubber)
+    found = transcripts([call._exchange for call in calls], scrubber)
     for row, transcript in zip(rows, found, strict=True):
         row["transcript"] = transcript
         for block in transcript["sent"] + transcript["answer"]:

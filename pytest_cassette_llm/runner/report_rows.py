@@ -5,12 +5,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
+from pytest_cassette_llm.report.rows import (
+    add_costs,
+    add_drift,
+    add_transcripts,
+    figures,
+    limits_of,
+)
 from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, totals_of
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 
@@ -38,16 +44,15 @@ class RowBuilder:
 
     def _row(self, name: str, use: CassetteUse) -> Row:
         session, gate = use.session, use.plan.gate
+        calls = session.measured()
+        rows = figures(calls, [_source(call, use) for call in calls])
         try:
-            calls, estimated = session.measured(), True
+            add_drift(rows, calls, gate)
         except CassetteError:  # The estimator has failed the test, whose calls still count.
-            calls, estimated = session.measured(estimate=False), False
-        rows = figures(calls, [_source(call, use) for call in calls], gate)
-        if not estimated:
-            for each in rows:
-                each["unchecked"] = "the estimator failed"
+            for call_row in rows:
+                call_row["unchecked"] = "the estimator failed"
         for each, call in zip(rows, calls, strict=True):
-            stale = None if call.live else why_stale(call.exchange, session.settings.max_age)
+            stale = None if call._live else why_stale(call._exchange, session.settings.max_age)
             if stale:
                 each["stale"] = stale
         if self._prices:
@@ -105,12 +110,12 @@ def junit_properties(calls: list[CallRow]) -> Iterator[tuple[str, object]]:
             yield f"llm_{name}", value
 
 
-def _source(call: Measured, use: CassetteUse) -> str:
+def _source(call: Call, use: CassetteUse) -> str:
     """Return where the call's answer came from, and whether it was stored."""
-    if call.exchange.scripted:
+    if call._exchange.scripted:
         return "scripted"
-    if not call.live:
+    if not call._live:
         return "replayed"
     if use.session.settings.mode == "live" and not use.by_vcr:
         return "live"
-    return "recorded" if use.passed or not call.exchange.response.problem else "live"
+    return "recorded" if use.passed or not call._exchange.response.problem else "live"

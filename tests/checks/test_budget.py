@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import msgspec
 import pytest
 
 from pytest_cassette_llm.checks.budget import check_budget
@@ -66,12 +65,7 @@ def test_a_missing_price_fails():
 
 
 def test_the_usage_of_another_request_proves_nothing():
-    [call] = measured(GOOD)
-    assert "stale" in check_budget(
-        [msgspec.structs.replace(call, exchange=replace(GOOD, accepted={"model": "0"}))],
-        {"input_tokens": 99},
-        Prices(),
-    )
+    assert "stale" in verdict(replace(GOOD, accepted={"model": "0"}), input_tokens=99)
 
 
 def test_markers_add_up_and_the_closest_wins(project):

@@ -59,7 +59,7 @@ def test_stable(bodies):
 @pytest.mark.parametrize(("bodies", "path"), MOVED.values(), ids=MOVED)
 def test_moved(bodies, path):
     [found] = moved(*bodies)
-    assert (found.call.number, found.earlier.number) == (len(bodies), len(bodies) - 1)
+    assert (found.call._number, found.earlier._number) == (len(bodies), len(bodies) - 1)
     assert found.old.path == path
     assert path in describe_moved([found], Scrubber(Secrets()))
 

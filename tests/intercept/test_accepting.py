@@ -65,7 +65,7 @@ def test_only_the_request_changes_in_the_file(path):
     assert unplayed.digest == before.exchanges[1].digest
     with running(path) as session:
         assert ask("Old, edited") == "One"
-    assert session.measured()[0].unchecked.endswith("at messages[0].content")
+    assert session.measured()[0]._unchecked.endswith("at messages[0].content")
 
 
 def test_a_failed_test_writes_nothing(path):
@@ -78,7 +78,7 @@ def test_a_failed_test_writes_nothing(path):
 def test_a_changed_setting_is_still_checked(path):
     with running(save(path, call("Hi", "One")), accepts=True) as session:
         ask("Hi", max_tokens=5)
-    assert session.measured()[0].unchecked is None
+    assert session.measured()[0]._unchecked is None
     assert read_file(path).exchanges[0].accepted == {}
 
 

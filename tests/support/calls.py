@@ -2,18 +2,23 @@
 
 import json
 
-import msgspec
 import yaml
 
+from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import write_file
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold
-from pytest_cassette_llm.report.rows import add_costs, add_transcripts, figures, limits_of
-from pytest_cassette_llm.tokens._estimators import Estimate
+from pytest_cassette_llm.report.rows import (
+    add_costs,
+    add_drift,
+    add_transcripts,
+    figures,
+    limits_of,
+)
+from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
 from tests.support import replies
 
 CHAT = "https://api.openai.com/v1/chat/completions"
@@ -54,8 +59,13 @@ def exchange(body=None, answer="Hello", *, url=CHAT, tokens=31, at=None, method=
     return Exchange(Request(method, url, "json", body), response, at)
 
 
-def measured(*exchanges):
-    return [Measured(number, each, None) for number, each in enumerate(exchanges, 1)]
+class Thirty(Estimator):
+    def estimate(self, prompt):
+        return Estimate(30, "a test")
+
+
+def measured(*exchanges, estimator=Thirty):
+    return stored_calls(exchanges, estimator)
 
 
 def save(path, *exchanges):
@@ -89,11 +99,9 @@ def row(name, *exchanges, threshold=None):
     """A test's row in a report. Each call is estimated at 30 tokens."""
     limit = Threshold(threshold, "a test")
     gate, scrubber = Gate(limit, limit), Scrubber(Secrets())
-    calls = [
-        msgspec.structs.replace(call, estimate=Estimate(30, "a test"))
-        for call in measured(*exchanges)
-    ]
-    found = figures(calls, ["replayed"] * len(calls), gate)
+    calls = measured(*exchanges)
+    found = figures(calls, ["replayed"] * len(calls))
+    add_drift(found, calls, gate)
     add_costs(found, calls, scrubber, Prices(["gpt-4o-mini: 1, 2"]))
     add_transcripts(found, calls, scrubber)
     about = {"id": name, "kind": "test", "outcome": "passed", "cassette": f"{name}.llm.json"}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.checks.drift import check_drift
-from pytest_cassette_llm.checks.measured import Measured
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold
 from pytest_cassette_llm.tokens._estimators import load_estimator
 from tests.support import calls
@@ -24,8 +24,8 @@ CALL = calls.exchange(calls.chat(TEXT))
     ],
 )
 def test_the_advice_fits_the_settings(name, rates, advice):
-    estimate = load_estimator(name, rates)().estimate(CALL.prompt)
+    made = stored_calls([CALL], load_estimator(name, rates))
     limit = Threshold(0.1, "a marker")
-    last_line = check_drift([Measured(1, CALL, estimate)], Gate(limit, limit)).splitlines()[-1]
+    last_line = check_drift(made, Gate(limit, limit)).splitlines()[-1]
     assert advice in last_line
     assert last_line.endswith("raise the threshold that a marker sets.")

@@ -2,8 +2,7 @@
 
 import pytest
 
-from pytest_cassette_llm.cassette.estimates import estimate_of, learn
-from pytest_cassette_llm.checks.measured import Measured
+from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.tokens._estimators import load_estimator
 from tests.support import calls
 from tests.support.histories import TOOL, assistant, user, words
@@ -15,10 +14,7 @@ GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
 
 def measured(*exchanges):
     """Return the last call as the gate sees it."""
-    estimator = load_estimator("usage-history")()
-    for each in exchanges[:-1]:
-        learn(estimator, each)
-    return Measured(1, exchanges[-1], estimate_of(estimator, exchanges[-1]))
+    return stored_calls(exchanges, load_estimator("usage-history"))[-1]
 
 
 def chat_reply(model, tokens=20):
@@ -29,7 +25,7 @@ def test_vertex_bills_less_for_tools_than_google_ai():
     body = {"contents": [user("Hi")], "tools": [{"functionDeclarations": [TOOL["function"]]}]}
 
     def estimate(host):
-        return measured(calls.exchange(body, {}, url=host + GEMINI)).estimate.tokens
+        return measured(calls.exchange(body, {}, url=host + GEMINI))._estimate.tokens
 
     hosts = (
         "https://us-east5-aiplatform.googleapis.com",
@@ -47,11 +43,11 @@ def test_a_deployment_takes_its_model_from_earlier_replies(asked):
     def second(**more):
         return call("नमस्ते, आप कैसे हैं? " * 9, tools=[TOOL], **more)
 
-    as_gpt_4o = measured(second(model="gpt-4o")).estimate.tokens
-    assert measured(call("Hi"), second()).estimate.tokens == as_gpt_4o
-    alone = measured(second()).estimate.tokens
+    as_gpt_4o = measured(second(model="gpt-4o"))._estimate.tokens
+    assert measured(call("Hi"), second())._estimate.tokens == as_gpt_4o
+    alone = measured(second())._estimate.tokens
     assert alone != as_gpt_4o
-    assert measured(second(answering="claude-opus-4-8")).estimate.tokens == alone
+    assert measured(second(answering="claude-opus-4-8"))._estimate.tokens == alone
 
 
 def stored_call(reply_id, text, tokens, **more):
@@ -67,16 +63,16 @@ def test_previous_response_id_is_followed_within_a_cassette():
     third = stored_call("resp_3", "Why?", 1220, previous_response_id="resp_2")
     for chain in ([first, second], [first, second, third]):
         call = measured(*chain)
-        assert call.unchecked is None
-        assert call.estimate.tokens == pytest.approx(call.reported, abs=4)
-    assert measured(first, third).estimate.lower_bound == "stored state"
+        assert call._unchecked is None
+        assert call._estimate.tokens == pytest.approx(call._reported, abs=4)
+    assert measured(first, third)._estimate.lower_bound == "stored state"
 
 
 def test_a_tool_result_keeps_the_stored_thinking():
     result = [{"type": "function_call_output", "call_id": "a", "output": "Done"}]
     second = stored_call("resp_2", result, 1310, previous_response_id="resp_1")
     call = measured(stored_call("resp_1", words(1000), 1000), second)
-    assert call.estimate.tokens == pytest.approx(1310, abs=10)
+    assert call._estimate.tokens == pytest.approx(1310, abs=10)
 
 
 def test_a_server_tool_is_gated_if_it_did_not_run():
@@ -88,10 +84,10 @@ def test_a_server_tool_is_gated_if_it_did_not_run():
 
     text = {"type": "text", "text": 'It says {"type": "server_tool_use"}'}
     unused, used = call(text), call({"type": "server_tool_use", "name": "web_search"})
-    assert unused.unchecked is None
-    assert used.unchecked == "the estimate is a lower bound: server tools"
-    assert used.estimate.tokens == unused.estimate.tokens > 2000
-    assert call(text, "web_search_20990101").estimate.lower_bound == "server tools"
+    assert unused._unchecked is None
+    assert used._unchecked == "the estimate is a lower bound: server tools"
+    assert used._estimate.tokens == unused._estimate.tokens > 2000
+    assert call(text, "web_search_20990101")._estimate.lower_bound == "server tools"
 
 
 def test_geminis_text_is_gated_apart_from_media_that_cannot_be_sized():
@@ -103,12 +99,12 @@ def test_geminis_text_is_gated_apart_from_media_that_cannot_be_sized():
         return measured(calls.exchange(body, reply, url="http://x" + GEMINI))
 
     apart = call(TEXT=200, VIDEO=5000)
-    assert (apart.unchecked, apart.reported) == (None, 200)
-    assert apart.estimate.source.endswith("text only")
-    assert apart.drift == (apart.estimate.tokens - 200) / 200
+    assert (apart._unchecked, apart._reported) == (None, 200)
+    assert apart._estimate.source.endswith("text only")
+    assert apart.drift == (apart._estimate.tokens - 200) / 200
     of_text = call(mime_type="text/plain", TEXT=200, IMAGE=5000)
     for whole in (call(), call(TEXT=5200), of_text):
-        assert (whole.estimate.lower_bound, whole.reported) == ("media", 5200)
+        assert (whole._estimate.lower_bound, whole._reported) == ("media", 5200)
 
 
 def test_settings_that_reword_the_preamble_make_another_prompt():
@@ -116,4 +112,4 @@ def test_settings_that_reword_the_preamble_make_another_prompt():
         return calls.exchange(calls.chat([user("Hi"), assistant("Yes")], tools=[TOOL], **more))
 
     for setting in ({"tool_choice": "none"}, {"parallel_tool_calls": False}):
-        assert measured(call(), call(**setting)).estimate.source.endswith("extrapolated")
+        assert measured(call(), call(**setting))._estimate.source.endswith("extrapolated")
