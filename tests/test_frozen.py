@@ -80,3 +80,10 @@ def test_version_2_replays():
     with use_cassette(VERSION_2):
         assert httpx.post(plain.url, json=plain.json).content.endswith(b'"p": 0.50\n}\n')
         assert b'" 20\\u00b0"}}] }' in httpx.post(streamed.url, json=streamed.json).content
+
+
+def test_version_3_holds_every_field_and_counts_as_unedited():
+    stored = read_file(VERSION_1.with_name("cassette-3.llm.json")).exchanges
+    expected = every_field.EXCHANGES_3
+    assert list(map(every_field.values, stored)) == list(map(every_field.values, expected))
+    assert all(exchange.digest == digest_of(exchange) for exchange in stored)

@@ -1,6 +1,6 @@
-"""These frozen values are what a cassette holds: requests, and what came back for each.
+"""What a cassette holds: requests, and what came back for each.
 
-They are the same for every file format, and do no I/O.
+The values are frozen, are the same for every file format, and do no I/O.
 """
 
 import datetime
@@ -35,19 +35,21 @@ MCP_METHOD = "MCP"
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """One HTTP request.
+    """One HTTP request, with its `method`, its `url`, and its `body` or `json`.
 
-    The body is held as immutable `parts`, which are what is matched and saved. `body` and `json`
-    are copies for users. Code in this package reads `parts`, since a copy takes time and memory.
+    The body is a copy, so changing it changes nothing that is matched or saved::
+
+        request = llm_cassette.calls[0].request
+        assert request.json["messages"][0]["role"] == "system"
     """
 
     method: str
     url: str
     kind: BodyKind | None = field(default=None, repr=False)
     parts: Body = field(default=_NO_BODY, repr=False)
-    """Plain data may be given for this, and is copied into parts."""
+    """The body as it is matched and saved. The package reads this, since a copy takes time."""
     counted_headers: dict[str, str] | None = field(default=None, repr=False)
-    """These count in the fingerprint. Format 1 and other recorders kept none, which is `None`."""
+    """The headers that count in the fingerprint. `None` if the recorder kept none."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", Body.of(self.parts))
@@ -72,13 +74,19 @@ class Failure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Response:
-    """What came back for a request, as far as the client read it."""
+    """What came back for a request, as far as the client read it.
+
+    Header names are in lower case, and `content` is decompressed::
+
+        response = llm_cassette.calls[0].response
+        assert response.status == 429 and response.headers["retry-after"] == "20"
+    """
 
     status: int | None
-    """This is `None` when the connection failed before any answer."""
+    """`None` when the connection failed before any answer."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     chunks: tuple[bytes, ...] = field(default=(), repr=False)
-    """This is the decompressed body: a stream's frames, or else one piece."""
+    """The decompressed body: a stream's frames, or else one piece."""
     cut: bool = field(default=False, repr=False)
     """The client stopped reading, so the rest is unknown."""
     failure: Failure | None = field(default=None, repr=False)
@@ -108,9 +116,9 @@ class Timing:
     """When the app got each part of an answer, in whole milliseconds."""
 
     sent: int
-    """This is counted from the start of the test. The other times are counted from this one."""
+    """Counted from the start of the test. The other times are counted from this one."""
     head: int | None
-    """This is `None` if no status came."""
+    """`None` if no status came."""
     frames: tuple[int, ...]
     """There is one for each chunk of the response, unless the file was edited. A chunk that the
     app never read has a time after `ended`."""
@@ -141,7 +149,7 @@ class Exchange:
     response: Response
     recorded_at: str | None = None
     digest: str | None = None
-    """This is the digest that the file gave. It is `None` until the exchange has been stored."""
+    """The digest that the file gave, or `None` until the exchange has been stored."""
     test: str | None = None
     """In a cassette that tests share, this names the test that recorded the exchange."""
     timing: Timing | None = None
@@ -149,10 +157,14 @@ class Exchange:
     set_aside: bool = False
     """A run that failed paid for this answer. Only a run that records plays it."""
     accepted: dict[str, str] | None = None
-    """This is set if the answer was given to another form of the request. It has an entry for each
+    """Set if the answer was given to another form of the request. It has an entry for each
     field of the prompt that differs: the path of the difference, and a digest of the old field."""
     scripted: bool = False
     """The test made this answer up. It was never sent, and no file holds it."""
+    keys: tuple[str, ...] | None = None
+    """The providers' key variables that were set while it was recorded, or `None` if unknown."""
+    case: str | None = None
+    """A digest of the parameters of the test that recorded it."""
 
     @cached_property
     def protocol(self) -> Protocol | None:
@@ -262,7 +274,7 @@ class Contents:
 
 def own_calls(exchanges: Iterable[Exchange], test: str | None) -> list[Exchange]:
     """Return the calls of a test's own section that a replay plays, in their order."""
-    return [each for each in exchanges if each.test == test and not each.set_aside]
+    return [call for call in exchanges if call.test == test and not call.set_aside]
 
 
 def timestamp(moment: datetime.datetime) -> str:

@@ -120,7 +120,7 @@ def test_an_edited_answer_replays_and_stays_marked_after_another_call_is_added(t
         ("of call 1>", "of call 7>", "call 2: messages has .*which no earlier call holds"),
         ("<items 1-2 of", "<items 1-9 of", "which no earlier call holds"),
         ("//127.0.0.1/", "//127.0.0.1:port/", "call 1: Port"),
-        ('"version": 2', '"version": 0', "no format version 0"),
+        ('"version": 3', '"version": 0', "no format version 0"),
     ],
 )
 def test_a_slip_in_an_edit_is_named_with_its_place(tape, old, new, message):

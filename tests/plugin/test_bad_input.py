@@ -98,7 +98,7 @@ DAMAGE = {
     "truncated at line": lambda text: text[: len(text) // 2],
     "line 1 has a merge conflict": lambda text: f"<<<<<<< HEAD\n{text}=======\n>>>>>>> other\n",
     "Git LFS pointer": lambda text: "version https://git-lfs.github.com/spec/v1\noid sha256:1\n",
-    "newer format version 3": lambda text: json.dumps({"version": 3, "turns": []}),
+    "newer format version 4": lambda text: json.dumps({"version": 4, "turns": []}),
     "empty": lambda text: "",
     "$.calls?0?.response.status": lambda text: text.replace('"status": 200', '"status": "ok"'),
 }

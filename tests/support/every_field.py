@@ -1,9 +1,10 @@
-"""Made-up calls that use every field of cassette format 2. No model wrote their answers.
+"""Made-up calls that use every field of the cassette format. No model wrote their answers.
 
 They are what tests/frozen/cassette-2.llm.json holds, so they never change.
 """
 
 import base64
+from dataclasses import replace
 
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, Timing
 from pytest_cassette_llm.wire import eventstream
@@ -97,10 +98,17 @@ EXCHANGES = [
     ),
 ]
 
+# Format 3 adds `keys` and `case`, and tests/frozen/cassette-3.llm.json holds these.
+EXCHANGES_3 = [
+    replace(EXCHANGES[0], keys=("GROQ_API_KEY", "OPENAI_API_KEY"), case="5d41402abc4b2a76"),
+    replace(EXCHANGES[1], keys=(), accepted={"messages[1].content": "7d793037a0760186"}),
+    *EXCHANGES[2:],
+]
+
 
 def values(exchange):
     """Everything that an exchange holds but its digest, in a form that can be compared."""
     request = exchange.request
     sent = request.method, request.url, request.kind, repr(request.body), request.counted_headers
     notes = exchange.recorded_at, exchange.test, exchange.timing, exchange.set_aside
-    return sent, exchange.response, notes
+    return sent, exchange.response, notes, exchange.accepted, exchange.keys, exchange.case

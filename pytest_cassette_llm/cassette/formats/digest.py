@@ -1,9 +1,9 @@
 """Give a call the digest by which a hand edit is noticed.
 
 The digest is taken of the call's values, so neither the layout of the file nor its format changes
-it. It leaves out when and by whom the call was made: `recorded_at`, `timing`, `test` and
-`set_aside`. Stored digests must verify in every release, so a new field may count only in the
-calls that have it.
+it. It leaves out when and by whom the call was made: `recorded_at`, `timing`, `test`,
+`case`, `keys` and `set_aside`. Stored digests must verify in every release, so a new field may
+count only in the calls that have it.
 """
 
 import contextlib

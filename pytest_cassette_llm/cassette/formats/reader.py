@@ -1,11 +1,7 @@
-"""Turn the text of a file in format 2 into exchanges.
+"""Read a cassette file of ours, in any format that was ever released.
 
 Every test of a shared file reads the whole file, so a section is parsed once and then known by
 its bytes. Its exchanges are shared by all who read it, and nothing may change them.
-
-Read a cassette file of ours, with the reader for the format version that it names.
-
-Every version that was ever released stays in the table, since a stored cassette must always open.
 """
 
 import itertools
@@ -53,7 +49,7 @@ class _KnownSections:
         self._by_text: dict[bytes, _Calls] = {}
         self._size = 0
 
-    def _read(self, text: bytes, number: int) -> _Calls:
+    def read(self, text: bytes, number: int) -> _Calls:
         """Return the calls of a section, which is at the place `number` in its file."""
         calls = self._by_text.get(text)
         if calls is None:
@@ -70,7 +66,7 @@ _known_sections = _KnownSections()
 
 
 def _read(data: bytes) -> Contents:
-    """Return what a file in format 2 holds. Two sections for one test both count."""
+    """Return what a file in format 2 or 3 holds. Two sections for one test both count."""
     stored = _decode_file(data)
     if stored.calls is None and stored.tests is None:
         raise CassetteError("it has neither a list of `calls` nor one of `tests`")
@@ -140,6 +136,8 @@ def _exchange(call: schema.StoredCall, test: str | None, expander: Expander) -> 
         timing=_timing(call.timing),
         set_aside=call.set_aside,
         accepted=call.accepted,
+        keys=call.keys,
+        case=call.case,
     )
 
 
@@ -198,7 +196,7 @@ def _lower_case(headers: dict[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
 
 
-_READERS: dict[int, Callable[[bytes], Contents]] = {1: v1.read, 2: _read}
+_READERS: dict[int, Callable[[bytes], Contents]] = {1: v1.read, 2: _read, 3: _read}
 NEWEST_VERSION = max(_READERS)
 
 

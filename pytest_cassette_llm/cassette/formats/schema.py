@@ -1,7 +1,8 @@
-"""These classes are the shape of a file in format 2, which docs/file-format.md describes.
+"""The shape of a file in formats 2 and 3, which docs/file-format.md describes.
 
-A file that fits them once released must always fit them, so a new field needs a default. A field
-of type `Raw` may hold long text in lines, and is read through `long_text.unfold`.
+Format 3 only adds fields. A file that has once fitted these classes must always fit them, so a new
+field needs a default. A field of type `Raw` may hold long text in lines, and is read through
+`layout.unfold`.
 """
 
 from typing import Annotated
@@ -11,7 +12,7 @@ from msgspec import Meta, Raw, Struct
 from pytest_cassette_llm._limits import PADDING_SPACES
 from pytest_cassette_llm.cassette.model import Failure
 
-VERSION = 2
+VERSION = 3
 ESCAPABLE = "<>&'=/\x7f\u2028\u2029"
 """Some servers escape these characters. JSON has them only inside strings."""
 WIDEST_INDENT = 8
@@ -110,6 +111,8 @@ class StoredCall(_Strict):
     timing: StoredTiming | None = None
     set_aside: bool = False
     accepted: dict[str, str] | None = None
+    keys: tuple[str, ...] | None = None
+    case: str | None = None
 
 
 class StoredSection(_Strict):
@@ -123,7 +126,8 @@ class StoredFile(_Strict):
     """A whole file. Each of `tests` is the text of a `StoredSection`."""
 
     version: int
-    rates: Annotated[int, Meta(ge=1)]
+    rates: int | None = None
+    """Format 2 has this, and it is ignored."""
     imported_from: str | None = None
     calls: list[StoredCall] | None = None
     tests: list[Raw] | None = None

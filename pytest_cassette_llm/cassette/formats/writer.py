@@ -1,4 +1,4 @@
-"""Turn exchanges into the text of a file in format 2. They must be scrubbed already."""
+"""Turn exchanges into the text of a file in the current format. They must be scrubbed already."""
 
 import contextlib
 import itertools
@@ -49,9 +49,9 @@ def dumps(contents: Contents) -> bytes:
             by_test.setdefault(exchange.test, []).append(exchange)
     # In sorted order, a section's place does not depend on which test ran first.
     sections = [_section(test, by_test[test]) for test in sorted(by_test)]
-    check_answer_bytes(_answer_bytes(unowned) + sum(each.answer_bytes for each in sections))
+    check_answer_bytes(_answer_bytes(unowned) + sum(part.answer_bytes for part in sections))
 
-    document = present(version=schema.VERSION, rates=2, imported_from=contents.imported_from)
+    document = present(version=schema.VERSION, imported_from=contents.imported_from)
     if unowned or not sections:
         document["calls"] = _calls(unowned)
     if sections:
@@ -87,6 +87,9 @@ def _call(exchange: Exchange, shortener: Shortener) -> Object:
     )
     if exchange.accepted is not None:
         notes["accepted"] = exchange.accepted
+    if exchange.keys is not None:
+        notes["keys"] = one_line(exchange.keys)
+    notes |= present(case=exchange.case)
     notes |= present(
         timing=exchange.timing and _timing(exchange.timing), set_aside=exchange.set_aside
     )
