@@ -25,7 +25,7 @@ from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, write_file
 from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 
 TEXT_FIELDS = ("content", "text", "input", "prompt", "system", "instructions")
 ID_FIELD = re.compile(r"id|\w*(call|use)_?id", re.I)
@@ -104,7 +104,7 @@ def measure(source, path, totals):
         write_file(path, Contents(calls, 1))
         stored = [each.response for each in read_file(path).exchanges]
         side_by_side = name != "in order"
-        answers = play(path, Settings(accepts=True), requests, order, side_by_side=side_by_side)
+        answers = play(path, Settings(Mode.ACCEPT), requests, order, side_by_side=side_by_side)
         counts = totals.setdefault(name, Counter())
         counts.update(cassettes=1, calls=len(calls))
         if answers is None:

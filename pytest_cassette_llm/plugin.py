@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE
+
 if TYPE_CHECKING:
     from warnings import WarningMessage
 
@@ -21,72 +23,7 @@ if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.live_cassette import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
 
-# Each switch has the name under which pytest stores it, and its help text.
-_SWITCHES = {
-    "--llm-record": ("llm_record", "replay what matches, and record the rest"),
-    "--llm-record=all": ("llm_record_all", "record every call afresh"),
-    "--llm-record=stale": ("llm_record_stale", "also record tests with a stale call afresh"),
-    "--llm-accept": ("llm_accept", "send nothing, and keep the old answers for changed requests"),
-    "--llm-live": ("llm_live", "send every call, write nothing, and still apply the checks"),
-    "--llm-usage": ("llm_usage", "print the table of tokens, cost and drift"),
-}
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "--llm-drift-threshold": {"metavar": "V", "help": "override llm_drift_threshold"},
-    "--llm-estimator": {"metavar": "NAME", "help": "override llm_estimator"},
-    "--llm-report": {
-        "metavar": "PATH",
-        "action": "append",
-        "help": "write a .json, .html or .md report; may be repeated",
-    },
-    "--llm-unused": {
-        "choices": ("report", "fail", "delete"),
-        "help": "cassettes that no test owns, and calls that no test played",
-    },
-    "--llm-fail-on-change": {
-        "metavar": "PARTS",
-        "help": "fail a test whose live answers differ from its recording in these: "
-        "tool_calls, tool_names, finish_reason, text",
-    },
-    "--llm-max-calls": {"metavar": "N", "help": "stop sending live calls past this many"},
-    "--llm-max-cost": {"metavar": "USD", "help": "stop sending live calls past this cost"},
-}
-_INI_VALUES = {
-    "llm_drift_threshold": "fail a test whose token estimate is off by more: 10%, 0.1 or off",
-    "llm_drift_tolerance": "tokens of difference that never fail (default 0)",
-    "llm_estimator": "usage-history (default), tokenizer, chars4, tiktoken or module:function",
-    "llm_rates": "a rates file written by `llm-cassette calibrate`",
-    "llm_max_age": "a call that is older than this is stale: 90d, 12w or 48h",
-    "llm_cassette_dir": "where cassettes are kept (default: cassettes/ beside each test file)",
-    "llm_placeholder_keys": "when unset keys hold a placeholder: test (default), session or off",
-    "llm_subprocesses": "whether Python children use the running cassette (default true)",
-    "llm_record_mcp": "record what an MCP client asks of its servers (default false)",
-    "llm_observe_vcr": "report on and check @pytest.mark.vcr tests too (default false)",
-}
-_INI_LISTS = {
-    "llm_drift_markers": "lines of `name: threshold`, each of which becomes a marker",
-    "llm_ignore_fields": "body paths left out when requests are matched",
-    "llm_ignore_patterns": "text left out of matching: regexes, date, time, uuid, tmp_path",
-    "llm_variables": "text left out of cassettes and filled in from each run: regexes, "
-    "uuid, email, date, time, tmp_path",
-    "llm_match_headers": "further request headers that must match",
-    "llm_ignore_hosts": "globs of hosts that pass through unrecorded",
-    "llm_record_hosts": "globs of loopback host:port whose traffic is all recorded",
-    "llm_secrets": "further names of headers, fields and environment variables to scrub",
-    "llm_tokenizers": "lines of `model glob: source`, for the tokenizer estimator",
-    "llm_prices": "lines of `model: input, output`, in USD per million tokens",
-}
-_MARKERS = {
-    "llm_cassette": "(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
-    "allow_repeats=False, pace=0, variables=(), mcp=None): "
-    "replay this test's LLM calls from a cassette",
-    "llm_drift": "(threshold, *, under=None, over=None, tolerance=None, estimator=None): "
-    "fail if the token estimate is further than this from the provider's count",
-    "llm_budget": "(*, calls=None, input_tokens=None, output_tokens=None, usd=None): "
-    "fail if the test uses more",
-    "llm_stable_prefix": ": fail if a later turn rewrites the prompt prefix that is cached",
-}
-
-_INI_KEYS = (*_INI_VALUES, *_INI_LISTS)
+_INI_KEYS = [row.ini for row in TABLE.values() if row.ini]
 
 # These match pytest's own warnings.
 _UNKNOWN_KEY = r"Unknown config option: (\S+)"
@@ -100,18 +37,20 @@ _CASSETTE_MARKERS = pytest.StashKey[set[str]]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("llm-cassette", "recording and replay of LLM calls")
-    for flag, (dest, text) in _SWITCHES.items():
+    for flag, text in MODE_FLAGS.values():
+        dest = re.sub("[-=]", "_", flag.removeprefix("--"))
         group.addoption(flag, dest=dest, action="store_true", help=text)
-    for flag, arguments in _OPTIONS.items():
-        group.addoption(flag, **arguments)
     # Native TOML has types, and pytest lets a key have several from 9.2 on.
     scalar: Any = "string"
     if pytest.version_tuple >= (9, 2):
         scalar = str | bool | int | float
-    for name, text in _INI_VALUES.items():
-        parser.addini(name, text, scalar, default="")
-    for name, text in _INI_LISTS.items():
-        parser.addini(name, text, "linelist")
+    for row in TABLE.values():
+        if row.flag:
+            group.addoption(row.flag, **row.argparse_arguments)
+        if row.ini and row.is_list:
+            parser.addini(row.ini, row.help, "linelist")
+        elif row.ini:
+            parser.addini(row.ini, row.help, scalar, default="")
 
 
 class _OwnModules:
@@ -139,22 +78,23 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if not any(map(early_config.pluginmanager.hasplugin, _PLUGINS_WITH_A_VCR_FIXTURE)):
         early_config.pluginmanager.register(_VcrFixture(), "llm-cassette-vcr-fixture")
     if early_config.getini("llm_placeholder_keys"):
-        from pytest_cassette_llm.runner.settings import hold_session_placeholders
+        from pytest_cassette_llm.runner.opening import hold_session_placeholders
 
         hold_session_placeholders(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """Register the markers, and check any settings now, so that a bad one stops the run early."""
-    for name, text in _MARKERS.items():
+    for name, text in MARKERS.items():
         config.addinivalue_line("markers", name + text)
-    config.stash[_CASSETTE_MARKERS] = set(_MARKERS)
+    config.stash[_CASSETTE_MARKERS] = set(MARKERS)
 
-    has_flag = any(value for name, value in vars(config.option).items() if name.startswith("llm_"))
+    flags = [value for name, value in vars(config.option).items() if name.startswith("llm_")]
+    has_flag = any(value not in (None, False) for value in flags)
     if has_flag or any(config.getini(key) not in ("", []) for key in _INI_KEYS):
         from pytest_cassette_llm.runner.settings import settings_of
 
-        for name, threshold in settings_of(config).drift_markers.items():
+        for name, threshold in settings_of(config).drift_markers:
             config.addinivalue_line("markers", f"{name}: token drift threshold of {threshold}")
             config.stash[_CASSETTE_MARKERS].add(name)
 
@@ -177,7 +117,7 @@ def pytest_warning_recorded(warning_message: WarningMessage) -> None:
     marker = re.match(_UNKNOWN_MARKER, text)
     if marker:
         place = f"{warning_message.filename}:{warning_message.lineno}"
-        _refuse_if_misspelled(marker[1], _MARKERS, f"marker {marker[1]} at {place}")
+        _refuse_if_misspelled(marker[1], MARKERS, f"marker {marker[1]} at {place}")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -214,7 +154,7 @@ def llm_server(request: pytest.FixtureRequest) -> Iterator[Server]:
     from pytest_cassette_llm.runner.settings import settings_of
 
     settings = settings_of(request.config)
-    hide_keys = settings.mode == "replay" and settings.placeholder_keys != "off"
+    hide_keys = not settings.mode.sends and bool(settings.placeholder_keys)
     with serving(hide_keys=hide_keys) as server:
         yield server
 

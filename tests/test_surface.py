@@ -12,10 +12,10 @@ from pytest_cassette_llm.intercept.remote.server import Server
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 
 FLAGS = """record record=all live usage drift-threshold estimator report unused max-calls max-cost
-record=stale accept fail-on-change"""
+record=stale accept fail-on-change stale"""
 KEYS = """drift_threshold drift_tolerance drift_markers estimator rates cassette_dir ignore_fields
 ignore_patterns ignore_hosts secrets placeholder_keys observe_vcr prices match_headers
-record_hosts record_mcp subprocesses variables max_age tokenizers"""
+record_hosts record_mcp subprocesses variables max_age tokenizers all_tests proxy"""
 MARKERS = [
     "llm_cassette(name=None, *, match='exact', ignore_fields=(), ignore_patterns=(), "
     "allow_repeats=False, pace=0, variables=(), mcp=None)",
@@ -38,7 +38,8 @@ _COMMON = "*, model=None, tools=None, system=None"
 FUNCTIONS = {
     package.use_cassette: "path, mode='replay', *, match='exact', ignore_fields=(), "
     "ignore_patterns=(), allow_repeats=False, pace=0, variables=(), mcp=False, "
-    "secrets=(), ignore_hosts=()",
+    "secrets=(), ignore_hosts=(), record_hosts=(), match_headers=(), placeholder_keys='test', "
+    "subprocesses=True, proxy=True, estimator='usage-history', rates=None, tokenizers=()",
     package.chat_request: "model, messages, *, system=None, tools=(), max_tokens=None",
     tokens.total_tokens: f"history, records, {_COMMON}",
     tokens.split_for_retained: f"history, records, retained, {_COMMON}",

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Sequence
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_BAD_INPUT, print_error
 from pytest_cassette_llm.cli.serve import split_off_command
 
@@ -43,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A recording may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if args.has_settings:
+            args.settings = parsers.settings_of(args)
         exit_code = int(args.run(args))
         sys.stdout.flush()
         return exit_code
@@ -73,5 +76,7 @@ def _build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
-        module.add_parser(commands).set_defaults(run=module.run)
+        subcommand = module.add_parser(commands)
+        subcommand.set_defaults(run=module.run)
+        parsers.add_settings(subcommand, name.removesuffix("_"))
     return parser

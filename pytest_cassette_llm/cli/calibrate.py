@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.estimates import lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
+from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import progress
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
 
 if TYPE_CHECKING:

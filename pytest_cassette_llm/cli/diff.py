@@ -10,9 +10,8 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes
-from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli import parsers, reading
 from pytest_cassette_llm.cli.output import print_json, print_lines, progress_if_many
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.report.comparison import (
     compare,
     describe_changes,
@@ -44,8 +43,6 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     )
     parser.add_argument("old", type=Path, metavar="OLD", help="a cassette or a folder")
     parser.add_argument("new", type=Path, metavar="NEW", help="one of the same kind")
-    parsers.add_rules(parser)
-    parsers.add_secrets(parser)
     parsers.add_json(parser, "the differences")
     parser.add_argument("--markdown", action="store_true", help="print them for a pull request")
     return parser
@@ -55,14 +52,14 @@ def run(args: argparse.Namespace) -> int:
     """Compare each pair of cassettes, print the differences, and return the exit code."""
     if args.json and args.markdown:
         raise CassetteError("--json and --markdown each take standard output. Give one of them.")
-    rules = parsers.rules_of(args)
+    rules = args.settings.rules
     reader = reading.TolerantReader()
     compared: dict[str, Comparison] = {}
     for pair in progress_if_many(_pairs(args.old, args.new), "Comparing"):
         old = _read_side(reader, pair.old)
         new = _read_side(reader, pair.new)
         if old and new:
-            matcher = Matcher(rules, scrubber_for(args.secret, old, new))
+            matcher = Matcher(rules, scrubber_for(args.settings.secrets, old, new))
             compared[pair.name] = compare(old.exchanges, new.exchanges, matcher)
 
     differing = {

@@ -16,12 +16,11 @@ from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cassette.urls import checked_url
+from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import print_json
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.recorder.handler import RequestHead, read_request
 from pytest_cassette_llm.recorder.misses import Diagnosis
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.settings import Settings
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -30,15 +29,13 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "explain",
         "tell whether a request would replay, and if not, why",
         "Match a request against a cassette, and give the diagnosis that a miss in a test gives. "
-        "pytest's settings are not read: repeat the ignore rules here. Exits with 1 for a miss.",
+        "Exits with 1 for a miss.",
         "explain test_chat.llm.json request.json",
     )
     add = parser.add_argument
     add("cassette", type=Path, metavar="CASSETTE", help="the recording")
     add("request", metavar="REQUEST", help="a file with the JSON body, or - for standard input")
     add("--url", help="where it is posted (default: where the closest recorded request went)")
-    parsers.add_rules(parser)
-    parsers.add_secrets(parser)
     add("--json", action="store_true", help="print the answer as JSON")
     return parser
 
@@ -46,9 +43,9 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 def run(args: argparse.Namespace) -> int:
     """Print the calls that would replay, or the diagnosis of the miss."""
     path = args.cassette.absolute()
-    settings = Settings(rules=parsers.rules_of(args), command=lambda mode: "pytest --llm-record")
+    settings = replace(args.settings, command=lambda mode: "pytest --llm-record")
     stored = read_file(path)
-    matcher = Matcher(settings.rules, scrubber_for(args.secret, stored))
+    matcher = Matcher(settings.rules, scrubber_for(args.settings.secrets, stored))
     recordings = Recordings(stored.exchanges, matcher, owner=None)
     body = _body(args.request)
     urls = [_whole(args.url)] if args.url else _posted_urls(path, stored)

@@ -23,8 +23,8 @@ from pytest_cassette_llm.cassette.formats.writer import dumps
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, path_to_show, read_file, write_file
+from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_json, progress
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 
 
@@ -54,7 +54,6 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "-o", "--output", type=Path, metavar="DIR", help="write here, not where each test will look"
     )
     parser.add_argument("--force", action="store_true", help="replace files that differ")
-    parsers.add_secrets(parser, "a further header, field or environment variable to scrub")
     parsers.add_json(parser, "the outcome")
     return parser
 
@@ -115,7 +114,7 @@ def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Out
     found = read_file(source)
     if not found.foreign:
         raise CassetteError("It is in our format already.")
-    scrubbed = scrubber_for(args.secret, found).exchanges(found.exchanges)
+    scrubbed = scrubber_for(args.settings.secrets, found).exchanges(found.exchanges)
     calls = [each for each in scrubbed if not is_side_traffic(each.request)]
     contents = Contents(calls, imported_from=source.name)
     if target.is_file() and not args.force and target.read_bytes() != dumps(contents):

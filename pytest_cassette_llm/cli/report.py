@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINE, print_json, print_table
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.report.files import read_report, report_path, write_report
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 

@@ -12,18 +12,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
-from pytest_cassette_llm.cassette.matching.arguments import parse_pace, parse_variables
-from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.open_log import note_opened
+from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_error
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Mode, Settings
+from pytest_cassette_llm.settings import BASIC_MODES, Mode, Settings
 
 _HIGHEST_PORT = 65_535
 _KILLED_BY = 128
@@ -47,17 +45,11 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     parser.add_argument("cassette", type=Path, metavar="CASSETTE", help="a .llm.json file")
     parser.add_argument(
         "--mode",
-        choices=get_args(Mode),
+        choices=[mode.value for mode in BASIC_MODES],
         default="replay",
         help="as in use_cassette; default replay",
     )
     parser.add_argument("--port", type=int, default=0, metavar="N", help="default: a free one")
-    parser.add_argument(
-        "--pace", type=float, default=0, metavar="X", help="1 replays at the recorded speed"
-    )
-    parsers.add_rules(parser)
-    parsers.add_list(parser, "--variable", "REGEX", "a regex or preset, as in llm_variables")
-    parsers.add_secrets(parser)
     return parser
 
 
@@ -84,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             exit_code = _serve(args, session, signals, partial(_show_once, shown))
             # With no command, nothing says that the old calls which went unused may be dropped.
-            may_drop_calls = bool(args.command) or args.mode == "all"
+            may_drop_calls = bool(args.command) or session.settings.mode is Mode.ALL
             passed = may_drop_calls and exit_code == EXIT_FINE and not session.misses
         finally:
             session.finish(passed=passed)
@@ -101,7 +93,11 @@ def _serve(
     # asyncio is slow to import, and no other subcommand needs it.
     from pytest_cassette_llm.intercept.remote.server import serving
 
-    with serving(hide_keys=args.mode == "replay", port=args.port, on_miss=on_miss) as server:
+    with serving(
+        hide_keys=not session.settings.mode.sends and bool(session.settings.placeholder_keys),
+        port=args.port,
+        on_miss=on_miss,
+    ) as server:
         # Switching a cassette on changes our own environment, so it is compared before that.
         changes = sorted(server.env().items() - os.environ.items())
         with switched_on(session):
@@ -113,20 +109,15 @@ def _serve(
 def _settings(args: argparse.Namespace) -> Settings:
     def command(mode: Mode) -> str:
         words = ["llm-cassette", "serve", str(args.cassette), "--mode", mode]
-        for flag in "ignore-field", "ignore-pattern", "variable", "secret":
-            words += [f"--{flag}={value}" for value in getattr(args, flag.replace("-", "_"))]
+        for given in parsers.given_options(args):
+            for value in given.value if isinstance(given.value, list) else [given.value]:
+                words.append(given.source if value is True else f"{given.source}={value}")
         if args.command:
             words += ["--", *args.command]
         return command_line(words)
 
-    variables = parse_variables(args.variable, PRESETS)
-    return Settings(
-        mode=args.mode,
-        rules=replace(parsers.rules_of(args), variables=variables),
-        pace=parse_pace(args.pace),
-        secrets=tuple(args.secret),
-        command=command,
-    )
+    settings: Settings = args.settings
+    return replace(settings, mode=Mode(args.mode), command=command)
 
 
 @contextlib.contextmanager

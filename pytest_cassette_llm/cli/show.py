@@ -11,9 +11,8 @@ from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show
-from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli import parsers, reading
 from pytest_cassette_llm.cli.output import coloured, print_json, print_line
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.report.schema import ShownBlock
 from pytest_cassette_llm.report.transcript import transcripts
 from pytest_cassette_llm.report.words import one_line
@@ -30,7 +29,6 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "show tests/cassettes/test_app/test_chat.llm.json",
     )
     parsers.add_paths(parser)
-    parsers.add_secrets(parser)
     parsers.add_json(parser, "the transcripts")
     return parser
 
@@ -46,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         contents = reader.read(path)
         if contents is None:
             continue
-        calls = list(_calls(contents, args.secret))
+        calls = list(_calls(contents, args.settings.secrets))
         if args.json:
             files.append({"file": path_to_show(path), "calls": calls})
             continue

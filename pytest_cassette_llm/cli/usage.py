@@ -13,11 +13,8 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show
-from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.checks.thresholds import Gate, Threshold, parse_threshold
-from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli import parsers, reading
 from pytest_cassette_llm.cli.output import print_error, print_json, print_table, progress_if_many
-from pytest_cassette_llm.cli.shared import parsers
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.report.rows import (
@@ -28,7 +25,6 @@ from pytest_cassette_llm.report.rows import (
     limits_of,
 )
 from pytest_cassette_llm.report.schema import Row, report_of
-from pytest_cassette_llm.tokens._estimators import load_estimator
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -41,12 +37,6 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "usage tests/ -o usage.html",
     )
     parsers.add_paths(parser)
-    add = parser.add_argument
-    add("--drift-threshold", default="off", metavar="V", help="10%%, 0.1 or off (the default)")
-    add("--estimator", default="usage-history", metavar="NAME", help="as in llm_estimator")
-    add("--rates", metavar="FILE", help="a rates file, as in llm_rates")
-    parsers.add_list(parser, "--price", "LINE", "'model: input, output' in USD per million tokens")
-    parsers.add_secrets(parser)
     parsers.add_report_outputs(parser)
     return parser
 
@@ -80,18 +70,15 @@ class _Meter:
     """A meter turns cassettes into rows, with the command line's gate, prices and estimator."""
 
     def __init__(self, args: argparse.Namespace, *, with_transcripts: bool) -> None:
-        threshold = Threshold(parse_threshold(args.drift_threshold), "--drift-threshold")
-        self._gate = Gate(threshold, threshold)
-        self._prices = Prices(args.price)
-        self._secrets = args.secret
+        settings = args.settings
+        self._gate, self._prices, self._secrets = settings.gate, settings.prices, settings.secrets
         self._with_transcripts = with_transcripts
-        if ":" in args.estimator:
+        if ":" in settings.estimator.name:
             # The user's module is found in the current folder, as under `python -m`.
             sys.path.insert(0, "")
-        rates = Path(args.rates) if args.rates else None
         # Importing that module may build a client, which needs a key.
         with placeholder_keys():
-            self._new_estimator = load_estimator(args.estimator, rates)
+            self._new_estimator = settings.new_estimator
 
     def read_row(self, path: Path, reader: reading.TolerantReader) -> Row | None:
         """Return the report's row for a cassette, or `None` if the file can't be read.

@@ -11,7 +11,7 @@ from pytest_cassette_llm.cassette.formats.writer import digest_of
 from pytest_cassette_llm.cassette.leaks import leaks
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file
-from pytest_cassette_llm.cli import reading
+from pytest_cassette_llm.cli import parsers, reading
 from pytest_cassette_llm.cli.output import (
     EXIT_FINDINGS,
     EXIT_FINE,
@@ -19,7 +19,6 @@ from pytest_cassette_llm.cli.output import (
     print_line,
     progress_if_many,
 )
-from pytest_cassette_llm.cli.shared import parsers
 
 _ADVICE = {
     "edit": "Record an edited cassette afresh with --llm-record=all, or pass --allow-edits.",
@@ -47,7 +46,6 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     )
     parsers.add_paths(parser)
     parser.add_argument("--allow-edits", action="store_true", help="don't report hand edits")
-    parsers.add_secrets(parser)
     parsers.add_json(parser, "the findings")
     return parser
 
@@ -92,7 +90,7 @@ def _check(path: Path, args: argparse.Namespace) -> Iterator[_Finding]:
     if not args.allow_edits and not contents.foreign:
         for message in _edits(contents):
             yield _Finding(name, "edit", message)
-    for place in leaks(path, contents, args.secret):
+    for place in leaks(path, contents, args.settings.secrets):
         yield _Finding(name, "secret", f"a secret in {place}")
 
 

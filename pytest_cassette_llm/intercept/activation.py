@@ -59,9 +59,9 @@ _holds: set[object] = set()
 def switched_on(session: Session) -> Iterator[None]:
     """Give the requests that are made during the block to `session`."""
     with contextlib.ExitStack() as stack:
-        if session.settings.mode == "replay" and session.settings.placeholder_keys:
+        if not session.settings.mode.sends and session.settings.placeholder_keys:
             stack.enter_context(placeholder_keys())
-        if session.settings.mode in ("record", "all"):
+        if session.settings.mode.records:
             stack.enter_context(saving_on_sigterm())
         stack.enter_context(_listed_in(active.sessions, session))
         yield

@@ -45,7 +45,7 @@ def _check(host: Any, port: Any) -> None:
     if not (web_port and host) or active.passing.get() or is_loopback(address):
         return
     session = active.current()
-    if session is None or session.settings.mode != "replay":
+    if session is None or session.settings.mode.sends:
         return
     name = _names.get(address, address)
     if session.ignores(address, web_port) or session.ignores(name, web_port):

@@ -38,7 +38,7 @@ def install(module: ModuleType, patches: Patches) -> None:
 def _token_or_placeholder(get_token: Callable[[], str | None]) -> str | None:
     token = get_token()
     choices = [session.settings for session in active.sessions]
-    if not token and any(each.mode == "replay" and each.placeholder_keys for each in choices):
+    if not token and any(not each.mode.sends and each.placeholder_keys for each in choices):
         return PLACEHOLDER
     return token
 

@@ -8,24 +8,23 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, cast
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.matching import arguments
-from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Mode, Settings
+from pytest_cassette_llm.settings import BASIC_MODES, TABLE, Mode, Settings
+from pytest_cassette_llm.settings.values import Given
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def use_cassette(
     path: str | os.PathLike[str],
-    mode: Mode = "replay",
+    mode: str = "replay",
     *,
     match: str | Sequence[str] = "exact",
     ignore_fields: Sequence[str] = (),
@@ -36,6 +35,14 @@ def use_cassette(
     mcp: bool = False,
     secrets: Sequence[str] = (),
     ignore_hosts: Sequence[str] = (),
+    record_hosts: Sequence[str] = (),
+    match_headers: Sequence[str] = (),
+    placeholder_keys: str = "test",
+    subprocesses: bool = True,
+    proxy: bool = True,
+    estimator: str = "usage-history",
+    rates: str | os.PathLike[str] | None = None,
+    tokenizers: Sequence[str] = (),
 ) -> "CassetteBlock":
     """Replay or record the calls of a `with` block, or of each run of a decorated function.
 
@@ -46,27 +53,18 @@ def use_cassette(
     `secrets` and `ignore_hosts` mean what the ini keys `llm_secrets` and `llm_ignore_hosts` do.
     The other keywords are those of the `llm_cassette` marker.
     """
+    keywords = {name: value for name, value in locals().items() if name in TABLE}
 
-    def parse_options() -> Settings:
-        if mode not in get_args(Mode):
-            raise CassetteError(f"{mode!r} is not a mode. Use one of {', '.join(get_args(Mode))}.")
-        rules = Rules(
-            match=arguments.parse_match(match),
-            ignore_fields=arguments.parse_ignore_fields(ignore_fields),
-            ignore_patterns=arguments.parse_ignore_patterns(ignore_patterns, PRESETS),
-            variables=arguments.parse_variables(variables, PRESETS),
-        )
-        return Settings(
-            mode,
-            rules,
-            allow_repeats=arguments.parse_bool("allow_repeats", allow_repeats),
-            pace=arguments.parse_pace(pace),
-            mcp=arguments.parse_bool("mcp", mcp),
-            secrets=arguments.parse_secrets(secrets),
-            ignore_hosts=arguments.parse_hosts(ignore_hosts),
+    def read_settings() -> Settings:
+        if mode not in BASIC_MODES:
+            raise CassetteError(f"{mode!r} is not a mode. Use one of {', '.join(BASIC_MODES)}.")
+        return Settings(Mode(mode)).overlaid(
+            Given(name, value, "use_cassette")
+            for name, value in keywords.items()
+            if value is not None
         )
 
-    return CassetteBlock(lambda: _block(Path(path), parse_options()))
+    return CassetteBlock(lambda: _block(Path(path), read_settings()))
 
 
 class CassetteBlock(contextlib.AbstractContextManager[LiveCassette]):

@@ -1,10 +1,9 @@
 """This module holds the sessions that stand in where a call comes too late for any cassette."""
 
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Contents, Request

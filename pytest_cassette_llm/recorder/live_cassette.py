@@ -29,9 +29,8 @@ if TYPE_CHECKING:
 class LiveCassette:
     """The cassette in use, and the calls that this run has made through it."""
 
-    def __init__(self, session: Session, rates: Path | None = None) -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
-        self._rates = rates
         self._calls: dict[Exchange, Call] = {}
 
     def __repr__(self) -> str:
@@ -43,9 +42,10 @@ class LiveCassette:
         return self._session.path
 
     @property
-    def mode(self) -> Mode:
+    def mode(self) -> str:
         """This is `replay`, `record`, `all` or `live`."""
-        return self._session.settings.mode
+        mode = self._session.settings.mode
+        return (Mode.REPLAY if mode.accepts else mode).value
 
     @property
     def calls(self) -> list[Call]:
@@ -80,7 +80,7 @@ class LiveCassette:
         if not prompts:
             raise CassetteError("There is no conversation yet. Call the model first.")
         counts = [(prompt, tokens) for prompt, tokens in prompts if tokens]
-        return conversation(prompts[-1][0], counts, self._rates)
+        return conversation(prompts[-1][0], counts, self._session.settings.rates)
 
     def expect_miss(self) -> AbstractContextManager[None]:
         """Require that a block makes an unrecorded request. It is not sent, even when recording."""

@@ -53,7 +53,7 @@ from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
 from pytest_cassette_llm.cassette.variables.variable import EMAIL, Variable
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire.endpoints import is_a_providers
 from pytest_cassette_llm.wire.json_values import encode, string
 
@@ -351,7 +351,7 @@ class Diagnosis:
         lines = [*self._opening(reason, call.request), cause]
         if call.timing and frames:
             lines.append("If it stops by the clock, replay at the recorded speed with pace=1.")
-        lines.append(f"To record all of it: {self._settings.command('all')}")
+        lines.append(f"To record all of it: {self._settings.command(Mode.ALL)}")
         return "\n".join(lines)
 
     def examine(self, request: Request, caller: str | None = None) -> Finding:
@@ -390,7 +390,7 @@ class Diagnosis:
         where, lines = self.describe(found)
         details = [f"Against the closest recording, {call}:", *lines]
         reason = f"the request changed at {where}"
-        if settings.accepts:
+        if settings.mode.accepts:
             reason, why = self._why_not_accepted(match.rivals)
             return Finding.plain(reason, why, *details)
         causes = causes_of(found, requests, self._pairing.prompts, settings.presets)
@@ -441,7 +441,7 @@ class Diagnosis:
         ]
 
     def _how_to_record(self) -> str:
-        return f"Nothing was sent. To record it: {self._settings.command('record')}"
+        return f"Nothing was sent. To record it: {self._settings.command(Mode.RECORD)}"
 
     def _caller(self) -> str | None:
         """Return the innermost line of the user's own code that is running."""
@@ -525,7 +525,7 @@ class SocketMisses:
                 if each.request.counted_headers:
                     line += f" with the headers {each.request.counted_headers}"
                 lines.append(f"{line} (used up)" if each in recordings.played else line)
-        lines.append(f"Nothing was sent. To record it: {context.settings.command('record')}")
+        lines.append(f"Nothing was sent. To record it: {context.settings.command(Mode.RECORD)}")
         return context.misses.add("\n".join(lines))
 
     def unexpected(self, conversation: Any, message: Any) -> CassetteMiss:
@@ -562,7 +562,7 @@ class SocketMisses:
             *context.diagnosis.heading(reason, self._handshake),
             *details,
             "Nothing was sent. A conversation can't go on live from the middle of a replay.",
-            f"To record it afresh: {context.settings.command('all')}",
+            f"To record it afresh: {context.settings.command(Mode.ALL)}",
         ]
         return context.misses.add("\n".join(lines))
 

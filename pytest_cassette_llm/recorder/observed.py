@@ -3,14 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from pytest_cassette_llm.cassette.matching.staleness import PromptFields
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 
 
 class ObservedSession(Session):
@@ -22,7 +20,7 @@ class ObservedSession(Session):
 
     def __init__(self, path: Path, settings: Settings) -> None:
         empty = Contents([], foreign=True)
-        live = msgspec.structs.replace(settings, mode="live", accepts=False)
+        live = replace(settings, mode=Mode.LIVE)
         super().__init__(path, live, empty)
         self._has_a_file = False
         self._prompts = PromptFields(self._matcher)

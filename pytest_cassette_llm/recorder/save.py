@@ -19,8 +19,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.staleness import why_stale
@@ -29,7 +27,7 @@ from pytest_cassette_llm.cassette.redaction.scrubber import notices
 from pytest_cassette_llm.cassette.storage import locked, path_to_show, read_file, write_file
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
-from pytest_cassette_llm.recorder.recordings import RETIRED, Recordings, is_self_contained
+from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
 
 _Used = list[tuple[LoggedCall, Exchange]]
@@ -40,10 +38,10 @@ def read_for(path: Path, mode: Mode) -> Contents:
     try:
         contents = read_file(path) if path.exists() else Contents([])
     except CassetteError:
-        if mode in ("replay", "record"):
+        if mode.replays:
             raise
         return Contents([])
-    if contents.foreign and mode in ("record", "all"):
+    if contents.foreign and mode.records:
         raise CassetteError(
             f"{path_to_show(path)} is another recorder's cassette, which is only ever read. "
             "Convert it with `llm-cassette import`, or record to another path."
@@ -75,9 +73,9 @@ class Saver:
 
         A fixture saves after its set-up too. That is not `final`, since its teardown is to come.
         """
-        if self._settings.accepts and passed and final:
+        if self._settings.mode.accepts and passed and final:
             self._save_accepted()
-        if self._settings.mode in ("replay", "live"):
+        if not self._settings.mode.records:
             return
         if not any(self._is_news(call, passed) for call in self._calls.as_begun()):
             return
@@ -166,7 +164,7 @@ class Saver:
         self._warn(
             f"{path_to_show(self._path)} still replays its old answers, since the run did not "
             "pass. The new ones are set aside in it. "
-            f"To go on from them: {self._settings.command('record')}"
+            f"To go on from them: {self._settings.command(Mode.RECORD)}"
         )
         kept = [each for each in self._old if not each.set_aside]
         return kept + [replace(exchange, set_aside=True) for _, exchange in good]
@@ -183,7 +181,7 @@ class Saver:
             now = read_for(self._path, self._settings.mode) if owner else self._stored
             exchanges = hidden
             if owner:
-                exchanges = self._among_the_others(exchanges, now.exchanges, used is not None)
+                exchanges = self._among_the_others(exchanges, now.exchanges)
             write_file(self._path, replace(now, exchanges=exchanges))
         # These come last, so that a run that turns warnings into errors loses no call.
         for notice in notices(zip(own, scrubbed, strict=True), scrubber.secrets):
@@ -195,24 +193,13 @@ class Saver:
         return [bindings.filled(each) if each in played else each for each in own]
 
     def _among_the_others(
-        self, own: list[Exchange], in_the_file: Sequence[Exchange], passed: bool
+        self, own: list[Exchange], in_the_file: Sequence[Exchange]
     ) -> list[Exchange]:
         """Return a shared file's calls, with this test's in place of those that it had."""
         sections: dict[str | None, list[Exchange]] = {}
         for each in in_the_file:
             sections.setdefault(each.test, []).append(each)
         sections[self._settings.owner] = own
-        played = self._recordings.played
-        dropped = [each for each in self._old if each not in played and not each.set_aside]
-        if self._settings.accepts:
-            dropped = [each for each in self._old if each in self._recordings.replaced]
-        if passed and (dropped or RETIRED in sections):
-            sharers = self._settings.sharers()
-            if sharers is not None and all(is_self_contained(sections.get(s, ())) for s in sharers):
-                sections.pop(RETIRED, None)
-            else:
-                retired = [replace(each, test=RETIRED) for each in dropped]
-                sections[RETIRED] = sections.get(RETIRED, []) + retired
         return [each for section in sections.values() for each in section]
 
     def _warn(self, message: str) -> None:
@@ -247,11 +234,11 @@ def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
 
     All its calls are made again, since the later ones rest on the answers to the earlier ones.
     """
-    if not settings.renews_stale:
+    if settings.mode is not Mode.STALE:
         return settings
     playable = [each for each in stored.exchanges if not each.set_aside]
     # A test with no section in a shared file plays the calls of the others.
     calls = own_calls(playable, settings.owner) or playable
     if any(why_stale(each, settings.max_age) for each in calls):
-        return msgspec.structs.replace(settings, mode="all")
-    return settings
+        return replace(settings, mode=Mode.ALL)
+    return replace(settings, mode=Mode.RECORD)

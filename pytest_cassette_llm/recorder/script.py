@@ -228,7 +228,7 @@ class Script:
             is_the_first = not self._steps and not self._given
             # A scripted call needs no key, but an SDK wants one, and only a replay has filled it.
             settings = self._context.settings
-            if is_the_first and settings.placeholder_keys and settings.mode != "replay":
+            if is_the_first and settings.placeholder_keys and settings.mode.sends:
                 self._keys.enter_context(placeholder_keys())
             self._steps.append(step)
 

@@ -48,7 +48,7 @@ from pytest_cassette_llm.recorder.sources import (
     Source,
     SourceContext,
 )
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.accepting import AcceptingSource
@@ -67,7 +67,10 @@ class Session:
         self._scrubber = scrubber_for(settings.secrets, stored)
         self._matcher = Matcher(settings.rules, self._scrubber)
         self._recordings = Recordings(
-            stored.exchanges, self._matcher, settings.owner, will_record=settings.mode == "record"
+            stored.exchanges,
+            self._matcher,
+            settings.owner,
+            will_record=settings.mode is Mode.RECORD,
         )
         self._router = Router(settings.ignore_hosts, stored.exchanges, settings.record_hosts)
         self._calls = CallLog(self._recordings)
@@ -102,15 +105,15 @@ class Session:
 
     def _sources_for_the_mode(self, context: SourceContext) -> list[Source]:
         sources: list[Source] = [self._script]
-        if self._settings.mode in ("replay", "record"):
+        if self._settings.mode.replays:
             recorded = RecordedSource(context, self._recordings)
             sources.append(recorded)
-            if self._settings.accepts:
+            if self._settings.mode.accepts:
                 from pytest_cassette_llm.recorder.accepting import AcceptingSource
 
                 self._accepting = AcceptingSource(context, self._recordings, recorded)
                 sources.append(self._accepting)
-        if self._settings.mode != "replay":
+        if self._settings.mode.sends:
             sources.append(LiveSource(context))
         return sources
 
@@ -168,7 +171,7 @@ class Session:
         """
         may_want = self._router.may_want(*head)
         stand_in = may_want and side_traffic.stand_in(head.method, head.url, content)
-        is_a_replay = self._settings.mode == "replay"
+        is_a_replay = not self._settings.mode.sends
         if stand_in and is_a_replay and not side_traffic.is_served_here(head.url):
             return Playback(stand_in, self._timeline.begin(caller, sync=sync))
         if stand_in or not (may_want and self._router.wants(*head, content)):

@@ -23,7 +23,7 @@ from pytest_cassette_llm.recorder.ordering import Delivery, Schedule
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Router
-from pytest_cassette_llm.settings import LiveCall, Settings
+from pytest_cassette_llm.settings import LiveCall, Mode, Settings
 
 Answer = Playback | Capture
 """An adapter gives a `Playback` to the app. With a `Capture`, it sends the request."""
@@ -88,7 +88,7 @@ class RecordedSource:
             recording,
             self._schedule,
             settings.pace,
-            keeps_time=settings.mode == "record",
+            keeps_time=settings.mode is Mode.RECORD,
             retried=retried,
             past_the_end=lambda: context.misses.add(context.diagnosis.past_the_end(played)),
         )
@@ -132,7 +132,7 @@ class LiveSource:
             raise context.misses.add(
                 f"{request.method} {url} was not sent: it holds {PLACEHOLDER!r}, which a "
                 "replay gave in place of a secret.\nTo record every call with the real one: "
-                + context.settings.command("all")
+                + context.settings.command(Mode.ALL)
                 + "\nIf it stands for a key that is not set, as in a test with a script, set that."
             )
         # The limits on live calls are for model calls.

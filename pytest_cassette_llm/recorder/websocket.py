@@ -44,7 +44,7 @@ from pytest_cassette_llm.recorder.misses import SocketMisses
 from pytest_cassette_llm.recorder.ordering import Delivery
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import LiveSource, Question, SourceContext
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames
 from pytest_cassette_llm.wire.parts import Body
@@ -379,7 +379,7 @@ class SocketPlayback:
 
     def _note_step(self, recorded_time: int | None) -> None:
         # A run that records may store this conversation again, which must keep its speed.
-        keeps_time = self._settings.mode == "record"
+        keeps_time = self._settings.mode is Mode.RECORD
         self._delivery.note_step((recorded_time or 0) if keeps_time else 0)
 
     def _time_of(self, place: int) -> int:
@@ -561,11 +561,11 @@ class SocketSource:
         The miss of an empty cassette is like any other, and is left to the caller with `None`.
         """
         context = self._context
-        if context.settings.mode in ("replay", "record"):
+        if context.settings.mode.replays:
             recording = self._take(question)
             if recording:
                 return self._replay(recording, question)
-        if context.settings.mode == "replay" or context.misses.is_expected:
+        if not context.settings.mode.sends or context.misses.is_expected:
             if not self._recordings.exchanges:
                 return None
             raise SocketMisses(context, question.request).unrecorded(self._recordings)

@@ -41,7 +41,7 @@ class BetweenTests:
 
     def guard(self, settings: Settings) -> None:
         """Raise the barrier behind a test whose cassette has been switched on with `settings`."""
-        if settings.mode == "replay" and self._barrier is None:
+        if not settings.mode.sends and self._barrier is None:
             self._barrier = ModelCallBarrier(settings, _REASON)
         self._raise()
 

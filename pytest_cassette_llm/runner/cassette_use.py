@@ -9,7 +9,6 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.runner.markers import Plan
 
 
 class CassetteUse(msgspec.Struct, eq=False):
@@ -18,7 +17,6 @@ class CassetteUse(msgspec.Struct, eq=False):
     label: str
     """This is a test's node id, or `fixture NAME`."""
     session: Session
-    plan: Plan
     by_vcr: bool = False
     """vcrpy does the replay, and we read along."""
     passed: bool = True

@@ -10,12 +10,12 @@ once, however many workers set it up, and replaces its answers only if all its t
 import contextlib
 import time
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
-from msgspec.structs import replace
 
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import locked, path_to_show
@@ -23,12 +23,11 @@ from pytest_cassette_llm.recorder.save import afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner import paths
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
-from pytest_cassette_llm.runner.markers import Plan, plan_for
 from pytest_cassette_llm.runner.misses import as_failure, describe_misses, fail
+from pytest_cassette_llm.runner.opening import session_settings
 from pytest_cassette_llm.runner.paths import path_of_fixture
 from pytest_cassette_llm.runner.results import results_of
-from pytest_cassette_llm.runner.settings import settings_of
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 
 
 class WideFixtures:
@@ -54,7 +53,7 @@ class WideFixtures:
         """Keep the old answers of the fixtures that a failed test used, since it needs them."""
         for use in self.used_by(item):
             settings = use.session.settings
-            if (settings.mode == "all" or settings.accepts) and use.session.stored.exchanges:
+            if settings.mode in (Mode.ALL, Mode.ACCEPT) and use.session.stored.exchanges:
                 use.passed = False
 
     def take_finished(self) -> list[CassetteUse]:
@@ -66,7 +65,7 @@ class WideFixtures:
         self,
         fixture: pytest.FixtureDef[Any],
         request: Any,
-        settings: Callable[[Plan], Settings],
+        item: pytest.Item,
         *,
         in_a_cassette: bool,
     ) -> Generator[None, object, object]:
@@ -83,9 +82,8 @@ class WideFixtures:
         with contextlib.ExitStack() as stack:
             try:
                 with as_failure():
-                    plan = plan_for(request.node, settings_of(request.config))
-                    chosen = settings(plan)
-                    if chosen.mode in ("record", "all") and hasattr(request.config, "workerinput"):
+                    chosen = session_settings(request.node, item)
+                    if chosen.mode.records and hasattr(request.config, "workerinput"):
                         # The other workers wait here, and then replay what this one has saved.
                         stack.enter_context(locked(path))
                     session = self._open_session(request, chosen, path, former_path)
@@ -94,7 +92,7 @@ class WideFixtures:
                 key = fixture.cache_key(request)
                 fixture.cached_result = None, key, (error, error.__traceback__)
                 raise
-            use = CassetteUse(f"fixture {fixture.argname}", session, plan)
+            use = CassetteUse(f"fixture {fixture.argname}", session)
             return (yield from self._set_up_in(use, request))
 
     def _set_up_in(self, use: CassetteUse, request: Any) -> Generator[None, object, object]:
@@ -134,8 +132,8 @@ class WideFixtures:
             note_opened(source)
         stored = read_for(source, settings.mode)
         settings = afresh_if_stale(settings, stored)
-        if settings.mode == "all" and source.exists() and not self._may_replace(source, request):
-            settings = replace(settings, mode="record")
+        if settings.mode is Mode.ALL and source.exists() and not self._may_replace(source, request):
+            settings = replace(settings, mode=Mode.RECORD)
             stored = read_for(source, settings.mode)  # This mode can't do without a damaged file.
         return Session(path, settings, stored)
 

@@ -7,6 +7,7 @@ from pytest_cassette_llm.cassette.model import Exchange, own_calls
 from pytest_cassette_llm.report.comparison import compare, describe_changes
 from pytest_cassette_llm.report.schema import Comparison
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.settings import Mode
 
 
 def compare_use(use: CassetteUse, stored: Sequence[Exchange], *, whole: bool) -> Comparison | None:
@@ -15,7 +16,7 @@ def compare_use(use: CassetteUse, stored: Sequence[Exchange], *, whole: bool) ->
     `whole` says that the use has made all its calls, so a recording that is left was removed.
     """
     session = use.session
-    if use.by_vcr or session.settings.mode not in ("all", "live") or not stored:
+    if use.by_vcr or session.settings.mode.replays or not stored:
         return None
     calls = [call for call in session.calls() if call.exchange and not call.exchange.scripted]
     fresh = [call.exchange for call in calls if call.exchange]
@@ -40,6 +41,6 @@ def check_changes(use: CassetteUse, gated: Sequence[str], *, is_a_fixture: bool)
     calls = counted(len(changes), "call")
     lines = [f"LLM answers changed in {', '.join(differing)} ({calls}{whose})"]
     lines += [text for text, _ in describe_changes(changes)]
-    command = use.session.settings.command("all")
+    command = use.session.settings.command(Mode.ALL)
     lines.append(f"If the change is fine, record it without --llm-fail-on-change: {command}")
     return "\n".join(lines)

@@ -6,7 +6,6 @@ run uses a cassette.
 """
 
 import contextlib
-import functools
 from collections.abc import Generator
 from typing import Any
 
@@ -29,9 +28,8 @@ from pytest_cassette_llm.runner.misses import (
     note_of_miss,
     set_headline,
 )
-from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test, options_for
+from pytest_cassette_llm.runner.opening import is_for_vcr, open_for_test
 from pytest_cassette_llm.runner.results import results_of
-from pytest_cassette_llm.runner.settings import settings_of
 from pytest_cassette_llm.runner.verdicts import failed_checks
 
 _NAME = "llm-cassette-runner"
@@ -50,7 +48,6 @@ class Runner:
     """The pytest plugin that switches cassettes on and off, and fails a test that breaks a rule."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._run_settings = settings_of(config)
         self._results = results_of(config)
         self._fixtures = WideFixtures()
         self._between_tests = BetweenTests(config)
@@ -80,7 +77,7 @@ class Runner:
     def cassette(self, item: pytest.Item) -> LiveCassette:
         """Return the value of the fixture. A test that asks for it while it runs starts here."""
         use = self._use or self.start(item)
-        return LiveCassette(use.session, self._run_settings.rates)
+        return LiveCassette(use.session)
 
     def _show_as_vcr(self, fixture: pytest.FixtureDef[Any], request: Any) -> object:
         """Give the `vcr` fixture a view of our cassette, where vcrpy's plugin gives `None`."""
@@ -113,8 +110,7 @@ class Runner:
                 value = self._show_as_vcr(fixturedef, request)
             return value
         in_a_cassette = self._use is not None and not self._use.session.stored.foreign
-        settings = functools.partial(options_for, self._item)
-        set_up = self._fixtures.set_up(fixturedef, request, settings, in_a_cassette=in_a_cassette)
+        set_up = self._fixtures.set_up(fixturedef, request, self._item, in_a_cassette=in_a_cassette)
         return (yield from set_up)
 
     @pytest.hookimpl(wrapper=True)

@@ -6,18 +6,17 @@ xdist workers share nothing, so each of them has an equal part of a limit.
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_cassette_llm.checks.prices import Prices, parse_usd, usd
-from pytest_cassette_llm.checks.thresholds import parse_count
-from pytest_cassette_llm.runner.setting_sources import set_by
+from pytest_cassette_llm.checks.prices import usd
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.cassette.billing import Account, Entry
-    from pytest_cassette_llm.settings import LiveCall
+    from pytest_cassette_llm.settings import LiveCall, Settings
 
 _PLACE = "llm_cassette_place"
 _NEXT = "What was recorded is kept. To go on from there, run again with --llm-record."
@@ -26,17 +25,16 @@ _NEXT = "What was recorded is kept. To go on from there, run again with --llm-re
 class LiveLimits:
     """This counts the live calls of one process, and refuses those that are past a limit."""
 
-    def __init__(self, config: pytest.Config, prices: Prices) -> None:
-        calls, cost = config.option.llm_max_calls, config.option.llm_max_cost
-        with set_by("--llm-max-calls"):
-            self._most_calls = None if calls is None else parse_count(calls)
-        with set_by("--llm-max-cost"):
-            self._most_cost = None if cost is None else parse_usd(cost)
-        self._flags = f"--llm-max-calls={calls}", f"--llm-max-cost={cost}"
-        worker = getattr(config, "workerinput", {})
+    def __init__(self, settings: Settings, worker: Mapping[str, Any]) -> None:
+        """`worker` is what xdist tells a worker about itself, and empty in any other process."""
+        self._most_calls, self._most_cost = settings.max_calls, settings.max_cost
+        self._flags = (
+            f"--llm-max-calls={settings.max_calls}",
+            f"--llm-max-cost={settings.max_cost or 0:g}",
+        )
         self._place, self._workers = worker.get(_PLACE, 0), worker.get("workercount", 1)
         self._started = 0
-        self._prices = prices
+        self._prices = settings.prices
         self._lock = threading.Lock()
         self._calls, self._cost = 0, 0.0
         self._in_flight: dict[LiveCall, int] = {}

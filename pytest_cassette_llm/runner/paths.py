@@ -21,8 +21,7 @@ import pytest
 from pytest_cassette_llm.cassette.file_names import file_name, imported_name, vcr_name
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import read_file
-from pytest_cassette_llm.runner.markers import Node
-from pytest_cassette_llm.runner.settings import settings_of
+from pytest_cassette_llm.runner.settings import Node, settings_of
 
 
 def folder_of(config: pytest.Config, module: Path) -> Path:

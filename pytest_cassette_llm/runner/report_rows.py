@@ -19,6 +19,7 @@ from pytest_cassette_llm.report.rows import (
 )
 from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, totals_of
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.settings import Mode
 
 
 class RowBuilder:
@@ -43,7 +44,7 @@ class RowBuilder:
         return row
 
     def _row(self, name: str, use: CassetteUse) -> Row:
-        session, gate = use.session, use.plan.gate
+        session, gate = use.session, use.session.settings.gate
         calls = session.measured()
         rows = figures(calls, [_source(call, use) for call in calls])
         try:
@@ -70,7 +71,7 @@ class RowBuilder:
         if use.failure and self._transcripts:
             # The test may have made a secret known since the message was written.
             row["failure"] = session.matcher.scrubber.secrets.text(use.failure)
-        if calls and session.settings.mode in ("all", "live") and not use.by_vcr:
+        if calls and not session.settings.mode.replays and not use.by_vcr:
             comparison = self._compare(name, use)
             if comparison:
                 row["comparison"] = comparison
@@ -116,6 +117,6 @@ def _source(call: Call, use: CassetteUse) -> str:
         return "scripted"
     if not call._live:
         return "replayed"
-    if use.session.settings.mode == "live" and not use.by_vcr:
+    if use.session.settings.mode is Mode.LIVE and not use.by_vcr:
         return "live"
     return "recorded" if use.passed or not call._exchange.response.problem else "live"

@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.misses import CauseSummary
-from pytest_cassette_llm.runner.setting_sources import as_usage_error, read_setting, set_by
-from pytest_cassette_llm.runner.settings import settings_of
+from pytest_cassette_llm.runner.settings import as_usage_error, settings_of
+from pytest_cassette_llm.settings.values import set_by
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.runner.cassette_use import CassetteUse
@@ -49,7 +48,8 @@ class Results:
 
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
-        self.prices = read_setting(config, "llm_prices", Prices, Prices())
+        self._settings = settings = settings_of(config)
+        self.prices = settings.prices
         self.began = time.time()
         """This is before any worker can have run a test, in a run that records."""
         self._config = config
@@ -65,17 +65,17 @@ class Results:
         config.pluginmanager.register(CauseSummary())
         self.collection: Collection | None = None
         """This is kept only in a run that may replace or delete a recording."""
-        if option.llm_unused or option.llm_accept or settings_of(config).mode in ("record", "all"):
+        if settings.unused or settings.mode.writes:
             from pytest_cassette_llm.runner import collection
 
             self.collection = collection.Collection()
             config.pluginmanager.register(self.collection)
-        if option.llm_max_calls is not None or option.llm_max_cost is not None:
+        if settings.max_calls is not None or settings.max_cost is not None:
             from pytest_cassette_llm.runner import live_limits
 
-            self._limits = live_limits.LiveLimits(config, self.prices)
+            self._limits = live_limits.LiveLimits(settings, getattr(config, "workerinput", {}))
             config.pluginmanager.register(self._limits)
-        if option.llm_unused and self.collection:
+        if settings.unused and self.collection:
             from pytest_cassette_llm.runner import unused as apply
 
             self._unused = apply.Unused(config, self._outcomes, self.collection)
@@ -112,7 +112,7 @@ class Results:
         from pytest_cassette_llm.runner.report_rows import RowBuilder
 
         # The price list is slow to import, so it is left alone unless a cost will be shown.
-        shows_cost = self._config.option.llm_usage or self._report_paths or self._junit
+        shows_cost = self._settings.usage or self._report_paths or self._junit
         prices = self.prices if shows_cost else None
         transcripts = _need_transcripts(self._report_paths)
         return RowBuilder(self._config.rootpath, prices, transcripts=transcripts)
@@ -147,7 +147,7 @@ class Results:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._is_worker:
             return
-        rows, usage = list(self._rows.values()), self._config.option.llm_usage
+        rows, usage = list(self._rows.values()), self._settings.usage
         if usage:
             terminal.show_usage(terminalreporter, rows)
         terminal.show_changes(terminalreporter, rows)
@@ -156,13 +156,13 @@ class Results:
 
 
 def _report_paths(config: pytest.Config) -> list[Path]:
-    if not config.option.llm_report:
+    if not settings_of(config).reports:
         return []
     from pytest_cassette_llm.report.files import report_path
 
     with set_by("--llm-report"):
         base = config.invocation_params.dir
-        return [report_path(text, base) for text in config.option.llm_report]
+        return [report_path(text, base) for text in settings_of(config).reports]
 
 
 def _need_transcripts(report_paths: list[Path]) -> bool:

@@ -1,290 +1,165 @@
-"""This module reads the command line and the ini file, once a run, into `Settings`.
+"""Read the table of settings from pytest: its configuration file, its flags and a test's markers.
 
-A run that uses no cassette may load it, so it imports nothing slow.
-
-To add an ini key, declare it in `plugin.py`, give `Settings` a field, and fill that field in
-`_read_settings` with `read_setting(config, key, parser, default)`. A parser raises `CassetteError`
-for a bad value, and `read_setting` adds where the value was written.
+A run that uses no cassette may load this module, so it imports nothing slow.
 """
 
 import argparse
 import contextlib
-import datetime
-import keyword
-import re
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from inspect import Parameter, Signature
 
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.matching.arguments import parse_hosts
-from pytest_cassette_llm.cassette.matching.rules import (
-    PATH_START,
-    PRESETS,
-    FieldPath,
-    Rules,
-    parse_path,
-    parse_patterns,
-    parse_variable_lines,
-)
-from pytest_cassette_llm.cassette.variables.variable import Variable
-from pytest_cassette_llm.checks.thresholds import Threshold, parse_count, parse_threshold
-from pytest_cassette_llm.runner.ini_text import (
-    parse_choice,
-    parse_switch,
-    parse_words,
-    without_comment_or_quotes,
-)
-from pytest_cassette_llm.runner.setting_sources import (
-    as_usage_error,
-    flag_or_ini_value,
-    read_setting,
-    set_by,
-    source_of,
-)
+from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE, Mode, Settings
+from pytest_cassette_llm.settings.values import Given, is_blank, set_by
 
-if TYPE_CHECKING:
-    from pytest_cassette_llm.settings import Mode
+Node = pytest.Item | pytest.Collector
 
-# These are the names under which pytest-recording (the first two) and pytest-vcr register.
+# The names under which pytest-recording (the first two) and pytest-vcr register.
 VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
 
-_SETTINGS = pytest.StashKey["RunSettings"]()
-_PARTS_OF_AN_ANSWER = ("tool_calls", "tool_names", "finish_reason", "text")
-_AGE = re.compile(r"(\d{1,6})\s*(h|hours?|d|days?|w|weeks?)")
-_HOURS_IN = {"h": 1, "d": 24, "w": 7 * 24}
-_RESERVED_MARKER = re.compile(
-    r"llm_(cassette|drift|budget|stable_prefix)|skip(if)?|xfail|parametrize|vcr"
-)
+_SETTINGS = pytest.StashKey[Settings]()
+_NODE_SETTINGS = pytest.StashKey[tuple[list[pytest.Mark], Settings]]()
+_POSITIONAL = {"llm_cassette": "name", "llm_drift": "threshold"}
+_LIMITS = ("calls", "input_tokens", "output_tokens", "usd")
 
 
-class RunSettings(NamedTuple):
-    """The settings hold for a whole run, except where a test's markers override them."""
-
-    mode: "Mode"
-    accepts: bool
-    renews_stale: bool
-    max_age: datetime.timedelta | None
-    fail_on_change: tuple[str, ...]
-    threshold: Threshold | None
-    tolerance: int
-    drift_markers: dict[str, Threshold]
-    estimator: tuple[str, str]
-    """The pair is the estimator's name and the place where it was set."""
-    rates: Path | None
-    tokenizers: tuple[tuple[str, str | Path], ...]
-    """Each pair is a glob of models, and the source of their tokenizer."""
-    cassette_dir: Path | None
-    rules: Rules
-    presets: dict[str, str]
-    ignore_hosts: tuple[str, ...]
-    record_hosts: tuple[str, ...]
-    record_mcp: bool
-    secrets: tuple[str, ...]
-    placeholder_keys: str
-    observe_vcr: bool
-    subprocesses: bool
-
-
-def settings_of(config: pytest.Config) -> RunSettings:
+def settings_of(config: pytest.Config) -> Settings:
     """Return the run's settings. A bad value stops the run with a usage error."""
     if _SETTINGS not in config.stash:
-        with as_usage_error():
-            config.stash[_SETTINGS] = _read_settings(config)
+        config.stash[_SETTINGS] = read_settings(config, config.option)
     return config.stash[_SETTINGS]
 
 
-def hold_session_placeholders(config: pytest.Config) -> None:
-    """Give unset API keys a placeholder for the whole of a replay, if the settings ask for it.
-
-    This runs before any conftest is imported, for an app that builds its client at import. The
-    command line is only partly parsed by then, so `settings_of` can't be used.
-    """
+def read_settings(config: pytest.Config, flags: argparse.Namespace) -> Settings:
+    """Return the settings of the configuration file, overlaid with `flags`."""
     with as_usage_error():
-        if _read_placeholder_keys(config) != "session":
-            return
-        if _read_mode(config.known_args_namespace) != "replay":
-            return
-        from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-
-        held = contextlib.ExitStack()
-        held.enter_context(placeholder_keys())
-        config.add_cleanup(held.close)
+        basetemp = str(flags.basetemp) if flags.basetemp else None
+        settings = Settings(_mode_of(flags), basetemp=basetemp)
+        settings = settings.overlaid(_ini_values(config)).overlaid(_flag_values(config, flags))
+        _refuse_conflicts(settings)
+    can_observe = any(map(config.pluginmanager.hasplugin, VCRPY_PLUGINS))
+    return settings if can_observe else replace(settings, observe_vcr=False)
 
 
-def _read_settings(config: pytest.Config) -> RunSettings:
-    presets = _presets(config)
-    parse_location = partial(_parse_location, config)
-    return RunSettings(
-        threshold=_read_threshold(config),
-        mode=_read_mode(config.option),
-        accepts=config.option.llm_accept,
-        renews_stale=config.option.llm_record_stale,
-        max_age=read_setting(config, "llm_max_age", _parse_age, None),
-        fail_on_change=_read_fail_on_change(config.option),
-        tolerance=read_setting(config, "llm_drift_tolerance", parse_count, 0),
-        drift_markers=_read_drift_markers(config),
-        estimator=_read_estimator(config),
-        rates=read_setting(config, "llm_rates", partial(_parse_location, config), None),
-        tokenizers=read_setting(config, "llm_tokenizers", partial(_parse_tokenizers, config), ()),
-        cassette_dir=read_setting(config, "llm_cassette_dir", parse_location, None),
-        rules=_read_rules(config, presets),
-        presets=presets,
-        ignore_hosts=read_setting(config, "llm_ignore_hosts", _parse_hosts, ()),
-        record_hosts=read_setting(config, "llm_record_hosts", _parse_hosts, ()),
-        record_mcp=read_setting(config, "llm_record_mcp", parse_switch, False),
-        secrets=read_setting(config, "llm_secrets", parse_words, ()),
-        placeholder_keys=_read_placeholder_keys(config),
-        subprocesses=read_setting(config, "llm_subprocesses", parse_switch, True),
-        observe_vcr=_read_observe_vcr(config),
-    )
+@contextlib.contextmanager
+def as_usage_error() -> Iterator[None]:
+    """Turn a `CassetteError` into the error that pytest prints without a traceback."""
+    try:
+        yield
+    except CassetteError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
-def _read_mode(option: argparse.Namespace) -> "Mode":
-    records = option.llm_record or option.llm_record_all or option.llm_record_stale
-    if option.llm_live and records:
-        raise CassetteError("--llm-live writes nothing and --llm-record writes. Give one of them.")
-    if option.llm_accept and (option.llm_live or records):
-        flag = "--llm-live" if option.llm_live else "--llm-record"
-        raise CassetteError(f"--llm-accept sends nothing and {flag} sends. Give one of them.")
-    if option.llm_record_all and option.llm_record_stale:
+def _ini_values(config: pytest.Config) -> Iterator[Given]:
+    overrides = getattr(config.known_args_namespace, "override_ini", None) or ()
+    overridden = {line.partition("=")[0] for line in overrides}
+    file = config.inipath
+    folder = file.parent if file else config.invocation_params.dir
+    for name, row in TABLE.items():
+        if row.ini and not is_blank(value := config.getini(row.ini)):
+            in_the_file = file and row.ini not in overridden
+            source = f"{row.ini} in {file.name}" if file and in_the_file else f"-o {row.ini}"
+            yield Given(name, value, source, "ini", folder)
+
+
+def _flag_values(config: pytest.Config, flags: argparse.Namespace) -> Iterator[Given]:
+    for name, row in TABLE.items():
+        if row.flag and (value := _value_of(row.flag, flags)) is not None:
+            yield Given(name, value, row.flag, "shell", config.invocation_params.dir)
+
+
+def _value_of(flag: str, flags: argparse.Namespace) -> object:
+    return getattr(flags, flag.removeprefix("--").replace("-", "_").replace("=", "_"))
+
+
+def _mode_of(flags: argparse.Namespace) -> Mode:
+    modes = [mode for mode, (flag, _) in MODE_FLAGS.items() if _value_of(flag, flags)]
+    if Mode.ALL in modes or Mode.STALE in modes:
+        # These only add to --llm-record, which a project may have in its addopts.
+        modes = [mode for mode in modes if mode is not Mode.RECORD]
+    if len(modes) > 1:
+        first, second = (MODE_FLAGS[mode][0] for mode in modes[:2])
+        raise CassetteError(f"{first} and {second} are different modes. Give one of them.")
+    return modes[0] if modes else Mode.REPLAY
+
+
+def _refuse_conflicts(settings: Settings) -> None:
+    if settings.fail_on_change and settings.mode.replays:
         raise CassetteError(
-            "--llm-record=stale keeps what is fresh and --llm-record=all doesn't. Give one of them."
+            "--llm-fail-on-change: it needs fresh answers. Add --llm-live or --llm-record=all."
         )
-    if option.llm_record_all:
-        return "all"
-    if records:
-        return "record"
-    if option.llm_live:
-        return "live"
-    return "replay"
+    if settings.unused == "delete" and settings.mode is Mode.LIVE:
+        raise CassetteError("--llm-live writes nothing, so it can't go with --llm-unused=delete.")
 
 
-def _read_fail_on_change(option: argparse.Namespace) -> tuple[str, ...]:
-    if option.llm_fail_on_change is None:
-        return ()
-    with set_by("--llm-fail-on-change"):
-        words = parse_words([option.llm_fail_on_change]) or ("",)
-        parts = [parse_choice(word, _PARTS_OF_AN_ANSWER) for word in words]
-        if _read_mode(option) not in ("live", "all"):
-            raise CassetteError("it needs fresh answers. Add --llm-live or --llm-record=all")
-    return tuple(dict.fromkeys(parts))
+def settings_for(node: Node) -> Settings:
+    """Return the run's settings, overlaid with the markers of a test, class or module.
+
+    Raises `CassetteError` for a marker that can't be used.
+    """
+    parent = node.parent
+    settings = settings_for(parent) if isinstance(parent, Node) else settings_of(node.config)
+    if not node.own_markers:
+        return settings
+    # A hook may add a marker at any time, so the result holds only for the markers that it saw.
+    markers = list(node.iter_markers())
+    seen, known = node.stash.get(_NODE_SETTINGS, ([], settings))
+    if list(map(id, seen)) == list(map(id, markers)):
+        return known
+    # pytest lists the closest marker first, and it must be applied last to win.
+    for marker in reversed(node.own_markers):
+        settings = _with_marker(settings, marker)
+    if isinstance(node, pytest.Collector):
+        node.stash[_NODE_SETTINGS] = markers, settings
+    return settings
 
 
-def _parse_age(value: object) -> datetime.timedelta:
-    found = _AGE.fullmatch(str(value).lower())
-    if found is None:
-        raise CassetteError(f"{value!r} is not an age. Write it like 90d, 12w or 48h")
-    return datetime.timedelta(hours=int(found[1]) * _HOURS_IN[found[2][0]])
-
-
-def _read_threshold(config: pytest.Config) -> Threshold | None:
-    value, source = flag_or_ini_value(config, "llm_drift_threshold")
-    if value == "":
-        return None
+def _with_marker(settings: Settings, marker: pytest.Mark) -> Settings:
+    named_threshold = dict(settings.drift_markers).get(marker.name)
+    if marker.name not in MARKERS and named_threshold is None:
+        return settings
+    source = f"@pytest.mark.{marker.name}"
     with set_by(source):
-        return Threshold(parse_threshold(value), source)
+        arguments = _arguments_of(marker)
+        if marker.name == "llm_budget":
+            from pytest_cassette_llm.checks.budget import parse_budget
+
+            return replace(settings, budget={**settings.budget, **parse_budget(arguments)})
+        if marker.name == "llm_drift" and not arguments and not settings.gate.is_on:
+            raise CassetteError('it has no threshold. Give one, as in llm_drift("10%")')
+    if marker.name == "llm_stable_prefix":
+        return replace(settings, stable_prefix=True)
+    if named_threshold or "threshold" in arguments:
+        # It holds for both sides, whatever an outer marker has set for one of them.
+        settings = replace(settings, threshold=named_threshold, under=None, over=None)
+    if named_threshold or marker.name == "llm_drift":
+        settings = replace(settings, requires_drift=True)
+    return settings.overlaid(Given(name, value, source) for name, value in arguments.items())
 
 
-def _read_estimator(config: pytest.Config) -> tuple[str, str]:
-    name, source = flag_or_ini_value(config, "llm_estimator")
-    return str(name) or "usage-history", source
+def _arguments_of(marker: pytest.Mark) -> dict[str, object]:
+    """Return a marker's arguments by name. One that is `None` counts as not given."""
+    if not marker.args and not marker.kwargs:
+        return {}
+    signature = _signature_of(marker.name)
+    try:
+        arguments = signature.bind(*marker.args, **marker.kwargs).arguments
+    except TypeError as error:
+        takes = ", ".join(signature.parameters) or "no arguments"
+        raise CassetteError(f"{error}. It takes {takes}") from None
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _read_drift_markers(config: pytest.Config) -> dict[str, Threshold]:
-    parse = partial(_parse_drift_markers, source=source_of(config, "llm_drift_markers"))
-    return read_setting(config, "llm_drift_markers", parse, {})
-
-
-def _read_rules(config: pytest.Config, presets: dict[str, str]) -> Rules:
-    fields: tuple[FieldPath, ...] = read_setting(config, "llm_ignore_fields", _parse_fields, ())
-    parse = partial(parse_patterns, presets=presets)
-    patterns: list[re.Pattern[str]] = read_setting(config, "llm_ignore_patterns", parse, [])
-    headers: tuple[str, ...] = read_setting(config, "llm_match_headers", _parse_header_names, ())
-    parse_variables = partial(parse_variable_lines, presets=presets)
-    variables: tuple[Variable, ...] = read_setting(config, "llm_variables", parse_variables, ())
-    return Rules("exact", fields, tuple(patterns), headers, variables)
-
-
-def _read_placeholder_keys(config: pytest.Config) -> str:
-    parse = partial(parse_choice, choices=("test", "session", "off"))
-    return read_setting(config, "llm_placeholder_keys", parse, "test")
-
-
-def _read_observe_vcr(config: pytest.Config) -> bool:
-    """Return whether `vcr` tests are observed, which takes a plugin that gives them a cassette."""
-    is_wanted = read_setting(config, "llm_observe_vcr", parse_switch, False)
-    return is_wanted and any(config.pluginmanager.hasplugin(name) for name in VCRPY_PLUGINS)
-
-
-def _presets(config: pytest.Config) -> dict[str, str]:
-    """Return the named patterns. With --basetemp, `tmp_path` also matches paths in that folder."""
-    basetemp = config.getoption("basetemp", None)
-    if not basetemp:
-        return PRESETS
-    # xdist gives each worker a subfolder of the folder that the user named.
-    name = Path(re.sub(r"[/\\]popen-gw\d+$", "", str(basetemp))).name
-    # A number in the name, such as a CI job's, may differ in the next run.
-    folder = re.sub(r"\d+", r"\\d+", re.escape(name))
-    in_basetemp = rf"{PATH_START}[/\\]{folder}(?:[/\\]+popen-gw\d+)?[/\\]+\w+\d\b"
-    return {**PRESETS, "tmp_path": f"{in_basetemp}|{PRESETS['tmp_path']}"}
-
-
-def _parse_location(config: pytest.Config, value: object) -> Path:
-    """Return a path. A relative one starts at the ini file, or else where pytest was started."""
-    base = config.invocation_params.dir
-    if config.inipath:
-        base = config.inipath.parent
-    return base / Path(str(value)).expanduser()
-
-
-def _parse_tokenizers(
-    config: pytest.Config, lines: list[str]
-) -> tuple[tuple[str, str | Path], ...]:
-    pairs: list[tuple[str, str | Path]] = []
-    for line in filter(None, lines):
-        # A model's name and a Windows path may both hold a colon, but not one before a space.
-        glob, _, source = line.partition(": ") if ": " in line else line.rpartition(":")
-        glob, source = without_comment_or_quotes(glob), without_comment_or_quotes(source)
-        if not glob or not source:
-            raise CassetteError(f"{line!r} is not `model glob: source`, as in `my-*: o200k_base`")
-        is_file = source.lower().endswith(".json")
-        pairs.append((glob, _parse_location(config, source) if is_file else source))
-    return tuple(pairs)
-
-
-def _parse_fields(lines: list[str]) -> tuple[FieldPath, ...]:
-    return tuple(parse_path(word) for word in parse_words(lines))
-
-
-def _parse_header_names(lines: list[str]) -> tuple[str, ...]:
-    names = parse_words(lines)
-    for name in names:
-        if not re.fullmatch(r"[\w.-]+", name):
-            raise CassetteError(f"{name!r} is not a header's name. Write it like X-Tenant-Plan")
-    return tuple(name.lower() for name in names)
-
-
-def _parse_hosts(lines: list[str]) -> tuple[str, ...]:
-    return parse_hosts(parse_words(lines))
-
-
-def _parse_drift_markers(lines: list[str], source: str) -> dict[str, Threshold]:
-    """Return the threshold of each marker that a line like `billing: 2%` defines."""
-    markers: dict[str, Threshold] = {}
-    for line in lines:
-        name, colon, value = (part.strip() for part in line.partition(":"))
-        if not colon or not _can_name_a_marker(name):
-            raise CassetteError(f"{line!r} is not a marker. Write a line like `billing: 2%`")
-        if name in markers or _RESERVED_MARKER.fullmatch(name):
-            raise CassetteError(f"there is a marker {name!r} already. Choose another name")
-        with set_by(name):
-            markers[name] = Threshold(parse_threshold(value), f"@pytest.mark.{name} ({source})")
-    return markers
-
-
-def _can_name_a_marker(name: str) -> bool:
-    """Return whether `pytest.mark.<name>` can be written. pytest refuses a leading underscore."""
-    return name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("_")
+@functools.cache
+def _signature_of(marker: str) -> Signature:
+    names = [name for name, row in TABLE.items() if row.marker == marker]
+    parameters = []
+    for name in _LIMITS if marker == "llm_budget" else names:
+        is_positional = name == _POSITIONAL.get(marker)
+        kind = Parameter.POSITIONAL_OR_KEYWORD if is_positional else Parameter.KEYWORD_ONLY
+        parameters.append(Parameter(name, kind, default=None))
+    return Signature(parameters)

@@ -58,10 +58,9 @@ from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.collection import Collection
-from pytest_cassette_llm.runner.markers import plan_for
 from pytest_cassette_llm.runner.paths import folder_of, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
-from pytest_cassette_llm.runner.settings import settings_of
+from pytest_cassette_llm.runner.settings import settings_for, settings_of
 
 
 class Claim(TypedDict):
@@ -172,7 +171,7 @@ class Inventory:
         vcr = item.get_closest_marker("vcr") is not None
         claim = Claim(test=item.nodeid, file=None, shared=False, vcr=vcr)
         with contextlib.suppress(CassetteError):  # The test reports it, if it runs.
-            name = plan_for(item, settings_of(self._config)).name
+            name = settings_for(item).name
             claim["file"], claim["shared"] = self._name(path_of_test(item, name)), bool(name)
         return claim
 
@@ -455,11 +454,7 @@ class Unused:
     ) -> None:
         self._config = config
         self._outcomes = outcomes
-        self._action = config.option.llm_unused
-        if self._action == "delete" and config.option.llm_live:
-            raise CassetteError(
-                "--llm-live writes nothing, so it can't go with --llm-unused=delete."
-            )
+        self._action = settings_of(config).unused
         self.inventory = Inventory(config, collection)
         config.pluginmanager.register(self.inventory)
         self._facts_of_workers: list[Facts] = []

@@ -73,7 +73,7 @@ class VcrView:
 
     def _recordings(self) -> list[Exchange]:
         session = self._session
-        if session.settings.mode in ("all", "live"):
+        if not session.settings.mode.replays:
             return []
         owners = (None, session.settings.owner)
         return [e for e in session.stored.exchanges if e.test in owners and not e.set_aside]

@@ -14,7 +14,7 @@ def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUs
 
     `use` is the test's own cassette, and `fixtures` are the cassettes of its fixtures.
     """
-    plan, calls = use.plan, use.session.measured()
+    plan, calls = use.session.settings, use.session.measured()
     scrubber = use.session.report_scrubber
     messages = [use.session.script.describe_unused(), check_drift(calls, plan.gate)]
     # A fixture's drift fails each test that uses it. Unlike a marked test, a fixture may have

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_cassette_llm import CassetteError, CassetteMiss
-from pytest_cassette_llm.cassette.matching.arguments import parse_variables
-from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_lines
 from pytest_cassette_llm.cassette.variables.finder import Occurrence
 from pytest_cassette_llm.cassette.variables.numbering import made_up
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
+from pytest_cassette_llm.settings.values import Given
 from tests.support import replies
 from tests.support.replies import SSE, Reply
 from tests.support.stacks import chat, send
@@ -27,9 +27,13 @@ def new_id():
     return str(uuid.uuid4())
 
 
+def parse_variables(value):
+    return Settings().overlaid([Given("variables", value, "a test")]).variables
+
+
 def run(path, mode, app, variables=("uuid", "email"), passed=True, owner=None, **rules):
-    rules = Rules(variables=parse_variables(list(variables), PRESETS), **rules)
-    session = Session.open(path, Settings(mode, rules, owner=owner))
+    variables = parse_variable_lines(variables, PRESETS)
+    session = Session.open(path, Settings(Mode(mode), variables=variables, owner=owner, **rules))
     with switched_on(session):
         result = app()
     session.finish(passed=passed)
@@ -205,14 +209,14 @@ def test_fields_that_are_named_by_values_all_count(tape):
     ],
 )
 def test_a_made_up_value_has_the_form_of_the_real_one(variable, real, expected):
-    variables = parse_variables(variable, PRESETS)
+    variables = parse_variables(variable)
     assert made_up(Occurrence(variables[0].kind, real), 2, variables) == expected
 
 
 @pytest.mark.parametrize("given", [["emails"], "uuid e-mail", ["("], 5, [re.compile(b"a")]])
 def test_a_variable_that_cannot_be_used_is_refused(given):
     with pytest.raises(CassetteError):
-        parse_variables(given, PRESETS)
+        parse_variables(given)
 
 
 def test_a_miss_suggests_a_variable_that_then_needs_no_recording(tape):

@@ -11,13 +11,13 @@ import pytest
 
 from pytest_cassette_llm import CassetteMiss
 from pytest_cassette_llm.cassette.formats.digest import digest_of
-from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_variable_lines
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_lines
 from pytest_cassette_llm.cassette.model import Timing
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 from tests.support import replies
 from tests.support.calls import chat, exchange, save
 from tests.support.stacks import NO_CERTIFICATES
@@ -54,7 +54,7 @@ def test_only_the_request_changes_in_the_file(path):
         path, call("Old", "One", timing=timing, recorded_at="2020-01-01T00:00:00Z"), call("x", "y")
     )
     before = read_file(path)
-    with running(path, accepts=True):
+    with running(path, mode=Mode.ACCEPT):
         assert ask("Old, edited") == "One"
     after = read_file(path)
     new, unplayed = after.exchanges
@@ -70,27 +70,27 @@ def test_only_the_request_changes_in_the_file(path):
 
 def test_a_failed_test_writes_nothing(path):
     before = save(path, call("Old", "One")).read_bytes()
-    with running(path, passed=False, accepts=True):
+    with running(path, passed=False, mode=Mode.ACCEPT):
         ask("New")
     assert path.read_bytes() == before
 
 
 def test_a_changed_setting_is_still_checked(path):
-    with running(save(path, call("Hi", "One")), accepts=True) as session:
+    with running(save(path, call("Hi", "One")), mode=Mode.ACCEPT) as session:
         ask("Hi", max_tokens=5)
     assert session.measured()[0]._unchecked is None
     assert read_file(path).exchanges[0].accepted == {}
 
 
 def test_an_edit_by_hand_stays_visible(path):
-    with running(save(path, call("Old", "One", digest="0" * 16)), accepts=True):
+    with running(save(path, call("Old", "One", digest="0" * 16)), mode=Mode.ACCEPT):
         ask("New")
     assert read_file(path).exchanges[0].digest == "0" * 16
 
 
 def test_a_later_unchanged_request_does_not_lose_its_answer_silently(path):
     before = save(path, call("Name a river", "Nile"), call("Name a lake", "Chad")).read_bytes()
-    with running(path, accepts=True):
+    with running(path, mode=Mode.ACCEPT):
         ask("Name a big lake")
         with pytest.raises(CassetteMiss, match=r"(?s)ambiguous.*This is call 2"):
             ask("Name a lake")
@@ -99,7 +99,7 @@ def test_a_later_unchanged_request_does_not_lose_its_answer_silently(path):
 
 def test_a_guess_by_order_needs_the_other_call_too(path):
     before = save(path, call("Spell cat", "cat"), call("Spell dog", "dog")).read_bytes()
-    with running(path, accepts=True) as session:
+    with running(path, mode=Mode.ACCEPT) as session:
         ask("Spell hen")
     assert "made only one of those calls" in str(session.misses.errors()[0])
     assert path.read_bytes() == before
@@ -107,7 +107,7 @@ def test_a_guess_by_order_needs_the_other_call_too(path):
 
 def test_a_leftover_recording_of_the_same_prompt_is_no_doubt(path):
     save(path, *(exchange(chat(seed=seed), str(seed), url=URL) for seed in (1, 2)))
-    with running(path, accepts=True) as session:
+    with running(path, mode=Mode.ACCEPT) as session:
         assert ask("Hi", seed=3) == "1"
     assert not session.misses
 
@@ -120,14 +120,14 @@ def test_concurrent_calls_with_no_recorded_caller(path, words, is_ambiguous):
             return await asyncio.gather(*posts)
 
     save(path, call("Spell cat", "cat"), call("Spell dog", "dog"))
-    with running(path, accepts=True) as session:
+    with running(path, mode=Mode.ACCEPT) as session:
         first, _ = asyncio.run(main())
     assert bool(session.misses) == is_ambiguous
     assert is_ambiguous or '"dog"' in first.text
 
 
 def test_a_retried_call_keeps_its_error_and_its_answer(path):
-    with running(save(path, call("Old", replies.error(429)), call("Old", "One")), accepts=True):
+    with running(save(path, call("Old", replies.error(429)), call("Old", "One")), mode=Mode.ACCEPT):
         assert httpx.post(URL, json=chat("New"), verify=NO_CERTIFICATES).status_code == 429
         assert ask("New") == "One"
     assert [each.response.status for each in read_file(path).exchanges] == [429, 200]
@@ -136,12 +136,12 @@ def test_a_retried_call_keeps_its_error_and_its_answer(path):
 def test_a_probe_is_kept_as_a_failed_connection_and_a_model_call_is_not(path):
     save(path, call("Hi", "One"))
     for accepts in True, False:
-        with running(path, accepts=accepts) as session:
+        with running(path, mode=Mode.ACCEPT if accepts else Mode.REPLAY) as session:
             for _ in range(2):
                 with pytest.raises(httpx.ConnectError):
                     httpx.get(PROBE, verify=NO_CERTIFICATES)
         assert not session.misses
-    with running(path, accepts=True), pytest.raises(CassetteMiss, match="no answer to accept"):
+    with running(path, mode=Mode.ACCEPT), pytest.raises(CassetteMiss, match="no answer to accept"):
         ask("Hi", stream=True)
 
 
@@ -149,7 +149,7 @@ def test_a_shared_file_keeps_what_other_tests_need(path):
     timing = Timing(0, 1, (1,), 1)
     save(path, call("Old", "Pool"), *(call("Old", name, test=name, timing=timing) for name in "ab"))
     for owner, answer in ("a", "a"), ("imported", "Pool"):
-        with running(path, accepts=True, owner=owner, sharers=lambda: "ab"):
+        with running(path, mode=Mode.ACCEPT, owner=owner):
             assert ask(f"New for {owner}") == answer
     stored = [(each.test, each.request.body) for each in read_file(path).exchanges]
     assert stored == [
@@ -162,16 +162,16 @@ def test_a_shared_file_keeps_what_other_tests_need(path):
 
 def test_another_tests_answer_is_not_accepted(path):
     save(path, call("Old", "One", test="a"))
-    with running(path, accepts=True, owner="b"), pytest.raises(CassetteMiss):
+    with running(path, mode=Mode.ACCEPT, owner="b"), pytest.raises(CassetteMiss):
         ask("New")
 
 
 def test_no_secret_or_variable_is_kept_or_told(path, monkeypatch):
     secret, order = "made-up-Key-0123456789", str(uuid.uuid4())
     monkeypatch.setenv("OPENAI_API_KEY", secret)
-    rules = Rules(variables=parse_variable_lines(["uuid"], PRESETS))
+    variables = parse_variable_lines(["uuid"], PRESETS)
     save(path, call("Find <llm:uuid:1> for Ana", "Found <llm:uuid:1>"))
-    with running(path, accepts=True, rules=rules) as session:
+    with running(path, mode=Mode.ACCEPT, variables=variables) as session:
         assert ask(f"Find {order} with {secret}") == f"Found {order}"
     told = json.dumps(session.accepted_causes())
     assert not any(value in path.read_text("utf-8") + told for value in (secret, order))

@@ -15,12 +15,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync import client as sync_client
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
-from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_variable_lines
+from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_lines
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder import websocket as socket_playback
 from pytest_cassette_llm.recorder.closed import ClosedSession, ModelCallBarrier, refusals
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 from tests.support import socket_apps as apps
 
 CREATE = json.dumps({"type": "response.create"})
@@ -247,10 +247,10 @@ def test_no_key_is_stored_wherever_it_shows(provider, url, path):
 
 
 def test_variables_are_filled_in_from_each_run(provider, path):
-    rules = Rules(variables=parse_variable_lines(["uuid"], PRESETS))
+    variables = parse_variable_lines(["uuid"], PRESETS)
     for mode in "record", "replay":
         ids = [str(uuid.uuid4()), str(uuid.uuid4())]
-        session = Session.open(path, Settings(mode, rules))
+        session = Session.open(path, Settings(Mode(mode), variables=variables))
         with switched_on(session):
             events = apps.realtime(provider.address, ids)
         session.finish(passed=True)
@@ -324,7 +324,7 @@ def test_an_unrecorded_connection_is_a_miss(provider, url, path):
 
 @pytest.mark.parametrize("kind", [ClosedSession, ModelCallBarrier])
 def test_a_connection_that_comes_too_late_is_refused(kind, provider, url):
-    late = switched_on(kind(Settings("all"), "it is too late"))
+    late = switched_on(kind(Settings(Mode.ALL), "it is too late"))
     with late, pytest.raises(CassetteMiss, match="was not sent: it is too late"):
         connect(url)
     refusals.clear()

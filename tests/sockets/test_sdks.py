@@ -2,17 +2,15 @@
 
 import functools
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
-from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.cli import main
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.live_limits import LiveLimits
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 from tests.support import socket_apps as apps
 from tests.support.socket_server import SocketServer
 
@@ -89,11 +87,12 @@ def test_the_manuals_example_under_xdist(project, provider, monkeypatch):
     assert provider.hits == 1
 
 
-@pytest.mark.parametrize(("calls", "cost"), [(2, None), (None, "0.0003")])
+@pytest.mark.parametrize(("calls", "cost"), [(2, None), (None, 0.0003)])
 def test_a_runs_limits_stop_an_open_conversation(provider, path, calls, cost):
-    config = SimpleNamespace(option=SimpleNamespace(llm_max_calls=calls, llm_max_cost=cost))
-    limits = LiveLimits(config, Prices(["gpt-realtime: 1, 1"]))
-    session = Session.open(path, Settings("live", may_send=limits.may_send))
+    limits = LiveLimits(
+        Settings(max_calls=calls, max_cost=cost, price_lines=("gpt-realtime: 1, 1",)), {}
+    )
+    session = Session.open(path, Settings(Mode.LIVE, may_send=limits.may_send))
     with switched_on(session), pytest.raises(CassetteMiss, match="is reached"):
         apps.realtime(provider.address, "abc")
     assert len(session.measured()) == 2

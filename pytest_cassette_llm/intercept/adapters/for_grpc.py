@@ -30,7 +30,7 @@ def install(grpc: Any, patches: Patches) -> None:
 
 def _open(open_channel: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
     session, provider = active.current(), _PROVIDER.search(str(target).lower())
-    if session and provider and session.settings.mode == "replay":
+    if session and provider and not session.settings.mode.sends:
         host, port = provider["host"], int(provider["port"] or 443)
         if not session.ignores(host, port):
             raise session.misses.add(

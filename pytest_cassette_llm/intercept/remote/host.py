@@ -110,7 +110,7 @@ class _Conversation:
         return self._session is not None and self._session.settings.mcp
 
     def mode(self) -> Mode:
-        return self._session.settings.mode if self._session else "live"
+        return self._session.settings.mode if self._session else Mode.LIVE
 
     def ignores(self, host: str, port: int | None) -> bool:
         return self._session is None or self._session.ignores(host, port)

@@ -8,10 +8,9 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
-
-from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.model import Response
@@ -34,7 +33,7 @@ from pytest_cassette_llm.recorder.misses import MissLog
 from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.routing import is_a_model_socket
 from pytest_cassette_llm.recorder.sources import Answer
-from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.settings import Mode, Settings
 
 _GONE = (
     "the process whose cassette this one was using has ended.\n"
@@ -83,8 +82,8 @@ class ParentSession(ModelCallBarrier):
     def settings(self) -> Settings:
         """Of the parent's settings, only the mode and `mcp` matter here."""
         if joining.link is None:
-            return replace(self._settings, mode="live")
-        mode = _ask("mode", default="replay")
+            return replace(self._settings, mode=Mode.LIVE)
+        mode = _ask("mode", default=Mode.REPLAY)
         # Most children have no MCP client, and are spared the question.
         records_mcp = "mcp" in sys.modules and _ask("records_mcp", default=False)
         return replace(self._settings, mode=mode, mcp=records_mcp)
@@ -115,7 +114,7 @@ class ParentSession(ModelCallBarrier):
         """Refuse a WebSocket that the cassette would hold, since its messages aren't forwarded."""
         is_remote = not is_on_loopback(head.url)
         is_wanted = is_remote or is_a_model_socket(head)
-        if is_wanted and self.settings.mode != "live" and self.may_answer(head):
+        if is_wanted and self.settings.mode is not Mode.LIVE and self.may_answer(head):
             raise self._misses.add(
                 f"A WebSocket to {self._matcher.shown_url(head.url)} was refused: one in a child "
                 "process can't be recorded in its parent's cassette.\nHave the child open "

@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_path, parse_patterns
+from pytest_cassette_llm.settings import TABLE, Settings
+from pytest_cassette_llm.settings.values import Given
 
 
 def new_parser(
@@ -43,20 +44,6 @@ def _expanded(word: str) -> list[str]:
     return sorted(glob.glob(word.replace("[", "[[]"))) or [word]
 
 
-def add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, text: str) -> None:
-    """Add an option that may be repeated, and whose values are collected in a list."""
-    parser.add_argument(
-        flag, action="append", default=[], metavar=metavar, help=f"{text}; may be repeated"
-    )
-
-
-def add_secrets(
-    parser: argparse.ArgumentParser,
-    text: str = "a further secret header, field or environment variable",
-) -> None:
-    add_list(parser, "--secret", "NAME", text)
-
-
 def add_json(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--json", action="store_true", help=f"print {what} as JSON")
 
@@ -68,14 +55,34 @@ def add_report_outputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the JSON report, not the table")
 
 
-def add_rules(parser: argparse.ArgumentParser) -> None:
-    """Add the options that leave parts of a request out of its fingerprint."""
-    add_list(parser, "--ignore-field", "PATH", "a body path, as in llm_ignore_fields")
-    add_list(parser, "--ignore-pattern", "REGEX", "a regex or preset, as in llm_ignore_patterns")
+def add_settings(parser: argparse.ArgumentParser, command: str) -> None:
+    """Add the options that the table of settings has for a subcommand."""
+    rows = {name: row for name, row in TABLE.items() if command in row.commands}
+    about = "These are laid over the project's pytest settings." if rows else None
+    group = parser.add_argument_group("settings", about)
+    for name, row in rows.items():
+        assert row.option
+        group.add_argument(row.option, dest=f"setting_{name}", **row.argparse_arguments)
+    parser.set_defaults(has_settings=bool(rows))
 
 
-def rules_of(args: argparse.Namespace) -> Rules:
-    """Return the matching rules that the options of `add_rules` ask for."""
-    fields = tuple(parse_path(text) for text in args.ignore_field)
-    patterns = tuple(parse_patterns(args.ignore_pattern, PRESETS))
-    return Rules("exact", fields, patterns)
+def given_options(args: argparse.Namespace) -> list[Given]:
+    """Return the settings that the command line gives."""
+    return [
+        Given(name, value, row.option, "shell")
+        for name, row in TABLE.items()
+        if row.option and (value := getattr(args, f"setting_{name}", None)) is not None
+    ]
+
+
+def settings_of(args: argparse.Namespace) -> Settings:
+    """Return the pytest settings of the project that holds the input, overlaid with the options."""
+    from pytest_cassette_llm.cli.project import project_values
+
+    inputs = [
+        *getattr(args, "paths", ()),
+        getattr(args, "cassette", None),
+        getattr(args, "new", None),
+    ]
+    near = next(filter(None, inputs), Path())
+    return Settings().overlaid(project_values(near)).overlaid(given_options(args))

@@ -1,1 +1,0 @@
-"""These modules hold what several commands need. None of them imports a command."""
