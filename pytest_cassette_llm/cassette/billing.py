@@ -102,15 +102,12 @@ def total_usage(exchanges: Iterable[Exchange]) -> Usage | None:
 
 def entry_of(exchange: Exchange) -> Entry:
     """Return what a call adds to the bill, if it is taken alone."""
-    if exchange.bill is None:
+    if exchange.bill is None or exchange.missing_count:
         if _is_free(exchange):
             return Entry(exchange)
         return Entry(exchange, unknown=no_usage(exchange))
     if is_cut_short(exchange):
         return Entry(exchange, True, "the stream ended early, so its counts are not final")
-    usage = exchange.usage
-    if usage and not usage.input_tokens:
-        return Entry(exchange, True, "the provider reported no input tokens")
     return Entry(exchange, True)
 
 
@@ -123,6 +120,8 @@ def _is_free(exchange: Exchange) -> bool:
     """Return whether a call that has no usage is known to cost nothing."""
     if exchange.scripted or exchange.is_mcp:
         return True
+    if exchange.bill:
+        return False
     response = exchange.response
     if response.status is not None:
         # The provider refused the request, or sent it on to another address.
@@ -151,6 +150,8 @@ def no_usage(exchange: Exchange) -> str:
     protocol, response = exchange.protocol, exchange.response
     if exchange.scripted:
         return "no usage: the answer was scripted"
+    if exchange.missing_count:
+        return f"no usage: the provider reported no {exchange.missing_count} tokens"
     if exchange.bill and exchange.usage is None:
         return "no usage: the call is not billed in tokens"
     if protocol is None:

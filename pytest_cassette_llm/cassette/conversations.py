@@ -20,7 +20,7 @@ from pytest_cassette_llm.cassette import bodies as media
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire import socket_frames
-from pytest_cassette_llm.wire.json_values import Object, parse, string
+from pytest_cassette_llm.wire.json_values import Object, objects, parse, string
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
 from pytest_cassette_llm.wire.protocols.protocol import ANSWER, SOCKET_METHOD, SocketProtocol
@@ -124,7 +124,8 @@ class _CallFinder:
 
     def calls(self) -> list[Exchange]:
         """Return an exchange for each response, in the order in which they began."""
-        sent = iter(sent_messages(self._conversation.request))
+        messages = sent_messages(self._conversation.request)
+        sent, received = iter(messages), []
         for frame in self._conversation.response.chunks:
             word, payload = socket_frames.split(frame)
             if word in socket_frames.SENT:
@@ -134,10 +135,13 @@ class _CallFinder:
             elif word in socket_frames.RECEIVED:
                 message = parse(payload)
                 if isinstance(message, dict):
+                    received.append(message)
                     self._receive(message, frame)
         # A response that was asked for is billed, even if the app left before it began.
         while self._first_to_ask() is not None:
             self._begin(ANSWER)
+        for work in self._protocol.unreported(objects(messages), received):
+            self._begin(work)
         return [self._as_call(turn) for turn in self._turns]
 
     def _receive(self, message: Object, frame: bytes) -> None:

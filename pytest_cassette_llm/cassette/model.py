@@ -4,6 +4,7 @@ The values are frozen, are the same for every file format, and do no I/O.
 """
 
 import datetime
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +12,15 @@ from typing import Any, Literal
 
 import msgspec
 
-from pytest_cassette_llm.wire.bill import Bill
+from pytest_cassette_llm.wire.bill import Bill, missing_count
+from pytest_cassette_llm.wire.endpoints import is_known_free
 from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.frames import Framing, framing_of
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.protocols import (
     Protocol,
+    by_shape,
     find_poll,
     find_protocol,
     read_prompt,
@@ -177,16 +180,23 @@ class Exchange:
         poll = find_poll(self.request.method, self.request.url)
         return poll[1] if poll else None
 
-    @property
+    @cached_property
     def _protocol_of_reply(self) -> Protocol | None:
-        protocol = self.protocol
-        poll = None if protocol else find_poll(self.request.method, self.request.url)
-        return poll[0] if poll else protocol
+        if self.protocol:
+            return self.protocol
+        method, url = self.request.method, self.request.url
+        poll = find_poll(method, url)
+        if poll:
+            return poll[0]
+        if method == "POST" and not is_known_free(method, url):
+            has_counts = any(re.search(by_shape.TOKEN_COUNT, raw) for raw in self.response.chunks)
+            return by_shape.PROTOCOL if has_counts else None
+        return None
 
     @property
     def model(self) -> str | None:
         """Return the model that was asked for, or else the one that answered."""
-        asked = self.protocol and requested_model(self.request.url, self.request.parts)
+        asked = self._protocol_of_reply and requested_model(self.request.url, self.request.parts)
         return asked or self.reply.model
 
     @property
@@ -234,8 +244,18 @@ class Exchange:
 
     @property
     def usage(self) -> Usage | None:
-        """Return all the tokens that the reply says were billed."""
-        return self.bill.usage if self.bill else None
+        """Return all the tokens that the reply says were billed, unless a count is missing."""
+        return self.bill.usage if self.bill and not self.missing_count else None
+
+    @property
+    def missing_count(self) -> Literal["input", "output"] | None:
+        """Return the count that a reply with usage has left out."""
+        usage = self.bill.usage if self.bill else None
+        if usage is None or (usage.input_tokens and usage.output_tokens):
+            return None
+        # A stream that was cut short has no final count of its output in any case.
+        is_whole_answer = not (self.response.cut or self.is_embedding)
+        return missing_count(usage, has_output=is_whole_answer and bool(self.reply.parts))
 
     @property
     def prompt_tokens(self) -> int | None:

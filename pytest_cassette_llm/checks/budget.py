@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import plural
-from pytest_cassette_llm.cassette.billing import Entry, entries, is_cut_short, no_usage
+from pytest_cassette_llm.cassette.billing import Entry, entries, no_usage
 from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.checks.prices import Prices, parse_usd, usd
 from pytest_cassette_llm.checks.thresholds import parse_count
@@ -85,10 +85,8 @@ def _amount_used(
     if entry.usage is None:
         return None, entry.unknown or no_usage(call._exchange)
     tokens: int = getattr(entry.usage, name)
-    # A stream that ended early has its whole input, and a reply with no input count its output.
-    has_input = entry.usage.input_tokens > 0
-    is_whole = has_input if name == "input_tokens" else not is_cut_short(call._exchange)
-    return tokens, None if is_whole else entry.unknown
+    # A stream that ended early has its whole input.
+    return tokens, None if name == "input_tokens" else entry.unknown
 
 
 def _describe_unknown(reasons: Counter[str], call_count: int) -> str:

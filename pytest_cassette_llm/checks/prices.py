@@ -13,12 +13,15 @@ from __future__ import annotations
 import contextlib
 import datetime
 import fnmatch
-import importlib.util
 import re
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._optional import MissingExtra, import_optional
+from pytest_cassette_llm.wire.bill import UNREAD
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -38,6 +41,34 @@ _RATE_NAMES = {
     "input_document_pages": "input_document_kpages",
     "input_annotated_document_pages": "input_annotated_document_kpages",
 }
+# The list finds a chat model's maker by its name, but not always an embedding model's.
+_EMBEDDING_MAKERS = ("openai", "google", "mistral", "cohere", "voyageai")
+
+
+class _Region(NamedTuple):
+    """Hosts that keep data in one region, and the models whose price there is known."""
+
+    host: str
+    at_list_price: str
+    a_tenth_more: str
+
+
+_NO_MODEL = r"(?!)"
+_REGIONS = (
+    # OpenAI adds a tenth for the models that it has released since March 2026.
+    _Region(
+        r"\w+\.api\.openai\.com",
+        r"gpt-[34]|gpt-5(\.[123])?($|-)|o[134]|text-embedding-(3|ada)",
+        r"gpt-(5\.[4-9]|[6-9])",
+    ),
+    # Vertex adds a tenth for Claude from 4.5 on.
+    _Region(
+        r"[\w-]+-aiplatform\.googleapis\.com|aiplatform\.\w+\.rep\.googleapis\.com",
+        r"(?!claude)|claude-[34]-",
+        r"claude",
+    ),
+    _Region(r"api\.\w+\.mistral\.ai", _NO_MODEL, _NO_MODEL),
+)
 
 
 class NoPrice(Exception):
@@ -49,12 +80,16 @@ class NoPrice(Exception):
         """Whether a line in the user's `llm_prices` could give the missing rate."""
 
 
+def _price_list() -> ModuleType:
+    return import_optional("genai_prices", "0.4", extra="cost")
+
+
 def listed_cost(exchange: Exchange, charge: Charge) -> float:
     """Return the cost in USD on the day of the recording. Raise `NoPrice` if it is unknown."""
     name = charge.model or exchange.answering_model or "an unnamed model"
     try:
-        import genai_prices
-    except ImportError:
+        genai_prices = _price_list()
+    except MissingExtra:
         raise NoPrice(name) from None
     when = datetime.datetime.now(datetime.UTC)
     with contextlib.suppress(ValueError):
@@ -74,7 +109,7 @@ def listed_cost(exchange: Exchange, charge: Charge) -> float:
             continue
         # The list has models with no rates at all, which would add up to nothing.
         if any(vars(listing.model_price).values()):
-            return _cost(charge, listing, when, name)
+            return _cost(charge, listing, when, name) * _regional_factor(exchange, listing.model.id)
         if model.endswith(":free"):
             return 0.0
     raise NoPrice(name)
@@ -89,8 +124,7 @@ def _cost(charge: Charge, listing: PriceCalculation, when: datetime.datetime, na
     rates = {key: rate for key, rate in vars(listing.model_price).items() if rate is not None}
     for unit in charge.units:
         if _needs_a_rate(unit, listing) and _rate_name(unit) not in rates:
-            what = f"the {unit.replace('_', ' ')} of {name}"
-            raise NoPrice(what, user_can_price=unit.endswith("_tokens"))
+            raise NoPrice(f"the {_in_words(unit)} of {name}", user_can_price=_is_tokens(unit))
 
     counts: dict[str, Any] = dict(charge.units)
     if "input_audio_seconds" in counts:
@@ -113,6 +147,27 @@ def _cost(charge: Charge, listing: PriceCalculation, when: datetime.datetime, na
     if not cost:
         raise NoPrice(name)
     return float(cost)
+
+
+def _is_tokens(unit: str) -> bool:
+    return unit.endswith(("_tokens", "Tokens", "TokenCount"))
+
+
+def _in_words(unit: str) -> str:
+    return unit if unit.startswith(UNREAD) else unit.replace("_", " ")
+
+
+def _regional_factor(exchange: Exchange, model: str) -> float:
+    """Return what a host for one region multiplies the list's price by."""
+    host = urlsplit(exchange.request.url).hostname or ""
+    for region in _REGIONS:
+        if re.fullmatch(region.host, host):
+            if re.match(region.at_list_price, model):
+                return 1
+            if re.match(region.a_tenth_more, model):
+                return 1.1
+            raise NoPrice(f"{model} at the regional host {host}")
+    return 1
 
 
 def _has_variant(listing: PriceCalculation, term: str, value: str, when: datetime.datetime) -> bool:
@@ -163,6 +218,8 @@ def _listings(exchange: Exchange, charge: Charge) -> Iterator[tuple[str, dict[st
             yield model, {"provider_id": "aws"}
         else:
             yield model, {}
+            if exchange.is_embedding:
+                yield from ((model, {"provider_id": maker}) for maker in _EMBEDDING_MAKERS)
     # Only a gateway may answer with another model than was asked for, and gateways take names such
     # as `openai/gpt-4o`. So a name with no slash is priced as asked, whatever the answer calls it.
     if exchange.model and "/" not in exchange.model and charge.model is None:
@@ -293,17 +350,19 @@ def _given_cost(price: Price, charge: Charge) -> float:
     if not any(price):  # The model is free, whatever it does.
         return 0.0
     for unit in charge.units:
-        if not unit.endswith("_tokens"):
-            what = f"{unit.replace('_', ' ')}, since a price that you give is for tokens only"
+        if not _is_tokens(unit):
+            what = f"{_in_words(unit)}, since a price that you give is for tokens only"
             raise NoPrice(what, user_can_price=False)
     return price.of(charge.usage) if charge.usage else 0.0
 
 
 def how_to_price(setting: str = "llm_prices") -> str:
     """Return advice on how to give a model a price."""
-    if importlib.util.find_spec("genai_prices"):
-        return f"Give the price in {setting}"
-    return f"Install pytest-cassette-llm[cost], or give the price in {setting}"
+    try:
+        _price_list()
+    except MissingExtra as error:
+        return f"{error}, or give the price in {setting}"
+    return f"Give the price in {setting}"
 
 
 def parse_usd(value: object) -> float:

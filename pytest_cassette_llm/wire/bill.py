@@ -4,16 +4,26 @@ The public `Usage` is the sum of a bill's tokens. The rest is what a price depen
 """
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Container, Iterator, Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object, at, count
 
 _TICKS_PER_USD = 10**10
 _STANDARD_TERMS = frozenset(("default", "standard", "auto", "on_demand", "global", "not_available"))
+# Hosts add these to the usage of any protocol: times, rates of speed, and what they say it cost.
+_NOT_A_COUNT = re.compile(
+    r"(market_)?cost(_details|_in_usd_ticks)?|estimated_cost|pydantic_ai_gateway|latency_checkpoint"
+    r"|\w+_(time|ms|latency|per_sec(ond)?)|time_\w+"
+)
+
+UNREAD = "usage field "
+"""Begins the name of a unit that stands for a count which no reader knows, so it has no price."""
 
 
 class Charge(Struct, frozen=True):
@@ -59,6 +69,37 @@ def units_of(**given: Any) -> dict[str, float]:
     return {name: value for name, value in given.items() if value and amount(value)}
 
 
+def with_unread(charge: Charge, fields: Any, known: Container[str]) -> Charge:
+    """Return the charge with a unit for each count in a usage object that `known` does not name.
+
+    `known` has the dotted paths that are read, or that never change the price. A provider that
+    adds a count has usually added a rate, so such a call must not get the plain price.
+    """
+    if not (charge.usage or charge.units):
+        return charge
+    unread = {UNREAD + path: number for path, number in _unread(fields, "", known)}
+    return replace(charge, units={**charge.units, **unread}) if unread else charge
+
+
+def _unread(value: Any, path: str, known: Container[str]) -> Iterator[tuple[str, float]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            inner_path = f"{path}.{name}" if path else name
+            if inner and inner_path not in known and not _NOT_A_COUNT.fullmatch(name):
+                yield from _unread(inner, inner_path, known)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _unread(item, path, known)
+    elif amount(value):
+        yield path, value
+
+
+def paths(*fields: str, **nested: str) -> frozenset[str]:
+    """Return dotted paths from names with spaces between them. A keyword names their parent."""
+    inner = (f"{parent}.{name}" for parent, names in nested.items() for name in names.split())
+    return frozenset([*" ".join(fields).split(), *inner])
+
+
 def terms_of(**given: Any) -> dict[str, str]:
     """Return the terms that are named, and are not the standard ones."""
     terms = {}
@@ -66,6 +107,13 @@ def terms_of(**given: Any) -> dict[str, str]:
         if value and isinstance(value, str) and value.lower() not in _STANDARD_TERMS:
             terms[name] = value.lower()
     return terms
+
+
+def missing_count(usage: Usage, *, has_output: bool) -> Literal["input", "output"] | None:
+    """Return the count that a reply has left out, which must not be read as zero."""
+    if not usage.input_tokens:
+        return "input"
+    return "output" if has_output and not usage.output_tokens else None
 
 
 def beyond(usage: Usage, stated_total: Any) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_cassette_llm.wire.json_values import Object, at
 
-_MARKS = ("cache_control", "cachePoint")
+_MARKS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 
 
 def without_cache_marks(value: Any) -> Any:
@@ -20,7 +20,7 @@ def without_cache_marks(value: Any) -> Any:
     plain = {name: without_cache_marks(item) for name, item in value.items() if name not in _MARKS}
     # A bare string can't carry a breakpoint, so apps wrap it in a text block while it has one.
     match plain.get("content"):
-        case [{"type": "text", "text": str(text), **rest}] if not rest:
+        case [{"type": "text" | "input_text", "text": str(text), **rest}] if not rest:
             plain["content"] = text
     return plain
 

@@ -60,13 +60,13 @@ def may_be_billed(method: str, url: str, fields: Container[str]) -> bool:
     """Return whether a provider may charge for a request, whose body has these fields."""
     if find_protocol(method, url, fields) or find_socket_protocol(url):
         return True
-    if _is_known_free(method, url):
+    if is_known_free(method, url):
         return False
     return "model" in fields or is_a_providers(url)
 
 
 @functools.lru_cache(maxsize=256)
-def _is_known_free(method: str, url: str) -> bool:
+def is_known_free(method: str, url: str) -> bool:
     """Return whether no provider charges for a request that speaks none of our protocols."""
     # A WebSocket is opened with a GET, and what is said over it is billed.
     if method in _FREE_METHODS and not url.startswith("ws"):

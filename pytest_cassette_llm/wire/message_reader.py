@@ -22,7 +22,13 @@ from pytest_cassette_llm.wire.messages import (
 )
 from pytest_cassette_llm.wire.parts import Part, Readings
 
-_MARKS = ("thought", "thoughtSignature", "thought_signature", "cache_control")
+_MARKS = (
+    "thought",
+    "thoughtSignature",
+    "thought_signature",
+    "cache_control",
+    "prompt_cache_breakpoint",
+)
 # These fields stand beside the one that holds a block, so they never name its kind.
 _ANNOTATIONS = (*_MARKS, "videoMetadata", "video_metadata")
 # Providers add kinds of these two sorts all the time, so they are known by their names.

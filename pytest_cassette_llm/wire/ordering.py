@@ -115,5 +115,5 @@ def _schema_keyword(keyword: str, value: Any) -> Any:
         are_names = all(isinstance(name, str) for name in value)
         return sorted(value) if are_names else value
     if keyword in _NAMING_KEYWORDS and isinstance(value, dict):
-        return {name: _with_required_sorted(each, in_schema=True) for name, each in value.items()}
+        return {name: _with_required_sorted(item, in_schema=True) for name, item in value.items()}
     return _with_required_sorted(value, in_schema=True)

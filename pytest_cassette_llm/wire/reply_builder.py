@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_cassette_llm.wire import events
-from pytest_cassette_llm.wire.bill import Bill, Charge
+from pytest_cassette_llm.wire.bill import Bill, Charge, missing_count
 from pytest_cassette_llm.wire.events import Event, ToolCall, Usage
 from pytest_cassette_llm.wire.json_values import NOT_JSON, Object, at, decode, encode, string
 
@@ -161,7 +161,10 @@ class ReplyBuilder:
         if error:
             run.append(events.Error(error))
         else:
-            run.append(events.End(self._finish_reason, bill.usage if bill else None))
+            usage = bill.usage if bill else None
+            if usage and missing_count(usage, has_output=bool(self._pieces)):
+                usage = None
+            run.append(events.End(self._finish_reason, usage))
         tool_calls = [_assemble(parts) for parts in self._tools.values()]
         parts = self._parts(tool_calls)
         return Reply(

@@ -23,6 +23,10 @@ def moved(*bodies, url=CHAT, tokens=31):
 
 
 STABLE = {
+    "OpenAI's breakpoint moves on": (
+        [user([text("a", prompt_cache_breakpoint={"mode": "explicit"})])],
+        [user([text("a")]), assistant("b"), user("c")],
+    ),
     "one call": [[S, U1]],
     "appending": [[S, U1], [S, U1, A1, U2], [S, U1, A1, U2, A2, U3]],
     "going back": [[U1, A1, U2, A2, U3], [U1, A1, U2]],

@@ -25,7 +25,8 @@ def bills_more(row):
     content = row.call.response.content
     total = re.search(rb'"total_tokens": ?(\d+)', content) if not row.call.frames else None
     expected = (row.expected["input_tokens"] or 0) + (row.expected["output_tokens"] or 0)
-    is_filler = row.expected["input_tokens"] == 0 and not expected
+    is_filler = not row.expected["input_tokens"] and row.expected["output_tokens"] is not None
+    is_filler |= bool(row.call.text and expected and not row.expected["output_tokens"])
     return is_filler or b"advisor_message" in content or (total and int(total[1]) > expected)
 
 

@@ -103,3 +103,12 @@ def test_only_audio_becomes_a_digest():
     stored = stored_form(json.dumps({"audio": audio, "text": "abcd" * 4}))
     assert stored["audio"]["data"].startswith("<media audio/pcm 12 bytes sha256:")
     assert stored["text"] == "abcd" * 4
+
+
+def test_audio_that_was_committed_and_never_transcribed_is_unknown():
+    commit = Sent(type="input_audio_buffer.commit")
+    usage = {"input_tokens": 9, "output_tokens": 4}
+    transcript = {"type": "conversation.item.input_audio_transcription.completed", "usage": usage}
+    found = entries(calls(REALTIME, commit, transcript, commit))
+    assert [bool(entry.unknown) for entry in found] == [False, True]
+    assert calls(REALTIME, commit) == []

@@ -96,7 +96,7 @@ def style_of(content: bytes, value: Any) -> Style | None:
         return Style()
     before = content[: len(content) - len(content.lstrip(_SPACE))]
     after = content[len(content.rstrip(_SPACE)) :]
-    escaped = "".join(each for each in ESCAPABLE if _escape(each) in content)
+    escaped = "".join(char for char in ESCAPABLE if _escape(char) in content)
     is_ascii = content.isascii() and not compact.isascii()
     indented = _FIRST_INDENT.match(content, len(before))
     indents = [len(indented[1])] if indented else [None, 0]

@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from pytest_cassette_llm.wire.bill import Charge, stated_cost, terms_of, units_of
+from pytest_cassette_llm.wire.bill import (
+    Charge,
+    paths,
+    stated_cost,
+    terms_of,
+    units_of,
+    with_unread,
+)
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, string
 from pytest_cassette_llm.wire.message_reader import read_messages
@@ -11,6 +18,14 @@ from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+
+_KNOWN = paths(
+    "input_tokens output_tokens total_tokens cache_read_input_tokens cache_creation_input_tokens",
+    "iterations",
+    cache_creation="ephemeral_5m_input_tokens ephemeral_1h_input_tokens",
+    output_tokens_details="thinking_tokens",
+    server_tool_use="web_search_requests web_fetch_requests",
+)
 
 
 def sections(body: Body) -> Sections:
@@ -75,7 +90,7 @@ def _usage(fields: Any, reply: ReplyBuilder) -> None:
     thinking = count(at(latest, "output_tokens_details", "thinking_tokens"))
     charges = [_charge(passes[0], terms, thinking)]
     charges += [_charge(step, terms, None) for step in passes[1:]]
-    reply.report(*charges)
+    reply.report(with_unread(charges[0], latest, _KNOWN), *charges[1:])
     reply.extra_units |= units_of(web_searches=at(latest, "server_tool_use", "web_search_requests"))
     reply.stated_cost = stated_cost(latest)
 
@@ -87,7 +102,7 @@ def _charge(fields: Object, terms: dict[str, str], thinking: int | None) -> Char
     usage = usage_from(inputs, [fields.get("output_tokens")], read, written, thinking)
     for_an_hour = at(fields, "cache_creation", "ephemeral_1h_input_tokens")
     units = units_of(cache_write_1h_tokens=for_an_hour)
-    return Charge(usage, units, terms, string(fields.get("model")))
+    return with_unread(Charge(usage, units, terms, string(fields.get("model"))), fields, _KNOWN)
 
 
 PROTOCOL = Protocol(

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_cassette_llm.wire.json_values import Object, at, objects, string
-from pytest_cassette_llm.wire.protocols import anthropic, gemini, openai_chat, openai_responses
+from pytest_cassette_llm.wire.protocols import by_shape, openai_chat
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
@@ -33,7 +33,7 @@ def read(document: Object, reply: ReplyBuilder) -> None:
 
     fields = document.get("usage")
     if isinstance(fields, dict) and document.get("status") in _ENDED:
-        charge = replace(openai_responses.charge_of(fields, _TERMS), is_sum=True)
+        charge = replace(openai_chat.charge_of(fields, _TERMS), is_sum=True)
         reply.report(charge, prompt_tokens=0)
     inline = at(output, "inlinedResponses", "inlinedResponses") or document.get("outputs")
     for result in objects(inline):
@@ -47,14 +47,7 @@ def _result(result: Object, reply: ReplyBuilder) -> None:
     if not isinstance(answer, dict):
         return
     one = ReplyBuilder()
-    if "usageMetadata" in answer:
-        gemini.read(answer, one)
-    elif answer.get("type") == "message":
-        anthropic.read(answer, one)
-    elif answer.get("object") == "response":
-        openai_responses.read(answer, one)
-    else:
-        openai_chat.read(answer, one)
+    by_shape.read(answer, one)
     reply.start(None, one.model)
     bill = one.bill()
     if bill is None:

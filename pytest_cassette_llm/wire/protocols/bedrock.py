@@ -10,7 +10,7 @@ the last frame of a stream.
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_cassette_llm.wire.bill import Charge, terms_of, units_of
+from pytest_cassette_llm.wire.bill import Charge, paths, terms_of, units_of, with_unread
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects, parse, string
 from pytest_cassette_llm.wire.message_reader import read_messages
@@ -20,6 +20,11 @@ from pytest_cassette_llm.wire.prompt import Sections, system_text
 from pytest_cassette_llm.wire.protocols import anthropic, openai_chat
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+
+_KNOWN = paths(
+    "inputTokens outputTokens totalTokens cacheDetails.inputTokens",
+    "cacheReadInputTokens cacheReadInputTokenCount cacheWriteInputTokens cacheWriteInputTokenCount",
+)
 
 
 def sections(body: Body) -> Sections:
@@ -77,8 +82,10 @@ def _usage(holder: Any, reply: ReplyBuilder) -> None:
     inputs = [fields.get("inputTokens"), read, written]
     usage = usage_from(inputs, [fields.get("outputTokens")], read, written)
     for detail in objects(fields.get("cacheDetails")):
-        if detail.get("ttl") == "1h":
-            reply.extra_units |= units_of(cache_write_1h_tokens=detail.get("inputTokens"))
+        lifetime = string(detail.get("ttl"))
+        if lifetime and lifetime != "5m":
+            unit = f"cache_write_{lifetime}_tokens"
+            reply.extra_units |= units_of(**{unit: detail.get("inputTokens")})
     if at(holder, "trace", "guardrail"):
         reply.extra_units["guardrail_checks"] = 1
     terms = terms_of(
@@ -86,7 +93,7 @@ def _usage(holder: Any, reply: ReplyBuilder) -> None:
         latency=at(holder, "performanceConfig", "latency"),
     )
     routed_to = string(at(holder, "trace", "promptRouter", "invokedModelId"))
-    reply.report(Charge(usage, {}, terms, routed_to))
+    reply.report(with_unread(Charge(usage, {}, terms, routed_to), fields, _KNOWN))
 
 
 PROTOCOL = Protocol(

@@ -4,7 +4,7 @@ Usage is the billed units, which leave out Cohere's own template. Other hosts se
 rerank, and bill it in tokens.
 """
 
-from pytest_cassette_llm.wire.bill import Charge, units_of
+from pytest_cassette_llm.wire.bill import Charge, paths, units_of, with_unread
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, one_or_many
 from pytest_cassette_llm.wire.message_reader import read_messages
@@ -13,6 +13,9 @@ from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+
+_KNOWN_IN_CHAT = paths("input_tokens output_tokens")
+_KNOWN = _KNOWN_IN_CHAT | paths("image_tokens images search_units classifications")
 
 
 def sections(body: Body) -> Sections:
@@ -34,7 +37,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
     reply.finish(at(whole, "finish_reason"))
     reply.fail(at(whole, "error"))
     billed = at(whole, "usage", "billed_units")
-    reply.report(Charge(usage_from([at(billed, "input_tokens")], [at(billed, "output_tokens")])))
+    usage = usage_from([at(billed, "input_tokens")], [at(billed, "output_tokens")])
+    reply.report(with_unread(Charge(usage), billed, _KNOWN_IN_CHAT))
 
 
 PROTOCOL = Protocol(
@@ -62,7 +66,7 @@ def _read_units(document: Object, reply: ReplyBuilder) -> None:
         classifications=at(billed, "classifications"),
         images=None if at(billed, "image_tokens") else at(billed, "images"),
     )
-    reply.report(Charge(usage, units))
+    reply.report(with_unread(Charge(usage, units), billed, _KNOWN))
 
 
 UNITS = Protocol(

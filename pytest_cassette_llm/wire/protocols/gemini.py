@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_cassette_llm import _limits
-from pytest_cassette_llm.wire.bill import Charge, terms_of
+from pytest_cassette_llm.wire.bill import Charge, paths, terms_of, with_unread
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, one_or_many, string
 from pytest_cassette_llm.wire.message_reader import read_messages
@@ -17,6 +17,18 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 _PROVIDER_PARTS = frozenset(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"))
 _PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[["'](.*?)["']\]|\.([^.\[]+)""")
+_KNOWN = paths(
+    "promptTokenCount toolUsePromptTokenCount cachedContentTokenCount totalTokenCount",
+    "candidatesTokenCount responseTokenCount thoughtsTokenCount trafficType serviceTier",
+    "promptTokensDetails toolUsePromptTokensDetails cacheTokensDetails",
+    "candidatesTokensDetails responseTokensDetails",
+)
+_KNOWN_IN_AN_INTERACTION = paths(
+    "total_tokens total_input_tokens total_tool_use_tokens total_cached_tokens",
+    "total_output_tokens total_thought_tokens grounding_tool_count",
+    "input_tokens_by_modality tool_use_tokens_by_modality cached_tokens_by_modality",
+    "output_tokens_by_modality initial_input_tokens",
+)
 _OPEN_CALL = "open call"
 
 
@@ -137,7 +149,7 @@ def _usage(fields: Object, reply: ReplyBuilder) -> None:
     tier = tier.removeprefix("ON_DEMAND_")
     if tier.endswith("UNSPECIFIED"):
         tier = ""
-    reply.report(Charge(usage, units, terms_of(service_tier=tier)))
+    reply.report(with_unread(Charge(usage, units, terms_of(service_tier=tier)), fields, _KNOWN))
 
 
 def by_modality(details: Any) -> dict[str, int]:
@@ -259,7 +271,8 @@ def _interaction(interaction: Any, reply: ReplyBuilder) -> None:
             units["web_searches"] = billed_searches(uses, reply.model)
         elif uses:
             units["other_searches"] = uses
-    reply.report(Charge(usage, units, terms_of(service_tier=interaction.get("service_tier"))))
+    charge = Charge(usage, units, terms_of(service_tier=interaction.get("service_tier")))
+    reply.report(with_unread(charge, fields, _KNOWN_IN_AN_INTERACTION))
 
 
 INTERACTIONS = Protocol(

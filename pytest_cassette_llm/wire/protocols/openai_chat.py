@@ -10,10 +10,12 @@ from typing import Any
 from pytest_cassette_llm.wire.bill import (
     Charge,
     beyond,
+    paths,
     stated_cost,
     terms_of,
     units_of,
     with_hidden_thinking,
+    with_unread,
 )
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, count, objects, string
@@ -23,6 +25,29 @@ from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+
+_INPUT_DETAILS = (
+    "cached_tokens cache_write_tokens text_tokens audio_tokens image_tokens video_tokens "
+    "cache_write_tokens_details.ttl_30m_tokens cache_creation_tokens "
+    "cache_creation_token_details.ephemeral_5m_input_tokens "
+    "cache_creation_token_details.ephemeral_1h_input_tokens"
+)
+_OUTPUT_DETAILS = (
+    "reasoning_tokens text_tokens audio_tokens image_tokens "
+    "accepted_prediction_tokens rejected_prediction_tokens"
+)
+_KNOWN = paths(
+    "prompt_tokens input_tokens completion_tokens output_tokens total_tokens reasoning_tokens",
+    "prompt_cache_hit_tokens prompt_cache_miss_tokens num_cached_tokens cached_tokens",
+    "cache_read_input_tokens cache_creation_input_tokens image_tokens context_details",
+    "prompt_audio_seconds connector_tokens connectors num_search_queries",
+    prompt_tokens_details=_INPUT_DETAILS,
+    input_tokens_details=_INPUT_DETAILS,
+    completion_tokens_details=_OUTPUT_DETAILS,
+    output_tokens_details=_OUTPUT_DETAILS,
+    server_tool_use_details="web_search_requests tool_calls_requested tool_calls_executed",
+    web_search_usage="tool_usage page_usage",
+)
 
 
 def chat_request(
@@ -117,6 +142,7 @@ def first_choice(document: Object, reply: ReplyBuilder) -> list[Object]:
         if "usage" in choice:  # Moonshot
             _usage(choice, reply)
     if "x_groq" in document and isinstance(document["x_groq"], dict):
+        reply.fail(document["x_groq"].get("error"))
         _usage({**document, **document["x_groq"]}, reply)
     if document.get("usage"):
         _usage(document, reply)
@@ -156,8 +182,9 @@ def _size(charges: list[Charge]) -> int:
 
 
 def charge_of(fields: Object, terms: dict[str, str], model: str | None = None) -> Charge:
-    """Return the charge in a `usage` object, under OpenAI's names or another provider's."""
-    inputs, outputs = fields.get("prompt_tokens_details"), fields.get("completion_tokens_details")
+    """Return the charge in a `usage` object, under the names of chat, Responses or a gateway."""
+    inputs = fields.get("prompt_tokens_details") or fields.get("input_tokens_details")
+    outputs = fields.get("completion_tokens_details") or fields.get("output_tokens_details")
     usage = usage_from(
         [fields.get("prompt_tokens") or fields.get("input_tokens")],
         [fields.get("completion_tokens") or fields.get("output_tokens")],
@@ -172,15 +199,18 @@ def charge_of(fields: Object, terms: dict[str, str], model: str | None = None) -
     if usage is None:
         return Charge(None)
     unlisted = beyond(usage, fields.get("total_tokens"))
+    cached = usage.cache_read_tokens + usage.cache_write_tokens
     if unlisted:
         # Mistral leaves audio and its tools' results out of `prompt_tokens`, and some gateways
         # leave out the cache. Otherwise what only the total shows is thinking.
         from_mistral = "prompt_audio_seconds" in fields or fields.get("connector_tokens")
-        cached = usage.cache_read_tokens + usage.cache_write_tokens
         if from_mistral or unlisted == cached or not usage.input_tokens:
             usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + unlisted)
         else:
             usage = with_hidden_thinking(usage, fields["total_tokens"])
+    if usage.input_tokens and usage.cache_read_tokens > usage.input_tokens:
+        # Grok on Azure has the cached tokens in neither the prompt's count nor the total.
+        usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + cached)
     units = units_of(
         input_audio_tokens=at(inputs, "audio_tokens"),
         output_audio_tokens=at(outputs, "audio_tokens"),
@@ -193,7 +223,7 @@ def charge_of(fields: Object, terms: dict[str, str], model: str | None = None) -
         or at(fields, "web_search_usage", "tool_usage")  # Xiaomi
         or fields.get("num_search_queries"),  # Perplexity
     )
-    return Charge(usage, units, terms, model)
+    return with_unread(Charge(usage, units, terms, model), fields, _KNOWN)
 
 
 def _timings(timings: Any, reply: ReplyBuilder) -> None:

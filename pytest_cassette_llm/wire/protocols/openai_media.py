@@ -5,7 +5,7 @@ Of the image models, only GPT's report tokens. Audio is billed by tokens, second
 
 from collections.abc import Mapping
 
-from pytest_cassette_llm.wire.bill import Charge, stated_cost, units_of
+from pytest_cassette_llm.wire.bill import Charge, paths, stated_cost, units_of, with_unread
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, string
 from pytest_cassette_llm.wire.message_reader import read_inputs
@@ -14,6 +14,14 @@ from pytest_cassette_llm.wire.prompt import Sections
 from pytest_cassette_llm.wire.protocols.openai_chat import charge_of
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
+
+_KNOWN = paths("prompt_tokens input_tokens output_tokens total_tokens")
+_KNOWN_FOR_TEXT = _KNOWN | paths(prompt_tokens_details="text_tokens")
+_KNOWN_FOR_IMAGES = _KNOWN | paths(
+    input_tokens_details="text_tokens image_tokens",
+    output_tokens_details="text_tokens image_tokens",
+)
+_KNOWN_FOR_AUDIO = _KNOWN | paths("seconds", input_token_details="text_tokens audio_tokens")
 
 
 def _embedding_sections(body: Body) -> Sections:
@@ -25,7 +33,7 @@ def _read_embeddings(document: Object, reply: ReplyBuilder) -> None:
     fields = document.get("usage")
     if isinstance(fields, dict):
         tokens = fields.get("prompt_tokens") or fields.get("total_tokens")  # Voyage has the latter
-        reply.report(Charge(usage_from([tokens], [])))
+        reply.report(with_unread(Charge(usage_from([tokens], [])), fields, _KNOWN_FOR_TEXT))
         reply.stated_cost = stated_cost(fields)
 
 
@@ -50,7 +58,8 @@ def _read_images(document: Object, reply: ReplyBuilder) -> None:
         input_image_tokens=at(fields, "input_tokens_details", "image_tokens"),
         output_image_tokens=at(details, "image_tokens") if details else output,
     )
-    charges = [Charge(usage_from([fields.get("input_tokens")], [output]), units)]
+    usage = usage_from([fields.get("input_tokens")], [output])
+    charges = [with_unread(Charge(usage, units), fields, _KNOWN_FOR_IMAGES)]
     svg = document.get("svg_usage")  # another model draws a vector image
     if isinstance(svg, dict):
         usage = usage_from([svg.get("input_tokens")], [svg.get("output_tokens")])
@@ -82,7 +91,7 @@ def _read_audio(document: Object, reply: ReplyBuilder) -> None:
         units = units_of(output_audio_tokens=usage.output_tokens)
     else:
         units = units_of(input_audio_tokens=at(fields, "input_token_details", "audio_tokens"))
-    reply.report(Charge(usage, units))
+    reply.report(with_unread(Charge(usage, units), fields, _KNOWN_FOR_AUDIO))
 
 
 def charge_for_speech(request: Body, headers: Mapping[str, str]) -> Charge:

@@ -3,18 +3,16 @@
 from typing import Any
 
 from pytest_cassette_llm.wire.bill import (
-    Charge,
     stated_cost,
     terms_of,
     units_of,
-    with_hidden_thinking,
 )
-from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, objects, string
 from pytest_cassette_llm.wire.message_reader import read_inputs
 from pytest_cassette_llm.wire.messages import read_tools
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
+from pytest_cassette_llm.wire.protocols.openai_chat import charge_of
 from pytest_cassette_llm.wire.protocols.protocol import Protocol
 from pytest_cassette_llm.wire.provider_tools import call_arguments
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
@@ -81,18 +79,6 @@ def _response(response: Any, reply: ReplyBuilder) -> None:
         if not reply.tokens_only:
             reply.stated_cost = stated_cost(fields)
             reply.extra_units = _fees(response)
-
-
-def charge_of(fields: Object, terms: dict[str, str]) -> Charge:
-    """Return the charge in a `usage` object of the Responses API."""
-    usage = usage_from(
-        [fields.get("input_tokens")],
-        [fields.get("output_tokens")],
-        cache_read=at(fields, "input_tokens_details", "cached_tokens"),
-        cache_write=at(fields, "input_tokens_details", "cache_write_tokens"),
-        reasoning=at(fields, "output_tokens_details", "reasoning_tokens"),
-    )
-    return Charge(usage and with_hidden_thinking(usage, fields.get("total_tokens")), {}, terms)
 
 
 def _fees(response: Object) -> dict[str, float]:

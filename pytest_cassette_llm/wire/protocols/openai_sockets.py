@@ -1,8 +1,9 @@
 """OpenAI's two APIs over a WebSocket: Realtime, and Responses."""
 
+from collections import Counter
 from typing import Any
 
-from pytest_cassette_llm.wire.bill import Charge, units_of
+from pytest_cassette_llm.wire.bill import Charge, paths, units_of, with_unread
 from pytest_cassette_llm.wire.events import usage_from
 from pytest_cassette_llm.wire.json_values import Object, at, string
 from pytest_cassette_llm.wire.protocols import openai_responses
@@ -11,11 +12,17 @@ from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 _TRANSCRIPTION = "transcription"
 _TRANSCRIBED = "conversation.item.input_audio_transcription.completed"
+_NOT_TRANSCRIBED = "conversation.item.input_audio_transcription.failed"
 # The last two are the names that Realtime's beta has.
 _SPOKEN_OR_WRITTEN = (
     "response.output_audio_transcript.delta",
     "response.audio_transcript.delta",
     "response.text.delta",
+)
+_KNOWN = paths(
+    "input_tokens output_tokens total_tokens seconds",
+    input_token_details="text_tokens audio_tokens image_tokens cached_tokens cached_tokens_details",
+    output_token_details="text_tokens audio_tokens reasoning_tokens",
 )
 _LAST_OF_A_RESPONSE = ("response.completed", "response.incomplete", "response.failed")
 
@@ -63,7 +70,7 @@ def _charge(fields: Any) -> Charge:
         output_audio_tokens=at(outputs, "audio_tokens"),
         input_audio_seconds=at(fields, "seconds"),
     )
-    return Charge(usage, units)
+    return with_unread(Charge(usage, units), fields, _KNOWN)
 
 
 def _place_in_realtime(message: Object) -> Place | None:
@@ -86,6 +93,18 @@ def _models_in_realtime(message: Object) -> dict[str, str | None]:
     }
 
 
+def _unreported_in_realtime(sent: list[Object], received: list[Object]) -> list[str]:
+    """Return a transcription for each piece of audio that was committed and never transcribed."""
+    kinds = Counter(map(_type, [*sent, *received]))
+    ended = kinds[_TRANSCRIBED] + kinds[_NOT_TRANSCRIBED]
+    is_on = any(_models_in_realtime(message)[_TRANSCRIPTION] for message in [*sent, *received])
+    if not (ended or is_on):
+        return []
+    # The server confirms the app's commits, and makes its own when it hears the speech end.
+    committed = max(kinds["input_audio_buffer.commit"], kinds["input_audio_buffer.committed"])
+    return [_TRANSCRIPTION] * (committed - ended)
+
+
 def _place_in_responses(message: Object) -> Place | None:
     kind, lane = _type(message), string(message.get("stream_id")) or ""
     if kind == "error":
@@ -102,6 +121,7 @@ REALTIME = SocketProtocol(
     place=_place_in_realtime,
     asks=_asks,
     models=_models_in_realtime,
+    unreported=_unreported_in_realtime,
 )
 
 RESPONSES = SocketProtocol(

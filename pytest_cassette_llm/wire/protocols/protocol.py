@@ -116,3 +116,5 @@ class SocketProtocol(Protocol, frozen=True, kw_only=True, eq=False):
     """Says whether a sent message asks for a response."""
     models: Callable[[Object], dict[str, str | None]]
     """Returns the model that a message, sent or received, sets for each work."""
+    unreported: Callable[[list[Object], list[Object]], list[str]] = lambda sent, received: []
+    """Returns the work that the server began unasked, and had not reported when the app left."""
