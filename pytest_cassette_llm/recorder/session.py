@@ -150,7 +150,7 @@ class Session:
         return self._misses
 
     @property
-    def deliveries(self) -> Timeline:
+    def timeline(self) -> Timeline:
         """This must be told of each thread, task and job that the app starts."""
         return self._timeline
 
