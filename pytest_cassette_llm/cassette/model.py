@@ -255,7 +255,8 @@ class Exchange:
             return None
         # A stream that was cut short has no final count of its output in any case.
         is_whole_answer = not (self.response.cut or self.is_embedding)
-        return missing_count(usage, has_output=is_whole_answer and bool(self.reply.parts))
+        has_output = is_whole_answer and (self.reply.text or self.reply.tool_calls)
+        return missing_count(usage, has_output=bool(has_output))
 
     @property
     def prompt_tokens(self) -> int | None:

@@ -33,7 +33,7 @@ class Reply(msgspec.Struct, frozen=True):
 
     @property
     def usage(self) -> Usage | None:
-        """Return all the tokens that were billed."""
+        """Return the counts as they were reported, with zero for one that is missing."""
         return self.bill.usage if self.bill else None
 
 
@@ -162,7 +162,8 @@ class ReplyBuilder:
             run.append(events.Error(error))
         else:
             usage = bill.usage if bill else None
-            if usage and missing_count(usage, has_output=bool(self._pieces)):
+            has_output = any(not isinstance(delta, events.ReasoningDelta) for delta in deltas)
+            if usage and missing_count(usage, has_output=has_output):
                 usage = None
             run.append(events.End(self._finish_reason, usage))
         tool_calls = [_assemble(parts) for parts in self._tools.values()]

@@ -26,7 +26,10 @@ def read(name, chunks, framing=None, failure=None):
     assert (bill and bill.usage) == reply.usage
     *before, last = reply.events
     kinds = [event.type for event in before]
-    assert last == (Error(reply.error) if reply.error else End(reply.finish_reason, reply.usage))
+    usage, has_output = reply.usage, reply.text or reply.tool_calls
+    if usage and (not usage.input_tokens or (has_output and not usage.output_tokens)):
+        usage = None
+    assert last == (Error(reply.error) if reply.error else End(reply.finish_reason, usage))
     assert kinds[:1] == ["start"] or (reply.error and not kinds)
     assert set(kinds[1:]) <= {"text", "reasoning", "tool_call"}
     return reply
