@@ -45,7 +45,9 @@ def test_listed_prices_are_those_of_the_recording_date(call, cost):
         used("smollm2"),
         used("smollm2", GATEWAY),
         used("text-moderation-latest"),
-        exchange(chat(), {"usage": {"prompt_tokens": 5, "cache_creation_input_tokens": 50}}),
+        exchange(
+            chat(), {"usage": {"prompt_tokens": 5, "prompt_tokens_details": {"audio_tokens": 9}}}
+        ),
         exchange(chat(stream=True)),
         exchange(chat(model="deepseek-r1"), {"prompt_eval_count": 5}, url="http://host/api/chat"),
     ],

@@ -208,7 +208,7 @@ def charge_of(fields: Object, terms: dict[str, str], model: str | None = None) -
             usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + unlisted)
         else:
             usage = with_hidden_thinking(usage, fields["total_tokens"])
-    if usage.input_tokens and usage.cache_read_tokens > usage.input_tokens:
+    if 0 < usage.input_tokens < cached:
         # Grok on Azure has the cached tokens in neither the prompt's count nor the total.
         usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + cached)
     units = units_of(
