@@ -18,6 +18,7 @@ jobs:
         with:
           # The last one is `python3`.
           python-version: |
+            3.14
             3.13
             3.12
             3.11
@@ -28,7 +29,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [windows-latest, macos-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
