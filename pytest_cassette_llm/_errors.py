@@ -27,6 +27,14 @@ class CassetteError(_Printable, Exception):
     """A file, a setting or an estimator can't be used. The message says why and what to do."""
 
 
+class UnreadFormat(CassetteError):
+    """A file that is whole, but in a format that we don't read. The message says what to do."""
+
+    def __init__(self, message: str, *, is_known: bool = False) -> None:
+        super().__init__(message)
+        self.is_known = is_known  # The message names the tool that wrote it.
+
+
 class CassetteMiss(_Printable):
     """A request was not sent: the cassette has no answer for it, or a limit forbids it.
 

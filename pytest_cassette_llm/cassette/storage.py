@@ -6,6 +6,7 @@ what to do. The formats themselves are in `formats`.
 
 import codecs
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -19,11 +20,10 @@ from typing import TypeVar
 import msgspec
 
 from pytest_cassette_llm import _limits
-from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._errors import CassetteError, UnreadFormat
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.formats import reader, writer
-from pytest_cassette_llm.cassette.formats.other_layouts import UnreadFormat, interactions_in
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
 
@@ -62,6 +62,7 @@ _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 _JSON_OBJECT = re.compile(rb"\s*\{")
 _ENDINGS = (".json", ".toml", ".yaml", ".yml", ".yaml.gz", ".yml.gz")
 _CASSETTE_START = re.compile(rb'\b(?:http_)?interactions"?\s*[:\]=]|^version https://git-lfs')
+_FILES_SAMPLED = 50
 _RESTORE = "Restore it from version control, or record it afresh with --llm-record=all"
 
 
@@ -86,6 +87,20 @@ def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
             inside = sorted(filter(_looks_like_a_cassette, path.rglob("*")))
         found.update(dict.fromkeys(inside))
     return list(found)
+
+
+def unread_recording_in(folder: Path) -> tuple[Path, str] | None:
+    """Return a file of another tool's that the folder holds, and why it can't be read."""
+    endings = (".har", *_ENDINGS)
+    paths = (path for path in folder.rglob("*") if path.name.lower().endswith(endings))
+    for path in sorted(itertools.islice(paths, _FILES_SAMPLED)):
+        try:
+            _check_size(path.stat().st_size)
+            _parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), path)
+        except (CassetteError, OSError, RecursionError) as error:
+            if isinstance(error, UnreadFormat) and error.is_known:
+                return path, str(error)
+    return None
 
 
 def _looks_like_a_cassette(path: Path) -> bool:
@@ -161,7 +176,7 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
         raise CassetteError(_syntax_error(text, str(error))) from None
     # A file that has our name or our list of calls is a damaged one of ours.
     is_ours = path.name.endswith(SUFFIX) or any(at(document, name) for name in ("calls", "tests"))
-    if interactions_in(document) is not None or not is_ours:
+    if other_recorders.interactions_in(document) is not None or not is_ours:
         return other_recorders.load(document)
     _refuse_newer(count(at(document, "version")) or 0)
     raise CassetteError(problem)

@@ -96,7 +96,7 @@ def _pairs(old: Path, new: Path) -> list[_Pair]:
     if not old.is_dir():
         return [_Pair(str(new), old, new)]
     if not before and not after:
-        raise CassetteError(f"Found no cassette in {old} or {new}. Check the paths.")
+        raise reading.no_cassette_in([old, new])
 
     pairs = []
     for old_name in sorted(before):

@@ -1,12 +1,10 @@
-"""`llm-cassette import` converts other recorders' cassettes to our format.
-
-It writes new files and never changes a source. The module's name has an underscore because
-`import` is a keyword.
-
-This module finds the test module that another recorder's cassette belongs to.
+"""`llm-cassette import` converts other recorders' cassettes, and never changes a source.
 
 pytest-recording keeps a module's cassettes in `cassettes/<module>/` beside it, and so do we. But a
-project may have chosen any other folder, where no test would look for the imported files.
+project may have chosen any other folder, where no test would look for the imported files. So each
+new file goes where its test module, found by name, will look.
+
+The module's name has an underscore because `import` is a keyword.
 """
 
 import argparse
@@ -23,14 +21,14 @@ from pytest_cassette_llm.cassette.formats.writer import dumps
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, path_to_show, read_file, write_file
-from pytest_cassette_llm.cli import parsers
+from pytest_cassette_llm.cli import parsers, reading
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_json, progress
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 
 
 @dataclass
 class _Outcome:
-    """An outcome adds up what was converted and skipped. Its fields are the keys of `--json`."""
+    """What was converted and skipped. The fields are the keys of `--json`."""
 
     converted: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -62,7 +60,9 @@ def run(args: argparse.Namespace) -> int:
     """Convert every file that can be converted, print the outcome, and return the exit code."""
     targets = _targets_by_source(args.paths, args.output)
     if not targets:
-        raise CassetteError("Found no cassette to import. Give a folder of vcrpy's or cassetter's.")
+        raise reading.no_cassette_in(
+            args.paths, "Give a folder of vcrpy's or cassetter's to import"
+        )
 
     outcome = _Outcome()
     written: dict[Path, Path] = {}
@@ -103,8 +103,8 @@ def _targets_by_source(paths: list[Path], output: Path | None) -> dict[Path, Pat
 def _sources_in(given: Path) -> list[Path]:
     """Return the given file, or the files of other recorders in the given folder."""
     found = set(find_cassettes([given]))
-    # A YAML file too damaged to look like a cassette is reported, not passed over.
-    for pattern in ("*.yaml", "*.yml"):
+    # A HAR file, or YAML too damaged to look like a cassette, is reported and not passed over.
+    for pattern in ("*.yaml", "*.yml", "*.har"):
         found.update(path for path in given.rglob(pattern) if path.is_file())
     return [path for path in sorted(found) if path == given or not path.name.endswith(SUFFIX)]
 
@@ -115,7 +115,7 @@ def _convert(source: Path, target: Path, args: argparse.Namespace, outcome: _Out
     if not found.foreign:
         raise CassetteError("It is in our format already.")
     scrubbed = scrubber_for(args.settings.secrets, found).exchanges(found.exchanges)
-    calls = [each for each in scrubbed if not is_side_traffic(each.request)]
+    calls = [call for call in scrubbed if not is_side_traffic(call.request)]
     contents = Contents(calls, imported_from=source.name)
     if target.is_file() and not args.force and target.read_bytes() != dumps(contents):
         raise CassetteError(
@@ -178,13 +178,13 @@ class TestModules:
 
     @cached_property
     def _has_a_cassette_dir(self) -> bool:
-        """A project with `llm_cassette_dir` has said itself where its cassettes are."""
+        """Whether the project says itself where its cassettes are."""
         files = [self._root / name for name in _SETTINGS_FILES]
         return any(file.is_file() and b"llm_cassette_dir" in file.read_bytes() for file in files)
 
     @cached_property
     def _names(self) -> dict[Path, set[str]]:
-        """This gives the functions and classes that each module defines."""
+        """The functions and classes that each module defines."""
         names = {}
         for folder, subfolders, files in os.walk(self._root):
             if "pyvenv.cfg" in files:

@@ -1,4 +1,4 @@
-"""This module finds and reads the cassettes that a command was given. It writes no file."""
+"""Find and read the cassettes that a command was given."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.open_log import note_opened
-from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
+from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, unread_recording_in
 from pytest_cassette_llm.cli import output
 
 
@@ -14,13 +14,22 @@ def cassettes_in(paths: Sequence[Path]) -> list[Path]:
     """Return the cassettes in these files and folders. It is an error if there is none."""
     found = find_cassettes(paths)
     if not found:
-        places = ", ".join(str(path) for path in paths)
-        raise CassetteError(f"Found no cassette in {places}. Check the path.")
+        raise no_cassette_in(paths)
     return found
 
 
+def no_cassette_in(paths: Sequence[Path], advice: str = "Check the path") -> CassetteError:
+    """Return the error for folders with no cassette, which names another tool's files in them."""
+    for folder in paths:
+        unread = unread_recording_in(folder)
+        if unread:
+            advice = "Found {}, but {}".format(*unread)
+            break
+    return CassetteError(f"Found no cassette in {', '.join(map(str, paths))}. {advice}.")
+
+
 class TolerantReader:
-    """A reader reports and counts damaged files, so that a command can go on to the others."""
+    """Reports and counts damaged files, so that a command can go on to the others."""
 
     def __init__(self) -> None:
         self.unreadable = 0

@@ -1,9 +1,11 @@
-"""This module shows one of our cassettes as vcrpy shows its own, for tests that read `vcr`.
+"""A read-only view of a cassette under vcrpy's names, for tests that read the `vcr` fixture.
 
-Such a test then goes on working after its marker has been swapped. The view is read-only.
+Such a test goes on working after its marker has been swapped, and vcrpy need not be installed.
 """
 
+import enum
 import http.client
+from collections import Counter, UserDict
 from dataclasses import dataclass
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -14,7 +16,33 @@ from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.wire.json_values import encode
 
 
-@dataclass(frozen=True)
+class RecordMode(enum.StrEnum):
+    """Equal to its text, and to the member of that name in vcrpy's or cassetter's `RecordMode`."""
+
+    NONE = "none"
+    NEW_EPISODES = "new_episodes"
+    ALL = "all"
+
+    def __eq__(self, other: object) -> bool:
+        return other.name == self.name if isinstance(other, enum.Enum) else other == self.value
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+class _Headers(UserDict[str, str]):
+    """Headers with lower-case names, which can be looked up in any case."""
+
+    def __getitem__(self, name: str) -> str:
+        return self.data[name.lower()]
+
+    def __contains__(self, name: object) -> bool:
+        return str(name).lower() in self.data
+
+
+@dataclass(frozen=True, repr=False)
 class VcrRequest:
     """A request with the attributes that vcrpy gives one."""
 
@@ -22,17 +50,28 @@ class VcrRequest:
     uri: str
     url: str
     scheme: str
+    protocol: str
     host: str | None
     port: int
     path: str
     query: list[tuple[str, str]]
     body: bytes | None
-    headers: dict[str, str]
-    """A cassette holds only the headers that count in the fingerprint."""
+    headers: _Headers  # only those that count in the fingerprint, since no others are stored
+
+    def __repr__(self) -> str:
+        return f"<Request ({self.method}) {self.uri}>"
 
 
 class VcrView:
-    """The value of the `vcr` fixture in a test that has one of our cassettes."""
+    """The value of the `vcr` fixture in a test that has one of our cassettes.
+
+    Example:
+        @pytest.fixture(autouse=True)
+        def nothing_left_over(vcr):
+            yield
+            if vcr is not None and vcr.record_mode == "none":
+                assert vcr.all_played
+    """
 
     __slots__ = ("_session",)
 
@@ -41,23 +80,75 @@ class VcrView:
 
     @property
     def requests(self) -> list[VcrRequest]:
-        """These are the requests of the test's recordings, and then those of any new calls."""
-        return [_as_request(each.request) for each in self._exchanges()]
+        """The requests of the test's recordings, and then those of any new calls.
+
+        A recording that has been played has the request as this run sent it.
+        """
+        return [_as_request(exchange.request) for exchange in self._exchanges().values()]
 
     @property
     def responses(self) -> list[dict[str, Any]]:
-        """These are the answers to `requests`, as the dicts that vcrpy stores."""
-        return [_as_response(each.response) for each in self._exchanges()]
+        """The answers to `requests`, as the dicts that vcrpy stores."""
+        return [_as_response(exchange.response) for exchange in self._exchanges().values()]
+
+    @property
+    def data(self) -> list[tuple[VcrRequest, dict[str, Any]]]:
+        """Each of `requests` with its response."""
+        return list(zip(self.requests, self.responses, strict=True))
+
+    def responses_of(self, request: VcrRequest) -> list[dict[str, Any]]:
+        """Return the responses to the requests with this one's method, URL and body."""
+        return [response for stored, response in self.data if stored == request]
+
+    @property
+    def play_counts(self) -> Counter[int]:
+        """How often each recording has been played, by its index in `requests`."""
+        indexes = {recording: index for index, recording in enumerate(self._exchanges())}
+        return Counter(indexes[call.recording] for call in self._session.calls() if call.recording)
 
     @property
     def play_count(self) -> int:
-        """This is the number of calls that have been answered from the file."""
-        return sum(call.recording is not None for call in self._session.calls())
+        """The number of calls that have been answered from the file."""
+        return self.play_counts.total()
 
     @property
     def all_played(self) -> bool:
-        """This is true if each of the test's recordings has been played."""
+        """Whether each of the test's recordings has been played."""
         return {call.recording for call in self._session.calls()}.issuperset(self._recordings())
+
+    @property
+    def record_mode(self) -> RecordMode:
+        """What vcrpy calls this run's mode: "none", "new_episodes" or "all"."""
+        mode = self._session.settings.mode
+        if not mode.sends:
+            return RecordMode.NONE
+        return RecordMode.NEW_EPISODES if mode.replays else RecordMode.ALL
+
+    @property
+    def write_protected(self) -> bool:
+        """Whether this run sends nothing."""
+        return not self._session.settings.mode.sends
+
+    @property
+    def rewound(self) -> bool:
+        """Whether there were recordings to play."""
+        return bool(self._recordings())
+
+    @property
+    def dirty(self) -> bool:
+        """Whether a call has been sent live."""
+        return any(call._live for call in self._session.measured())
+
+    @property
+    def allow_playback_repeats(self) -> bool:
+        return self._session.settings.allow_repeats
+
+    @property
+    def path(self) -> str:
+        """The cassette's file, which is not in vcrpy's format."""
+        return str(self._session.path)
+
+    _path = path  # Suites read this, since vcrpy long had no public name for it.
 
     def __len__(self) -> int:
         return len(self._exchanges())
@@ -66,9 +157,13 @@ class VcrView:
         return True
 
     def __getattr__(self, name: str) -> NoReturn:
+        members = ", ".join(member for member in vars(VcrView) if not member.startswith("_"))
+        instead = "Use the llm_cassette fixture instead"
+        if name == "rewind":
+            instead = "To play a recording again, give the llm_cassette marker allow_repeats=True"
         raise AttributeError(
-            f"`vcr` has no {name} in a test with llm_cassette. It is a read-only view with "
-            "requests, responses, play_count and all_played. Use the llm_cassette fixture instead."
+            f"`vcr` has no {name} in a test with llm_cassette. "
+            f"It is a read-only view with {members}. {instead}."
         )
 
     def _recordings(self) -> list[Exchange]:
@@ -76,15 +171,16 @@ class VcrView:
         if not session.settings.mode.replays:
             return []
         owners = (None, session.settings.owner)
-        return [e for e in session.stored.exchanges if e.test in owners and not e.set_aside]
+        stored = session.stored.exchanges
+        return [call for call in stored if call.test in owners and not call.set_aside]
 
-    def _exchanges(self) -> list[Exchange]:
-        # A recording that has been played is shown with the request as it was sent now.
+    def _exchanges(self) -> dict[Exchange, Exchange]:
+        """Return each recording and new call, with the form in which it is shown."""
         shown = {recording: recording for recording in self._recordings()}
         for call in self._session.calls():
             if call.exchange:
                 shown[call.recording or call.exchange] = call.exchange
-        return list(shown.values())
+        return shown
 
 
 def _as_request(request: Request) -> VcrRequest:
@@ -94,12 +190,13 @@ def _as_request(request: Request) -> VcrRequest:
         uri=request.url,
         url=request.url,
         scheme=parts.scheme,
+        protocol=parts.scheme,
         host=parts.hostname,
         port=port_of(parts),
         path=parts.path,
-        query=sorted(parse_qsl(parts.query)),
+        query=sorted(parse_qsl(parts.query, keep_blank_values=True)),
         body=_body_of(request),
-        headers=dict(request.counted_headers or {}),
+        headers=_Headers(request.counted_headers or {}),
     )
 
 

@@ -1,13 +1,17 @@
 """Other recorders' layouts and folders, and tests that read the `vcr` fixture."""
 
 import base64
+import enum
 import gzip
 import json
 
 import pytest
+import vcr
 import yaml
 
 from pytest_cassette_llm import Cassette, CassetteError
+from pytest_cassette_llm.cli import main
+from pytest_cassette_llm.runner.vcr_view import RecordMode
 from tests.support import calls, replies
 
 ASKED = json.dumps(calls.chat())
@@ -104,10 +108,58 @@ def test_the_vcr_fixture_is_a_view_of_our_cassette(project, plugins):
             assert json.loads(request.body) == body("a")
             assert answer.encode() in response["body"]["string"]
             assert (vcr.play_count, vcr.all_played) == (replays, True)
-            with pytest.raises(AttributeError, match="read-only view"):
+            assert (vcr.play_counts, vcr.dirty) == ({0: 1} if replays else {}, not replays)
+            assert vcr.record_mode == ("none" if replays else "new_episodes")
+            assert (vcr.write_protected, vcr.rewound) == (replays, replays)
+            assert (vcr.data, vcr.responses_of(request)) == ([(request, response)], [response])
+            assert vcr._path == vcr.path == str(llm_cassette.path)
+            with pytest.raises(AttributeError, match="read-only view.*allow_repeats"):
                 vcr.rewind()
 
         def test_with_no_cassette(vcr):
             assert vcr is None
     """)
     project.round_trip(*plugins, passed=2)
+
+
+def test_the_record_mode_equals_that_of_other_recorders():
+    numbered = enum.Enum("RecordMode", "NONE ALL")  # as cassetter's is
+    for none, other in ("none", "all"), (vcr.mode.NONE, vcr.mode.ALL), tuple(numbered):
+        assert (RecordMode.NONE == none, none == RecordMode.NONE) == (True, True)  # noqa: SIM300
+        assert (RecordMode.NONE != none, RecordMode.NONE != other) == (False, True)  # noqa: SIM300
+    assert RecordMode.NONE in {"none"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "!!python/object/new:multidict._multidict.istr [Content-Type]",
+        "!!python/object/apply:multidict._multidict.istr [Content-Type]",
+        "!!python/object/new:multidict._multidict_py.istr {args: [Content-Type], state: {a: 1}}",
+    ],
+)
+def test_a_header_whose_name_is_an_istr(tmp_path, name):
+    path = calls.save_as_vcr(tmp_path / "a.yaml", calls.exchange(calls.chat(stream=True)))
+    text = path.read_text("utf-8")
+    assert "content-type:" in text
+    path.write_text(text.replace("content-type:", f"? {name}\n      :"), "utf-8")
+    assert Cassette.load(path).calls[0].text == "Hello"
+
+
+@pytest.mark.parametrize("command", ["usage", "show", "verify", "import", "diff ."])
+@pytest.mark.parametrize(
+    ("name", "document", "words"),
+    [
+        ("a/recording.har", {"log": {"entries": []}}, "it is a HAR file"),
+        ("a.json", {"mappings": []}, "it is a WireMock file"),
+    ],
+)
+def test_a_folder_of_files_that_are_not_read_is_named(
+    tmp_path, monkeypatch, capsys, command, name, document, words
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a").mkdir()
+    (tmp_path / "0.json").write_text('{"log": "verbose"}')
+    (tmp_path / name).write_text(json.dumps(document))
+    assert main([*command.split(), "."]) != 0
+    assert words in "".join(capsys.readouterr())

@@ -8,10 +8,9 @@ import json
 import tomllib
 from typing import Any
 
-from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._errors import CassetteError, UnreadFormat
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
-from pytest_cassette_llm.cassette.formats.other_layouts import interactions_in, unread_format
 from pytest_cassette_llm.cassette.model import (
     Contents,
     Exchange,
@@ -26,6 +25,14 @@ from pytest_cassette_llm.wire.frames import framing_of, split
 from pytest_cassette_llm.wire.json_values import Object, at
 
 _CASSETTER_KINDS = ("json", "text", "binary", "none")
+# The formats that we can name but not read, by the path of the list that holds their calls.
+_UNREAD = {
+    ("log", "entries"): "a HAR file, as browsers and Polly.js write",
+    ("mappings",): "a WireMock file",
+    ("fixtures",): "an aimock file",
+    ("responses",): "a file of the `responses` library",
+    ("Tracks",): "a govcr file",
+}
 
 
 def parse_toml(text: str) -> Any:
@@ -40,7 +47,7 @@ def load(document: Any) -> Contents:
     """Return the contents of another recorder's parsed file."""
     interactions = interactions_in(document)
     if interactions is None:
-        raise unread_format(document)
+        raise _unread_format(document)
     reader, exchanges = InteractionReader(), []
     for number, interaction in enumerate(interactions, 1):
         try:
@@ -58,6 +65,42 @@ def load(document: Any) -> Contents:
         for index in order:
             headers += reader.headers[2 * index : 2 * index + 2]
     return Contents(exchanges, foreign=True, headers=headers)
+
+
+def interactions_in(document: Any) -> list[Any] | None:
+    """Return each stored request with its response, or `None` if the layout is not known."""
+    # Ruby's VCR and Betamax have the second name.
+    interactions = at(document, "interactions")
+    if interactions is None:
+        interactions = at(document, "http_interactions")
+    if interactions is not None:
+        if not isinstance(interactions, list):
+            raise CassetteError("its interactions are not a list")
+        return interactions
+    # LangChain keeps two lists side by side.
+    requests, responses = at(document, "requests"), at(document, "responses")
+    if not (isinstance(requests, list) and isinstance(responses, list)):
+        return None
+    if len(requests) != len(responses):
+        raise CassetteError(f"it has {len(requests)} requests but {len(responses)} responses")
+    pairs = zip(requests, responses, strict=True)
+    return [{"request": request, "response": response} for request, response in pairs]
+
+
+def _unread_format(document: Any) -> UnreadFormat:
+    names = [name for path, name in _UNREAD.items() if isinstance(at(document, *path), list)]
+    if isinstance(document, list) and document and at(document[0], "scope"):
+        names.append("a nock file")
+    if at(document, "request", "method") and at(document, "response", "status"):
+        names.append("a WireMock stub")
+    what = "it has no list of calls or interactions, so it may be no cassette"
+    if names:
+        what = f"it is {names[0]}"
+    return UnreadFormat(
+        f"{what}. The formats that can be read are our own and vcrpy's, cassetter's, LangChain's, "
+        "Ruby VCR's and go-vcr's. Give one of those, or record the calls with --llm-record",
+        is_known=bool(names),
+    )
 
 
 class InteractionReader:
@@ -79,7 +122,6 @@ class InteractionReader:
         return Exchange(self.request(request), self._response(response), recorded_at)
 
     def request(self, stored: Object) -> Request:
-        """Return the request for one stored request."""
         method, headers = stored.get("method"), _headers(stored)
         url = stored.get("uri") or stored.get("url")
         if not (isinstance(method, str) and isinstance(url, str)):

@@ -37,6 +37,13 @@ def _iterator_body(loader: Any, node: Any) -> bytes:
     return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
 
 
+def _header_name(loader: Any, node: Any) -> str:
+    """Return the text of multidict's `istr`, in which aiohttp keeps the names of headers."""
+    if isinstance(node, yaml.MappingNode):  # It has state, in older releases.
+        return str(loader.construct_mapping(node, deep=True)["args"][0])
+    return str(_items(loader, node)[0])
+
+
 # vcrpy puts these Python tags on plain data, so the data is read. Any other is refused.
 _TAGGED = {
     "merge": _text,  # where it is not a key
@@ -45,6 +52,11 @@ _TAGGED = {
     "python/tuple": _items,
     "python/object/new:_io.BytesIO": _file_body,
     "python/object/apply:builtins.iter": _iterator_body,
+    **{
+        f"python/object/{maker}:multidict.{module}.istr": _header_name
+        for maker in ("new", "apply")
+        for module in ("_multidict", "_multidict_py", "_istr")
+    },
 }
 
 _Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
@@ -59,8 +71,8 @@ for _tag, _read in _TAGGED.items():
 _Loader.add_constructor("!binary", _Loader.construct_yaml_binary)
 
 
+# The constructors let these out for a value that doesn't fit its tag.
 _MISFITS = ValueError, TypeError, LookupError, AttributeError, OverflowError
-"""The constructors let these out for a value that doesn't fit its tag."""
 
 
 def parse_yaml(text: str) -> Any:
