@@ -23,7 +23,8 @@ from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, write_file
-from pytest_cassette_llm.recorder.handler import RequestHead
+from pytest_cassette_llm.recorder.clock import run_sync
+from pytest_cassette_llm.recorder.handler import Outgoing, RequestHead
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode, Settings
 
@@ -79,7 +80,9 @@ def play(path, settings, requests, order, *, side_by_side):
             caller = None
             if side_by_side:
                 caller = session.timeline.start_caller(None, "job", on_a_thread=False)
-            answers[index] = session.answer(*requests[index], caller, sync=True).response
+            request = Outgoing.of(*requests[index])
+            request.caller = caller
+            answers[index] = run_sync(session.handle(request, None)).response
     except CassetteMiss:
         return None
     session.finish(passed=True)

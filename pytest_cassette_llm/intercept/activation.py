@@ -11,13 +11,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
+from typing import TypeVar
 
 from pytest_cassette_llm.intercept import active, backoff, saved_logins
 from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.termination import saving_on_sigterm
+from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.session import Session
+
+H = TypeVar("H", bound=Handler)
 
 _ADAPTERS = {
     "httpx": "adapters.for_httpx",
@@ -67,7 +71,7 @@ def switched_on(session: Session) -> Iterator[None]:
         yield
 
 
-def as_the_fallback(session: Session) -> contextlib.AbstractContextManager[None]:
+def as_the_fallback(session: Handler) -> contextlib.AbstractContextManager[None]:
     """During the block, give `session` the requests that are made while no other one is on."""
     return _listed_in(active.fallbacks, session)
 
@@ -87,7 +91,7 @@ def renew_the_lock() -> None:
 
 
 @contextlib.contextmanager
-def _listed_in(sessions: list[Session], session: Session) -> Iterator[None]:
+def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
     _watch_imports()
     release = hold_the_patches()
     sessions.append(session)

@@ -14,12 +14,13 @@ import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from pytest_cassette_llm.recorder.closed import ClosedSession
+from pytest_cassette_llm.recorder.barrier import Barrier
+from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.session import Session
 
 sessions: list[Session] = []
 """These are switched on, outermost first. It is global, since threads inherit no context."""
-fallbacks: list[Session] = []
+fallbacks: list[Handler] = []
 """The last of these takes the requests that are made while no session is on."""
 blocks: set[Session] = set()
 """These were opened by `use_cassette`, which tasks and threads may do side by side."""
@@ -31,16 +32,17 @@ passing: ContextVar[bool] = ContextVar("llm_cassette_passing", default=False)
 """This is set while a request is being let out of the machine on purpose."""
 
 _job = threading.local()
-_ended: weakref.WeakKeyDictionary[Session, Session | None] = weakref.WeakKeyDictionary()
+_ended: weakref.WeakKeyDictionary[Handler, Handler | None] = weakref.WeakKeyDictionary()
 """Each session that has ended maps to the one that refuses its late jobs, once that is needed."""
 
 
-def current() -> Session | None:
+def current() -> Handler | None:
     """Return the session that a request made here and now belongs to."""
     if capturing.get():
         return None
-    switched_on, own = sessions[:], block.get()
-    queued_by: Session | None = getattr(_job, "queued_by", None)
+    switched_on = sessions[:]
+    own: Handler | None = block.get()
+    queued_by: Handler | None = getattr(_job, "queued_by", None)
     if own not in switched_on:
         if queued_by is not None and queued_by in _ended:
             return _closed(queued_by)
@@ -55,7 +57,7 @@ def current() -> Session | None:
 
 def any_records_mcp() -> bool:
     """Return whether a session that is on, or a fallback, records MCP calls."""
-    return any(session.settings.mcp for session in sessions + fallbacks)
+    return any(handler.records_mcp for handler in [*sessions, *fallbacks])
 
 
 def end(session: Session) -> None:
@@ -71,7 +73,7 @@ def forget_every_session() -> None:
 
 
 @contextlib.contextmanager
-def running_a_job(queued_by: Session | None) -> Iterator[None]:
+def running_a_job(queued_by: Handler | None) -> Iterator[None]:
     """Mark the block, on this thread, as a job that was queued under a session."""
     before = getattr(_job, "queued_by", None)
     _job.queued_by = queued_by
@@ -93,8 +95,8 @@ def sending(*, captured: bool, leaves_the_machine: bool) -> Iterator[None]:
         capturing.reset(was_capturing)
 
 
-def _closed(session: Session) -> Session:
-    if isinstance(session, ClosedSession):
+def _closed(session: Handler) -> Handler:
+    if not isinstance(session, Session):
         return session
     closed = _ended[session]
     if closed is None:
@@ -102,6 +104,6 @@ def _closed(session: Session) -> Session:
             f"its job was queued while {session.path.name} was in use, and ran after that had "
             "ended.\nWait for the job, or cancel it, before the test ends."
         )
-        closed = _ended[session] = ClosedSession(session.settings, reason)
+        closed = _ended[session] = Barrier(session.settings, reason)
         _ended[closed] = None  # A job that a late job queues is late too.
     return closed

@@ -37,6 +37,6 @@ def _pause(work_out: Callable[..., float | None], *args: Any, **kwargs: Any) -> 
     """Return the seconds to wait. `None` is botocore's word for not trying again."""
     seconds = work_out(*args, **kwargs)
     session = active.current()
-    if seconds and session and session.script.has_just_failed:
+    if seconds and hasattr(session, "script") and session.script.has_just_failed:
         return 0.0
     return seconds

@@ -1,6 +1,6 @@
 """This module follows the starting of threads, tasks and executor jobs, to know who makes a call.
 
-`recorder/timing/callers.py` says why that matters. A job also stays with the session under which
+`recorder.ordering.py` says why that matters. A job also stays with the session under which
 it was queued, so that it can't go live, or into another cassette, when its test is over.
 """
 
@@ -47,7 +47,7 @@ def install(module: ModuleType, patches: Patches) -> None:
 
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
     session = active.current()
-    if session and "run" not in vars(thread):
+    if isinstance(session, Session) and "run" not in vars(thread):
         caller = _new_caller(session, getattr(thread, "_target", None) or type(thread))
 
         def run() -> None:
@@ -69,7 +69,7 @@ def _submit(
     # An InterpreterPoolExecutor pickles its jobs, and runs them where no cassette is on.
     if session is None or type(executor).__name__ == "InterpreterPoolExecutor":
         return submit(executor, function, *args, **kwargs)
-    caller = _new_caller(session, function)
+    caller = _new_caller(session, function) if isinstance(session, Session) else None
     # asyncio looks a name up in a job, which is part of the sending of the request that needs it.
     passing = active.passing.get()
     release = hold_the_patches()
@@ -85,7 +85,8 @@ def _submit(
 
     def when_done(future: Any) -> None:
         release()  # A cancelled job never runs.
-        session.timeline.thread_finished()
+        if isinstance(session, Session):
+            session.timeline.thread_finished()
 
     try:
         future = submit(executor, job, *args, **kwargs)
@@ -98,7 +99,7 @@ def _submit(
 
 def _start_task(start: Callable[..., Any], owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     session = active.current()
-    if session is None:
+    if not isinstance(session, Session):
         return start(owner, *args, **kwargs)
     caller = _new_caller(session, args[0] if args else None, on_a_thread=False)
     # The new task takes a copy of the context as it is now.
@@ -117,7 +118,7 @@ def _new_caller(session: Session, function: Any, *, on_a_thread: bool = True) ->
 
 
 @contextlib.contextmanager
-def _running_as(caller: Caller) -> Iterator[None]:
+def _running_as(caller: Caller | None) -> Iterator[None]:
     before = getattr(_of_thread, "caller", None)
     _of_thread.caller = caller
     try:

@@ -1,122 +1,105 @@
-"""This module takes a request to its session, in one way for every library, sync and async.
-
-An adapter describes its request as an `Outgoing`. A sync one never suspends in its `async`
-methods, so `run_sync` can run `relay` to its end with no event loop.
-"""
+"""Take a request from an adapter to the handler that is on, in one way for every library."""
 
 import contextlib
 import itertools
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from pytest_cassette_llm.cassette.model import Failure
-from pytest_cassette_llm.cassette.urls import is_on_loopback
 from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.recorder import script as scripted
-from pytest_cassette_llm.recorder.answers import Capture, Playback
-from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
-from pytest_cassette_llm.recorder.ordering import Caller
+from pytest_cassette_llm.recorder.handler import (
+    Answer,
+    Handler,
+    Headers,
+    Outgoing,
+    header,
+    without,
+)
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
-from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.recorder.routing import leaves_the_machine
 
-R = TypeVar("R")
-_UNDONE_BY_DECODING = ("content-encoding", "content-length")
+R_co = TypeVar("R_co", covariant=True)
+
+# What httpx, urllib3 and aiohttp call each failure of a script.
 _SCRIPTED_ERRORS = {
     scripted.TIMEOUT.type: ("ReadTimeout", "ReadTimeoutError", "SocketTimeoutError"),
     scripted.DISCONNECT.type: ("RemoteProtocolError", "ProtocolError", "ServerDisconnectedError"),
     scripted.BREAK.type: ("RemoteProtocolError", "ProtocolError", "ClientPayloadError"),
 }
-"""These are the names that httpx, urllib3 and aiohttp have for each failure of a script."""
 
 
-class Outgoing(Protocol[R]):
-    """A request that a library is about to send. `R` is that library's type of response."""
+class Adapter(Protocol[R_co]):
+    """One request in the terms of its library, whose type of response is the type argument."""
 
-    method: str
-    url: str
-    headers: Headers
-    sync: bool
+    request: Outgoing
 
-    async def content(self) -> bytes:
-        """Read the body, and leave it there to be sent."""
+    async def send(self, body: bytes | None) -> Answer:
+        """Send the request for the cassette. See `Send`."""
 
-    def drop_header(self, name: str) -> None:
-        """Leave a header out of the request that will be sent."""
+    def respond(self, answer: Answer) -> R_co:
+        """Return the library's own response for an answer that has started."""
 
-    async def send(self, *, captured: bool) -> R:
-        """Send the request as the library would have, and return when the head has come."""
-
-    async def discard(self, response: R) -> None:
-        """Close a response from `send` that the app will never get."""
-
-    def record(self, response: R, capture: Capture) -> None:
-        """Start `capture` with the head of a response from `send`, and a way to read its body."""
-
-    def recorded(self, response: R, capture: Capture) -> R:
-        """Return `response` as the app gets it, with its body read through `capture`."""
-
-    def replayed(self, playback: Playback) -> R:
-        """Return a response whose body is read from `playback`."""
-
-    def error(self, failure: Failure) -> Exception:
-        """Return the library's own exception for a recorded failure."""
+    async def forward(self, drop_headers: list[str]) -> R_co:
+        """Leave the request to the library, but for these headers."""
 
 
-async def relay(request: Outgoing[R]) -> R:
-    """Return the response to `request`, replayed or live."""
-    session = active.current()
-    # A WebSocket of an HTTP library isn't recorded. In a replay it runs into the safety net.
-    if session is None or header(request.headers, "upgrade"):
-        return await request.send(captured=False)
-    return await relay_to(session, caller_tracking.current(), request)
+async def relay(adapter: Adapter[R_co]) -> R_co:
+    """Return the response to a request that the running thread or task is making."""
+    handler = active.current()
+    if handler is None:
+        return await adapter.forward([])
+    adapter.request.caller = caller_tracking.current()
+    return await relay_to(handler, adapter)
 
 
-async def relay_to(session: Session, caller: Caller | None, request: Outgoing[R]) -> R:
-    """Return the response to a request whose session and caller are known."""
-    head = RequestHead(request.method, request.url, request.headers)
-    answer = None
-    if session.may_answer(head):
-        content = await request.content()
-        answer = session.answer(head, content, caller, sync=request.sync)
-    if isinstance(answer, Playback):
-        await answer.start(request.error)
-        return request.replayed(answer)
-    remote = not is_on_loopback(request.url)
-    with active.sending(captured=answer is not None, leaves_the_machine=remote):
-        if answer is None:
+async def relay_to(handler: Handler, adapter: Adapter[R_co]) -> R_co:
+    """Return the response to a request whose handler and caller are known."""
+    request = adapter.request
+
+    async def send(body: bytes | None) -> Answer:
+        with active.sending(captured=True, leaves_the_machine=leaves_the_machine(request)):
+            return await adapter.send(body)
+
+    answer = await handler.handle(request, send)
+    if answer is None:
+        with active.sending(captured=False, leaves_the_machine=leaves_the_machine(request)):
             # A real server sees what it would if no placeholder stood for the missing key.
-            for name in headers_with_the_placeholder(request.headers):
-                request.drop_header(name)
-            return await request.send(captured=False)
-        return await _capture(request, answer)
+            return await adapter.forward(headers_with_the_placeholder(request.head.headers))
+    await answer.start()
+    return adapter.respond(answer)
 
 
-async def _capture(request: Outgoing[R], capture: Capture) -> R:
-    response = None
-    try:
-        response = await request.send(captured=True)
-        request.record(response, capture)
-        await capture.give_head()
-    except BaseException as error:
-        await capture.fail_before_the_head(error)
-        if response is not None:
-            await request.discard(response)
-        raise
-    return request.recorded(response, capture)
+def upgrade_refusal(headers: Headers, library: str) -> str | None:
+    """Return why a request can't be recorded, if it asks for another protocol than HTTP."""
+    protocol = header(headers, "upgrade")
+    # A server is free to answer an offer of HTTP/2 in HTTP/1.1, and these libraries need it to.
+    if protocol in ("", "h2c"):
+        return None
+    return (
+        f"an upgrade to {protocol} can't be recorded through {library}.\n"
+        "WebSockets are recorded if they are opened with the websockets library."
+    )
 
 
 def decoded(headers: Headers) -> Headers:
-    """Return the headers for a body that the app gets decompressed."""
+    """Return the headers for a body that is passed on decompressed."""
     if not header(headers, "content-encoding"):
         return headers
-    return [(name, value) for name, value in headers if name.lower() not in _UNDONE_BY_DECODING]
+    return without(headers, "content-encoding", "content-length")
+
+
+def for_body(headers: Headers, body: bytes) -> Headers:
+    """Return a request's headers for sending `body` in place of its own."""
+    kept = without(headers, "content-encoding", "content-length", "transfer-encoding")
+    return [*kept, ("content-length", str(len(body)))]
 
 
 def rebuild(
     failure: Failure,
     homes: Iterable[ModuleType],
-    signatures: Iterable[tuple[Any, ...]],
+    signatures: Iterable[tuple[object, ...]],
     fallback: type[Exception],
 ) -> Exception:
     """Return the recorded exception, made with the first of `signatures` that its class takes.

@@ -45,12 +45,12 @@ def _check(host: Any, port: Any) -> None:
     if not (web_port and host) or active.passing.get() or is_loopback(address):
         return
     session = active.current()
-    if session is None or session.settings.mode.sends:
+    if session is None or not session.is_offline:
         return
     name = _names.get(address, address)
     if session.ignores(address, web_port) or session.ignores(name, web_port):
         return
-    raise session.misses.add(
+    raise session.miss(
         f"A connection to {name}:{web_port} was refused: this is a replay, and it was made with "
         "none of the libraries that a cassette covers (httpx, httpx2, urllib3 2, requests, "
         "aiohttp).\nNothing was sent. To let it out, add the host to llm_ignore_hosts."

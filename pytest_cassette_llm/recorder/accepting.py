@@ -16,10 +16,11 @@ from pytest_cassette_llm.cassette.matching.pairing import Pairing
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Response, timestamp
 from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.recorder.handler import Answer
 from pytest_cassette_llm.recorder.misses import Cause, causes_of, plain_cause, request_differences
 from pytest_cassette_llm.recorder.ordering import Delivery, concurrent
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.sources import Answer, Question, RecordedSource, SourceContext
+from pytest_cassette_llm.recorder.sources import Question, RecordedSource, SourceContext
 
 # This is httpx's name. Any other library raises its own error for a connection that failed.
 _NO_CONNECTION = Failure("ConnectError", "this request was never answered, and was accepted so")
@@ -48,7 +49,7 @@ class AcceptingSource:
 
     def answer(self, question: Question) -> Answer | None:
         recordings, request = self._recordings, question.request
-        if self._context.misses.is_expected:
+        if self._context.misses.is_expected or question.is_a_handshake:
             return None
         is_a_model_call = is_billable(request)
         equal = recordings.equal_to(request)
@@ -84,7 +85,7 @@ class AcceptingSource:
         call = Exchange(question.request, Response(None, failure=_NO_CONNECTION), now, accepted={})
         self._recordings.unanswered.append(call)
         self._context.calls.add(LoggedCall(call, call, question.delivery))
-        return Playback(call.response, question.delivery)
+        return Playback(call.response, question.outgoing, question.delivery)
 
     def note_doubts(self) -> None:
         """Note a miss if a pair rests on an order that the rest of the test did not bear out."""

@@ -1,13 +1,11 @@
-"""This module shortens the pauses that a server asks for, where the client really sat them out.
+"""The answers to HTTP requests: live, captured on their way to the app, or played back.
 
-A client that is told to wait an hour gives up, and one that is told to wait a millisecond tries
-again. So a delay is shortened only if the recording shows that the client waited and came back.
+A capture passes a stream on a frame at a time, as a playback does, so the app can't tell the two
+apart. Each takes its steps through a `Delivery`, which keeps concurrent calls in order.
 
-This module gives a recorded answer to the app, step by step, as the live one was given.
-
-This module passes a live answer on to the app, and keeps a copy of it for the cassette.
-
-A stream is passed on a frame at a time, as a replay gives it, so the app can't tell the two apart.
+A playback shortens the pause that a server asked for only if the recording shows that the client
+sat it out and came back. A client that is told to wait an hour gives up, and would not if it were
+told a millisecond.
 """
 
 import contextlib
@@ -23,8 +21,7 @@ from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
 from pytest_cassette_llm.cassette.redaction.response_headers import as_pairs, kept_headers
-from pytest_cassette_llm.recorder.clock import run_sync
-from pytest_cassette_llm.recorder.handler import Headers, header
+from pytest_cassette_llm.recorder.handler import Answer, Headers, Outgoing, Send, header
 from pytest_cassette_llm.recorder.ordering import Delivery, Schedule
 from pytest_cassette_llm.wire.frames import Splitter, framing_of
 from pytest_cassette_llm.wire.protocols import find_protocol
@@ -33,11 +30,10 @@ from pytest_cassette_llm.wire.reply_reader import is_last_frame
 _RETRIED_STATUSES = (408, 409, 429)
 _POLL_HEADER = "openai-poll-after-ms"
 _SECONDS_PER_UNIT = {"retry-after-ms": 0.001, _POLL_HEADER: 0.001, "retry-after": 1.0}
-_USUAL_BACKOFF = 0.25
-"""The SDKs wait a little longer than this before a retry when the server names no delay."""
+_USUAL_BACKOFF = 0.25  # The SDKs wait a little longer than this if the server names no delay.
 
-LONGEST_OBEYED = 120.0
-"""The SDKs don't retry when they are asked to wait for more seconds than this."""
+LONGEST_OBEYED = 120.0  # The SDKs don't retry if they are asked to wait for more seconds.
+_GRACE = 1.0  # An app has this many seconds more to cancel a call than it took when recorded.
 
 
 def asked_delay(response: Response) -> float | None:
@@ -59,11 +55,37 @@ def without_delay(headers: Mapping[str, str]) -> dict[str, str]:
     return {**headers, "retry-after-ms": "1"}
 
 
-ErrorMaker = Callable[[Failure], Exception]
-"""An adapter's way to turn a recorded failure into an exception of its own library."""
+class LiveAnswer(Answer):
+    """A real server's answer, as an adapter's `send` gives it."""
 
-_GRACE = 1.0
-"""An app has this many seconds more to cancel a call than it took while it was recorded."""
+    def __init__(
+        self,
+        status: int,
+        headers: Headers,
+        read: Callable[[], Awaitable[bytes]],
+        close: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        self._read = read
+        self._close = close
+
+    @classmethod
+    def whole(cls, status: int, headers: Headers, content: bytes) -> "LiveAnswer":
+        """Return an answer whose body has come already."""
+        pieces = iter([content])
+
+        async def read() -> bytes:
+            return next(pieces, b"")
+
+        return cls(status, headers, read)
+
+    async def read(self) -> bytes:
+        return await self._read()
+
+    async def close(self) -> None:
+        if self._close:
+            await self._close()
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -72,26 +94,27 @@ class Replay(msgspec.Struct, frozen=True):
     recording: Exchange
     schedule: Schedule
     pace: float
-    keeps_time: bool
-    """The call may be stored again beside new ones, so the time of each step is wanted."""
-    retried: bool
-    """The client waited as this answer asked, and came back."""
-    past_the_end: Callable[[], CassetteMiss]
-    """This notes the miss of an app that waits for more than was recorded."""
+    keeps_time: bool  # The call may be stored again, so the time of each step is wanted.
+    retried: bool  # The client waited as this answer asked, and came back.
+    past_the_end: Callable[[], CassetteMiss]  # Notes that the app wants more than was recorded.
 
 
-class Playback:
-    """An answer that an adapter hands to its library in place of sending the request."""
+class Playback(Answer):
+    """An answer that is at hand: recorded, scripted, or standing in for side traffic."""
 
     def __init__(
-        self, response: Response, delivery: Delivery, replay: Replay | None = None
+        self,
+        response: Response,
+        request: Outgoing,
+        delivery: Delivery,
+        replay: Replay | None = None,
     ) -> None:
-        """With no `replay`, the answer is a stand-in that no cassette holds."""
+        """Only a recorded answer has a `replay`. Any other is given at once."""
         self.response = response
+        self._error = request.error
         self._delivery = delivery
         self._replay = replay
         self._timing = replay.recording.timing if replay else None
-        self._as_error: ErrorMaker = lambda failure: ConnectionError(failure.message)
         self._next_chunk = 0
         self._closed = False
         self._abandoned = False
@@ -103,9 +126,7 @@ class Playback:
             or bool(self._timing and self._timing.gave_up)
         )
 
-    @property
-    def headers(self) -> Headers:
-        """These are the headers to give the app."""
+    def _headers_for_the_app(self) -> Headers:
         response, replay = self.response, self._replay
         headers = dict(response.headers)
         if replay and replay.retried:
@@ -119,17 +140,15 @@ class Playback:
             headers["content-length"] = str(sum(map(len, response.chunks)))
         return as_pairs(headers)
 
-    async def start(self, as_error: ErrorMaker) -> None:
-        """Return when the head is due. A call that never had one raises or stalls here."""
-        self._as_error = as_error
+    async def start(self) -> None:
         if self.response.status is None:
             await self._end()
-            raise as_error(Failure("ConnectionError", "the call was closed"))
+            raise self._error(Failure("ConnectionError", "the call was closed"))
+        self.status, self.headers = self.response.status, self._headers_for_the_app()
         await self._step(self._timing.head if self._timing else None, frames_given=0)
         self._delivery.was_the_head()
 
     async def read(self) -> bytes:
-        """Return the next frame, or no bytes at the end of the body."""
         chunks, timing = self.response.chunks, self._timing
         while self._next_chunk < len(chunks) and not self._closed:
             number = self._next_chunk
@@ -147,20 +166,17 @@ class Playback:
         await self._end()
         return b""
 
-    def __iter__(self) -> Iterator[bytes]:
-        """Yield what `read` returns, for a sync caller."""
-        yield from self.take_all_if_due()
-        yield from iter(lambda: run_sync(self.read()), b"")
+    def due(self) -> Iterator[bytes]:
+        chunks = self.response.chunks
+        while self._next_chunk < len(chunks) and not (self._in_step or self._closed):
+            self._next_chunk += 1
+            if chunk := chunks[self._next_chunk - 1]:
+                yield chunk
 
-    def take_all_if_due(self) -> list[bytes]:
-        """Return every frame if nothing can hold one back, or else none. `read` gives the rest."""
-        if self._in_step:
-            return []
-        self._next_chunk = len(self.response.chunks)
-        return [chunk for chunk in self.response.chunks if chunk]
+    async def close(self) -> None:
+        self._stop()
 
-    def close(self) -> None:
-        """Note that the app wants no more of the answer."""
+    def _stop(self) -> None:
         if self._closed:
             return
         self._closed = True
@@ -175,7 +191,7 @@ class Playback:
         """End a stall that is still going on when the session is over."""
         self._abandoned = self._has_stalled
         if self._has_stalled:
-            self.close()
+            self._stop()
 
     async def _step(self, offset: int | None, frames_given: int) -> None:
         """Wait until the step that was recorded this long after the sending may be given."""
@@ -204,14 +220,14 @@ class Playback:
             await self._stall()
         if not self._closed:
             if self._replay and response.cut:
-                self.close()
+                self._stop()
                 raise self._replay.past_the_end()
             await self._step(timing.ended if timing else None, len(response.chunks))
-            self.close()
+            self._stop()
         if self._abandoned:
             raise CassetteMiss("This call was still waiting for its answer when the test ended.")
         if response.failure:
-            raise self._as_error(response.failure)
+            raise self._error(response.failure)
 
     async def _stall(self) -> None:
         """Wait for the app to give up again, but only once, and not for ever."""
@@ -248,35 +264,34 @@ class Playback:
             raise
 
 
-Pull = Callable[[], Awaitable[bytes]]
-"""An adapter's way to get the next bytes of a live body. It gives no bytes at the end."""
-
-
-class Capture:
-    """One live call. An adapter sends the request, and then reads the answer through this."""
+class Capture(Answer):
+    """A live call, of which a copy is kept for the cassette. `start` sends the request."""
 
     def __init__(
         self,
         request: Request,
+        send: Send,
         delivery: Delivery,
         on_headers: Callable[[Headers], None],
         refuse: Callable[[str], CassetteMiss],
     ) -> None:
-        self._request = request
+        self.request = request
+        self._send = send
         self._delivery = delivery
         self._on_headers = on_headers
         self._refuse = refuse
         self._sent_at = timestamp(datetime.datetime.now(datetime.UTC))
         self._lock = threading.RLock()
-        self._pull: Pull | None = None
+        self._live: Answer | None = None
+        self._head_given = False
         self._status: int | None = None
         self._headers: dict[str, str] = {}
         self._splitter = Splitter(None)
         self._frames: list[bytes] = []
         self._size = 0
         self._unsplit = 0
+        # What has come and is not yet passed on. The flag says that a piece ends a frame.
         self._pieces: deque[tuple[bytes, bool]] = deque()
-        """These have come and are not yet passed on. The flag says that one ends a frame."""
         self._reading = True
         self._done = False
         self._ended = False
@@ -287,32 +302,32 @@ class Capture:
 
     @property
     def done(self) -> bool:
-        """This is true once the call has ended, has failed, or has been closed."""
+        """Whether the call has ended, has failed, or has been closed."""
         return self._done
 
-    def start(self, status: int, headers: Headers, pull: Pull) -> None:
-        """Take the head as the app will see it, and the means to read the body."""
-        self._on_headers(headers)
-        with self._lock:
-            self._status, self._headers, self._pull = status, kept_headers(headers), pull
-            self._splitter = Splitter(framing_of(header(headers, "content-type")))
-
-    async def give_head(self) -> None:
-        """Return when the app may be given the head."""
-        await self._delivery.step()
+    async def start(self) -> None:
+        try:
+            self._live = await self._send(None)
+            self._note_head(self._live)
+            await self._delivery.step()
+        except BaseException as error:
+            self._status = None  # If the head had come, the app never saw it.
+            if isinstance(error, Exception):
+                await self._fail(error)
+            await self.close()
+            raise
         self._delivery.was_the_head()
-        self._reading = False
+        self._head_given, self._reading = True, False
 
-    async def fail_before_the_head(self, error: BaseException) -> None:
-        """Note that the call broke or was cancelled. If the head had come, the app never saw it."""
-        self._status = None
-        if isinstance(error, Exception):
-            await self._fail(error)
-        else:
-            self.close()
+    def _note_head(self, live: Answer) -> None:
+        self.status, self.headers = live.status, live.headers
+        self._on_headers(live.headers)
+        with self._lock:
+            if not self._done:
+                self._status, self._headers = live.status, kept_headers(live.headers)
+            self._splitter = Splitter(framing_of(header(live.headers, "content-type")))
 
     async def read(self) -> bytes:
-        """Return the next piece of the body, or no bytes at its end."""
         if self._done:
             return b""
         self._reading = True
@@ -343,18 +358,16 @@ class Capture:
             self._delivery.was_part_of_a_frame()
         return piece
 
-    def __iter__(self) -> Iterator[bytes]:
-        """Yield what `read` returns, for a sync caller."""
-        return iter(lambda: run_sync(self.read()), b"")
-
-    def close(self) -> None:
-        """Note that the app wants no more of the answer."""
+    async def close(self) -> None:
         with self._lock:
-            if self._done:
-                return
-            self._done, self._snapshot = True, None
-            if self._reading or is_being_cancelled():
-                self._delivery.give_up()
+            if not self._done:
+                self._done, self._snapshot = True, None
+                if not self._head_given:
+                    self._status = None
+                if self._reading or is_being_cancelled():
+                    self._delivery.give_up()
+        if self._live:
+            await self._live.close()
 
     def abandon(self) -> None:
         """Keep the call as it is now, since its session is over. The app may still read on."""
@@ -367,9 +380,9 @@ class Capture:
 
     async def _receive(self) -> None:
         """Wait for the next bytes from the server, and cut them at the ends of frames."""
-        assert self._pull
+        assert self._live
         self._delivery.pause()
-        chunk = await self._pull()
+        chunk = await self._live.read()
         with self._lock:
             if self._done:
                 return
@@ -379,7 +392,7 @@ class Capture:
                 frames = self._splitter.feed(chunk)
             except CassetteError as error:
                 self._too_large = self._done = True
-                problem = f"The answer to {self._request.url} can't be recorded: {error}."
+                problem = f"The answer to {self.request.url} can't be recorded: {error}."
                 raise self._refuse(f"{problem} List its host in llm_ignore_hosts.") from None
             self._frames += frames
             # The start of the first frame may have been passed on with earlier bytes.
@@ -402,13 +415,8 @@ class Capture:
             self._done, self._snapshot = True, None
 
     @property
-    def request(self) -> Request:
-        """Return the request that is sent."""
-        return self._request
-
-    @property
     def exchange(self) -> Exchange | None:
-        """This is the call so far. It is `None` while the app still waits for the head."""
+        """The call so far, or `None` while the app still waits for the head."""
         with self._lock:
             if self._as_abandoned:
                 return self._as_abandoned
@@ -426,17 +434,17 @@ class Capture:
         # A read that fails because the app closed the answer is the app's own doing.
         cut = not whole and (failure is None or timing.gave_up)
         response = Response(self._status, self._headers, chunks, cut, failure)
-        return Exchange(self._request, response, self._sent_at, timing=timing)
+        return Exchange(self.request, response, self._sent_at, timing=timing)
 
     def _is_whole(self, chunks: tuple[bytes, ...]) -> bool:
         """Return whether all of the body has come. SDKs stop reading at a stream's last frame."""
         if self._status is None:
             return False
-        if self._ended or self._request.method == "HEAD":
+        if self._ended or self.request.method == "HEAD":
             return True
         if self._headers.get("content-length") == str(self._size):
             return True
-        protocol = find_protocol(self._request.method, self._request.url)
+        protocol = find_protocol(self.request.method, self.request.url)
         return any(is_last_frame(chunk, protocol) for chunk in chunks[-2:])
 
 

@@ -15,7 +15,6 @@ from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.cassette.storage import path_to_show
-from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.script import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode
@@ -108,7 +107,7 @@ class LiveCassette:
         self._add_to_the_script(fail_step(_callers_line(), how, after_frames))
 
     def _add_to_the_script(self, step: Step) -> None:
-        if isinstance(self._session, ObservedSession):
+        if self._session.stored.foreign:
             raise CassetteError(
                 f"{step} can't be used in a @pytest.mark.vcr test, whose calls vcrpy answers. "
                 "Take that marker off."

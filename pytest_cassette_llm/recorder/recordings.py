@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
+from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.fingerprint import (
     Matcher,
     differ_only_in_secrets,
@@ -162,7 +163,7 @@ class Recordings:
     def _by_key(self, exchanges: Sequence[Exchange]) -> dict[str, list[Exchange]]:
         groups: dict[str, list[Exchange]] = {}
         for exchange in exchanges:
-            groups.setdefault(self.matcher.key(exchange.request), []).append(exchange)
+            groups.setdefault(self.matcher.key(_opening(exchange)), []).append(exchange)
         return groups
 
     @cached_property
@@ -175,3 +176,11 @@ class Recordings:
             if PLACEHOLDER.encode() in encode(view):
                 found.append((key, view, request.counted_headers is None))
         return found
+
+
+def _opening(recording: Exchange) -> Request:
+    """Return the request that a recording answers, which for a WebSocket is the bare handshake."""
+    request = recording.request
+    if not is_conversation(recording):
+        return request
+    return Request(request.method, request.url, counted_headers=request.counted_headers)

@@ -1,30 +1,45 @@
-"""This module decides which requests belong in a cassette.
+"""Classify a request: is it a model call, other traffic for the cassette, or none of ours?
 
-Everything that leaves the machine does, unless its host is ignored. On loopback only a model call
-does, so that the user's own servers run for real. A request is a model call if one of these holds:
+Everything that leaves the machine belongs in the cassette, unless its host is ignored or it is side
+traffic. On this machine only a model call does, so that the user's own servers run for real.
 
-- Its path is one that only a model API has, or a provider's SDK sent it.
-- Its body has a `model` at the top level, and beside it something for the model to work on.
-- Its body has a `model` at the top level, and its path ends as that of a model API does.
+The method, the URL and the headers decide, and so does the body if it is in memory. A streamed body
+is never read here, since the request may pass through. A request is a model call if:
 
-A model that is named deeper in the body, as in a trace, counts for nothing.
+- A provider's SDK sent it.
+- It carries a provider's key to a path of a model API, or opens a WebSocket at such a path.
+- It posts a `model` with something to work on, or either one to a path that only model APIs have.
+- It posts a `model` to a path that ends as that of a model API does.
+- It posts a body that we can't look into, such as a stream, to a path where models are asked.
+
+Only the top level of a body counts, so a trace that names a model is no model call.
 """
 
+import codecs
+import contextlib
+import enum
 import fnmatch
 import functools
+import os
 import re
 from collections.abc import Container, Iterable
+from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
 from pytest_cassette_llm._limits import BODY_BYTES
-from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange
-from pytest_cassette_llm.cassette.urls import is_on_loopback, port_of
+from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Response
+from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES, PLACEHOLDER
+from pytest_cassette_llm.cassette.urls import is_on_loopback, port_of, stable_url
 from pytest_cassette_llm.recorder import side_traffic
-from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
-from pytest_cassette_llm.wire.frames import media_type
-from pytest_cassette_llm.wire.protocols import find_protocol, find_socket_protocol, is_unmistakable
+from pytest_cassette_llm.recorder.handler import Headers, Outgoing, RequestHead, header
+from pytest_cassette_llm.wire.protocols import (
+    find_protocol,
+    find_socket_protocol,
+    is_unmistakable,
+    requested_model,
+)
 from pytest_cassette_llm.wire.protocols.protocol import path_of
 
 # These endpoints of OpenAI's API speak no protocol that we read, and are the provider's too.
@@ -32,10 +47,11 @@ _OTHER_OPENAI_PATH = re.compile(
     r"^(/openai)?/v1/(models|files|audio|images|moderations|batches|realtime|rerank|uploads)(/|$)"
 )
 _MEDIA_PATH = re.compile(r"/(audio|images)/\w+/?$|/videos/?$")
+_MODEL_UPLOAD_PATH = re.compile(
+    r"/(audio/(transcriptions|translations)|images/(edits|variations))/?$"
+)
 _MODEL_IN_A_FORM = b'name="model"\r\n'
 _PROMPT_FIELDS = ("messages", "input", "inputs", "prompt", "contents", "texts", "documents")
-# A body that the app has serialized itself is sent with one of these types, or with none.
-_UNDECLARED_TYPES = ("", "text/plain", "application/octet-stream")
 _SDK_AGENT = re.compile("openai|anthropic|google-genai|groq|cohere|mistral|ollama|litellm", re.I)
 _SDK_HEADERS = ("anthropic-version", "x-goog-api-key")
 
@@ -46,86 +62,109 @@ SERVER_PATH = "/llm-cassette-"
 _SERVER_URL = re.compile(rf"http://127\.0\.0\.1:\d+{SERVER_PATH}[0-9a-f]{{32}}/")
 
 
+class Kind(enum.Enum):
+    """What a request is to a cassette."""
+
+    MODEL_CALL = enum.auto()
+    OTHER_CALL = enum.auto()  # Stored too, such as a tool's request to a web service.
+    SIDE_TRAFFIC = enum.auto()  # A sign-in or telemetry.
+    NOT_OURS = enum.auto()  # For the user's own server or an ignored host, or a public download.
+
+
+class Route(NamedTuple):
+    """A request's kind, and for side traffic the answer that a replay gives."""
+
+    kind: Kind
+    stand_in: Response | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return self.kind in (Kind.MODEL_CALL, Kind.OTHER_CALL)
+
+
 class Router:
-    """Decides for one use of a cassette, and remembers the paths that a model API pointed to."""
+    """Classifies the requests of one use of a cassette."""
 
     def __init__(
         self,
         ignore_hosts: tuple[str, ...],
-        recorded: Iterable[Exchange],
+        recorded: Iterable[Exchange] = (),
         record_hosts: tuple[str, ...] = (),
     ) -> None:
         self._ignored = ignore_hosts
         self._recorded_hosts = record_hosts
-        # A path that was recorded is replayed, even if only a redirect once led to it.
-        others = [each for each in recorded if not (each.protocol or each.is_mcp)]
-        self._known_paths = {urlsplit(each.request.url).path for each in others}
+        # What was recorded is replayed, even if only a redirect once led to it. A model call needs
+        # no such help, and the user's own server may have its path on another port.
+        self._known_endpoints = {
+            _endpoint(exchange.request.url)
+            for exchange in recorded
+            if is_on_loopback(exchange.request.url) and "model" not in exchange.request.parts.fields
+        }
 
     def ignores(self, host: str, port: int | None) -> bool:
         """Return whether the user has listed this host as one to leave alone."""
         return _is_listed(host, port, self._ignored)
 
-    def may_want(self, method: str, url: str, headers: Headers) -> bool:
-        """Return whether the body is worth reading. One that passes through is left unread."""
-        if method == MCP_METHOD:
-            return True  # Its host is a server's name for itself, and no address.
-        if _SERVER_URL.match(url):
-            return False  # The server takes it to the cassette, under the URL that it stands for.
-        if _has_a_listed_host(url, self._ignored) or side_traffic.is_download(url):
-            return False
-        if self._wants_any_body(url):
-            return True
-        return may_be_a_model_call(method, url, headers) or side_traffic.is_likely(url)
-
-    def wants(self, method: str, url: str, headers: Headers, content: bytes) -> bool:
-        """Return whether a request that `may_want` accepted belongs in the cassette."""
-        if method == MCP_METHOD or self._wants_any_body(url):
-            return True
-        return is_a_model_call(method, url, headers, content)
+    async def classify(self, request: Outgoing) -> Route:
+        """Return what a request is, without using up its body."""
+        head, url = request.head, request.head.url
+        if head.method == MCP_METHOD:
+            return Route(Kind.OTHER_CALL)
+        # Our server takes a request to the cassette itself, under the URL that it stands for.
+        is_served = _SERVER_URL.match(url)
+        if is_served or _has_a_listed_host(url, self._ignored) or side_traffic.is_download(url):
+            return Route(Kind.NOT_OURS)
+        is_legible = request.in_memory and _is_small_and_plain(head.headers)
+        content = await request.read() if is_legible else None
+        if stand_in := side_traffic.stand_in(head, content or b""):
+            return Route(Kind.SIDE_TRAFFIC, stand_in)
+        is_remote = leaves_the_machine(request)
+        if _is_a_model_call(head, content, is_remote=is_remote):
+            return Route(Kind.MODEL_CALL)
+        is_known = _endpoint(url) in self._known_endpoints
+        if is_remote or is_known or _has_a_listed_host(url, self._recorded_hosts):
+            return Route(Kind.OTHER_CALL)
+        return Route(Kind.NOT_OURS)
 
     def follow(self, url: str, headers: Headers) -> None:
-        """Note the paths that a model API's response points to, which belong to it as well."""
+        """Note the URLs that a stored call's response points to, which belong with it."""
         for name, value in headers:
             if name.lower() in LINK_HEADERS:
-                self._known_paths.add(urlsplit(urljoin(url, value)).path)
-
-    def _wants_any_body(self, url: str) -> bool:
-        """Return whether a request to this URL belongs in the cassette, model call or not."""
-        return (
-            not is_on_loopback(url)
-            or urlsplit(url).path in self._known_paths
-            or _has_a_listed_host(url, self._recorded_hosts)
-        )
+                with contextlib.suppress(ValueError):  # The link is no URL.
+                    self._known_endpoints.add(_endpoint(urljoin(url, value)))
 
 
-def may_be_a_model_call(method: str, url: str, headers: Headers) -> bool:
-    """Return whether `is_a_model_call` could hold for a request with this head."""
-    if _head_shows_a_model_api(url, headers):
+def leaves_the_machine(request: Outgoing) -> bool:
+    """Return whether a request is for another machine."""
+    return not (request.unix_socket or is_on_loopback(request.head.url))
+
+
+def _is_a_model_call(head: RequestHead, content: bytes | None, *, is_remote: bool) -> bool:
+    """`content` is `None` for a body that we can't look into."""
+    method, url, headers = head
+    if any(_is_from_an_sdk(name.lower(), value) for name, value in headers):
         return True
-    return method == "POST" and (_ends_like_a_model_api(url) or _may_hold_json(headers))
-
-
-def is_a_model_call(method: str, url: str, headers: Headers, content: bytes) -> bool:
-    """Return whether a request is a model call, whatever its host."""
-    if _head_shows_a_model_api(url, headers):
+    has_an_api_path = _is_a_path_of_a_model_api(url)
+    if has_an_api_path and _has_a_provider_key(head):
         return True
+    if url.startswith("ws") or header(headers, "upgrade"):
+        speaks_to_a_model = find_socket_protocol(re.sub("^http", "ws", url))
+        return bool(speaks_to_a_model) and (has_an_api_path or is_remote)
     if method != "POST":
         return False
+    if content is None:
+        return is_unmistakable(url) or bool(_MODEL_UPLOAD_PATH.search(path_of(url)))
     fields = _top_level_fields(content)
-    if _ends_like_a_model_api(url):
-        return "model" in fields or _MODEL_IN_A_FORM in content
-    return "model" in fields and any(name in fields for name in _PROMPT_FIELDS)
-
-
-def is_a_model_socket(head: RequestHead) -> bool:
-    """Return whether the handshake of a WebSocket leads to a model, whatever its host."""
-    return bool(find_socket_protocol(head.url)) or is_a_model_call(*head, b"")
-
-
-def _head_shows_a_model_api(url: str, headers: Headers) -> bool:
-    if _is_a_path_of_a_model_api(url):
+    if content and not fields and is_unmistakable(url) and b'"model"' in content:
+        return True  # JSON that is damaged, or past a limit, must not slip out.
+    has_a_prompt = any(name in fields for name in _PROMPT_FIELDS)
+    if has_a_prompt and ("model" in fields or has_an_api_path):
         return True
-    return any(_is_from_an_sdk(name.lower(), value) for name, value in headers)
+    if requested_model(url, None) and is_unmistakable(url):  # The path names the model.
+        return True
+    ends_like_an_api = find_protocol(method, url) or _MEDIA_PATH.search(path_of(url))
+    names_a_model = "model" in fields or _MODEL_IN_A_FORM in content
+    return bool(has_an_api_path or ends_like_an_api) and names_a_model
 
 
 @functools.lru_cache(maxsize=256)
@@ -137,29 +176,29 @@ def _is_from_an_sdk(name: str, value: str) -> bool:
     return name in _SDK_HEADERS or (name == "user-agent" and bool(_SDK_AGENT.search(value)))
 
 
-def _ends_like_a_model_api(url: str) -> bool:
-    return bool(find_protocol("POST", url) or _MEDIA_PATH.search(urlsplit(url).path))
+def _has_a_provider_key(head: RequestHead) -> bool:
+    sent = {value.removeprefix("Bearer ") for _, value in head.headers if value}
+    return PLACEHOLDER in sent or any(os.environ.get(name) in sent for name in KEY_VARIABLES)
 
 
-def _may_hold_json(headers: Headers) -> bool:
-    """Return whether a body may be JSON. Any other upload is left to stream as it would."""
-    kind = media_type(header(headers, "content-type"))
+def _is_small_and_plain(headers: Headers) -> bool:
     length = header(headers, "content-length")
-    if length.isdecimal() and int(length) > BODY_BYTES:
-        return False
-    if kind.endswith(("/json", "+json")):
-        return True
-    return kind in _UNDECLARED_TYPES and not header(headers, "transfer-encoding")
+    is_too_large = length.isdecimal() and int(length) > BODY_BYTES
+    return not (is_too_large or header(headers, "content-encoding"))
 
 
 def _top_level_fields(content: bytes) -> Container[str]:
     """Return the names in a JSON object, without building its values."""
-    if b'"model"' not in content:
-        return ()
     try:
-        return msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+        return msgspec.json.decode(
+            content.removeprefix(codecs.BOM_UTF8), type=dict[str, msgspec.Raw]
+        )
     except (msgspec.DecodeError, ValueError, RecursionError):
         return ()
+
+
+def _endpoint(url: str) -> str:
+    return stable_url(url).partition("?")[0]
 
 
 def _has_a_listed_host(url: str, globs: tuple[str, ...]) -> bool:

@@ -25,8 +25,9 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response
 from pytest_cassette_llm.recorder.answers import Playback, without_delay
 from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.recorder.handler import Answer
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-from pytest_cassette_llm.recorder.sources import Answer, Question, SourceContext
+from pytest_cassette_llm.recorder.sources import Question, SourceContext
 from pytest_cassette_llm.wire.protocols import (
     Protocol,
     asks_for_an_answer,
@@ -254,7 +255,11 @@ class Script:
             if not self._steps and not self._has_just_failed:
                 return None
             protocol = find_protocol(request.method, request.url, request.parts.fields)
-            if protocol is None or not asks_for_an_answer(protocol, request.url):
+            if (
+                protocol is None
+                or question.is_a_handshake
+                or not asks_for_an_answer(protocol, request.url)
+            ):
                 return None
             self._has_just_failed = False
             if not self._steps:
@@ -268,7 +273,7 @@ class Script:
                 raise context.misses.add(f"{step} can't answer {call}: {error}.") from None
             self._has_just_failed = isinstance(step, FailStep)
         context.calls.add(LoggedCall(Exchange(request, response, scripted=True)))
-        return Playback(response, question.delivery)
+        return Playback(response, question.outgoing, question.delivery)
 
     def _response(self, step: Step, protocol: Protocol, request: Request) -> Response:
 

@@ -1,13 +1,14 @@
-"""This module knows the requests that one machine makes and another doesn't. None is stored.
+"""The requests that one machine makes and another doesn't. None of them is stored.
 
 Sign-ins and uploads of telemetry go out while recording, and get a stand-in answer in a replay.
 Public downloads always go out, since nothing can stand in for them.
 
-This module recognises a request for a token, and writes the answer that a replay gives it.
+A request is side traffic only if its host is known, or if it bears the marks of its protocol. A
+path is not enough: a tool's `POST /api/v1/logs` is data, and is recorded like any other request.
 
-Each answer has the fields that google-auth, botocore, azure-identity and the Anthropic SDK read.
-Its token holds the placeholder and expires almost at once, so a client that outlives the replay
-signs in again.
+The answer to a sign-in has the fields that google-auth, botocore, azure-identity and the Anthropic
+SDK read. Its token holds the placeholder and expires almost at once, so a client that outlives the
+replay signs in again.
 """
 
 import base64
@@ -21,6 +22,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from pytest_cassette_llm.cassette.model import Request, Response
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
+from pytest_cassette_llm.recorder.handler import RequestHead, header
 from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols import find_protocol
 
@@ -30,10 +32,12 @@ _DOWNLOAD = re.compile(
     r"|[\w.-]+\.(xethub\.)?hf\.co/(repos|xet-bridge)"
     r"|raw\.githubusercontent\.com/(BerriAI/litellm|pydantic/genai-prices)/"
 )
-_UPLOAD = re.compile(
-    r"[^/]+(/.*)?/v1/(traces(/ingest)?|metrics|logs)$|[^/]+/api/public/ingestion"
-    r"|([\w.-]+\.)?("
+_TELEMETRY_HOST = re.compile(
+    r"([\w.-]+\.)?("
     r"smith\.langchain\.com(/api)?(/v1)?/(runs(/batch|/multipart|/[0-9a-f-]{32,36})?|feedback)/?$"
+    r"|(smith\.langchain\.com|langfuse\.com|logfire[\w-]*\.pydantic\.dev)(/.*)?"
+    r"/v1/(traces|metrics|logs)$"
+    r"|langfuse\.com/api/public/ingestion|api\.openai\.com/v1/traces/ingest$"
     r"|posthog\.com/(batch|capture|e|i/v0/\w+)/?$"
     r"|ingest(\.\w+)?\.sentry\.io/|telemetry\.crewai\.com/)"
 )
@@ -41,6 +45,29 @@ _UPLOAD = re.compile(
 _BEFORE_AN_UPLOAD = re.compile(
     r"([\w.-]+\.)?(smith\.langchain\.com(/api)?|logfire[\w-]*\.pydantic\.dev)(/v1)?/info$"
 )
+_METADATA_HOST = re.compile(r"(169\.254\.169\.254|metadata\.google\.internal)/")
+_AWS_CONTAINER = re.compile(r"169\.254\.170\.23?/")
+_GOOGLE_LOCATIONS = re.compile(r"iamcredentials\.[^/]+/.*/allowedLocations$")
+
+# The marks of protocols, which hold on any host.
+_OTLP_PATH = ("/v1/traces", "/v1/metrics", "/v1/logs")
+_OTLP_JSON = re.compile(rb'\s*\{\s*"resource_?(spans|metrics|logs)"', re.IGNORECASE)
+_PROTOBUF = "application/x-protobuf"
+_GRANT = re.compile(rb'(^|&)(grant_type|client_secret)=|"(grant_?[tT]ype|client_secret)"\s*:')
+_STS_ACTION = re.compile(rb"(?:^|&)Action=(AssumeRole\w*|GetSessionToken)(&|$)")
+_GOOGLE_ACCOUNT = re.compile(
+    r".*/computeMetadata/v1/instance/service-accounts/[^/]+/(?P<wanted>token|identity|email|)$"
+)
+_GOOGLE_IAM = re.compile(r".*/serviceAccounts/[^/]+:generate(?P<wanted>Access|Id)Token$")
+_AZURE_IDENTITY = "/metadata/identity/oauth2/token"
+_AZURE_DISCOVERY = "/common/discovery/instance"
+_AWS_SSO = "/federation/credentials"
+_DISCOVERY = "/.well-known/openid-configuration"
+
+_LIFETIME = 1
+# botocore refuses credentials that have expired, and renews any that last under 15 minutes.
+_AWS_LIFETIME = 120
+_ACCOUNT_EMAIL = "llm-cassette@example.com"
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,28 +82,24 @@ def is_download(url: str) -> bool:
     return bool(_DOWNLOAD.match(_place(url)))
 
 
-def is_likely(url: str) -> bool:
-    """Return whether `stand_in` may know a request to this loopback URL."""
-    place = _place(url)
-    return _may_be_a_sign_in(place) or bool(_UPLOAD.match(place))
-
-
-def stand_in(method: str, url: str, content: bytes) -> Response | None:
-    """Return the answer for a replay, or `None` if the request is no side traffic."""
-    if find_protocol(method, url):
+def stand_in(head: RequestHead, content: bytes) -> Response | None:
+    """Return the answer for a replay, or `None` if the request is no sign-in and no telemetry."""
+    if find_protocol(head.method, head.url):
         return None
-    place = _place(url)
-    is_an_upload = method in ("POST", "PUT", "PATCH") and _UPLOAD.match(place)
-    if is_an_upload or _BEFORE_AN_UPLOAD.match(place):
-        return json_response({})
-    return _sign_in_answer(url, place, content)
+    place = _place(head.url)
+    if _is_telemetry(head, place, content):
+        return _json_response({})
+    return _sign_in_answer(head.url, place, content)
 
 
 def is_side_traffic(request: Request) -> bool:
     """Return whether a request that another recorder stored is side traffic."""
     value = request.parts.value
-    body = urlencode(value).encode() if request.kind == "form" else encode(value)
-    return is_download(request.url) or stand_in(request.method, request.url, body) is not None
+    content = urlencode(value).encode() if request.kind == "form" else encode(value)
+    # Its headers are gone, but what is neither JSON nor a form at an OTLP path is protobuf.
+    headers = [("content-type", _PROTOBUF)] if request.kind in ("binary", "text") else []
+    head = RequestHead(request.method, request.url, headers)
+    return is_download(request.url) or stand_in(head, content) is not None
 
 
 def is_served_here(url: str) -> bool:
@@ -91,53 +114,47 @@ def is_served_here(url: str) -> bool:
     return True
 
 
-# The patterns for places are matched against a URL's host and path.
-_TOKEN_PATH = re.compile(r".*(/oauth2?/(v[\d.]+/)?(access_)?token|:generateAccessToken)/?$")
-_MAYBE_TOKEN_PATH = re.compile(r"[^/]+/$|.*token/?$", re.IGNORECASE)
-_METADATA_HOST = re.compile(r"(169\.254\.169\.254|metadata\.google\.internal)/")
-_AWS_CONTAINER = re.compile(r"169\.254\.170\.23?/")
-_GOOGLE_ACCOUNT = re.compile(
-    r".*/computeMetadata/v1/instance/service-accounts/[^/]+/(?P<wanted>token|identity|email|)$"
-)
-_GOOGLE_ID_TOKEN = ":generateIdToken"
-_GOOGLE_LOCATIONS = re.compile(r"iamcredentials\.[^/]+/.*/allowedLocations$")
-_AWS_SSO = "/federation/credentials"
-_AZURE_DISCOVERY = "/common/discovery/instance"
-_DISCOVERY = "/.well-known/openid-configuration"
-_GRANT = re.compile(rb'(^|&)grant_type=|"grant_?[tT]ype"\s*:')
-_STS_ACTION = re.compile(rb"(?:^|&)Action=(AssumeRole\w*|GetSessionToken)(&|$)")
-
-_LIFETIME = 1
-_AWS_LIFETIME = 120
-"""botocore refuses credentials that have expired, and renews any that last under 15 minutes."""
-_ACCOUNT_EMAIL = "llm-cassette@example.com"
-
-
-def _may_be_a_sign_in(place: str) -> bool:
-    """Return whether a request to this host and path may be a sign-in, whatever its body."""
-    if place.endswith((_GOOGLE_ID_TOKEN, _AWS_SSO, _DISCOVERY)):
+def _is_telemetry(head: RequestHead, place: str, content: bytes) -> bool:
+    if head.method not in ("POST", "PUT", "PATCH"):
+        return bool(_BEFORE_AN_UPLOAD.match(place))
+    if _TELEMETRY_HOST.match(place):
         return True
-    return bool(_MAYBE_TOKEN_PATH.match(place) or _GOOGLE_ACCOUNT.match(place))
+    if place.endswith(_OTLP_PATH):
+        return (
+            header(head.headers, "content-type") == _PROTOBUF
+            or "otlp" in header(head.headers, "user-agent").lower()
+            or bool(_OTLP_JSON.match(content))
+        )
+    if place.endswith("/traces/ingest"):
+        return header(head.headers, "openai-beta").startswith("traces=")
+    if place.endswith("/api/public/ingestion"):
+        return bool(header(head.headers, "x-langfuse-sdk-name"))
+    return place.endswith("/envelope/") and bool(header(head.headers, "x-sentry-auth"))
 
 
 def _sign_in_answer(url: str, place: str, content: bytes) -> Response | None:
-    """Return a replay's answer to a sign-in, or `None` for any other request."""
-    account = _GOOGLE_ACCOUNT.match(place)
-    if account:
+    if account := _GOOGLE_ACCOUNT.match(place):
         return _google_account(account["wanted"], url)
-    if _TOKEN_PATH.match(place) or (_MAYBE_TOKEN_PATH.match(place) and _GRANT.search(content)):
+    if iam := _GOOGLE_IAM.match(place):
+        is_for_access = iam["wanted"] == "Access"
+        return _token(url, content) if is_for_access else _json_response({"token": _id_token()})
+    if place.endswith(_AZURE_IDENTITY) or _asks_for_a_grant(url, place, content):
         return _token(url, content)
-    if place.endswith(_GOOGLE_ID_TOKEN):
-        return json_response({"token": _id_token()})
     if _GOOGLE_LOCATIONS.match(place):
-        return json_response({"locations": [], "encodedLocations": "0x0"})
+        return _json_response({"locations": [], "encodedLocations": "0x0"})
     if _METADATA_HOST.match(place):
         return Response(404)
-    return _aws(place, content) or _discovery(url, place)
+    return _aws(url, place, content) or _discovery(url, place)
 
 
-def json_response(value: Object) -> Response:
-    """Return a successful response with a JSON body."""
+def _asks_for_a_grant(url: str, place: str, content: bytes) -> bool:
+    """Return whether a request is OAuth's, which names its grant or its client at a token URL."""
+    if not place.lower().rstrip("/").endswith("token"):
+        return False
+    return bool(_GRANT.search(content) or _GRANT.search(urlsplit(url).query.encode()))
+
+
+def _json_response(value: Object) -> Response:
     return Response(200, {"content-type": "application/json"}, (encode(value),))
 
 
@@ -156,13 +173,13 @@ def _token(url: str, content: bytes) -> Response:
     # of one that it got for any other grant.
     if re.search(rb"(^|&)assertion=", content) and b"requested_token_use=" not in content:
         answer["id_token"] = _id_token()
-    return json_response(answer)
+    return _json_response(answer)
 
 
 def _id_token() -> str:
     """Return a JSON web token that a client can decode. Its signature holds the placeholder."""
     claims = {"exp": int(time.time()) + _LIFETIME, "email": _ACCOUNT_EMAIL}
-    segments = [base64.urlsafe_b64encode(encode(each)) for each in ({"alg": "none"}, claims)]
+    segments = [base64.urlsafe_b64encode(encode(part)) for part in ({"alg": "none"}, claims)]
     return b".".join(segments).decode().replace("=", "") + f".{PLACEHOLDER}-id"
 
 
@@ -170,24 +187,24 @@ def _google_account(wanted: str, url: str) -> Response:
     if wanted == "token":
         return _token(url, b"")
     if not wanted:
-        return json_response({"email": _ACCOUNT_EMAIL, "aliases": ["default"], "scopes": []})
+        return _json_response({"email": _ACCOUNT_EMAIL, "aliases": ["default"], "scopes": []})
     text = _id_token() if wanted == "identity" else _ACCOUNT_EMAIL
     return Response(200, {"content-type": "text/plain"}, (text.encode(),))
 
 
-def _aws(place: str, content: bytes) -> Response | None:
+def _aws(url: str, place: str, content: bytes) -> Response | None:
     """Return credentials as AWS's single sign-on, its containers or its STS give them."""
-    if place.endswith(_AWS_SSO):
+    if place.endswith(_AWS_SSO) and _parameter(url, "role_name"):
         keys = dict.fromkeys(("accessKeyId", "secretAccessKey", "sessionToken"), PLACEHOLDER)
         expiration = (int(time.time()) + _AWS_LIFETIME) * 1000
-        return json_response({"roleCredentials": {**keys, "expiration": expiration}})
-    action = _STS_ACTION.search(content)
+        return _json_response({"roleCredentials": {**keys, "expiration": expiration}})
+    action = _STS_ACTION.search(content) if b"Version=2011-06-15" in content else None
     if not (action or _AWS_CONTAINER.match(place)):
         return None
     values = dict.fromkeys(("AccessKeyId", "SecretAccessKey"), PLACEHOLDER)
     values["Expiration"] = _after(_AWS_LIFETIME)
     if action is None:
-        return json_response({**values, "Token": PLACEHOLDER})
+        return _json_response({**values, "Token": PLACEHOLDER})
     values["SessionToken"] = PLACEHOLDER
     name = action[1].decode()
     fields = "".join(f"<{field}>{value}</{field}>" for field, value in values.items())
@@ -198,14 +215,14 @@ def _aws(place: str, content: bytes) -> Response | None:
 
 def _discovery(url: str, place: str) -> Response | None:
     """Return where to ask for a token, which a client looks up before it signs in."""
-    if place.endswith(_AZURE_DISCOVERY):
-        tenant = _parameter(url, "authorization_endpoint").partition("/oauth2/")[0]
+    if place.endswith(_AZURE_DISCOVERY) and (asked := _parameter(url, "authorization_endpoint")):
+        tenant = asked.partition("/oauth2/")[0]
         links = {"tenant_discovery_endpoint": f"{tenant}/v2.0{_DISCOVERY}"}
-        return json_response({**links, "metadata": []})
+        return _json_response({**links, "metadata": []})
     if not place.endswith(_DISCOVERY):
         return None
     issuer = url.partition(_DISCOVERY)[0]
-    return json_response(
+    return _json_response(
         {
             "issuer": issuer,
             "token_endpoint": f"{issuer}/oauth2/token",

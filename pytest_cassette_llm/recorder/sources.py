@@ -1,14 +1,20 @@
-"""A session asks its sources for an answer in turn. A request that none of them takes is a miss."""
+"""The sources that a session asks for an answer in turn. A request that none takes is a miss.
 
-from typing import Protocol
+A source decides at once, under the session's lock. Whatever takes time, such as sending, belongs in
+the `start` and `read` of the answer that it returns.
+"""
+
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
+from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.answers import (
     LONGEST_OBEYED,
     Capture,
@@ -17,26 +23,51 @@ from pytest_cassette_llm.recorder.answers import (
     asked_delay,
 )
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
-from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
-from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog
-from pytest_cassette_llm.recorder.ordering import Delivery, Schedule
+from pytest_cassette_llm.recorder.handler import (
+    Answer,
+    Handler,
+    Headers,
+    Outgoing,
+    Send,
+    header,
+    read_request,
+    without,
+)
+from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog, SocketMisses
+from pytest_cassette_llm.recorder.ordering import Delivery, Schedule, Timeline
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.routing import Router
+from pytest_cassette_llm.recorder.routing import Route, Router
 from pytest_cassette_llm.settings import LiveCall, Mode, Settings
 
-Answer = Playback | Capture
-"""An adapter gives a `Playback` to the app. With a `Capture`, it sends the request."""
+if TYPE_CHECKING:
+    from pytest_cassette_llm.recorder.websocket import SocketCapture
 
 
 class Question(msgspec.Struct, frozen=True):
-    """One request on its way to the sources."""
+    """One request that belongs in the cassette, on its way to the sources."""
 
-    request: Request
-    head: RequestHead
-    """This and `content` are the request as the app gave it, with its secrets."""
-    content: bytes
+    request: Request  # Decoded, as it is matched and stored.
+    outgoing: Outgoing
+    content: bytes  # The body as it would be sent.
+    send: Send
     delivery: Delivery
+
+    @property
+    def is_a_handshake(self) -> bool:
+        return self.request.url.startswith(("ws:", "wss:"))
+
+    def with_body(self, content: bytes, matcher: Matcher) -> "Question":
+        """Return the question for the same request with another body, for a source to ask instead.
+
+        A request whose body is signed, as one to AWS is, can't be sent with another.
+        """
+        head = self.outgoing.head
+        head = head._replace(headers=without(head.headers, "content-encoding"))
+        request = read_request(head, content, matcher)
+        return Question(
+            request, self.outgoing, content, lambda body: self.send(body or content), self.delivery
+        )
 
 
 class Source(Protocol):
@@ -59,13 +90,13 @@ class SourceContext(msgspec.Struct, frozen=True):
 
 
 class RecordedSource:
-    """This source answers a request that the cassette holds."""
+    """Answers a request that the cassette holds."""
 
     def __init__(self, context: SourceContext, recordings: Recordings) -> None:
         self._context = context
         self._recordings = recordings
         # A WebSocket conversation keeps an order of its own, so no call waits for its steps.
-        calls = [each for each in recordings.expected if not is_conversation(each)]
+        calls = [call for call in recordings.expected if not is_conversation(call)]
         self._schedule = Schedule(calls)
 
     def answer(self, question: Question) -> Answer | None:
@@ -75,6 +106,8 @@ class RecordedSource:
         )
         if recording is None:
             return None
+        if is_conversation(recording):
+            return self._play_conversation(question, recording)
         return self.play(question, recording, self._recordings.bindings.play(recording, request))
 
     def play(self, question: Question, recording: Exchange, played: Exchange) -> Playback:
@@ -92,7 +125,20 @@ class RecordedSource:
             retried=retried,
             past_the_end=lambda: context.misses.add(context.diagnosis.past_the_end(played)),
         )
-        return Playback(played.response, delivery, replay)
+        return Playback(played.response, question.outgoing, delivery, replay)
+
+    def _play_conversation(self, question: Question, recording: Exchange) -> Answer:
+        from pytest_cassette_llm.recorder.websocket import RecordedConversation, SocketPlayback
+
+        context, handshake, delivery = self._context, question.request, question.delivery
+        misses = SocketMisses(context, handshake)
+        try:
+            conversation = RecordedConversation(recording, handshake, self._recordings)
+        except CassetteError as error:
+            raise misses.damaged(error) from None
+        playback = SocketPlayback(conversation, delivery, context.settings, misses)
+        context.calls.add(LoggedCall(playback, recording, delivery))
+        return playback
 
     def _was_retried(self, recording: Exchange) -> bool:
         if recording.timing:
@@ -102,29 +148,39 @@ class RecordedSource:
         if delay is None or delay > LONGEST_OBEYED:
             return False
         played = self._recordings.played
-        return any(each not in played for each in self._recordings.equal_to(recording.request))
+        return not played.issuperset(self._recordings.equal_to(recording.request))
 
 
-class LiveSource:
-    """This source lets a request be sent, and captures what comes back."""
+class NetworkSource:
+    """Sends a request, and captures what comes back."""
 
     def __init__(self, context: SourceContext) -> None:
         self._context = context
 
     def answer(self, question: Question) -> Answer | None:
-        context, request = self._context, question.request
-        if context.misses.is_expected:
+        if self._context.misses.is_expected:
             return None
+        capture = self._capture(question)
+        self._admit(question, capture)
+        return capture
+
+    def _capture(self, question: Question) -> "Capture | SocketCapture":
+        context, request = self._context, question.request
+        if question.is_a_handshake:
+            from pytest_cassette_llm.recorder.websocket import SocketCapture
+
+            may_send = context.settings.may_send
+            return SocketCapture(
+                request, question.send, question.delivery, context.misses.add, may_send
+            )
 
         def on_headers(headers: Headers) -> None:
             context.secrets.learn_sent("", Secrets.granted_by(headers))
             context.router.follow(request.url, headers)
 
-        capture = Capture(request, question.delivery, on_headers, context.misses.add)
-        self.admit(question, capture)
-        return capture
+        return Capture(request, question.send, question.delivery, on_headers, context.misses.add)
 
-    def admit(self, question: Question, capture: LiveCall) -> None:
+    def _admit(self, question: Question, capture: LiveCall) -> None:
         """Log a call that is about to be sent, or raise a miss if it must not be."""
         context, request = self._context, question.request
         url = context.matcher.shown_url(request.url)
@@ -139,11 +195,35 @@ class LiveSource:
         reason = None if request.method == MCP_METHOD else context.settings.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
-        is_a_retry = header(question.head.headers, "x-stainless-retry-count") not in ("", "0")
+        is_a_retry = header(question.outgoing.head.headers, "x-stainless-retry-count") not in (
+            "",
+            "0",
+        )
         context.calls.add(LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry))
 
 
+def answer_unstored(
+    request: Outgoing, route: Route, handler: Handler, timeline: Timeline, matcher: Matcher
+) -> Answer | None:
+    """Return a replay's stand-in for side traffic, or `None` to let a request pass through."""
+    method, url, _ = request.head
+    # The sign-in of a server that the test runs itself must really happen.
+    if (
+        route.stand_in
+        and handler.is_offline
+        and not (request.unix_socket or side_traffic.is_served_here(url))
+    ):
+        return Playback(route.stand_in, request, timeline.begin(request.caller, sync=request.sync))
+    if PLACEHOLDER in url:  # Unlike a header that holds it, this can't be left out.
+        raise handler.miss(
+            f"{method} {matcher.shown_url(url)} was not sent: it passes through to a real server, "
+            "but its URL holds the placeholder that a replay gives for a key or a token.\n"
+            "Give that client a key of its own, or set llm_placeholder_keys = off."
+        )
+    return None
+
+
 def _holds_the_placeholder(question: Question) -> bool:
-    if headers_with_the_placeholder(question.head.headers):
+    if headers_with_the_placeholder(question.outgoing.head.headers):
         return True
-    return PLACEHOLDER in question.head.url or PLACEHOLDER.encode() in question.content
+    return PLACEHOLDER in question.outgoing.head.url or PLACEHOLDER.encode() in question.content

@@ -1,16 +1,12 @@
-"""This module matches what an app sends against a recorded conversation. Nothing here waits.
+"""Record and replay WebSocket conversations, whatever the library.
 
-A message is matched as a request's body is. Each thread or task must send its messages in their
-recorded order, but how those of two are interleaved is chance, and may differ.
+A handshake is a request with no body, and finds its recording as any request does. The whole
+connection is then one exchange, so it is scrubbed, saved and dropped like any other.
 
-This module plays a recorded conversation to an app, which may send and receive side by side.
-
-A received message is held back until the app has sent all that it had sent before it. A send waits
-only for a listener that is busy reading, so the two can't wait for each other.
-
-This module keeps a copy of a live conversation, in the order in which the app saw it.
-
-This module decides whether a WebSocket is replayed or opened live, from its handshake alone.
+In a replay, each message that the app sends is matched as a request's body is. A thread or task
+must send its messages in their recorded order, but how those of two are interleaved is chance, and
+may differ. A received message is held back until the app has sent all that it had sent before it.
+A send waits only for a listener that is busy reading, so the two can't wait for each other.
 """
 
 import contextlib
@@ -24,7 +20,6 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.conversations import (
-    is_conversation,
     sent_messages,
     stored_form,
     with_messages,
@@ -32,24 +27,32 @@ from pytest_cassette_llm.cassette.conversations import (
 from pytest_cassette_llm.cassette.matching.difference import Difference, first_differences, size
 from pytest_cassette_llm.cassette.matching.fingerprint import (
     differ_only_in_secrets,
-    header_differences,
 )
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
-from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
-from pytest_cassette_llm.recorder.answers import Playback
-from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.cassette.redaction.response_headers import as_pairs, kept_headers
 from pytest_cassette_llm.recorder.clock import Waiter, new_waiter, real_seconds
-from pytest_cassette_llm.recorder.handler import Headers
+from pytest_cassette_llm.recorder.handler import (
+    Answer,
+    Send,
+    Socket,
+    SocketClosed,
+    without,
+)
 from pytest_cassette_llm.recorder.misses import SocketMisses
-from pytest_cassette_llm.recorder.ordering import Delivery
+from pytest_cassette_llm.recorder.ordering import Caller, Delivery
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.sources import LiveSource, Question, SourceContext
 from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
 from pytest_cassette_llm.wire.socket_frames import SWITCHED, Close, Message
+
+_GRACE = 3.0  # An app has this many seconds more for its next move than it took when recorded.
+_CATCHING_UP = 0.1  # A sender waits this long for a listener that has stopped taking messages.
+_GOING_AWAY = Close(1001, "the test has ended")
+# These belong to one handshake, and would differ in every recording.
+_NEGOTIATED = ("sec-websocket-accept", "sec-websocket-extensions")
 
 
 class RecordedConversation:
@@ -58,8 +61,7 @@ class RecordedConversation:
     def __init__(self, recording: Exchange, handshake: Request, recordings: Recordings) -> None:
         """Raise `CassetteError` if an edit has damaged the recording."""
         self.recording = recording
-        self.place = 0
-        """Every frame before this one has been played."""
+        self.place = 0  # Every frame before this one has been played.
         self._handshake = handshake
         self._recordings = recordings
         self._frames = recording.response.chunks
@@ -67,14 +69,16 @@ class RecordedConversation:
         places = [place for place, word in enumerate(self._words) if word in socket_frames.SENT]
         messages = sent_messages(recording.request)
         self._check(len(places), len(messages))
-        self._expected = dict(zip(places, messages, strict=True))
-        """These messages have not been sent yet."""
+        self._expected = dict(zip(places, messages, strict=True))  # Not sent yet.
         self._by_sender: dict[bytes, deque[int]] = {}
         for place in places:
             sender = socket_frames.split(self._frames[place])[1]
             self._by_sender.setdefault(sender, deque()).append(place)
         self._sent: dict[int, Any] = {}
         self._given: dict[int, bytes] = {}
+        # The URL may hold variables. The frames are filled in one by one, as their values come.
+        no_frames = replace(recording.response, chunks=())
+        recordings.bindings.play(replace(recording, response=no_frames), handshake)
 
     def _check(self, marks: int, messages: int) -> None:
         if marks != messages:
@@ -90,29 +94,29 @@ class RecordedConversation:
 
     @property
     def sent_count(self) -> int:
-        """This is how many messages have been matched."""
+        """How many messages have been matched."""
         return len(self._sent)
 
     @property
     def awaited(self) -> Any:
-        """This is the message that holds up the next frame, or `None` if none does."""
+        """The message that holds up the next frame, or `None` if none does."""
         return self._expected.get(self.place)
 
     @property
     def has_a_frame_due(self) -> bool:
-        """This says whether the app may be given the frame at `place`."""
+        """Whether the app may be given the frame at `place`."""
         return self.place < len(self._frames) and self.place not in self._expected
 
     @property
     def server_close(self) -> socket_frames.Close | None:
-        """This is how the server closed the connection, if it did."""
+        """How the server closed the connection, if it did."""
         if socket_frames.CLOSE not in self._words[-1:]:
             return None
         return socket_frames.read_close(self._frames[-1])
 
     @property
     def is_all_sent(self) -> bool:
-        """This says whether the app has sent every recorded message."""
+        """Whether the app has sent every recorded message."""
         return not self._expected
 
     def match(self, message: Any) -> str | None:
@@ -190,18 +194,7 @@ class RecordedConversation:
         return True
 
 
-_GRACE = 3.0
-"""An app has this many seconds more for its next move than it took while it was recorded."""
-_CATCHING_UP = 0.1
-"""A sender waits this many seconds for a listener that has stopped taking messages."""
-_GOING_AWAY = Close(1001, "the test has ended")
-
-
-class Closed(Exception):
-    """The connection is closed. An adapter raises its library's own error in place of this."""
-
-
-class SocketPlayback:
+class SocketPlayback(Answer):
     """One replayed connection. Any thread may call its methods."""
 
     def __init__(
@@ -211,10 +204,11 @@ class SocketPlayback:
         settings: Settings,
         misses: SocketMisses,
     ) -> None:
-        self.response = conversation.recording.response
-        self.closing: Close | None = None
-        """This says how the connection was closed, once it has been."""
-        self.closed_by_app = False
+        self.status = SWITCHED
+        self.headers = as_pairs(conversation.recording.response.headers)
+        self.socket = self
+        self._closing: Close | None = None
+        self._closed_by_app = False
         self._recorded = conversation
         self._timing = conversation.recording.timing
         self._delivery = delivery
@@ -233,13 +227,25 @@ class SocketPlayback:
 
     @property
     def exchange(self) -> Exchange:
-        """This is the conversation as far as it has been played."""
+        """The conversation as far as it has been played."""
         with self._lock:
             if self._snapshot is None:
                 self._snapshot = self._recorded.played()
             return self._snapshot
 
-    async def send(self, message: Message) -> None:
+    async def read(self) -> bytes:
+        return b""
+
+    async def close(self) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._close_from_the_app(_GOING_AWAY)
+
+    async def disconnect(self, close: Close) -> None:
+        self._close_from_the_app(close)
+
+    async def send(self, message: Message, sender: Caller | None) -> None:
         """Match a message from the app. Raise a miss if it is not the recorded one."""
         # Nothing waits after the match, since the code after a send runs before its answer comes.
         if self._listeners:
@@ -255,11 +261,10 @@ class SocketPlayback:
                 raise self._fail(self._misses.unexpected(self._recorded, stored))
             self._moved_on()
             if word == "unsent":
-                self.closing = self._recorded.server_close or Close(socket_frames.LOST)
-                raise Closed
+                self._closing = self._recorded.server_close or Close(socket_frames.LOST)
+                raise self._closed()
 
-    async def receive(self, timeout: float | None = None) -> Message:
-        """Return the next message once it is due. Raise `TimeoutError` after `timeout` seconds."""
+    async def receive(self, timeout: float | None) -> Message:
         await self._until(self._seconds_until_due, timeout, is_listening=True)
         with self._lock:
             if self._miss or not self._recorded.has_a_frame_due:
@@ -269,32 +274,35 @@ class SocketPlayback:
             self._moved_on()
             if socket_frames.split(frame)[0] == socket_frames.CLOSE:
                 self._end(socket_frames.read_close(frame))
-                raise Closed
+                raise self._closed()
             return socket_frames.read_message(frame)
 
-    async def wait_closed(self) -> None:
+    async def wait_closed(self, timeout: float | None) -> SocketClosed | None:
         """Return once the app has closed the connection, or the server's close is due."""
 
         def seconds_left() -> float | None:
             if self._recorded.is_all_sent and self._recorded.server_close:
                 self._end(self._recorded.server_close)
-            return 0 if self.closing else None
+            return 0 if self._closing else None
 
-        await self._until(seconds_left, None, is_listening=False)
+        try:
+            await self._until(seconds_left, timeout, is_listening=False)
+        except TimeoutError:
+            return None
+        return self._closed()
 
-    def close(self, close: Close) -> None:
-        """Note that the app has closed the connection."""
+    def _close_from_the_app(self, close: Close) -> None:
         with self._lock:
-            self.closed_by_app = self.closed_by_app or self.closing is None
+            self._closed_by_app = self._closed_by_app or self._closing is None
             self._end(close)
 
-    def abandon(self) -> None:
-        """Close a connection that is still open when the session is over."""
-        self.close(_GOING_AWAY)
+    def _closed(self) -> SocketClosed:
+        assert self._closing
+        return SocketClosed(self._closing, by_app=self._closed_by_app)
 
     def _seconds_until_due(self) -> float | None:
         """Return how soon `receive` can go on, or `None` if that depends on the app."""
-        if self.closing:
+        if self._closing:
             return 0
         if not self._recorded.has_a_frame_due:
             return None
@@ -340,7 +348,7 @@ class SocketPlayback:
     async def _let_the_listener_catch_up(self) -> None:
         """Wait while another thread or task takes the messages that it got before this send."""
         with self._waiting(is_listening=False) as waiter:
-            while not (self.closing or self._miss):
+            while not (self._closing or self._miss):
                 with self._lock:
                     if self._seconds_until_due() != 0:
                         return
@@ -372,8 +380,8 @@ class SocketPlayback:
         self._wake_all()
 
     def _end(self, close: Close) -> None:
-        if self.closing is None:
-            self.closing = close
+        if self._closing is None:
+            self._closing = close
             self._note_step(self._timing.ended if self._timing else 0)
             self._wake_all()
 
@@ -394,34 +402,33 @@ class SocketPlayback:
     def _raise_if_over(self) -> None:
         if self._miss:
             raise self._miss
-        if self.closing:
-            raise Closed
+        if self._closing:
+            raise self._closed()
 
     def _wake_all(self) -> None:
         for waiter in self._waiters:
             waiter.wake()
 
 
-# These belong to one handshake, and would differ in every recording.
-_NEGOTIATED = ("sec-websocket-accept", "sec-websocket-extensions")
-
-
-class SocketCapture:
-    """One live connection. Any thread may call its methods."""
+class SocketCapture(Answer):
+    """A live connection, copied in the order in which the app sees it, from any thread."""
 
     def __init__(
         self,
         handshake: Request,
+        send: Send,
         delivery: Delivery,
         refuse: Callable[[str], CassetteMiss],
         may_send: Callable[["SocketCapture"], str | None],
     ) -> None:
         self.request = handshake
-        self.done = False
-        """This is true once the app has seen the connection end, or has closed it."""
+        self.done = False  # The app has seen the connection end, or has closed it.
+        self._send = send
+        self._live: Socket
         self._delivery = delivery
         self._refuse = refuse
         self._may_send = may_send
+        self._unread = b""
         self._has_asked = False
         self._opened_at = timestamp(datetime.datetime.now(datetime.UTC))
         self._lock = threading.RLock()
@@ -432,22 +439,63 @@ class SocketCapture:
         self._server_close: Close | None = None
         self._snapshot: Exchange | None = None
 
-    def start(self, status: int, headers: Headers, body: bytes = b"") -> None:
-        """Take the answer to the handshake. Only one that refuses it has a body."""
-        headers = [(name, value) for name, value in headers if name.lower() not in _NEGOTIATED]
+    async def start(self) -> None:
+        try:
+            live = await self._send(None)
+            body = await live.read_all()  # Only a refusal has one.
+        except BaseException as error:
+            self._delivery.note_step()
+            if isinstance(error, Exception):  # A handshake that the app cancelled is not stored.
+                self._head = Response(None, failure=Failure(type(error).__name__, str(error)))
+            self.done = True
+            raise
         self._delivery.note_step()
         self._delivery.was_the_head()
-        self._head = Response(status, kept_headers(headers), (body,) if body else ())
-        self.done = status != SWITCHED
+        self.status, self.headers = live.status, live.headers
+        stored_headers = kept_headers(without(live.headers, *_NEGOTIATED))
+        self._head = Response(live.status, stored_headers, (body,) if body else ())
+        self._unread = body
+        if live.socket:
+            self._live, self.socket = live.socket, self
+        else:
+            self.done = True
 
-    def fail(self, error: BaseException) -> None:
-        """Note that the handshake got no answer. One that the app cancelled is not stored."""
-        self._delivery.note_step()
-        if isinstance(error, Exception):
-            self._head = Response(None, failure=Failure(type(error).__name__, str(error)))
-        self.done = True
+    async def read(self) -> bytes:
+        body, self._unread = self._unread, b""
+        return body
 
-    def sending(self, message: Message, sender: str) -> Callable[[], None]:
+    async def close(self) -> None:
+        self.abandon()
+
+    async def send(self, message: Message, sender: Caller | None) -> None:
+        note_failure = self._note_sending(message, sender.name if sender else "main")
+        try:
+            await self._live.send(message, sender)
+        except SocketClosed as closed:
+            note_failure()
+            self._note_server_close(closed.close, all_read=False)
+            raise
+
+    async def receive(self, timeout: float | None) -> Message:
+        try:
+            message = await self._live.receive(timeout)
+        except SocketClosed as closed:
+            self._note_server_close(closed.close, all_read=True)
+            raise
+        self._note_received(message)
+        return message
+
+    async def wait_closed(self, timeout: float | None) -> SocketClosed | None:
+        closed = await self._live.wait_closed(timeout)
+        if closed:
+            self._note_server_close(closed.close, all_read=True)
+        return closed
+
+    async def disconnect(self, close: Close) -> None:
+        self.abandon()
+        await self._live.disconnect(close)
+
+    def _note_sending(self, message: Message, sender: str) -> Callable[[], None]:
         """Note a message before it goes out, since its answer may come before `send` returns.
 
         The function that is returned must be called if the connection turns out to be closed.
@@ -464,15 +512,14 @@ class SocketCapture:
             index = len(self._frames)
             self._add(socket_frames.sent_frame(sender))
 
-        def it_failed() -> None:
+        def note_failure() -> None:
             with self._lock:
                 self._frames[index] = socket_frames.sent_frame(sender, went_out=False)
                 self._snapshot = None
 
-        return it_failed
+        return note_failure
 
-    def received(self, message: Message) -> None:
-        """Note a message that the app is about to get."""
+    def _note_received(self, message: Message) -> None:
         frame = socket_frames.received_frame(message)
         with self._lock:
             self._size += len(frame)
@@ -483,15 +530,15 @@ class SocketCapture:
                 raise self._too_large(error) from None
             self._add(frame)
 
-    def closed_by_server(self, close: Close, *, all_read: bool) -> None:
+    def _note_server_close(self, close: Close, *, all_read: bool) -> None:
         """Note the server's close. If a send found it, the app may still read what came before."""
         with self._lock:
             if not self.done:
                 self._server_close, self._snapshot = close, None
                 if all_read:
-                    self.close()
+                    self.abandon()
 
-    def close(self) -> None:
+    def abandon(self) -> None:
         """Note that the connection is over for the app."""
         with self._lock:
             if self.done:
@@ -501,11 +548,9 @@ class SocketCapture:
                 self._delivery.was_a_frame()
             self.done, self._snapshot = True, None
 
-    abandon = close
-
     @property
     def exchange(self) -> Exchange | None:
-        """This is the conversation so far. It is `None` while the handshake has no outcome."""
+        """The conversation so far, or `None` while the handshake has no outcome."""
         with self._lock:
             if self._snapshot is None and self._head:
                 self._snapshot = self._as_exchange(self._head)
@@ -542,74 +587,3 @@ class SocketCapture:
     def _too_large(self, error: CassetteError) -> CassetteMiss:
         problem = f"The conversation with {self.request.url} can't be recorded: {error}."
         return self._refuse(f"{problem} List its host in llm_ignore_hosts.")
-
-
-Connection = SocketPlayback | SocketCapture | Playback
-"""A `Playback` is a handshake that was refused, or that failed."""
-
-
-class SocketSource:
-    """This source answers the handshakes of one session."""
-
-    def __init__(self, context: SourceContext, recordings: Recordings) -> None:
-        self._context = context
-        self._recordings = recordings
-
-    def answer(self, question: Question) -> Connection | None:
-        """Log the connection and return it, or raise a miss.
-
-        The miss of an empty cassette is like any other, and is left to the caller with `None`.
-        """
-        context = self._context
-        if context.settings.mode.replays:
-            recording = self._take(question)
-            if recording:
-                return self._replay(recording, question)
-        if not context.settings.mode.sends or context.misses.is_expected:
-            if not self._recordings.exchanges:
-                return None
-            raise SocketMisses(context, question.request).unrecorded(self._recordings)
-        capture = SocketCapture(
-            question.request, question.delivery, context.misses.add, context.settings.may_send
-        )
-        LiveSource(context).admit(question, capture)
-        return capture
-
-    def _take(self, question: Question) -> Exchange | None:
-        """Return the test's next recording of this handshake, and note that it has been played."""
-        recordings, caller = self._recordings, question.delivery.caller.name
-        equal = [each for each in recordings.expected if self._is_for(each, question.request)]
-        waiting = [each for each in equal if each not in recordings.played]
-        # Connections that were open together each get the conversation that their caller had.
-        own = [each for each in waiting if each.caller == caller]
-        repeated = equal[-1:] if self._context.settings.allow_repeats else []
-        found = next(iter(own or waiting or repeated), None)
-        if found:
-            recordings.played.add(found)
-        return found
-
-    def _is_for(self, recording: Exchange, handshake: Request) -> bool:
-        matcher = self._context.matcher
-        recorded = replace(recording.request, kind=None, parts=handshake.parts)
-        if matcher.key(recorded) != matcher.key(handshake):
-            return False
-        return not header_differences(recorded, handshake, matcher)
-
-    def _replay(self, recording: Exchange, question: Question) -> Connection:
-        context, handshake, delivery = self._context, question.request, question.delivery
-        bindings = self._recordings.bindings
-        if not is_conversation(recording):
-            played = bindings.play(recording, handshake)
-            context.calls.add(LoggedCall(played, recording, delivery))
-            return Playback(played.response, delivery)
-        # The URL may hold variables. The frames are filled in one by one, as their values come.
-        no_frames = replace(recording.response, chunks=())
-        bindings.play(replace(recording, response=no_frames), handshake)
-        misses = SocketMisses(context, handshake)
-        try:
-            conversation = RecordedConversation(recording, handshake, self._recordings)
-        except CassetteError as error:
-            raise misses.damaged(error) from None
-        playback = SocketPlayback(conversation, delivery, context.settings, misses)
-        context.calls.add(LoggedCall(playback, recording, delivery))
-        return playback

@@ -14,7 +14,7 @@ import pytest
 
 from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
-from pytest_cassette_llm.recorder.closed import ModelCallBarrier, refusals
+from pytest_cassette_llm.recorder.barrier import Barrier, refusals
 from pytest_cassette_llm.settings import Settings
 
 _REASON = (
@@ -31,7 +31,7 @@ class BetweenTests:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._expected: set[pytest.Item] = set()
-        self._barrier: ModelCallBarrier | None = None
+        self._barrier: Barrier | None = None
         self._raised: contextlib.ExitStack | None = None
         refusals.clear()
 
@@ -42,7 +42,7 @@ class BetweenTests:
     def guard(self, settings: Settings) -> None:
         """Raise the barrier behind a test whose cassette has been switched on with `settings`."""
         if not settings.mode.sends and self._barrier is None:
-            self._barrier = ModelCallBarrier(settings, _REASON)
+            self._barrier = Barrier(settings, _REASON, model_calls_only=True)
         self._raise()
 
     def _raise(self) -> None:

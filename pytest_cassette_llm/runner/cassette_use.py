@@ -7,7 +7,6 @@ import msgspec
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
-from pytest_cassette_llm.recorder.observed import ObservedSession
 from pytest_cassette_llm.recorder.session import Session
 
 
@@ -26,7 +25,7 @@ class CassetteUse(msgspec.Struct, eq=False):
 
     def switch_on(self) -> None:
         """Give the requests that are made from now on to the session."""
-        if self.by_vcr and isinstance(self.session, ObservedSession):
+        if self.by_vcr:
             # vcrpy is an extra, and slow to import.
             from pytest_cassette_llm.intercept.adapters.for_vcr import observing
 

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
-from pytest_cassette_llm.recorder.observed import ObservedSession
+from pytest_cassette_llm.recorder.observed import observed_session
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
@@ -36,7 +36,7 @@ def open_for_test(item: pytest.Item) -> CassetteUse:
         )
     # Under --disable-recording vcrpy patches nothing, so our own adapters must see the calls.
     disabled = item.config.getoption("--disable-recording", default=False)
-    return CassetteUse(item.nodeid, ObservedSession(path, settings), by_vcr=not disabled)
+    return CassetteUse(item.nodeid, observed_session(path, settings), by_vcr=not disabled)
 
 
 def is_for_vcr(item: pytest.Item) -> bool:

@@ -130,7 +130,7 @@ def _open_a_socket(url):
 
 def test_a_websocket_of_a_child_is_refused_while_recording(tape):
     pytest.importorskip("websockets")
-    with pytest.raises(CassetteMiss, match="one in a child process"), tape.record():
+    with pytest.raises(CassetteMiss, match="WebSocket in a child process"), tape.record():
         in_a_child(_open_a_socket, f"ws://127.0.0.1:{tape.server.port}/v1/realtime")
     assert not tape.server.seen
 

@@ -15,7 +15,8 @@ from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_
 from pytest_cassette_llm.cassette.model import Timing
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.intercept.activation import switched_on
-from pytest_cassette_llm.recorder.handler import RequestHead
+from pytest_cassette_llm.recorder.clock import run_sync
+from pytest_cassette_llm.recorder.handler import Outgoing, RequestHead
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode, Settings
 from tests.support import replies
@@ -183,7 +184,7 @@ def miss(path, url, body):
     session = Session.open(path, Settings())
     head = RequestHead("POST", url, [("content-type", "application/json")])
     with pytest.raises(CassetteMiss):
-        session.answer(head, json.dumps(body).encode(), None, sync=True)
+        run_sync(session.handle(Outgoing.of(head, json.dumps(body).encode()), None))
     return str(session.misses.errors()[0]), session.misses.first_finding().causes
 
 

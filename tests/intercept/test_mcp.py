@@ -88,7 +88,7 @@ async def everything(session):
 def test_over_http(path, kind):
     # With its host listed, the transport's own traffic would be recorded if it were not kept out.
     with serving(kind) as desk, use_cassette(path, "record", mcp=True) as cassette:
-        cassette._session._router._recorded_hosts = ("127.0.0.1",)
+        cassette._session.router._recorded_hosts = ("127.0.0.1",)
         live = run(desk.connect, everything)
     with use_cassette(path, mcp=True) as cassette:
         assert run(desk.connect, everything) == live

@@ -16,6 +16,7 @@ from tests.support.replies import Reply
 from tests.support.stacks import NO_CERTIFICATES, chat
 
 REMOTE = "http://llm.example.test/v1/chat/completions"
+SDK = {"user-agent": "OpenAI/Python"}
 EVERY_BYTE = bytes(range(256))
 
 
@@ -23,7 +24,7 @@ EVERY_BYTE = bytes(range(256))
 def test_each_hop_of_a_redirect_is_stored_under_its_own_url(tape, send, follow):
     tape.server.will(Reply(status=302, headers={"location": "/moved/file"}), Reply(b"[1]"))
     url = f"{tape.server.url}/v1/files/1/content"
-    live, replayed = tape.both(lambda: send(url, b"", method="GET", follow=follow))
+    live, replayed = tape.both(lambda: send(url, b"", method="GET", follow=follow, headers=SDK))
     assert (live.status, live.content) == (replayed.status, replayed.content)
     hops = ["http://127.0.0.1/v1/files/1/content", "http://127.0.0.1/moved/file"]
     assert [call["request"]["url"] for call in tape.calls] == hops[: 1 + follow]
@@ -80,6 +81,7 @@ UPLOADS = {
 
 @pytest.mark.parametrize("name", UPLOADS)
 def test_an_upload_matches_by_content_and_not_by_boundary(tape, name):
+    tape.store_everything()
     url = f"{tape.server.url}/v1/files"
     assert tape.same(lambda: UPLOADS[name](url, EVERY_BYTE)) == {"ok": True}
     assert EVERY_BYTE in tape.server.seen[0].content
@@ -88,6 +90,7 @@ def test_an_upload_matches_by_content_and_not_by_boundary(tape, name):
 
 
 def test_a_binary_body(tape, send):
+    tape.store_everything()
     url = f"{tape.server.url}/v1/uploads/1"
     assert tape.same(lambda: send(url, EVERY_BYTE).status) == 200
     with pytest.raises(CassetteMiss, match="changed at body"), tape.replay():

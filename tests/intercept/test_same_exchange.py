@@ -64,6 +64,7 @@ def test_a_replayed_cookie_does_not_stop_a_new_call(tape):
 
 
 def test_an_encoding_that_nobody_asked_for_or_undoes_stays_on_the_body(tape):
+    tape.store_everything()
     packed = gzip.compress(b"an object")
     tape.server.will(Reply(packed, headers={"content-encoding": "gzip"}))
 
@@ -107,6 +108,7 @@ def test_a_delay_that_made_the_sdk_give_up_is_not_shortened(tape):
 
 
 def test_a_polling_interval_that_was_sat_out_is_shortened(tape):
+    tape.store_everything()
     tape.server.will(*[replies.as_json({}, openai_poll_after_ms="20")] * 2)
 
     def app():

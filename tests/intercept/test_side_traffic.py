@@ -88,12 +88,14 @@ def test_a_replay_answers_the_discovery_before_a_sign_in(tape):
     url = "http://login.example.test/tenant/.well-known/openid-configuration"
     with tape.replay():
         endpoint = json.loads(send(url, b"", method="GET").content)["token_endpoint"]
-        assert json.loads(send(endpoint, b"").content)["access_token"]
+        assert json.loads(send(endpoint, b"grant_type=client_credentials").content)["access_token"]
 
 
 def test_a_tracing_upload_is_not_stored_and_fails_no_replay(tape, fake_resolver):
     def app():
-        return send("http://otel.example.test/v1/traces", b"spans").status, send(tape.url).text
+        protobuf = {"content-type": "application/x-protobuf"}
+        upload = send("http://otel.example.test/v1/traces", b"spans", headers=protobuf)
+        return upload.status, send(tape.url).text
 
     tape.same(app)
     assert fake_resolver == ["otel.example.test"]

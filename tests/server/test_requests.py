@@ -327,6 +327,7 @@ def test_what_is_no_model_call_on_loopback_passes_through(tape, served):
 
 
 def test_an_answer_with_no_body_leaves_the_connection_usable(tape, served):
+    tape.store_everything()
     tape.server.will(replies.Reply(b"", 204))
     url = urlsplit(served.url(f"{tape.server.url}/v1/files/1"))
 

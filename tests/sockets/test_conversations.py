@@ -16,9 +16,9 @@ from websockets.sync import client as sync_client
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_lines
-from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.intercept.activation import as_the_fallback, switched_on
 from pytest_cassette_llm.recorder import websocket as socket_playback
-from pytest_cassette_llm.recorder.closed import ClosedSession, ModelCallBarrier, refusals
+from pytest_cassette_llm.recorder.barrier import Barrier, refusals
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode, Settings
 from tests.support import socket_apps as apps
@@ -322,9 +322,11 @@ def test_an_unrecorded_connection_is_a_miss(provider, url, path):
     assert provider.hits == 1
 
 
-@pytest.mark.parametrize("kind", [ClosedSession, ModelCallBarrier])
-def test_a_connection_that_comes_too_late_is_refused(kind, provider, url):
-    late = switched_on(kind(Settings(Mode.ALL), "it is too late"))
+@pytest.mark.parametrize("model_calls_only", [False, True])
+def test_a_connection_that_comes_too_late_is_refused(model_calls_only, provider, url):
+    late = as_the_fallback(
+        Barrier(Settings(Mode.ALL), "it is too late", model_calls_only=model_calls_only)
+    )
     with late, pytest.raises(CassetteMiss, match="was not sent: it is too late"):
         connect(url)
     refusals.clear()

@@ -9,14 +9,19 @@ class Tape:
     def __init__(self, path, server):
         self.path, self.server = path, server
         self.url = f"{server.url}/v1/chat/completions"
+        self.options = {}
+
+    def store_everything(self):
+        """Take any request to the stand-in for a provider's, as if it were on another machine."""
+        self.options["record_hosts"] = ["127.0.0.1"]
 
     def record(self):
-        return use_cassette(self.path, "record")
+        return use_cassette(self.path, "record", **self.options)
 
     def replay(self):
         """With the server stopped."""
         self.server.stop()
-        return use_cassette(self.path)
+        return use_cassette(self.path, **self.options)
 
     def both(self, app):
         """What `app` returns while it is recorded, and while it is replayed."""

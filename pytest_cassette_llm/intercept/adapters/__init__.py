@@ -1,1 +1,1 @@
-"""Each module here patches one library. Nothing else in the package imports an HTTP library."""
+"""One module for each library whose requests are intercepted."""

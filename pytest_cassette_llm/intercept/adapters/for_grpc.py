@@ -1,4 +1,4 @@
-"""In a replay, this adapter refuses a gRPC channel to a model provider.
+"""In a replay, refuse a gRPC channel to a model provider.
 
 gRPC sends from native code, so its calls can be neither recorded nor seen by the safety net. A
 channel to any other host, such as a database, is left alone.
@@ -6,7 +6,7 @@ channel to any other host, such as a database, is left alone.
 
 import re
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
@@ -20,7 +20,7 @@ _PROVIDER = re.compile(
 )
 
 
-def install(grpc: Any, patches: Patches) -> None:
+def install(grpc: ModuleType, patches: Patches) -> None:
     """Patch the functions that open a channel, sync and async."""
     for module in grpc, getattr(grpc, "aio", None):
         for name in "secure_channel", "insecure_channel":
@@ -28,12 +28,14 @@ def install(grpc: Any, patches: Patches) -> None:
                 patches.wrap(module, name, _open)
 
 
-def _open(open_channel: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
-    session, provider = active.current(), _PROVIDER.search(str(target).lower())
-    if session and provider and not session.settings.mode.sends:
+def _open(
+    open_channel: Callable[..., object], target: object, *args: object, **kwargs: object
+) -> object:
+    handler, provider = active.current(), _PROVIDER.search(str(target).lower())
+    if handler and provider and handler.is_offline:
         host, port = provider["host"], int(provider["port"] or 443)
-        if not session.ignores(host, port):
-            raise session.misses.add(
+        if not handler.ignores(host, port):
+            raise handler.miss(
                 f"A gRPC channel to {host}:{port} was refused: this is a replay, and gRPC calls "
                 "can't be recorded.\nNothing was sent. Have the client use HTTP, as Google's do "
                 'with transport="rest", or add the host to llm_ignore_hosts to let it out.'

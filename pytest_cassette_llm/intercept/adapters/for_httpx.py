@@ -1,20 +1,30 @@
-"""This adapter covers httpx and httpx2. They have one interface, so the module is an argument."""
+"""The adapter for httpx and httpx2.
+
+The two have one interface, so the module is an argument here, and httpx's types stand for both.
+"""
+
+from __future__ import annotations
 
 import builtins
 import contextlib
 import functools
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, cast
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, require
-from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
-from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.intercept.relay import decoded, for_body, rebuild, relay, upgrade_refusal
+from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
-from pytest_cassette_llm.recorder.handler import Headers
+from pytest_cassette_llm.recorder.handler import Answer, Headers, Outgoing, RequestHead
+
+if TYPE_CHECKING:
+    from httpx import URL, AsyncClient, Client, Request, Response
+
+    _Outcome = Response | Awaitable[Response]
 
 _NAMES = (
     "HTTPTransport.handle_request",
@@ -26,7 +36,7 @@ _SYNC, _ASYNC = "handle_request", "handle_async_request"
 _DEEPEST_NESTING = 8
 
 
-def install(httpx: Any, patches: Patches) -> None:
+def install(httpx: ModuleType, patches: Patches) -> None:
     """Patch the stock transports, and have each client wrap any other transport that it uses.
 
     Patching the stock ones themselves lets us see each attempt of a transport that retries.
@@ -38,43 +48,54 @@ def install(httpx: Any, patches: Patches) -> None:
         patches.wrap(client, "_transport_for_url", _choose_transport, httpx, patches)
 
 
-def _method(httpx: Any, name: str, send: Callable[..., Any], transport: Any, request: Any) -> Any:
-    return _bound_method(httpx, name, functools.partial(send, transport), request)
+def _method(
+    httpx: ModuleType, name: str, send: Callable[..., _Outcome], transport: object, request: Request
+) -> _Outcome:
+    return _bound_method(httpx, name, transport, functools.partial(send, transport), request)
 
 
-def _bound_method(httpx: Any, name: str, send: Callable[[Any], Any], request: Any) -> Any:
-    handling = _handle(_Request(httpx, request, send, sync=name == _SYNC))
+def _bound_method(
+    httpx: ModuleType,
+    name: str,
+    transport: object,
+    send: Callable[[Request], _Outcome],
+    request: Request,
+) -> _Outcome:
+    handling = _handle(_Adapter(httpx, transport, request, send, sync=name == _SYNC))
     return run_sync(handling) if name == _SYNC else handling
 
 
-async def _handle(request: "_Request") -> Any:
+async def _handle(adapter: _Adapter) -> Response:
     if "respx" in sys.modules and active.current():
         from pytest_cassette_llm.intercept.adapters import for_respx
 
-        mocked = await for_respx.offer(request.httpx, request.request, request.content)
-        if mocked is not None:
-            return mocked
-    return await relay(request)
+        return await for_respx.relay_unless_mocked(adapter.httpx, adapter.original, adapter)
+    return await relay(adapter)
 
 
 def _choose_transport(
-    httpx: Any, patches: Patches, choose: Callable[..., Any], client: Any, url: Any
-) -> Any:
+    httpx: ModuleType,
+    patches: Patches,
+    choose: Callable[..., object],
+    client: Client | AsyncClient,
+    url: URL,
+) -> object:
     transport = choose(client, url)
     if not active.current():
         return transport
     name = _SYNC if isinstance(client, httpx.Client) else _ASYNC
     if not _needs_no_wrapper(httpx, transport):
         send = getattr(transport, name)
-        return SimpleNamespace(**{name: functools.partial(_bound_method, httpx, name, send)})
+        handle = functools.partial(_bound_method, httpx, name, transport, send)
+        return SimpleNamespace(**{name: handle})
     is_stock = isinstance(transport, httpx.HTTPTransport | httpx.AsyncHTTPTransport)
     if is_stock and name in vars(transport):
         # A tracing tool has wrapped this one transport's method, from before we patched it.
-        patches.wrap(transport, name, _bound_method, httpx, name)
+        patches.wrap(transport, name, _bound_method, httpx, name, transport)
     return transport
 
 
-def _needs_no_wrapper(httpx: Any, transport: Any, depth: int = 0) -> bool:
+def _needs_no_wrapper(httpx: ModuleType, transport: object, depth: int = 0) -> bool:
     """Return whether a transport is a stock one, stays in the process, or wraps only such."""
     known = httpx.HTTPTransport, httpx.AsyncHTTPTransport, httpx.MockTransport
     attributes = getattr(transport, "__dict__", {})
@@ -87,70 +108,113 @@ def _needs_no_wrapper(httpx: Any, transport: Any, depth: int = 0) -> bool:
                 inner.append(value)
     if not inner or depth == _DEEPEST_NESTING:
         return False
-    return all(_needs_no_wrapper(httpx, each, depth + 1) for each in inner)
+    return all(_needs_no_wrapper(httpx, wrapped, depth + 1) for wrapped in inner)
 
 
-class _Request:
-    """An httpx request as an `Outgoing`."""
-
-    def __init__(self, httpx: Any, request: Any, send: Callable[[Any], Any], *, sync: bool) -> None:
+class _Adapter:
+    def __init__(
+        self,
+        httpx: ModuleType,
+        transport: object,
+        original: Request,
+        send: Callable[[Request], _Outcome],
+        *,
+        sync: bool,
+    ) -> None:
         self.httpx = httpx
-        self.request = request
-        self.method: str = request.method
-        self.url = str(request.url)
-        self.headers: Headers = request.headers.multi_items()
-        self.sync = sync
+        self.original = original
         self._send = send
-        self._live_chunks: Any = None
-
-    async def content(self) -> bytes:
-        content: bytes = self.request.read() if self.sync else await self.request.aread()
-        return content
-
-    def drop_header(self, name: str) -> None:
-        self.request.headers.pop(name, None)
-
-    async def send(self, *, captured: bool) -> Any:
-        return self._send(self.request) if self.sync else await self._send(self.request)
-
-    async def discard(self, response: Any) -> None:
-        if self.sync:
-            response.close()
-            return
-        await response.aclose()
-        if self._live_chunks:
-            with contextlib.suppress(RuntimeError):  # Another task is still reading it.
-                await self._live_chunks.aclose()
-
-    def record(self, response: Any, capture: Capture) -> None:
-        self._live_chunks = chunks = response.iter_bytes() if self.sync else response.aiter_bytes()
-
-        async def pull() -> bytes:
-            return next(chunks, b"") if self.sync else await anext(chunks, b"")
-
-        capture.start(response.status_code, decoded(response.headers.multi_items()), pull)
-
-    def recorded(self, response: Any, capture: Capture) -> Any:
-        encoding, headers = response.headers.encoding, decoded(response.headers.multi_items())
-        return self.httpx.Response(
-            response.status_code,
-            headers=[(name.encode(), value.encode(encoding)) for name, value in headers],
-            stream=_stream_type(self.httpx)(capture, lambda: self.discard(response)),
-            extensions=response.extensions,
+        self._sync = sync
+        self._live: Response | None = None
+        headers = original.headers.multi_items()
+        self.request = Outgoing(
+            RequestHead(original.method, str(original.url), headers),
+            self._read,
+            self._error,
+            sync,
+            in_memory=isinstance(original.stream, httpx.ByteStream),
+            unix_socket=bool(getattr(getattr(transport, "_pool", None), "_uds", None)),
+            unrecordable=upgrade_refusal(headers, httpx.__name__),
         )
 
-    def replayed(self, playback: Playback) -> Any:
-        headers = [(name.encode(), value.encode()) for name, value in playback.headers]
-        stream = _stream_type(self.httpx)(playback, None)
-        return self.httpx.Response(playback.response.status, headers=headers, stream=stream)
+    async def send(self, body: bytes | None) -> Answer:
+        request = self.original
+        if body is not None:
+            headers = self._encoded(
+                for_body(self.request.head.headers, body), request.headers.encoding
+            )
+            request = self.httpx.Request(
+                request.method,
+                request.url,
+                headers=headers,
+                content=body,
+                extensions=request.extensions,
+            )
+        self._live = response = await self._transmit(request)
+        return _sync_answer(response) if self._sync else async_answer(response)
 
-    def error(self, failure: Failure) -> Exception:
+    def respond(self, answer: Answer) -> Response:
+        live = self._live
+        response: Response = self.httpx.Response(
+            answer.status,
+            headers=self._encoded(answer.headers, live.headers.encoding if live else "utf-8"),
+            stream=_stream_type(self.httpx)(answer),
+            extensions=live.extensions if live else None,
+        )
+        return response
+
+    async def forward(self, drop_headers: list[str]) -> Response:
+        for name in drop_headers:
+            self.original.headers.pop(name, None)
+        return await self._transmit(self.original)
+
+    async def _transmit(self, request: Request) -> Response:
+        outcome = self._send(request)
+        return (
+            cast("Response", outcome) if self._sync else await cast("Awaitable[Response]", outcome)
+        )
+
+    async def _read(self) -> bytes:
+        return self.original.read() if self._sync else await self.original.aread()
+
+    def _error(self, failure: Failure) -> Exception:
         homes = self.httpx, builtins
         return rebuild(failure, homes, [(failure.message,)], self.httpx.TransportError)
 
+    @staticmethod
+    def _encoded(headers: Headers, encoding: str) -> list[tuple[bytes, bytes]]:
+        return [(name.encode(), value.encode(encoding)) for name, value in headers]
+
+
+def _sync_answer(response: Response) -> Answer:
+    chunks = response.iter_bytes()
+
+    async def read() -> bytes:
+        return next(chunks, b"")
+
+    async def close() -> None:
+        response.close()
+
+    return LiveAnswer(response.status_code, decoded(response.headers.multi_items()), read, close)
+
+
+def async_answer(response: Response) -> Answer:
+    """Return an async client's response, whose body is still unread, as an answer."""
+    chunks = cast(AsyncGenerator[bytes, None], response.aiter_bytes())
+
+    async def read() -> bytes:
+        return await anext(chunks, b"")
+
+    async def close() -> None:
+        await response.aclose()
+        with contextlib.suppress(RuntimeError):  # Another task is still reading it.
+            await chunks.aclose()
+
+    return LiveAnswer(response.status_code, decoded(response.headers.multi_items()), read, close)
+
 
 @functools.cache
-def _stream_type(httpx: Any) -> Any:
+def _stream_type(httpx: ModuleType) -> type[_Stream]:
     """Return `_Stream` as a class of this library, since a client takes only its own streams."""
     return type("Stream", (_Stream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
@@ -162,18 +226,17 @@ class _Stream:
     no async generator, since one of those would need closing when the app stops reading.
     """
 
-    def __init__(self, body: Capture | Playback, close_live: Callable[[], Any] | None) -> None:
-        self._body = body
-        self._close_live = close_live
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._body)
+        return iter(self._answer)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
-        chunk = await self._body.read()
+        chunk = await self._answer.read()
         if not chunk:
             raise StopAsyncIteration
         return chunk
@@ -182,6 +245,4 @@ class _Stream:
         run_sync(self.aclose())
 
     async def aclose(self) -> None:
-        self._body.close()
-        if self._close_live:
-            await self._close_live()
+        await self._answer.close()

@@ -18,11 +18,11 @@ from typing import Any
 import anyio
 
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Failure
-from pytest_cassette_llm.intercept import active, caller_tracking
+from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, require
-from pytest_cassette_llm.intercept.relay import rebuild, relay_to
-from pytest_cassette_llm.recorder.answers import Capture, Playback
-from pytest_cassette_llm.recorder.handler import Headers
+from pytest_cassette_llm.intercept.relay import rebuild, relay
+from pytest_cassette_llm.recorder.answers import LiveAnswer
+from pytest_cassette_llm.recorder.handler import Answer, Outgoing, RequestHead
 from pytest_cassette_llm.wire.json_values import Object, at, decode, encode, string
 
 Send = Callable[[], Awaitable[Any]]
@@ -112,16 +112,16 @@ class _Connection:
         """Return the result of a request, replayed or live, or raise the server's error."""
         session, is_a_handshake = active.current(), method in _HANDSHAKES
         live = functools.partial(self._send_after_the_owed, send)
-        if session is None or not session.settings.mcp:
+        if session is None or not session.records_mcp:
             return await live()
         # A handshake holds only the client's versions, which an upgrade must be free to change.
         body = {} if is_a_handshake else _without_the_clients_meta(params or {})
-        request = _Request(mcp, f"mcp://{self._server}/{method}", body, live)
-        answer = await relay_to(session, caller_tracking.current(), request)
-        result = request.result_or_error(await _read_all(answer))
+        request = _Adapter(mcp, f"mcp://{self._server}/{method}", body, live)
+        answer = await relay(request)
+        result = request.result_or_error(await answer.read_all())
         if is_a_handshake:
             self._server = _name_of_the_server(result) or self._server
-            if isinstance(answer, Playback):
+            if not request.was_sent:
                 self._owed.append(send)
         return result
 
@@ -159,64 +159,36 @@ def _name_of_the_server(handshake: Object) -> str:
     return "-".join(re.findall("[a-z0-9]+", name.lower()))
 
 
-async def _read_all(answer: Capture | Playback) -> bytes:
-    pieces = [await answer.read()]
-    while pieces[-1]:
-        pieces.append(await answer.read())
-    return b"".join(pieces)
-
-
-class _Request:
-    """An MCP request as an `Outgoing`."""
-
-    method = MCP_METHOD
-    sync = False
-
+class _Adapter:
     def __init__(self, mcp: Any, url: str, body: Object, send: Send) -> None:
-        self.url = url
-        self.headers: Headers = _JSON
+        head = RequestHead(MCP_METHOD, url, _JSON)
+        self.request = Outgoing.of(head, encode(body), self._error, sync=False)
+        self.was_sent = False
         self._errors = mcp.shared.exceptions
         self._error_type = getattr(mcp, "McpError", None) or mcp.MCPError
         self._error_data = mcp.ErrorData
-        self._body = body
         self._send = send
         self._live_error: Exception | None = None
 
-    async def content(self) -> bytes:
-        return encode(self._body)
-
-    def drop_header(self, name: str) -> None:
-        """Do nothing, since the headers are the transport's."""
-
-    async def send(self, *, captured: bool) -> Any:
+    async def send(self, body: bytes | None) -> Answer:
+        self.was_sent = True
         # A server in this process may call a model, and that call must still be counted.
         with active.sending(captured=False, leaves_the_machine=False):
             try:
-                return 200, {"result": await self._send()}
+                status, document = 200, {"result": await self._send()}
             except self._error_type as error:
                 self._live_error = error
                 fields = error.error.model_dump(by_alias=True, mode="json", exclude_none=True)
-                return 400, {"error": fields, "raised": type(error).__name__}
+                status, document = 400, {"error": fields, "raised": type(error).__name__}
+        return LiveAnswer.whole(status, _JSON, encode(document))
 
-    async def discard(self, response: Any) -> None:
-        """Do nothing, since an answer comes whole."""
+    def respond(self, answer: Answer) -> Answer:
+        return answer
 
-    def record(self, response: Any, capture: Capture) -> None:
-        status, document = response
-        pieces = iter([encode(document)])
+    async def forward(self, drop_headers: list[str]) -> Answer:
+        return await self.send(None)
 
-        async def pull() -> bytes:
-            return next(pieces, b"")
-
-        capture.start(status, _JSON, pull)
-
-    def recorded(self, response: Any, capture: Capture) -> Any:
-        return capture
-
-    def replayed(self, playback: Playback) -> Any:
-        return playback
-
-    def error(self, failure: Failure) -> Exception:
+    def _error(self, failure: Failure) -> Exception:
         homes = self._errors, anyio, builtins
         return rebuild(failure, homes, [(failure.message,)], ConnectionError)
 

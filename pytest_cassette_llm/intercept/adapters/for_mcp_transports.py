@@ -15,7 +15,6 @@ import anyio
 
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, require
-from pytest_cassette_llm.settings import Mode
 
 _OLDEST = "1.30 or 2.4"
 _SENDERS = (
@@ -50,22 +49,15 @@ def install(module: ModuleType, patches: Patches) -> None:
                 wrap(module.StreamableHTTPTransport, name, _send_unrecorded)
 
 
-def _mode() -> Mode | None:
-    """Return the mode of the session that is on, or `None` if it doesn't record MCP calls."""
-    session = active.current()
-    if session is None or not session.settings.mcp:
-        return None
-    return session.settings.mode
-
-
-def _is_offline() -> bool:
-    mode = _mode()
-    return mode is not None and not mode.sends
+def _is_replayed() -> bool:
+    handler = active.current()
+    return handler is not None and handler.records_mcp and handler.is_offline
 
 
 def _unrecorded() -> contextlib.AbstractContextManager[None]:
     """Let the block's HTTP requests pass. In a replay they are left to miss, and are not sent."""
-    if _mode() is None or _is_offline():
+    handler = active.current()
+    if handler is None or not handler.records_mcp or handler.is_offline:
         return contextlib.nullcontext()
     return active.sending(captured=True, leaves_the_machine=True)
 
@@ -76,7 +68,7 @@ async def _send_unrecorded(send: Callable[..., Any], *args: Any, **kwargs: Any) 
 
 
 async def _start_process(start: Callable[..., Any], **arguments: Any) -> Any:
-    if _is_offline():
+    if _is_replayed():
         arguments |= {"command": sys.executable, "args": _IDLE_PROCESS, "cwd": None}
     return await start(**arguments)
 
@@ -85,7 +77,7 @@ async def _start_process(start: Callable[..., Any], **arguments: Any) -> Any:
 async def _open_events(
     connect: Callable[..., Any], client: Any, url: Any, *args: Any, **kwargs: Any
 ) -> AsyncIterator[Any]:
-    if _is_offline():
+    if _is_replayed():
         yield _IdleEvents(str(url))
         return
     async with contextlib.AsyncExitStack() as stack:

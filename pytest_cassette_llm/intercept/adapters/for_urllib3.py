@@ -1,26 +1,32 @@
-"""This adapter covers urllib3 2, and with it requests and boto3.
+"""The adapter for urllib3 2, and with it requests and boto3.
 
 vcrpy's patcher is not used: it reads a response to its end before the app sees any of it, and
 before vcrpy 10 it lifts every patch, in all threads, while one request is sent.
 """
+
+from __future__ import annotations
 
 import builtins
 import functools
 import http.client
 import io
 from collections.abc import Callable, Generator
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import urllib3
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, require
-from pytest_cassette_llm.intercept.relay import decoded, rebuild, relay
-from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.intercept.relay import decoded, for_body, rebuild, relay, upgrade_refusal
+from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
-from pytest_cassette_llm.recorder.handler import Headers, header
+from pytest_cassette_llm.recorder.handler import Answer, Headers, Outgoing, RequestHead, header
+
+if TYPE_CHECKING:
+    from urllib3 import HTTPConnectionPool, HTTPResponse
+    from urllib3.connection import HTTPConnection
 
 _OLDEST = "2.2"
 _PATCHED = ("HTTPConnectionPool._make_request", "HTTPSConnectionPool._prepare_proxy")
@@ -31,7 +37,7 @@ _BLOCK = 65_536
 _NO_SOCKET = SimpleNamespace(raw=SimpleNamespace(_sock=SimpleNamespace(settimeout=lambda _: None)))
 
 
-def install(module: Any, patches: Patches) -> None:
+def install(module: ModuleType, patches: Patches) -> None:
     """Patch the sending of one request, below urllib3's retries and redirects."""
     if module.__version__.startswith("1."):
         return  # It is built quite differently, and is left to the safety net.
@@ -40,7 +46,9 @@ def install(module: Any, patches: Patches) -> None:
     patches.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _put_off_tunnel)
 
 
-def _put_off_tunnel(prepare: Callable[..., None], pool: Any, conn: Any) -> None:
+def _put_off_tunnel(
+    prepare: Callable[..., None], pool: HTTPConnectionPool, conn: HTTPConnection
+) -> None:
     """Don't connect to a proxy before we know that the request is to be sent."""
     if active.current():
         setattr(conn, _TUNNEL, lambda: prepare(pool, conn))
@@ -49,21 +57,22 @@ def _put_off_tunnel(prepare: Callable[..., None], pool: Any, conn: Any) -> None:
 
 
 def _make_request(
-    send: Callable[..., Any], pool: Any, conn: Any, method: str, url: str, **options: Any
-) -> Any:
-    return run_sync(relay(_Request(send, pool, conn, method, url, options)))
+    send: Callable[..., HTTPResponse],
+    pool: HTTPConnectionPool,
+    conn: HTTPConnection,
+    method: str,
+    url: str,
+    **options: Any,
+) -> HTTPResponse:
+    return run_sync(relay(_Adapter(send, pool, conn, method, url, options)))
 
 
-class _Request:
-    """A urllib3 request as an `Outgoing`."""
-
-    sync = True
-
+class _Adapter:
     def __init__(
         self,
-        send: Callable[..., Any],
-        pool: Any,
-        conn: Any,
+        send: Callable[..., HTTPResponse],
+        pool: HTTPConnectionPool,
+        conn: HTTPConnection,
         method: str,
         target: str,
         options: dict[str, Any],
@@ -73,110 +82,112 @@ class _Request:
         self._conn = conn
         self._options = options
         self._open_tunnel = vars(conn).pop(_TUNNEL, None)
-        self.method = method
+        self._live: HTTPResponse | None = None
         # A request to a proxy has the whole URL as its target.
-        self.url = _origin(pool, conn) + target if target.startswith("/") else target
-        headers = options.get("headers") or {}
-        self.headers = [(_text(name), _text(value)) for name, value in headers.items()]
+        url = _origin(pool, conn) + target if target.startswith("/") else target
+        given = options.get("headers") or {}
+        headers = [(_text(name), _text(value)) for name, value in given.items()]
+        self.request = Outgoing(
+            RequestHead(method, url, headers),
+            self._read,
+            self._error,
+            sync=True,
+            in_memory=isinstance(options.get("body"), bytes | bytearray | str | None),
+            unrecordable=upgrade_refusal(headers, "urllib3"),
+        )
 
-    async def content(self) -> bytes:
+    async def send(self, body: bytes | None) -> Answer:
+        # Checked only for a request of ours, so that an old release serves what passes through.
+        require(urllib3, _CALLED, _OLDEST)
+        changes: dict[str, object] = {"preload_content": False}
+        if body is not None:
+            headers = urllib3.HTTPHeaderDict(for_body(self.request.head.headers, body))
+            changes |= {"body": body, "headers": headers, "chunked": False}
+        self._live = response = self._transmit(changes)
+        decodes = self._decodes(response)
+
+        async def read() -> bytes:
+            return response.read1(_BLOCK, decode_content=decodes) or b""
+
+        async def close() -> None:
+            response.close()
+            response.release_conn()
+
+        received = list(response.headers.items())
+        return LiveAnswer(response.status, decoded(received) if decodes else received, read, close)
+
+    def respond(self, answer: Answer) -> HTTPResponse:
+        live, options = self._live, self._options
+        if live is None:
+            require(urllib3, _CALLED, _OLDEST)
+            if options.get("response_conn"):
+                self._pool._put_conn(options["response_conn"])
+        socket_file = getattr(live._fp, "fp", None) if live else None
+        response = _Response(
+            _Reader(answer, socket_file or _NO_SOCKET),
+            headers=urllib3.HTTPHeaderDict(answer.headers),
+            status=answer.status,
+            version=11,
+            reason=live.reason if live else http.client.responses.get(answer.status, ""),
+            preload_content=options.get("preload_content", True),
+            decode_content=options.get("decode_content", True),
+            retries=options.get("retries"),
+            request_method=self.request.head.method,
+            request_url=self.request.head.url,
+        )
+        original = live._original_response if live else _cookie_source(answer.headers)
+        response._original_response = original
+        return response
+
+    async def forward(self, drop_headers: list[str]) -> HTTPResponse:
+        if not drop_headers:
+            return self._transmit({})
+        headers = self._options["headers"].copy()  # The app may use its own again.
+        for name in [name for name in headers if _text(name) in drop_headers]:
+            del headers[name]
+        return self._transmit({"headers": headers})
+
+    def _transmit(self, changes: dict[str, object]) -> HTTPResponse:
+        if self._open_tunnel:
+            self._open_tunnel()
+        return self._send(**self._options | changes)
+
+    async def _read(self) -> bytes:
         body = self._options.get("body")
-        if body is None:
-            return b""
-        chunks: Any = urllib3.util.request.body_to_chunks(body, self.method, _BLOCK).chunks
-        content = b"".join(each.encode() if isinstance(each, str) else each for each in chunks)
+        if self.request.in_memory:
+            return body.encode() if isinstance(body, str) else bytes(body or b"")
+        require(urllib3, _CALLED, _OLDEST)
+        chunks = urllib3.util.request.body_to_chunks(body, self.request.head.method, _BLOCK).chunks
+        content = b"".join(
+            chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks or ()
+        )
         self._options["body"] = content
         return content
 
-    def drop_header(self, name: str) -> None:
-        headers = self._options["headers"].copy()  # The app may use its own again.
-        for each in [each for each in headers if _text(each) == name]:
-            del headers[each]
-        self._options["headers"] = headers
-
-    async def send(self, *, captured: bool) -> Any:
-        # This is checked only here and for a replay, so that an old release still serves what
-        # passes through.
-        if captured:
-            require(urllib3, _CALLED, _OLDEST)
-        if self._open_tunnel:
-            self._open_tunnel()
-        if captured:
-            return self._send(**{**self._options, "preload_content": False})
-        return self._send(**self._options)
-
-    async def discard(self, response: Any) -> None:
-        response.close()
-        response.release_conn()
-
-    def record(self, response: Any, capture: Capture) -> None:
-        decodes = self._decodes(response)
-
-        async def pull() -> bytes:
-            return response.read1(_BLOCK, decode_content=decodes) or b""
-
-        capture.start(response.status, self._headers_of(response), pull)
-
-    def recorded(self, response: Any, capture: Capture) -> Any:
-        body = _Body(capture, lambda: run_sync(self.discard(response)))
-        reader = _Reader(body, getattr(response._fp, "fp", None) or _NO_SOCKET)
-        ours = self._response(reader, self._headers_of(response), response.status, response.reason)
-        ours._original_response = response._original_response
-        return ours
-
-    def replayed(self, playback: Playback) -> Any:
-        require(urllib3, _CALLED, _OLDEST)
-        conn = self._options.get("response_conn")
-        status, headers = playback.response.status or 0, playback.headers
-        reader = _Reader(_Body(playback, lambda: None), _NO_SOCKET)
-        response = self._response(reader, headers, status, http.client.responses.get(status, ""))
-        response._original_response = _cookie_source(headers)
-        if conn:
-            self._pool._put_conn(conn)
-        return response
-
-    def error(self, failure: Failure) -> Exception:
-        message, errors = failure.message, urllib3.exceptions
-        signatures = (message,), (self._conn, message), (self._pool, self.url, message)
+    def _error(self, failure: Failure) -> Exception:
+        message, errors, url = failure.message, urllib3.exceptions, self.request.head.url
+        signatures = (message,), (self._conn, message), (self._pool, url, message)
         return rebuild(failure, (errors, http.client, builtins), signatures, errors.ProtocolError)
 
-    def _decodes(self, response: Any) -> bool:
+    def _decodes(self, response: HTTPResponse) -> bool:
         """Return whether the body is stored decompressed.
 
         It isn't if the client neither asked for its encoding nor undoes it. The encoding then
         belongs to the content, as with a gzipped object in S3.
         """
         encoding = response.headers.get("content-encoding", "").lower()
-        asked_for = encoding in header(self.headers, "accept-encoding").lower()
+        asked_for = encoding in header(self.request.head.headers, "accept-encoding").lower()
         return asked_for or self._options.get("decode_content", True)
 
-    def _headers_of(self, response: Any) -> Headers:
-        headers = list(response.headers.items())
-        return decoded(headers) if self._decodes(response) else headers
 
-    def _response(self, reader: "_Reader", headers: Headers, status: int, reason: str) -> Any:
-        return _Response(
-            reader,
-            headers=urllib3.HTTPHeaderDict(headers),
-            status=status,
-            version=11,
-            reason=reason,
-            preload_content=self._options.get("preload_content", True),
-            decode_content=self._options.get("decode_content", True),
-            retries=self._options.get("retries"),
-            request_method=self.method,
-            request_url=self.url,
-        )
-
-
-def _origin(pool: Any, conn: Any) -> str:
+def _origin(pool: HTTPConnectionPool, conn: HTTPConnection) -> str:
     is_bare_ipv6 = ":" in pool.host and not pool.host.startswith("[")
     host = f"[{pool.host}]" if is_bare_ipv6 else pool.host
     port = "" if pool.port in (None, conn.default_port) else f":{pool.port}"
     return f"{pool.scheme}://{host}{port}"
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
@@ -201,10 +212,8 @@ class _Response(urllib3.HTTPResponse):
 class _Body(io.RawIOBase):
     """The body of a response as a file, live or replayed."""
 
-    def __init__(self, body: Capture | Playback, close_live: Callable[[], None]) -> None:
-        self._body = body
-        self._chunks = iter(body)
-        self._close_live = close_live
+    def __init__(self, answer: Answer) -> None:
+        self._chunks = iter(answer)
         self._rest = memoryview(b"")
 
     def readable(self) -> bool:
@@ -216,25 +225,16 @@ class _Body(io.RawIOBase):
         buffer[:size], self._rest = rest[:size], rest[size:]
         return size
 
-    def interrupt(self) -> None:
-        """Tell the session that the app is closing the body, and end a read that is stalled."""
-        self._body.close()
-
-    def close(self) -> None:
-        super().close()
-        self._body.close()
-        self._close_live()
-
 
 class _Reader(io.BufferedReader):
-    """This stands where urllib3 keeps http.client's response, whose socket file is `fp`."""
+    """What stands where urllib3 keeps http.client's response, whose socket file is `fp`."""
 
-    def __init__(self, body: _Body, socket_file: Any) -> None:
-        super().__init__(body)
-        self._body = body
+    def __init__(self, answer: Answer, socket_file: object) -> None:
+        super().__init__(_Body(answer))
+        self._answer = answer
         self.fp = socket_file
 
     def close(self) -> None:
         # Closing a buffer waits for a read on another thread, so that read is ended first.
-        self._body.interrupt()
+        run_sync(self._answer.close())
         super().close()

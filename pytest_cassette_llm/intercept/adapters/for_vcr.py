@@ -16,7 +16,8 @@ from pytest_cassette_llm.cassette.formats.other_recorders import InteractionRead
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.recorder.handler import RequestHead
-from pytest_cassette_llm.recorder.observed import ObservedSession
+from pytest_cassette_llm.recorder.observed import Observer
+from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.recorder.side_traffic import is_side_traffic
 from pytest_cassette_llm.wire.json_values import Object, encode
 
@@ -31,10 +32,10 @@ _UNREADABLE = (CassetteError, ValueError, TypeError)
 
 
 @contextlib.contextmanager
-def observing(session: ObservedSession) -> Iterator[None]:
+def observing(session: Session) -> Iterator[None]:
     """Tell `session` of the calls that vcrpy answers during the block."""
     require(vcr, _NAMES, oldest="7.0")
-    observer, patches = _Observer(session), Patches()
+    observer, patches = _Observer(Observer(session)), Patches()
     patches.wrap(Cassette, "_load", observer.load)
     patches.wrap(Cassette, "play_response", observer.play)
     patches.wrap(Cassette, "append", observer.append)
@@ -48,7 +49,7 @@ def observing(session: ObservedSession) -> Iterator[None]:
 class _Observer:
     """Each public method wraps one of vcrpy's, which it gets as its first argument."""
 
-    def __init__(self, session: ObservedSession) -> None:
+    def __init__(self, session: Observer) -> None:
         self._session = session
         self._secrets = session.matcher.scrubber.secrets
         self._reader = InteractionReader()

@@ -15,13 +15,11 @@ from pytest_cassette_llm.intercept.relay import relay_to
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, Destination
 from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
 from pytest_cassette_llm.intercept.remote.upstream import (
-    ClientReply,
     ServedRequest,
     Upstream,
     end_to_end,
 )
-from pytest_cassette_llm.recorder.answers import Playback
-from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
+from pytest_cassette_llm.recorder.handler import Answer, Headers, RequestHead, header
 from pytest_cassette_llm.recorder.routing import LINK_HEADERS
 from pytest_cassette_llm.recorder.session import Session
 
@@ -85,14 +83,14 @@ class Answering:
         content = await client.read_body(head)
         if session not in active.sessions:  # The test has ended while the body was on its way.
             raise CassetteMiss(_NO_CASSETTE)
-        request = ServedRequest(head, content, destination, self._upstream)
+        served = ServedRequest(head, content, destination, self._upstream)
         # We can't see a program's threads. So each request has a caller of its own, and equal
         # requests are numbered as they arrive.
         kind = f"{destination.url} {hash(content)}"
-        caller = session.timeline.start_caller(None, kind, on_a_thread=False)
+        served.request.caller = session.timeline.start_caller(None, kind, on_a_thread=False)
         self._under_way += 1
         try:
-            reply = await relay_to(session, caller, request)
+            reply = await relay_to(session, served)
             try:
                 await self._deliver(reply, self._headers_for_the_client(reply, destination), client)
             finally:
@@ -100,12 +98,11 @@ class Answering:
         finally:
             self._under_way -= 1
 
-    async def _deliver(self, reply: ClientReply, headers: Headers, client: Connection) -> None:
+    async def _deliver(self, reply: Answer, headers: Headers, client: Connection) -> None:
         """Send the answer step by step. The lock keeps all calls' steps in the cassette's order."""
         async with self._turn:
             client.send_head(reply.status, headers)
-            if isinstance(reply.body, Playback):
-                client.send_pieces(reply.body.take_all_if_due())
+            client.send_pieces(list(reply.due()))
         while True:
             piece = await reply.read()
             if not piece:
@@ -118,7 +115,7 @@ class Answering:
                 # A program reads sockets that are ready together in any order.
                 await asyncio.sleep(_SETTLE)
 
-    def _headers_for_the_client(self, reply: ClientReply, source: Destination) -> Headers:
+    def _headers_for_the_client(self, reply: Answer, source: Destination) -> Headers:
         """Return the answer's headers, with no link by which the client would leave the server.
 
         They give no length. So the client can't take the answer as whole, and send its next

@@ -32,7 +32,7 @@ class _Socket(socket.SocketType):
 
 
 class Invocation(NamedTuple):
-    """The first message on a connection. `name` is a method of the host's `_Conversation`."""
+    """The first message on a connection. `name` is a member of `Handler`."""
 
     name: str
     arguments: tuple[Any, ...]

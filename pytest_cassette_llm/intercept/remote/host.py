@@ -1,13 +1,16 @@
-"""In the parent, this module answers its children from whichever session is on.
+"""In the parent, answer its children from whichever handler is on.
 
-A connection brings one `Invocation`. If that is for an answer, the steps of the call follow on the
-same connection, as `(name, *arguments)`. Each reply is one of these pairs:
+A connection brings one `Invocation`, which names a member of `Handler`. After `handle`, the steps
+`start` and `read` follow on the same connection, and last `close`. Each reply is one of these:
 
-- `("value", value)`: what the session, the playback or the capture returned.
+- `("value", value)`: what the handler or the answer returned.
 - `("miss", message)`, `("error", message)`: it raised `CassetteMiss`, or any other error.
 - `("failure", failure)`: the recorded call broke here.
-- `("pull", None)`: the capture wants the next live bytes, which the child sends as `pulled`.
-- `("again", None)`: the capture has noted the child's own exception, which the child now raises.
+- `("raise", None)`: a capture has noted the child's own exception, which the child now raises.
+
+Before it replies, the parent may call back for what only the child can do: `("body", None)` for the
+request's body, `("send", body)` to send the request, and `("pull", None)` for the next live bytes.
+The child returns the result, or its exception as `Raised`.
 """
 
 import contextlib
@@ -25,12 +28,11 @@ from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.channel import BROKEN, Listener, Origin, Raised
-from pytest_cassette_llm.recorder.answers import Capture, Playback
+from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
-from pytest_cassette_llm.recorder.handler import Headers, RequestHead
+from pytest_cassette_llm.recorder.handler import Answer, Handler, Headers, Outgoing, RequestHead
 from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.settings import Mode
 
 THREAD_NAME = "llm-cassette-children"
 _LINGER = 0.1
@@ -38,7 +40,7 @@ _LINGER = 0.1
 So the thread that took the steps of a call stays for this many seconds more."""
 _ACCEPT_AGAIN = 0.05
 
-_tickets: dict[int, Session] = {}
+_tickets: dict[int, Handler] = {}
 _ticket_numbers = itertools.count()
 _callers: weakref.WeakKeyDictionary[Session, dict[tuple[int, ...], Caller]]
 _callers = weakref.WeakKeyDictionary()
@@ -49,7 +51,7 @@ def link() -> str:
     return _listener(os.getpid()).link
 
 
-def issue_ticket(session: Session) -> int:
+def issue_ticket(session: Handler) -> int:
     """Return the number by which a process pool's job asks for the session that queued it."""
     number = next(_ticket_numbers)
     _tickets[number] = session
@@ -91,48 +93,21 @@ def _serve(listener: Listener, connection: Connection) -> None:
         listener.greet(connection)
         name, arguments, ticket = connection.recv()
         with active.running_a_job(_tickets.get(ticket)):
-            conversation = _Conversation(active.current())
-        reply = _outcome(getattr(conversation, name), *arguments)
-        if conversation.taken is None:
-            connection.send(reply)
+            handler = active.current()
+        if handler is None:  # With no cassette on, the child is left alone.
+            connection.send(("value", name == "ignores" or None))
+        elif name == "handle":
+            _Call(connection, handler).serve(*arguments)
         else:
-            _Call(connection, conversation.taken).serve(reply)
+            connection.send(_outcome(_QUESTIONS[name], handler, *arguments))
 
 
-class _Conversation:
-    """The questions that a child may ask. With no session on, the child is left alone."""
-
-    def __init__(self, session: Session | None) -> None:
-        self._session = session
-        self.taken: Playback | Capture | None = None
-
-    def records_mcp(self) -> bool:
-        return self._session is not None and self._session.settings.mcp
-
-    def mode(self) -> Mode:
-        return self._session.settings.mode if self._session else Mode.LIVE
-
-    def ignores(self, host: str, port: int | None) -> bool:
-        return self._session is None or self._session.ignores(host, port)
-
-    def note_miss(self, message: str) -> None:
-        if self._session:
-            self._session.misses.add(message)
-
-    def may_answer(self, head: RequestHead) -> bool:
-        return self._session is not None and self._session.may_answer(head)
-
-    def answer(
-        self, head: RequestHead, content: bytes, origin: Origin, sync: bool
-    ) -> tuple[int | None, Headers] | bool:
-        """Return the head of a playback, true for a capture, or false if the request passes."""
-        if self._session is None:
-            return False
-        caller = _caller_for(self._session, origin)
-        self.taken = self._session.answer(head, content, caller, sync=sync)
-        if isinstance(self.taken, Playback):
-            return self.taken.response.status, self.taken.headers
-        return self.taken is not None
+_QUESTIONS: dict[str, Callable[..., object]] = {
+    "is_offline": lambda handler: handler.is_offline,
+    "records_mcp": lambda handler: handler.records_mcp,
+    "ignores": lambda handler, host, port: handler.ignores(host, port),
+    "miss": lambda handler, message: str(handler.miss(message)),
+}
 
 
 def _caller_for(session: Session, origin: Origin) -> Caller:
@@ -157,11 +132,11 @@ class _ChildCaller(Caller):
 
 
 class _RecordedFailure(Exception):
-    """This carries a recorded failure to the child, which makes its library's error of it."""
+    """Carries a recorded failure to the child, which makes its library's error of it."""
 
 
 class _FromTheChild(BaseException):
-    """The exceptions that stand for a child's derive from this."""
+    """The base of the exceptions that stand for a child's."""
 
 
 class _Call:
@@ -171,24 +146,27 @@ class _Call:
     messages, and another takes the steps.
     """
 
-    def __init__(self, connection: Connection, answer: Playback | Capture) -> None:
+    def __init__(self, connection: Connection, handler: Handler) -> None:
         self._connection = connection
-        self._answer = answer
+        self._handler = handler
+        self._answer: Answer | None = None
         self._inbox: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
         self._steps_are_over = threading.Event()
 
-    def serve(self, first_reply: tuple[str, Any]) -> None:
+    def serve(self, head: RequestHead, facts: dict[str, Any], origin: Origin) -> None:
         """Return when the child has closed the call, or has gone."""
+        request = Outgoing(head, self._read_body, _RecordedFailure, **facts)
+        if isinstance(self._handler, Session):
+            request.caller = _caller_for(self._handler, origin)
+        self._inbox.put(("handle", request))
         stepper = _start_thread(self._take_steps)
+        is_cancelled = False
         try:
-            self._connection.send(first_reply)
-            message = self._connection.recv()
-            while message[0] not in ("close", "cancel"):
+            while (message := self._connection.recv())[0] != "close":
                 self._inbox.put(message)
-                message = self._connection.recv()
-            _outcome(getattr(self, message[0]), *message[1:])
+            is_cancelled = message[1]
         finally:
-            self._answer.close()
+            self._close(is_cancelled)
             self._inbox.put(None)
             if stepper.is_alive():
                 self._steps_are_over.wait()
@@ -199,45 +177,55 @@ class _Call:
                 for name, *arguments in iter(self._inbox.get, None):
                     self._connection.send(_outcome(getattr(self, name), *arguments))
         finally:
+            self._close(is_cancelled=False)  # The child may have gone before there was an answer.
             self._steps_are_over.set()
-        threading.Event().wait(_LINGER)
+        if self._answer:
+            threading.Event().wait(_LINGER)
 
-    def start(self) -> None:
-        assert isinstance(self._answer, Playback)
-        run_sync(self._answer.start(_RecordedFailure))
+    def handle(self, request: Outgoing) -> bool:
+        self._answer = run_sync(self._handler.handle(request, self._send))
+        return self._answer is not None
 
-    def give_head(self, status: int, headers: Headers) -> None:
-        assert isinstance(self._answer, Capture)
-        self._answer.start(status, headers, self._pull)
-        run_sync(self._answer.give_head())
-
-    def fail_before_the_head(self, raised: Raised) -> None:
-        assert isinstance(self._answer, Capture)
-        run_sync(self._answer.fail_before_the_head(_rebuilt(raised)))
-
-    cancel = fail_before_the_head
+    def start(self) -> tuple[int, Headers]:
+        assert self._answer
+        run_sync(self._answer.start())
+        return self._answer.status, self._answer.headers
 
     def read(self) -> bytes:
+        assert self._answer
         return run_sync(self._answer.read())
 
-    def close(self, is_cancelled: bool) -> None:
-        if not is_cancelled:
+    def _close(self, is_cancelled: bool) -> None:
+        if self._answer is None:
             return
         try:
-            raise _FromTheChild
+            if is_cancelled:
+                raise _FromTheChild
+            run_sync(self._answer.close())
         except _FromTheChild:  # A capture looks at the exception that is being handled.
-            self._answer.close()
+            run_sync(self._answer.close())
+
+    async def _read_body(self) -> bytes:
+        content: bytes = self._call_back("body")
+        return content
+
+    async def _send(self, body: bytes | None) -> Answer:
+        status, headers = self._call_back("send", body)
+        return LiveAnswer(status, headers, self._pull)
 
     async def _pull(self) -> bytes:
-        self._connection.send(("pull", None))
+        piece: bytes = self._call_back("pull")
+        return piece
+
+    def _call_back(self, name: str, argument: bytes | None = None) -> Any:
+        self._connection.send((name, argument))
         message = self._inbox.get()
         if message is None:
             self._inbox.put(None)
             raise _FromTheChild
-        chunk: bytes | Raised = message[1]
-        if isinstance(chunk, Raised):
-            raise _rebuilt(chunk)
-        return chunk
+        if isinstance(message[1], Raised):
+            raise _rebuilt(message[1])
+        return message[1]
 
 
 def _rebuilt(raised: Raised) -> BaseException:
@@ -254,7 +242,7 @@ def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[str, Any]:
     except CassetteMiss as miss:
         return "miss", str(miss)
     except _FromTheChild:
-        return "again", None
+        return "raise", None
     except _RecordedFailure as error:
         failure: Failure = error.args[0]
         return "failure", failure

@@ -17,6 +17,8 @@ from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.intercept import activation, active
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.remote import joining
+from pytest_cassette_llm.recorder.barrier import Barrier
+from pytest_cassette_llm.recorder.session import Session
 
 _forking = threading.local()
 
@@ -53,9 +55,9 @@ def _link() -> str | None:
     if session is None:
         return None
     # These are slow to import, and most runs start no process.
-    from pytest_cassette_llm.intercept.remote import host, stand_ins
+    from pytest_cassette_llm.intercept.remote import host
 
-    if isinstance(session, stand_ins.ParentSession):
+    if not isinstance(session, Session | Barrier):  # It is this process's parent.
         return joining.link
     return host.link() if session.settings.subprocesses else None
 
