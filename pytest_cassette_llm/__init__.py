@@ -2,6 +2,8 @@
 
 import importlib
 
+from pytest_cassette_llm import _real  # noqa: F401 - It takes the clock before a test can freeze it.
+
 # Every Python child of a test imports this package as it starts, and `typing` is slow to import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:

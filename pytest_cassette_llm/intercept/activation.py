@@ -1,4 +1,4 @@
-"""This module switches a session on.
+"""Switching a session on.
 
 The libraries are patched only while something needs it: a session, a fallback, or a job that a
 session queued and that may outlive it.
@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TypeVar
 
-from pytest_cassette_llm.intercept import active, backoff, saved_logins
+from pytest_cassette_llm._real import real_module
+from pytest_cassette_llm.intercept import active, saved_logins
 from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.termination import saving_on_sigterm
@@ -39,7 +40,6 @@ _ADAPTERS = {
     "mcp.client.streamable_http": "adapters.for_mcp_transports",
     "socket": "safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
-    **dict.fromkeys(backoff.MODULES, "backoff"),
     "os": "remote.launching",
     "subprocess": "remote.launching",
     "multiprocessing.spawn": "remote.launching",
@@ -47,8 +47,10 @@ _ADAPTERS = {
     "concurrent.futures.process": "remote.launching",
     "joblib.externals.loky.backend.spawn": "remote.launching",
     "threading": "caller_tracking",
+    "concurrent.futures": "caller_tracking",
     "concurrent.futures.thread": "caller_tracking",
     "asyncio": "caller_tracking",
+    "uvloop": "caller_tracking",
     "trio": "caller_tracking",
 }
 """A library's adapter is loaded when the app imports that library, before or during the test."""
@@ -56,7 +58,7 @@ _ADAPTERS = {
 _patches = Patches()
 _lock = threading.RLock()
 _holds: set[object] = set()
-"""This has an item for each thing that needs the patches."""
+"""An item for each thing that needs the patches."""
 
 
 @contextlib.contextmanager
@@ -100,7 +102,7 @@ def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
             if len(active.sessions) <= 1:
                 _patches.forget_the_replaced()
             for library in _ADAPTERS:
-                _install(library, sys.modules.get(library))
+                _install(library)
         yield
     finally:
         if session in sessions:  # A forked process has dropped it.
@@ -117,10 +119,11 @@ def _release(hold: object) -> None:
 
 @functools.cache
 def _watch_imports() -> None:
-    sys.meta_path.insert(0, Watcher(_ADAPTERS, _install))
+    sys.meta_path.insert(0, Watcher(_ADAPTERS, lambda library, _: _install(library)))
 
 
-def _install(library: str, module: ModuleType | None) -> None:
+def _install(library: str) -> None:
+    module = real_module(library)
     if module and _holds:
         adapter = _adapter(library)
         with _lock:

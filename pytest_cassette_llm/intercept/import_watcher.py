@@ -1,4 +1,4 @@
-"""This module tells a listener when one of some libraries has been imported.
+"""Telling a listener when one of some libraries has been imported.
 
 wrapt has such hooks, but importing it loads asyncio, which is slow. Every Python child loads this
 module, so it imports nothing for its annotations.
@@ -10,10 +10,10 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container
+    from collections.abc import Callable, Container, Sequence
+    from importlib.abc import Loader
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
 
     Listener = Callable[[str, ModuleType], None]
 
@@ -25,7 +25,9 @@ class Watcher:
         self._names = names
         self._listener = listener
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name not in self._names:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
@@ -33,21 +35,20 @@ class Watcher:
             if spec is None:
                 continue
             if spec.loader:
-                loader: Any = _ReportingLoader(spec, self._listener)
-                spec.loader = loader
+                spec.loader = _ReportingLoader(spec, spec.loader, self._listener)  # type: ignore[assignment]
             return spec
         return None
 
 
 class _ReportingLoader:
-    """This stands in for a module's loader until the module is run, and then calls the listener."""
+    """A loader that runs a module with its real one, and then calls the listener."""
 
-    def __init__(self, spec: ModuleSpec, listener: Listener) -> None:
+    def __init__(self, spec: ModuleSpec, loader: Loader, listener: Listener) -> None:
         self._spec = spec
         self._listener = listener
-        self._loader: Any = spec.loader
+        self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:

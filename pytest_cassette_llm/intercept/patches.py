@@ -1,53 +1,67 @@
-"""This module replaces attributes of other libraries for a while, and puts them back.
+"""Replacing the attributes of other libraries for a while, and putting them back.
 
-This module checks that a library still has the private names that its adapter relies on.
+A patched function keeps its name, its signature and its kind, so that mocks, pickle and other
+tools treat it as they treat the original.
 """
 
 import functools
+import inspect
 import operator
+import pkgutil
 from collections.abc import Callable, Iterable
-from types import ModuleType
-from typing import Any
+from types import BuiltinFunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
 
+Function = Callable[..., Any]
+
 _INHERITED = object()
 _OURS = "_llm_cassette_wrapper"
+
+
+class _Patch(NamedTuple):
+    owner: object
+    before: object
+    ours: object
 
 
 class Patches:
     """A set of replaced attributes. Patching the same attribute twice has the effect of once."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
+        # A wrapt proxy is equal to what it wraps, so owners are told apart by identity.
+        self._made: dict[tuple[int, str], _Patch] = {}
 
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any], *given: Any) -> None:
+    def wrap(self, owner: object, name: str, wrapper: Function, *given: object) -> None:
         """Send each call of `owner.name` to `wrapper(*given, original, *args, **kwargs)`.
 
         Tracing tools wrap the same methods with wrapt. We stand for the network, so our wrapper
-        goes beneath theirs, and they see a replayed call as they see a live one.
+        goes beneath theirs, and they see a replayed call as they see a live one. A mock that a
+        test has put there is left alone.
         """
-        original = vars(owner).get(name) or getattr(owner, name)
+        original = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
+        if type(original).__module__ in ("unittest.mock", "mock.mock"):
+            return
         while _is_from_wrapt(original):
             owner, name, original = original, "__wrapped__", original.__wrapped__
         if getattr(original, _OURS, None) != (wrapper, original):
-            self._set(owner, name, _wrapped(original, wrapper, given), original)
+            home = f"{owner.__name__}:{name}" if isinstance(owner, ModuleType) else None
+            self._set(owner, name, _wrapped(original, wrapper, given, home), original)
 
-    def replace(self, owner: Any, name: str, value: Any) -> None:
-        """Set `owner.name` to `value`."""
+    def replace(self, owner: object, name: str, value: object) -> None:
         self._set(owner, name, value, vars(owner).get(name))
 
-    def _set(self, owner: Any, name: str, value: Any, original: Any) -> None:
-        # A wrapt proxy is equal to what it wraps, so owners are told apart by identity.
+    def _set(self, owner: object, name: str, value: object, original: object) -> None:
         if (id(owner), name) not in self._made:
             is_own = _is_from_wrapt(owner) or name in vars(owner)
-            self._made[id(owner), name] = owner, original if is_own else _INHERITED, value
+            self._made[id(owner), name] = _Patch(owner, original if is_own else _INHERITED, value)
             setattr(owner, name, value)
 
     def forget_the_replaced(self) -> None:
         """Forget each patch that another tool has replaced, so that it can be made again."""
-        for key, (owner, _, ours) in list(self._made.items()):
-            if _value_of(owner, key[1]) is not ours:
+        for key, patch in list(self._made.items()):
+            if _value_of(patch.owner, key[1]) is not patch.ours:
                 del self._made[key]
 
     def undo(self) -> None:
@@ -66,24 +80,55 @@ class Patches:
                 setattr(owner, name, before)
 
 
-def _value_of(owner: Any, name: str) -> Any:
-    return owner.__wrapped__ if _is_from_wrapt(owner) else vars(owner).get(name)
+def _value_of(owner: object, name: str) -> object:
+    return getattr(owner, name) if _is_from_wrapt(owner) else vars(owner).get(name)
 
 
-def _is_from_wrapt(value: Any) -> bool:
+def _is_from_wrapt(value: object) -> bool:
     return hasattr(value, "_self_wrapper")
 
 
 # The same patches are made for every test, so the wrappers are built once.
-@functools.lru_cache(maxsize=64)
-def _wrapped(original: Any, wrapper: Callable[..., Any], given: tuple[Any, ...]) -> Any:
-    @functools.wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(*given, original, *args, **kwargs)
+@functools.lru_cache(maxsize=128)
+def _wrapped(
+    original: Function, wrapper: Function, given: tuple[object, ...], home: str | None
+) -> object:
+    if isinstance(original, staticmethod | classmethod):
+        return type(original)(_wrapped(original.__func__, wrapper, given, home))  # type: ignore[arg-type]
 
+    def plain(*args: object, **kwargs: object) -> object:
+        __tracebackhide__ = True
+        try:
+            return wrapper(*given, original, *args, **kwargs)
+        finally:
+            del args  # A future holds its exception, which holds this frame.
+
+    async def coroutine(*args: object, **kwargs: object) -> object:
+        __tracebackhide__ = True
+        return await wrapper(*given, original, *args, **kwargs)
+
+    patched: Function = coroutine if inspect.iscoroutinefunction(original) else plain
+    if home and isinstance(original, BuiltinFunctionType):
+        patched = _Builtin(plain, home)
+    functools.update_wrapper(patched, original)
     # `functools.wraps` copies this to whatever wraps ours, so it names the very function.
     setattr(patched, _OURS, (wrapper, patched))
     return patched
+
+
+class _Builtin:
+    """A patched built-in function, which like the original doesn't become a method in a class."""
+
+    def __init__(self, function: Function, home: str) -> None:
+        self._function = function
+        self._home = home
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Function, tuple[str]]:
+        # By its own name, pickle would look for `os.system` in `posix`, which has the original.
+        return pkgutil.resolve_name, (self._home,)
 
 
 class UnsupportedLibrary(CassetteError):

@@ -42,7 +42,7 @@ def _connect(connect: Callable[..., Any], sock: Any, address: Any) -> Any:
 
 def _check(host: Any, port: Any) -> None:
     address, web_port = _text(host), _WEB_PORTS.get(_text(port))
-    if not (web_port and host) or active.passing.get() or is_loopback(address):
+    if not (web_port and host) or active.scope().let_out or is_loopback(address):
         return
     session = active.current()
     if session is None or not session.is_offline:

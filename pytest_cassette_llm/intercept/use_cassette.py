@@ -123,11 +123,9 @@ class CassetteBlock(contextlib.AbstractContextManager[LiveCassette]):
 def _block(path: Path, settings: Settings) -> Iterator[LiveCassette]:
     note_opened(path)
     session = Session.open(path.absolute(), settings)
-    outer, passed, process = active.block.get(), False, os.getpid()
-    active.block.set(session)
-    active.blocks.add(session)
+    passed, process = False, os.getpid()
     try:
-        with switched_on(session):
+        with active.block(session), switched_on(session):
             try:
                 yield LiveCassette(session)
             finally:
@@ -141,8 +139,6 @@ def _block(path: Path, settings: Settings) -> Iterator[LiveCassette]:
         if not session.misses:
             raise
     finally:
-        active.blocks.remove(session)
-        active.block.set(outer)
         if os.getpid() == process:  # A forked process may leave the block too, but owns no file.
             session.finish(passed=passed)
     if session.misses:

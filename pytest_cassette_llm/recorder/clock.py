@@ -1,30 +1,26 @@
-"""This module tells the time of a session, in whole milliseconds since it began.
-
-This module gives one way to wait, for threads, asyncio and trio.
+"""A session's clock, and one way to wait for threads, asyncio and trio.
 
 Code that waits is written once, as a coroutine. For a sync caller its waits block the thread and
-never suspend, so `run_sync` can run it to its end with no event loop.
+never suspend, so `run_sync` can run it to its end with no event loop. No wait goes by the clock of
+an event loop, which a test may have frozen or sped up.
 """
 
+import _thread
 import contextlib
-import sys
+import functools
+import os
 import threading
-import time
-from collections.abc import Coroutine
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from typing import Any, Protocol, TypeVar
 
-# freezegun replaces the clock in every module's globals, but it doesn't look inside a tuple.
-# `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
-_REAL_CLOCK = (time.perf_counter,)
+from pytest_cassette_llm._real import real_module, real_seconds
 
-
-def real_seconds() -> float:
-    """Return a reading of a clock that no test can freeze, and that never skips."""
-    return _REAL_CLOCK[0]()
+R = TypeVar("R")
 
 
 class Clock:
-    """A clock whose readings put the steps of different calls in a strict order."""
+    """Whole milliseconds since a session began, which put the steps of calls in a strict order."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -55,14 +51,11 @@ class Clock:
             return moment
 
 
-R = TypeVar("R")
-
-
 class Waiter(Protocol):
     """One caller's means of waiting. Any thread may wake it."""
 
     runner: int
-    """This tells the thread, greenlet or task that waits from any other that is running."""
+    """The identity of the thread, greenlet or task that waits."""
 
     async def wait(self, seconds: float) -> bool:
         """Return true once it is woken, or false after `seconds`. An early wake-up is kept."""
@@ -78,15 +71,14 @@ def new_waiter(*, sync: bool, eager: bool = False) -> Waiter:
 
     With `eager`, an asyncio task that is woken by another runs before that one's next turn.
     """
-    if not sync:
-        # Neither library is imported here, since both are slow to import.
-        trio = sys.modules.get("trio")
-        if trio and _is_a_trio_task(trio):
-            return _TrioWaiter(trio)
-        if "asyncio" in sys.modules:
-            # The task of a child process is served by a thread, on which no loop is running.
-            with contextlib.suppress(RuntimeError):
-                return _AsyncioWaiter(sys.modules["asyncio"], eager=eager)
+    # Both libraries are slow to import, and raise `RuntimeError` outside a task of theirs.
+    if not sync and real_module("trio"):
+        with contextlib.suppress(RuntimeError):
+            return _trio_waiter()
+    if not sync and real_module("asyncio"):
+        # The task of a child process is served by a thread, on which no loop is running.
+        with contextlib.suppress(RuntimeError):
+            return _asyncio_waiter(eager=eager)
     return _ThreadWaiter()
 
 
@@ -98,14 +90,6 @@ def run_sync(coroutine: Coroutine[Any, Any, R]) -> R:
         result: R = done.value
         return result
     raise RuntimeError("a sync request waited on an event loop")
-
-
-def _is_a_trio_task(trio: Any) -> bool:
-    try:
-        trio.lowlevel.current_task()
-    except RuntimeError:
-        return False
-    return True
 
 
 class _ThreadWaiter:
@@ -125,50 +109,119 @@ class _ThreadWaiter:
         """Do nothing, since other threads run anyway."""
 
 
-class _AsyncioWaiter:
-    def __init__(self, asyncio: Any, *, eager: bool) -> None:
+class _Event(Protocol):
+    def set(self) -> None: ...
+
+    async def wait(self) -> object: ...
+
+
+class _TaskWaiter:
+    def __init__(
+        self,
+        task: object,
+        new_event: Callable[[], _Event],
+        call_soon: Callable[[Callable[[], None]], object],
+        one_turn: Callable[[], Awaitable[None]],
+        *,
+        eager: bool = False,
+    ) -> None:
+        self.runner = id(task)
+        self._new_event = new_event
+        self._call_soon = call_soon
+        self._one_turn = one_turn
         self._eager_on = threading.get_ident() if eager else None
-        self.runner = id(asyncio.current_task())
-        self._asyncio = asyncio
-        self._loop = asyncio.get_running_loop()
-        self._woken = asyncio.Event()
+        self._event: _Event | None = None
+        self._woken = False
 
     async def wait(self, seconds: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with self._asyncio.timeout(seconds):
-                await self._woken.wait()
-        woken: bool = self._woken.is_set()
-        self._woken.clear()
+        if not self._woken:
+            self._event = self._new_event()
+            time_out = functools.partial(self._on_the_loop, self._event.set)
+            with _timers_of(os.getpid()).after(seconds, time_out):
+                await self._event.wait()
+        woken, self._woken = self._woken, False
         return woken
 
     def wake(self) -> None:
+        if self._eager_on == threading.get_ident():
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                self._end_the_wait()
+        else:
+            self._on_the_loop(self._end_the_wait)
+
+    async def let_others_run(self) -> None:
+        await self._one_turn()
+
+    def _end_the_wait(self) -> None:
+        self._woken = True
+        if self._event is not None:
+            self._event.set()
+
+    def _on_the_loop(self, function: Callable[[], None]) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
-            if self._eager_on == threading.get_ident():
-                self._woken.set()
-            else:
-                self._loop.call_soon_threadsafe(self._woken.set)
-
-    async def let_others_run(self) -> None:
-        await self._asyncio.sleep(0)
+            self._call_soon(function)
 
 
-class _TrioWaiter:
-    def __init__(self, trio: Any) -> None:
-        self.runner = id(trio.lowlevel.current_task())
-        self._trio = trio
-        self._token = trio.lowlevel.current_trio_token()
-        self._woken = trio.Event()
+def _asyncio_waiter(*, eager: bool) -> Waiter:
+    import asyncio
 
-    async def wait(self, seconds: float) -> bool:
-        with self._trio.move_on_after(seconds):
-            await self._woken.wait()
-        woken: bool = self._woken.is_set()
-        self._woken = self._trio.Event()  # One of trio's events can't be cleared.
-        return woken
+    call_soon = asyncio.get_running_loop().call_soon_threadsafe
+    return _TaskWaiter(asyncio.current_task(), asyncio.Event, call_soon, _asyncio_turn, eager=eager)
 
-    def wake(self) -> None:
-        with contextlib.suppress(self._trio.RunFinishedError):
-            self._token.run_sync_soon(lambda: self._woken.set())
 
-    async def let_others_run(self) -> None:
-        await self._trio.lowlevel.checkpoint()
+@types.coroutine
+def _asyncio_turn() -> Generator[None, None, None]:
+    yield  # `asyncio.sleep(0)` does the same, but tests often mock it.
+
+
+def _trio_waiter() -> Waiter:
+    from trio import Event, lowlevel
+
+    task, token = lowlevel.current_task(), lowlevel.current_trio_token()
+    return _TaskWaiter(task, Event, token.run_sync_soon, lowlevel.checkpoint)
+
+
+class _Timers:
+    """Timeouts in real time. Their thread lives only while there are any."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._deadlines: dict[Callable[[], None], float] = {}
+        self._next_check: float | None = None  # `None` while there is no thread.
+
+    @contextlib.contextmanager
+    def after(self, seconds: float, function: Callable[[], None]) -> Iterator[None]:
+        """Call `function` on another thread if the block lasts for `seconds`."""
+        with self._changed:
+            deadline = self._deadlines[function] = real_seconds() + seconds
+            if self._next_check is None:
+                # `threading` would list the thread among the app's, and other tools would wrap it.
+                _thread.start_new_thread(self._run, ())
+                self._next_check = deadline
+            elif deadline < self._next_check:
+                self._changed.notify()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._deadlines.pop(function, None)
+                if not self._deadlines:
+                    self._changed.notify()
+
+    def _run(self) -> None:
+        with self._changed:
+            while self._deadlines:
+                function, self._next_check = min(self._deadlines.items(), key=lambda item: item[1])
+                remaining = self._next_check - real_seconds()
+                if remaining > 0:
+                    self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
+                else:
+                    del self._deadlines[function]
+                    function()
+            self._next_check = None
+
+
+@functools.cache
+def _timers_of(process: int) -> _Timers:
+    """Return the timers of a process. A fork has none of its parent's threads."""
+    return _Timers()

@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 
 import pytest
@@ -109,6 +110,7 @@ def test_a_request_that_passes_through_opens_the_net_for_itself_only(tape, fake_
 def grpc(monkeypatch):
     """A module that only notes the channels that it is asked for."""
     fake = ModuleType("grpc")
+    fake.__spec__ = ModuleSpec("grpc", loader=object())
     fake.opened = []
     fake.secure_channel = lambda target, credentials=None: fake.opened.append(target)
     fake.aio = SimpleNamespace(insecure_channel=lambda target: fake.opened.append(target))

@@ -228,12 +228,21 @@ def test_a_stream_that_breaks(cassette, ask):
     ("ask", "options"),
     [(chat, {}), (messages, {}), (gemini, {}), (converse, {}), (converse, {"mode": "standard"})],
 )
-def test_the_retry_meets_the_next_answer_without_sleeping(cassette, monkeypatch, ask, options):
-    slept = []
-    monkeypatch.setattr(time, "sleep", slept.append)
+def test_the_retry_meets_the_next_answer(cassette, monkeypatch, ask, options):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     faults = [429, 500] if ask is gemini else [429, 500, "timeout", "disconnect"]
     for how in faults:
         cassette.fail(how)
     cassette.reply("At last")
     assert ask(stream=False, max_retries=4, **options).text == "At last"
+
+
+@pytest.mark.parametrize("ask", [chat, messages])
+def test_a_scripted_status_asks_for_no_pause(cassette, monkeypatch, ask):
+    slept = []
+    monkeypatch.setattr(time, "sleep", slept.append)
+    cassette.fail(429)
+    cassette.fail(500)
+    cassette.reply("At last")
+    assert ask(stream=False, max_retries=2).text == "At last"
     assert sum(slept) < 0.01

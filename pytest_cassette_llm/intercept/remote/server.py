@@ -12,11 +12,11 @@ import threading
 from collections.abc import Callable, Iterator
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm._real import real_seconds
+from pytest_cassette_llm.intercept import active, caller_tracking
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
 from pytest_cassette_llm.intercept.remote.answering import Answering
 from pytest_cassette_llm.intercept.remote.connection import Connection
-from pytest_cassette_llm.recorder.clock import real_seconds
 
 _BACKLOG = 1024
 
@@ -66,12 +66,12 @@ def serving(
     def run() -> None:
         # This keeps the adapters and the safety net off the server's own tasks and connections,
         # which are no part of the test that is running.
-        active.capturing.set(True)
+        active.context_scope.set(active.Scope(captured=True))
         with asyncio.Runner(loop_factory=lambda: loop, debug=False) as runner:
             runner.run(_serve(listener, Answering(addresses, on_miss), stop))
 
     thread = threading.Thread(target=run, name="llm-cassette-server", daemon=True)
-    thread.start()
+    caller_tracking.unlabelled(thread).start()
     try:
         yield Server(addresses, hide_keys=hide_keys)
     finally:

@@ -1,0 +1,54 @@
+"""The real clock, files and modules, in a process where a test may have faked them.
+
+pytest imports the package before any conftest, so the clock is taken before anything can freeze it.
+"""
+
+import sys
+import time
+
+# Every Python child of a test imports the package as it starts, and `typing` is slow to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import datetime
+    from types import ModuleType
+
+# freezegun replaces the clock in every module's globals, but it doesn't look inside a tuple.
+# `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
+_CLOCK = (time.perf_counter,)
+_EPOCH = time.time() - time.perf_counter()
+
+
+def real_seconds() -> float:
+    """Return a reading of a clock that no test can freeze, and that never goes back."""
+    return _CLOCK[0]()
+
+
+def real_now() -> "datetime":
+    """Return the date and time in UTC, whatever freezegun or time-machine say."""
+    import datetime
+
+    since_1970 = datetime.timedelta(seconds=_EPOCH + real_seconds())
+    return datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC) + since_1970
+
+
+def real_module(name: str) -> "ModuleType | None":
+    """Return a module if it has been imported. A mock or a stub in `sys.modules` doesn't count."""
+    module = sys.modules.get(name)
+    spec = getattr(module, "__spec__", None)
+    is_loaded = spec is not None and type(spec) is type(sys.__spec__) and spec.loader is not None
+    return module if is_loaded else None
+
+
+class real_files:
+    """A context manager that pauses pyfakefs, if it is on."""
+
+    def __enter__(self) -> None:
+        pyfakefs = real_module("pyfakefs.fake_filesystem_unittest")
+        patcher = pyfakefs.Patcher.PATCHER if pyfakefs else None
+        self._paused = patcher if patcher and patcher.is_patching else None
+        if self._paused:
+            self._paused.pause()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._paused:
+            self._paused.resume()
