@@ -1,4 +1,4 @@
-"""Make file names that every file system takes, and that no two tests share."""
+"""File names that every file system takes, and that no two tests share."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""This module saves the calls made so far on SIGTERM, which CI sends to cancel a job."""
+"""Save the calls made so far on SIGTERM, which CI sends to cancel a job."""
 
 import contextlib
 import os

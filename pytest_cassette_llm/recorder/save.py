@@ -1,16 +1,17 @@
-"""This module reads a session's cassette, and decides what it holds after the run.
+"""What a cassette holds after a run.
 
 A test that replayed before a run must still replay after it, unless it passed on new calls. So:
 
 - A run that has nothing new writes nothing.
-- A test that passed keeps exactly the calls that it used, with the errors that it handled.
+- A test that passed keeps exactly the calls that it used, with the errors that it handled. But if
+  no live call succeeded, good answers stay where they are.
 - A test that failed keeps all that was there, and gains the good answers that it paid for.
 - If one of those would take the place of an old answer, on which later turns may rest, they are
-  all set aside. A replay doesn't play them, and the next run that records goes on from them.
+  all *set aside*. A replay doesn't play them, and the next run that records goes on from them.
+- A *provisional* recording, which is right only together with those in other files, is set aside
+  even if it passed. `put_into_effect` replaces the old calls once all of them are complete.
 - A test that passed on accepted answers has its new requests in place of the old. All else stays.
 - In a file that tests share, the other tests' calls are never touched.
-
-This module decides which tests `--llm-record=stale` records afresh.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
 
-_Used = list[tuple[LoggedCall, Exchange]]
+_Used = list[tuple[LoggedCall, Exchange]]  # Each call of the run, and how it would be stored.
 
 
 def read_for(path: Path, mode: Mode) -> Contents:
@@ -49,8 +50,32 @@ def read_for(path: Path, mode: Mode) -> Contents:
     return contents
 
 
+def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
+    """Turn the mode `STALE` into `ALL` if the test has a stale call, and into `RECORD` if not.
+
+    All its calls are made again, since the later ones rest on the answers to the earlier ones.
+    """
+    if settings.mode is not Mode.STALE:
+        return settings
+    playable = [call for call in stored.exchanges if not call.set_aside]
+    # In an older shared file, a test with no section plays the calls of the others.
+    calls = own_calls(playable, settings.owner) or playable
+    is_stale = any(why_stale(call, settings.max_age) for call in calls)
+    return replace(settings, mode=Mode.ALL if is_stale else Mode.RECORD)
+
+
+def put_into_effect(path: Path, owner: str | None) -> None:
+    """Replace the calls of a test or fixture with those that are set aside for it."""
+    with locked(path):
+        contents = read_file(path)
+        new = [call for call in contents.exchanges if call.test == owner and call.set_aside]
+        if new:
+            section = [replace(call, set_aside=False) for call in new]
+            write_file(path, _with_section(contents, owner, section))
+
+
 class Saver:
-    """This writes the cassette of one session. Nothing else in a session touches the file."""
+    """Writes the cassette of one session. Nothing else in a session touches the file."""
 
     def __init__(
         self,
@@ -60,19 +85,33 @@ class Saver:
         calls: CallLog,
         recordings: Recordings,
     ) -> None:
+        self.is_provisional = False  # Whoever opened the session sets this before it is saved.
+        self.awaits_effect = False  # A whole provisional recording has been set aside.
+        self.was_shut_out = False  # The old calls were kept, since no live call succeeded.
         self._path = path
         self._settings = settings
         self._stored = stored
         self._calls = calls
         self._recordings = recordings
-        self._old = [each for each in stored.exchanges if each.test == settings.owner]
+        self._old = [call for call in stored.exchanges if call.test == settings.owner]
+        self._playable = own_calls(self._old, settings.owner)
         self._has_written = False
+
+    @property
+    def renews_answers(self) -> bool:
+        """Whether the app has been told anew what a plain replay would have told it."""
+        if not self._playable or not self._settings.mode.records:
+            return False
+        if self._settings.mode is Mode.ALL:
+            return bool(self._calls.as_begun())
+        return any(call.set_aside for call in self._recordings.played)
 
     def save(self, *, passed: bool, final: bool = True) -> None:
         """Write the cassette, if the run changes it.
 
         A fixture saves after its set-up too. That is not `final`, since its teardown is to come.
         """
+        self.awaits_effect = False
         if self._settings.mode.accepts and passed and final:
             self._save_accepted()
         if not self._settings.mode.records:
@@ -80,38 +119,30 @@ class Saver:
         if not any(self._is_news(call, passed) for call in self._calls.as_begun()):
             return
         used = self._used()
-        if not passed:
-            own = self._after_a_failure(used)
-        elif self._was_shut_out(used, warn=final):
-            own = self._old
-        else:
-            own = [exchange for _, exchange in used]
-            if not final:
-                own += self._not_yet_reached(used)
-        if own != self._old or self._has_written:
-            self._write(own, used if passed else None)
+        section = self._after_a_pass(used, final) if passed else self._after_a_failure(used)
+        if section != self._old or self._has_written:
+            self._write(section)
             self._has_written = True
 
     def _save_accepted(self) -> None:
         recordings, owner = self._recordings, self._settings.owner
         if not (recordings.replaced or recordings.unanswered):
             return
-        own = [recordings.replaced.get(each, each) for each in self._old]
+        section = [recordings.replaced.get(call, call) for call in self._old]
         # What the test has borrowed is copied, since other tests may need it as it is.
-        for each in recordings.exchanges:
-            if each.test != owner and each in recordings.played:
-                call = recordings.replaced.get(each) or recordings.bindings.filled(each)
-                own.append(replace(call, test=owner))
-        own += [replace(each, test=owner) for each in recordings.unanswered]
-        self._write(own, [])
+        for call in recordings.exchanges:
+            if call.test != owner and call in recordings.played:
+                copy = recordings.replaced.get(call) or recordings.bindings.filled(call)
+                section.append(replace(copy, test=owner))
+        section += [replace(call, test=owner) for call in recordings.unanswered]
+        self._write(section)
 
     def _is_news(self, call: LoggedCall, passed: bool) -> bool:
         recording = call.recording
         if recording is None:
             return call.exchange is not None
-        # A format 1 file isn't rewritten merely to copy a call from one test to another.
-        borrowed = recording.test not in (None, self._settings.owner) and recording.timing
-        return passed and bool(recording.set_aside or borrowed)
+        is_borrowed = recording.test not in (None, self._settings.owner)
+        return passed and (recording.set_aside or is_borrowed)
 
     def _used(self) -> _Used:
         """Return this run's calls as its own. Those that no test owns stay where they are."""
@@ -126,36 +157,47 @@ class Saver:
                 used.append((call, replace(filled, test=owner)))
         return used
 
-    def _not_yet_reached(self, used: _Used) -> list[Exchange]:
-        """Return the old calls that this run has neither played nor sent again."""
-        met = {each for _, new in used for each in self._recordings.equal_to(new.request)}
-        rest = [each for each in self._old if each not in met and not each.set_aside]
-        return _timed_after([exchange for _, exchange in used], rest)
+    def _after_a_pass(self, used: _Used, final: bool) -> list[Exchange]:
+        error = self._error_that_shut_it_out(used)
+        self.was_shut_out = error is not None
+        if error:
+            if final:
+                self._warn(
+                    f"{path_to_show(self._path)} was left as it is, since no live call succeeded "
+                    f"({error}). Check the key and the server, or delete it to record the error."
+                )
+            return self._old
+        new = [exchange for _, exchange in used]
+        if self.is_provisional and self._playable:
+            self.awaits_effect = final
+            return self._playable + [replace(call, set_aside=True) for call in new]
+        return new if final else new + self._not_yet_reached(new)
 
-    def _was_shut_out(self, used: _Used, *, warn: bool) -> bool:
-        """Return whether good answers would be lost to a wrong key or a server that is down.
+    def _error_that_shut_it_out(self, used: _Used) -> str | None:
+        """Return the first error, if all live calls failed and good answers would be lost to them.
 
-        An app with a fallback passes its test then too.
+        An app with a fallback passes its test with a wrong key, a spent quota or an outage too.
         """
-        live = [exchange.response for call, exchange in used if call.recording is None]
-        lost = [each for each in self._old if each not in self._recordings.played]
-        if not all(each.problem for each in live) or all(each.response.problem for each in lost):
-            return False
-        problems = [each.problem for each in live if each.status in (None, 401, 403)]
-        if problems and warn:
-            self._warn(
-                f"{path_to_show(self._path)} was left as it is, since no live call got through "
-                f"({problems[0]}). Check the key and the server, or delete it to record the error."
-            )
-        return bool(problems)
+        live = [exchange for call, exchange in used if call.recording is None]
+        # A tool that answers says nothing about the provider.
+        live = [call for call in live if call.protocol and not call.is_mcp] or live
+        lost = [call for call in self._playable if call not in self._recordings.played]
+        if live and all(map(_error_of, live)) and not all(map(_error_of, lost)):
+            return _error_of(live[0])
+        return None
+
+    def _not_yet_reached(self, new: list[Exchange]) -> list[Exchange]:
+        """Return the old calls that this run has neither played nor sent again."""
+        met = {old for call in new for old in self._recordings.equal_to(call.request)}
+        return _timed_after(new, [call for call in self._playable if call not in met])
 
     def _after_a_failure(self, used: _Used) -> list[Exchange]:
-        good = [(call, exchange) for call, exchange in used if _is_a_good_answer(exchange)]
+        good = [(call, exchange) for call, exchange in used if _can_be_resumed(exchange)]
         live = [exchange for call, exchange in good if call.recording is None]
         if not live:
             return self._old
         played = self._recordings.played
-        resumed = any(each.set_aside for each in played)
+        resumed = any(call.set_aside for call in played)
         displaces = any(set(self._recordings.equal_to(new.request)) - played for new in live)
         if not (resumed or displaces):
             old = set(self._old)
@@ -166,79 +208,60 @@ class Saver:
             "pass. The new ones are set aside in it. "
             f"To go on from them: {self._settings.command(Mode.RECORD)}"
         )
-        kept = [each for each in self._old if not each.set_aside]
-        return kept + [replace(exchange, set_aside=True) for _, exchange in good]
+        return self._playable + [replace(exchange, set_aside=True) for _, exchange in good]
 
-    def _write(self, own: list[Exchange], used: _Used | None) -> None:
-        scrubber, owner = self._recordings.matcher.scrubber, self._settings.owner
+    def _write(self, section: list[Exchange]) -> None:
+        recordings, owner = self._recordings, self._settings.owner
+        scrubber, bindings = recordings.matcher.scrubber, recordings.bindings
         scrubber.secrets.learn_environment()
-        own = self._with_this_runs_values(own)
-        scrubbed = scrubber.exchanges(own)
-        bound = self._recordings.bindings.stand_ins(owner)
-        hidden = with_stand_ins(scrubbed, self._recordings.matcher.variables, bound)
+        # The old calls that were played get this run's values, to agree with the new ones.
+        section = [bindings.filled(call) if call in recordings.played else call for call in section]
+        scrubbed = scrubber.exchanges(section)
+        hidden = with_stand_ins(scrubbed, recordings.matcher.variables, bindings.stand_ins(owner))
         with locked(self._path) if owner else contextlib.nullcontext():
-            # Another worker may have saved its own tests to a shared file in the meantime.
-            now = read_for(self._path, self._settings.mode) if owner else self._stored
-            exchanges = hidden
             if owner:
-                exchanges = self._among_the_others(exchanges, now.exchanges)
-            write_file(self._path, replace(now, exchanges=exchanges))
+                # Another worker may have saved its own tests to a shared file in the meantime.
+                contents = _with_section(read_for(self._path, self._settings.mode), owner, hidden)
+            else:
+                contents = replace(self._stored, exchanges=hidden)
+            write_file(self._path, contents)
         # These come last, so that a run that turns warnings into errors loses no call.
-        for notice in notices(zip(own, scrubbed, strict=True), scrubber.secrets):
+        for notice in notices(zip(section, scrubbed, strict=True), scrubber.secrets):
             self._warn(f"{path_to_show(self._path)}: {notice}")
-
-    def _with_this_runs_values(self, own: list[Exchange]) -> list[Exchange]:
-        """Fill in the old calls that were played and kept, so that they agree with the new ones."""
-        played, bindings = self._recordings.played, self._recordings.bindings
-        return [bindings.filled(each) if each in played else each for each in own]
-
-    def _among_the_others(
-        self, own: list[Exchange], in_the_file: Sequence[Exchange]
-    ) -> list[Exchange]:
-        """Return a shared file's calls, with this test's in place of those that it had."""
-        sections: dict[str | None, list[Exchange]] = {}
-        for each in in_the_file:
-            sections.setdefault(each.test, []).append(each)
-        sections[self._settings.owner] = own
-        return [each for section in sections.values() for each in section]
 
     def _warn(self, message: str) -> None:
         secrets = self._recordings.matcher.scrubber.secrets
         warnings.warn(printable(secrets.text(message)), stacklevel=1)
 
 
-def _is_a_good_answer(exchange: Exchange) -> bool:
-    """Return whether a call is worth keeping from a failed test, whose cause it might else be."""
-    # No later run could go on from a conversation that broke off, so it would only be in the way.
-    if is_conversation(exchange):
-        return False
+def _with_section(contents: Contents, owner: str | None, section: list[Exchange]) -> Contents:
+    sections: dict[str | None, list[Exchange]] = {}
+    for call in contents.exchanges:
+        sections.setdefault(call.test, []).append(call)
+    sections[owner] = section
+    return replace(contents, exchanges=[call for calls in sections.values() for call in calls])
+
+
+def _error_of(exchange: Exchange) -> str | None:
     response = exchange.response
-    if response.problem or (exchange.timing and exchange.timing.gave_up and response.cut):
-        return False
     # A 200 can end in an error event. A body that was closed early can't be read, which is none.
-    return response.cut or not exchange.reply.error
+    if response.problem or response.cut or is_conversation(exchange):
+        return response.problem
+    return exchange.reply.error
+
+
+def _can_be_resumed(exchange: Exchange) -> bool:
+    """Return whether a call is worth keeping from a failed test, whose cause it might else be."""
+    was_given_up = exchange.timing and exchange.timing.gave_up and exchange.response.cut
+    # No later run could go on from a conversation that broke off, so it would only be in the way.
+    return not (is_conversation(exchange) or was_given_up or _error_of(exchange))
 
 
 def _timed_after(earlier: Sequence[Exchange], later: Sequence[Exchange]) -> list[Exchange]:
     """Return `later`, moved in time so that calls of two runs don't seem to have overlapped."""
-    ends = [each.timing.sent + each.timing.ended for each in earlier if each.timing]
+    ends = [call.timing.sent + call.timing.ended for call in earlier if call.timing]
     shift = max(ends, default=-1) + 1
     return [
-        replace(each, timing=each.timing and replace(each.timing, sent=each.timing.sent + shift))
-        for each in later
+        replace(call, timing=call.timing and replace(call.timing, sent=call.timing.sent + shift))
+        for call in later
     ]
-
-
-def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
-    """Return the options in mode `all` if stale calls are to be renewed and the test has one.
-
-    All its calls are made again, since the later ones rest on the answers to the earlier ones.
-    """
-    if settings.mode is not Mode.STALE:
-        return settings
-    playable = [each for each in stored.exchanges if not each.set_aside]
-    # A test with no section in a shared file plays the calls of the others.
-    calls = own_calls(playable, settings.owner) or playable
-    if any(why_stale(each, settings.max_age) for each in calls):
-        return replace(settings, mode=Mode.ALL)
-    return replace(settings, mode=Mode.RECORD)

@@ -1,11 +1,8 @@
-"""These modules implement `--llm-unused`: they collect facts, decide, and apply the decision.
+"""Find, report and delete the cassettes and calls that no test uses, for `--llm-unused`.
 
-This module gathers the facts that `--llm-unused` decides on. It changes no file.
-
-The facts are which tests were collected, and which cassettes were opened and played. They are
-plain data, since each xdist worker sends its own to the controller.
-
-This module decides which cassettes and calls are unused. It reads files and changes none.
+Each process gathers facts in an `Inventory`: which tests were collected, and which cassettes were
+opened and played. They are plain data, since an xdist worker sends its own to the controller. There
+`UnusedFinder` decides, and `Unused` alone changes or deletes a file.
 
 `--llm-unused=delete` removes whatever is called unused here, and a recording costs money to make
 again. So something is unused only if this run proves it. Each cassette goes through these rules in
@@ -14,7 +11,7 @@ order, and the first that applies settles it.
 A file is passed over in silence if:
 
 1. Code opened it by its path, or it belongs to a test that vcrpy serves. Its plays are not known.
-2. A test sent a live call with it. Saving has then dropped what a passing test doesn't use.
+2. A test sent a live call with it, or went on from calls set aside. Saving decides what stays.
 3. Every call in it was played.
 4. Nothing opened it, it belongs to no collected module, and it is not left behind by a deleted
    test module or by a fixture within this run's reach. It may be anybody's.
@@ -26,13 +23,9 @@ Any other file looks unused, as a whole or in some calls. It is undecided, with 
 7. It is shared or has no owner, and its module was not collected in full.
 8. It has no owner, and a test that may have been renamed or moved could still need it.
 9. It is a link, can't be read, is another recorder's, or changed during the run.
+10. It has no owner, and no test's name can ever have led to it, or a test module spells its name.
 
 What remains is unused: the calls that nothing played, or the whole file if nothing opened it.
-
-This module carries out `--llm-unused`: it reports, fails on or deletes what is unused.
-
-Each process gathers its facts with `collect.py`, and the controller has `decide.py` go through
-them all. Of the three modules, only this one changes or deletes a file.
 """
 
 import contextlib
@@ -87,7 +80,7 @@ class Play(TypedDict):
     passed: bool
     live: bool
     stored: list[str | None]
-    """These are the digests of the file's calls."""
+    """The digests of the file's calls."""
     played: list[int]
 
 
@@ -99,7 +92,7 @@ class Facts(TypedDict):
     directories: list[str]
     plays: dict[str, list[Play]]
     by_path: list[str]
-    """These files were opened by their path, and not as the cassette of a test."""
+    """The files that were opened by their path, and not as the cassette of a test."""
 
 
 class Inventory:
@@ -122,13 +115,12 @@ class Inventory:
         environment = pytest.MonkeyPatch()
         environment.setenv(open_log.VARIABLE, str(log))
         self._config.add_cleanup(environment.undo)
-        open_log.note_plain_opens()
         return log
 
     def facts(self) -> Facts:
         """Return what this process has collected, opened and played."""
         collectors = self._collection.children
-        directories = [each.path for each in collectors if isinstance(each, pytest.Directory)]
+        directories = [node.path for node in collectors if isinstance(node, pytest.Directory)]
         return {
             "modules": self._modules,
             "directories": sorted(set(map(self._name, directories))),
@@ -146,9 +138,9 @@ class Inventory:
             stored = session.stored.exchanges
             self._plays.setdefault(self._name(session.path), {})[use.label] = {
                 "passed": use.passed and not session.misses,
-                "live": None in played,
-                "stored": [each.digest for each in stored],
-                "played": [index for index, each in enumerate(stored) if each in played],
+                "live": any(call is None or call.set_aside for call in played),
+                "stored": [call.digest for call in stored],
+                "played": [index for index, call in enumerate(stored) if call in played],
             }
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -192,7 +184,7 @@ class UnusedFile(NamedTuple):
     path: Path
     contents: Contents
     unplayed: list[int] | None
-    """These are the indices of the unused calls, or `None` if no test owns the file."""
+    """The indices of the unused calls, or `None` if no test owns the file."""
 
 
 class UndecidedFile(NamedTuple):
@@ -264,7 +256,7 @@ class UnusedFinder:
         # Rule 1: it is not known which calls such a reader needs.
         if name.casefold() in self._opened_by_path or any(claim["vcr"] for claim in claims):
             return None
-        # Rule 2: saving has dropped the calls that a passing test does not use.
+        # Rule 2: saving has decided which calls stay.
         if any(play["live"] for play in plays):
             return None
         # Rule 3: every call was played.
@@ -277,7 +269,16 @@ class UnusedFinder:
         reason = self._why_unproven(path, module, claims, plays)
         if reason:
             return UndecidedFile(path, reason)
-        return _confirm_on_disk(path, plays)
+        decision = _confirm_on_disk(path, plays)
+        # Rule 10: only what this package opens is in the log.
+        is_an_orphan = not claims and not plays
+        if (
+            is_an_orphan
+            and isinstance(decision, UnusedFile)
+            and self._may_be_read_by_hand(decision)
+        ):
+            return UndecidedFile(path, "a test's own code may read it")
+        return decision
 
     def _why_unproven(
         self, path: Path, module: ModuleFacts | None, claims: list[Claim], plays: list[Play]
@@ -328,17 +329,34 @@ class UnusedFinder:
                 return reason
         return None
 
+    def _may_be_read_by_hand(self, file: UnusedFile) -> bool:
+        """Return whether code may open the file itself, which leaves no trace."""
+        function = re.split(r"[\[~]", file.path.name.removesuffix(SUFFIX))[0].rpartition(".")[2]
+        patterns = ("test", *self._config.getini("python_functions"))
+        was_owned = (
+            any(function.startswith(name) or fnmatch.fnmatch(function, name) for name in patterns)
+            or _FIXTURE_FILE.match(file.path.name)
+            or any(call.test for call in file.contents.exchanges)
+        )
+        return not was_owned or any(file.path.name.encode() in text for text in self._sources)
+
+    @cached_property
+    def _sources(self) -> list[bytes]:
+        paths = [self._root / module["path"] for module in self._modules.values()]
+        paths += [self._root / folder / "conftest.py" for folder in self._directories]
+        return [path.read_bytes() for path in paths if path.is_file()]
+
     def _possible_owners(self, path: Path, module: ModuleFacts | None) -> list[Claim]:
         """Return the tests that may have owned the file before they were renamed or moved."""
         candidates = self._tests_that_may_lack_a_cassette
         # A test that moved to another module keeps the name of its file.
-        moved = [each for each in candidates if PurePosixPath(each["file"] or "").name == path.name]
+        moved = [test for test in candidates if PurePosixPath(test["file"] or "").name == path.name]
         if module is not None:
             # A test that was renamed is still in the same module.
             tests = {claim["test"] for claim in module["claims"]}
-            return moved + [each for each in candidates if each["test"] in tests]
+            return moved + [claim for claim in candidates if claim["test"] in tests]
         # The module is gone, and its tests may be anywhere under any name.
-        return moved + [each for each in candidates if self._outcome_of(each) != "skipped"]
+        return moved + [claim for claim in candidates if self._outcome_of(claim) != "skipped"]
 
     @cached_property
     def _tests_that_may_lack_a_cassette(self) -> list[Claim]:
@@ -386,7 +404,7 @@ class UnusedFinder:
         return folder.parent.with_name(folder.name)
 
     def _is_named_like_a_test_module(self, source: Path) -> bool:
-        patterns = [PurePosixPath(each).name for each in self._config.getini("python_files")]
+        patterns = [PurePosixPath(files).name for files in self._config.getini("python_files")]
         return any(fnmatch.fnmatch(f"{source.name}.py", pattern) for pattern in patterns)
 
     def _is_in_a_folder_run(self, path: Path) -> bool:
@@ -444,7 +462,7 @@ _RAN_TO_THE_END = (
 
 
 class Unused:
-    """This pytest plugin is registered when `--llm-unused` is given.
+    """The pytest plugin that is registered when `--llm-unused` is given.
 
     `outcomes` has each test's outcome by its node id. The caller fills it in as the tests run.
     """
@@ -490,8 +508,8 @@ class Unused:
 
         facts = [*self._facts_of_workers, self.inventory.facts()]
         decisions = list(UnusedFinder(self._config, facts, self._outcomes).find())
-        unused = [each for each in decisions if isinstance(each, UnusedFile)]
-        undecided = [each for each in decisions if isinstance(each, UndecidedFile)]
+        unused = [file for file in decisions if isinstance(file, UnusedFile)]
+        undecided = [file for file in decisions if isinstance(file, UndecidedFile)]
         for file in unused:
             line, style = self._act_on(file)
             self._lines.append((line, style))
@@ -566,7 +584,7 @@ def _delete(file: UnusedFile) -> None:
     kept = []
     if file.unplayed is not None:
         unplayed = set(file.unplayed)
-        kept = [each for index, each in enumerate(file.contents.exchanges) if index not in unplayed]
+        kept = [call for index, call in enumerate(file.contents.exchanges) if index not in unplayed]
     if kept:
         write_file(file.path, replace(file.contents, exchanges=kept))
         return

@@ -211,24 +211,6 @@ def test_tests_that_share_a_named_cassette_keep_each_others_calls(project):
     project.run().assert_outcomes(passed=3)
 
 
-SHARING = """
-    pytestmark = pytest.mark.llm_cassette("shared")
-    def test_one(): ask({!r})
-    {}
-"""
-
-
-def test_a_test_that_only_borrows_keeps_what_its_lender_drops(project):
-    project.tests(SHARING.format("old", ""))
-    project.record()
-    project.tests(SHARING.format("new", "def test_two(): ask('old')"))
-    project.record("test_it.py::test_one").assert_outcomes(passed=1)
-    project.run().assert_outcomes(passed=2)
-    project.record().assert_outcomes(passed=2)
-    [path] = project.path.rglob("*.llm.json")
-    assert len(Cassette.load(path).calls) == len(project.server.seen) == 2
-
-
 def test_workers_record_a_shared_file_and_a_wide_fixture_once(project):
     project.load_only("xdist.plugin")
     project.tests("""

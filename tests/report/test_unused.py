@@ -220,6 +220,12 @@ def test_a_link_is_not_deleted(used):
     assert link.exists()
 
 
+def test_a_file_that_no_tests_name_can_have_led_to_is_spared(used):
+    golden, renamed = orphan(used, FOLDER + "golden.llm.json"), orphan(used)
+    delete(used).stdout.fnmatch_lines(["Held back, as a test's own code may read it: golden*"])
+    assert (golden.exists(), renamed.exists()) == (True, False)
+
+
 def test_a_test_that_no_longer_uses_a_cassette_owns_none(project):
     project.tests("def test_it(): pass")
     path = orphan(project, FOLDER + "test_it.llm.json")
