@@ -289,6 +289,21 @@ class Prices:
 
     def cost(self, entry: Entry) -> Cost:
         """Return what a call adds to the bill, at the prices of the day when it was recorded."""
+        try:
+            return self._cost(entry)
+        except NoPrice as error:
+            advice = f". {how_to_price()}" if error.user_can_price else ""
+            return Cost(None, f"no price for {error}{advice}")
+
+    def missing(self, entry: Entry) -> NoPrice | None:
+        """Return the model or the part of a call that has no price, if there is one."""
+        try:
+            self._cost(entry)
+        except NoPrice as error:
+            return error
+        return None
+
+    def _cost(self, entry: Entry) -> Cost:
         if entry.is_free:
             return Cost(0.0)
         bill = whole_bill(entry.exchange)
@@ -302,11 +317,10 @@ class Prices:
                 _given_cost(price, charge) if price else listed_cost(entry.exchange, charge)
                 for price, charge in zip(given, bill.charges, strict=True)
             ]
-        except NoPrice as error:
+        except NoPrice:
             if bill.stated_cost:
                 return Cost(bill.stated_cost)
-            advice = f". {how_to_price()}" if error.user_can_price else ""
-            return Cost(None, f"no price for {error}{advice}")
+            raise
         return Cost(sum(costs))
 
     def _price_of(self, exchange: Exchange, charge: Charge) -> Price | None:

@@ -1,7 +1,4 @@
-"""This module prints the commands' results and errors, and names their exit codes.
-
-This module shows progress on standard error while a command goes through many files.
-"""
+"""Print the commands' results, errors and progress, and name their exit codes."""
 
 import json
 import os
@@ -13,19 +10,25 @@ from typing import TypeVar
 
 from pytest_cassette_llm._errors import printable
 from pytest_cassette_llm.report.schema import Report
-from pytest_cassette_llm.report.usage_table import usage_table
 from pytest_cassette_llm.report.words import one_line
+
+T = TypeVar("T")
 
 EXIT_FINE = 0
 EXIT_FINDINGS = 1
 EXIT_BAD_INPUT = 2
 
+_FEW_ITEMS = 10
 _ANSI_CODES = {"bold": 1, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def _wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
 def coloured(text: str, style: str) -> str:
     """Return the text in the named style, if standard output is a terminal that wants colour."""
-    if not style or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+    if not (style and _wants_colour()):
         return text
     return f"\x1b[{_ANSI_CODES[style]}m{text}\x1b[0m"
 
@@ -51,40 +54,22 @@ def print_json(value: object) -> None:
 
 def print_table(report: Report, price_setting: str) -> None:
     """Print the usage table. `price_setting` names the place where the user can give a price."""
+    from pytest_cassette_llm.report.usage_table import usage_table
+
     width = shutil.get_terminal_size().columns
-    lines = []
-    for pieces in usage_table(report, width, price_setting):
-        lines.append("".join(coloured(text, style) for text, style in pieces))
-    print("\n".join(lines).rstrip())
-
-
-T = TypeVar("T")
-
-_FEW_ITEMS = 10
-_LINES_IN_A_LOG = 10
-_LONGEST_SILENCE_SECONDS = 1
+    print(usage_table(report, width, price_setting, colour=_wants_colour()), end="")
 
 
 def progress(items: Sequence[T], doing: str) -> Iterator[T]:
-    """Yield the items, and report how many of them are done.
+    """Yield the items, and show on standard error how many of them are done."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-    A terminal gets one line that counts up. A log gets a line for each tenth, or each second.
-    """
-    is_terminal = sys.stderr.isatty()
-    step = max(len(items) // _LINES_IN_A_LOG, _FEW_ITEMS)
-    shown_at = time.monotonic()
-    for done, item in enumerate(items, 1):
-        yield item
-        is_last = done == len(items)
-        is_overdue = time.monotonic() > shown_at + _LONGEST_SILENCE_SECONDS
-        if is_terminal or is_last or is_overdue or done % step == 0:
-            end = "\r" if is_terminal and not is_last else "\n"
-            print(f"{doing} {done:,}/{len(items):,}", end=end, file=sys.stderr, flush=True)
-            shown_at = time.monotonic()
+    columns = "{task.description}", MofNCompleteColumn(), BarColumn()
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+        yield from display.track(items, description=doing)
 
 
 def progress_if_many(items: Sequence[T], doing: str) -> Iterable[T]:
     """Return the items to loop over, with progress unless there are only a few."""
-    if len(items) > _FEW_ITEMS:
-        return progress(items, doing)
-    return items
+    return progress(items, doing) if len(items) > _FEW_ITEMS else items

@@ -17,13 +17,11 @@ from pytest_cassette_llm.cli import parsers, reading
 from pytest_cassette_llm.cli.output import print_error, print_json, print_table, progress_if_many
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
-from pytest_cassette_llm.report.rows import (
-    add_costs,
-    add_drift,
-    add_transcripts,
-    figures,
-    limits_of,
-)
+from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
+from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.cassette.model import Contents
+from pytest_cassette_llm.tokens._estimators import Estimator
+from collections.abc import Callable
 from pytest_cassette_llm.report.schema import Row, report_of
 
 
@@ -44,13 +42,15 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 def run(args: argparse.Namespace) -> int:
     """Measure every cassette, print and write the report, and return the exit code."""
     outputs = [report_path(text, Path()) for text in args.output]
-    meter = _Meter(args, with_transcripts=any(has_transcripts(path) for path in outputs))
+    detail = Detail(drift=True, costs=True, transcripts=any(map(has_transcripts, outputs)))
+    new_estimator = _load_estimator(args.settings)
     reader = reading.TolerantReader()
     rows = []
     for path in progress_if_many(reading.cassettes_in(args.paths), "Reading"):
-        row = meter.read_row(path, reader)
-        if row is not None:
-            rows.append(row)
+        contents = reader.read(path)
+        if contents is not None:
+            rows.append(_row(path, contents, args.settings, new_estimator, detail))
+        del contents  # Memory holds one file at a time.
     if not rows:
         return reader.exit_code()
 
@@ -66,40 +66,27 @@ def run(args: argparse.Namespace) -> int:
     return reader.exit_code(has_findings=report["totals"]["calls_over_threshold"] > 0)
 
 
-class _Meter:
-    """A meter turns cassettes into rows, with the command line's gate, prices and estimator."""
+def _load_estimator(settings: Settings) -> Callable[[], Estimator]:
+    if ":" in settings.estimator.name:
+        # The user's module is found in the current folder, as under `python -m`.
+        sys.path.insert(0, "")
+    # Importing that module may build a client, which needs a key.
+    with placeholder_keys():
+        return settings.new_estimator
 
-    def __init__(self, args: argparse.Namespace, *, with_transcripts: bool) -> None:
-        settings = args.settings
-        self._gate, self._prices, self._secrets = settings.gate, settings.prices, settings.secrets
-        self._with_transcripts = with_transcripts
-        if ":" in settings.estimator.name:
-            # The user's module is found in the current folder, as under `python -m`.
-            sys.path.insert(0, "")
-        # Importing that module may build a client, which needs a key.
-        with placeholder_keys():
-            self._new_estimator = settings.new_estimator
 
-    def read_row(self, path: Path, reader: reading.TolerantReader) -> Row | None:
-        """Return the report's row for a cassette, or `None` if the file can't be read.
-
-        Only the row outlives this call, so memory holds one file at a time.
-        """
-        contents = reader.read(path)
-        if contents is None:
-            return None
-        calls = stored_calls(contents.exchanges, self._new_estimator)
-        call_rows = figures(calls, ["file"] * len(calls))
-        try:
-            add_drift(call_rows, calls, self._gate)
-        except CassetteError as error:
-            raise CassetteError(f"{path_to_show(path)}: {error}") from None
-        scrubber = scrubber_for(self._secrets, contents)
-        add_costs(call_rows, calls, scrubber, self._prices)
-        if self._with_transcripts:
-            add_transcripts(call_rows, calls, scrubber)
-        name = Path(path_to_show(path)).as_posix()
-        limits = limits_of(self._gate)
-        return Row(
-            id=name, kind="file", outcome=None, cassette=name, threshold=limits, calls=call_rows
-        )
+def _row(
+    path: Path,
+    contents: Contents,
+    settings: Settings,
+    new_estimator: Callable[[], Estimator],
+    detail: Detail,
+) -> Row:
+    calls = stored_calls(contents.exchanges, new_estimator)
+    try:
+        rows = call_rows(calls, settings, scrubber_for(settings.secrets, contents), detail)
+    except CassetteError as error:
+        raise CassetteError(f"{path_to_show(path)}: {error}") from None
+    name = Path(path_to_show(path)).as_posix()
+    limits = limits_of(settings.gate)
+    return Row(id=name, kind="file", outcome=None, cassette=name, threshold=limits, calls=rows)

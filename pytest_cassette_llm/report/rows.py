@@ -1,29 +1,58 @@
-"""This module turns measured calls into the plain rows of a report. It touches no file.
+"""Turn calls into the plain rows of a report, for a test run and for the command alike."""
 
-Every replay needs `figures`. Costs and transcripts are slower, so they are added only on request.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from pytest_cassette_llm.cassette.billing import Entry, entries
 from pytest_cassette_llm.cassette.call import Call
+from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.drift import exceeded
 from pytest_cassette_llm.checks.prices import Prices, list_price, whole_bill
 from pytest_cassette_llm.checks.thresholds import Gate
-from pytest_cassette_llm.report.schema import CallRow, Limits
+from pytest_cassette_llm.report.schema import CallRow, Limits, Source
+from pytest_cassette_llm.settings import Settings
 
 _LONGEST_BLOCK = 20_000
 
 
-def figures(calls: Sequence[Call], sources: Sequence[Any]) -> list[CallRow]:
-    """Return the row of each call of one cassette, without its model, cost and transcript."""
-    billed = entries(call._exchange for call in calls)
-    return [_row(*fields) for fields in zip(calls, billed, sources, strict=True)]
+class Detail(NamedTuple):
+    """What a row has beside its token counts. Each takes time, so it is left out until needed."""
+
+    drift: bool = False
+    costs: bool = False
+    transcripts: bool = False
 
 
-def _row(call: Call, entry: Entry, source: Any) -> CallRow:
+def call_rows(
+    calls: Sequence[Call],
+    settings: Settings,
+    scrubber: Scrubber,
+    detail: Detail,
+    source_of: Callable[[Call], Source] = lambda call: "file",
+) -> list[CallRow]:
+    """Return a row for each call of one cassette. A call that was sent now always has its cost.
+
+    Raises `CassetteError` if the user's estimator fails.
+    """
+    rows = []
+    for call, entry in zip(calls, entries(call._exchange for call in calls), strict=True):
+        row = _row(call, entry, source_of(call))
+        if not (call._live or call._exchange.scripted):
+            stale = why_stale(call._exchange, settings.max_age)
+            if stale:
+                row["stale"] = stale
+        if detail.drift:
+            _add_drift(row, call, settings.gate)
+        if detail.costs or call._live:
+            _add_cost(row, entry, settings.prices, scrubber)
+        rows.append(row)
+    if detail.transcripts:
+        _add_transcripts(rows, calls, scrubber)
+    return rows
+
+
+def _row(call: Call, entry: Entry, source: Source) -> CallRow:
     row: CallRow = {
         "number": call._number,
         "source": source,
@@ -52,16 +81,44 @@ def _row(call: Call, entry: Entry, source: Any) -> CallRow:
     return row
 
 
-def add_drift(rows: list[CallRow], calls: Sequence[Call], gate: Gate) -> None:
-    """Fill in each row's estimate, its drift, and what the gate makes of that."""
-    for row, call in zip(rows, calls, strict=True):
-        row["drift"] = call.drift
-        row["over_threshold"] = exceeded(call, gate) is not None
-        row["unchecked"] = call._unchecked if call._expects_usage else None
-        row["prompt_tokens"] = call._reported
-        if call._estimate:
-            row["estimate"] = call._estimate.tokens
-            row["estimator"] = call._estimate.source
+def _add_drift(row: CallRow, call: Call, gate: Gate) -> None:
+    row["drift"] = call.drift
+    row["over_threshold"] = exceeded(call, gate) is not None
+    row["unchecked"] = call._unchecked if call._expects_usage else None
+    row["prompt_tokens"] = call._reported
+    if call._estimate:
+        row["estimate"] = call._estimate.tokens
+        row["estimator"] = call._estimate.source
+
+
+def _add_cost(row: CallRow, entry: Entry, prices: Prices, scrubber: Scrubber) -> None:
+    # A model's name may hold a secret.
+    model = entry.exchange.model
+    row["model"] = model and scrubber.secrets.text(model)
+    if not entry.is_counted:
+        return
+    row["cost_usd"], why_unknown = prices.cost(entry)
+    if row["cost_usd"] is None:
+        missing = prices.missing(entry)
+        part = str(missing) if missing else f"{model or 'a call'} ({why_unknown})"
+        row["unpriced"] = scrubber.secrets.text(part)
+        row["user_can_price"] = missing is not None and missing.user_can_price
+    bill = whole_bill(entry.exchange)
+    if bill and bill.stated_cost:
+        row["stated_cost_usd"] = bill.stated_cost
+        row["listed_cost_usd"] = list_price(entry.exchange)
+
+
+def _add_transcripts(rows: list[CallRow], calls: Sequence[Call], scrubber: Scrubber) -> None:
+    from pytest_cassette_llm.report.transcript import transcripts
+
+    found = transcripts([call._exchange for call in calls], scrubber)
+    for row, transcript in zip(rows, found, strict=True):
+        row["transcript"] = transcript
+        for block in transcript["sent"] + transcript["answer"]:
+            more = len(block["text"]) - _LONGEST_BLOCK
+            if more > 0:
+                block["text"] = f"{block['text'][:_LONGEST_BLOCK]}\n[{more:,} more characters]"
 
 
 def limits_of(gate: Gate) -> Limits:
@@ -72,32 +129,3 @@ def limits_of(gate: Gate) -> Limits:
     if gate.over:
         limits["over"] = gate.over.fraction
     return limits
-
-
-def add_costs(
-    rows: list[CallRow], calls: Sequence[Call], scrubber: Scrubber, prices: Prices
-) -> None:
-    """Fill in each row's model and cost. A model's name is scrubbed, since it may hold a secret."""
-    for row, entry in zip(rows, entries(call._exchange for call in calls), strict=True):
-        model = entry.exchange.model
-        row["model"] = model and scrubber.secrets.text(model)
-        if not entry.is_counted:
-            continue
-        row["cost_usd"] = prices.cost(entry).usd
-        bill = whole_bill(entry.exchange)
-        if bill and bill.stated_cost:
-            row["stated_cost_usd"] = bill.stated_cost
-            row["listed_cost_usd"] = list_price(entry.exchange)
-
-
-def add_transcripts(rows: list[CallRow], calls: Sequence[Call], scrubber: Scrubber) -> None:
-    """Give each row its call's transcript, with very long blocks cut short."""
-    from pytest_cassette_llm.report.transcript import transcripts
-
-    found = transcripts([call._exchange for call in calls], scrubber)
-    for row, transcript in zip(rows, found, strict=True):
-        row["transcript"] = transcript
-        for block in transcript["sent"] + transcript["answer"]:
-            more = len(block["text"]) - _LONGEST_BLOCK
-            if more > 0:
-                block["text"] = f"{block['text'][:_LONGEST_BLOCK]}\n[{more:,} more characters]"

@@ -1,6 +1,7 @@
-"""This module defines the plain data of a report, and adds it up. It touches no file.
+"""The plain data of a report, and its sums.
 
-The data crosses xdist and is the JSON report as it stands, so its keys are a released format.
+The data crosses xdist and is the JSON report as it stands, so its keys are a released format. A
+new key is `NotRequired`, since the reports of earlier releases must still merge.
 """
 
 import math
@@ -8,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NotRequired, TypedDict
 
 VERSION = 1
-STALE = "stale"
-"""The reason why a stale call is unchecked starts with this word."""
+
+Source = Literal["replayed", "recorded", "live", "scripted", "file"]
 
 
 class ShownBlock(TypedDict):
-    """A block is one piece of a prompt or an answer, as text for people to read."""
+    """One piece of a prompt or an answer, as text for people to read."""
 
     role: str
     kind: str
@@ -22,23 +23,22 @@ class ShownBlock(TypedDict):
 
 
 class Transcript(TypedDict):
-    """A transcript is what one call sent and got, less what an earlier call has shown."""
+    """What one call sent and got, less what an earlier call has shown."""
 
     request: str
     settings: str
     repeats_call: int | None
-    repeated_blocks: int
-    """This many blocks at the start of the prompt were shown with `repeats_call`, and not here."""
+    repeated_blocks: int  # at the start of the prompt, and shown with `repeats_call` instead
     sent: list[ShownBlock]
     answer: list[ShownBlock]
     finish_reason: str | None
 
 
 class CallRow(TypedDict):
-    """A call row has the figures of one call. A figure that is unknown is `None`, never zero."""
+    """The figures of one call. A figure that is unknown is `None`, never zero."""
 
     number: int
-    source: Literal["replayed", "recorded", "live", "scripted", "file"]
+    source: Source
     model: str | None
     input_tokens: int | None
     output_tokens: int | None
@@ -49,25 +49,23 @@ class CallRow(TypedDict):
     estimate: int | None
     drift: float | None
     over_threshold: bool
-    unchecked: str | None
-    stale: NotRequired[str]
-    """This says why a replayed call is stale."""
+    unchecked: str | None  # why the drift says nothing
+    stale: NotRequired[str]  # why a stored call is stale
     estimator: NotRequired[str]
-    """This names the method that made the estimate."""
+    # What drift is measured against. `input_tokens` may also hold media, or further passes.
     prompt_tokens: NotRequired[int | None]
-    """Drift is against this count. `input_tokens` may hold further passes, such as an advisor's."""
-    free: NotRequired[bool]
-    """The call is known to add nothing to the bill, so it needs no figures."""
-    mcp: NotRequired[bool]
-    """The call went to an MCP server. It has a transcript, and is in none of the totals."""
+    free: NotRequired[bool]  # known to add nothing to the bill, so it needs no figures
+    mcp: NotRequired[bool]  # sent to an MCP server, and in none of the totals
+    unpriced: NotRequired[str]  # the model, or the part of the call, that has no price
+    user_can_price: NotRequired[bool]  # a line of `llm_prices` would give that price
+    # Where the reply states its cost: that, and what the price list makes of the same call.
     stated_cost_usd: NotRequired[float]
     listed_cost_usd: NotRequired[float | None]
-    """Where the reply states its cost, this is what the price list makes of the same call."""
     transcript: NotRequired[Transcript]
 
 
 class AnswerDifference(TypedDict):
-    """An answer difference is one place at which two answers differ, with an excerpt of each."""
+    """One place at which two answers differ, with an excerpt of each."""
 
     path: str
     old: str
@@ -75,32 +73,40 @@ class AnswerDifference(TypedDict):
 
 
 class Change(TypedDict):
-    """A change is one call that differs between two recordings."""
+    """One call that differs between two recordings."""
 
     change: Literal["added", "removed", "changed"]
-    call: int
-    """This is the call's number in the new recording, or for a removed call in the old one."""
+    call: int  # its number in the new recording, or for a removed call in the old one
     request: str
+    # These three repeat the first of `differences`.
     path: NotRequired[str]
     old: NotRequired[str]
     new: NotRequired[str]
-    differences: NotRequired[list[AnswerDifference]]
-    """There is one for each part of the answer that differs. `path` is that of the first."""
-    differs_in: list[str]
-    """These are the names of `--llm-fail-on-change` under which the call counts."""
+    differences: NotRequired[list[AnswerDifference]]  # one for each part of the answer
+    differs_in: list[str]  # the names of `--llm-fail-on-change` under which the call counts
+
+
+class Edit(TypedDict):
+    """One edit of a prompt or a setting, with an excerpt of each side."""
+
+    place: str  # such as "system", "tool definition weather" or "temperature"
+    old: str
+    new: str
+    requests: int  # how many have it
 
 
 class Comparison(TypedDict):
-    """A comparison counts the calls that two recordings share, and lists the others."""
+    """How two recordings differ."""
 
     same: int
     changes: list[Change]
-    changed_requests: NotRequired[dict[str, int]]
-    """This counts the paired calls whose requests differ, by the path of the difference."""
+    changed_requests: NotRequired[dict[str, int]]  # by the path of their first difference
+    edits: NotRequired[list[Edit]]
+    accepted: NotRequired[list[int]]  # the calls that now have the answer to an earlier request
 
 
 class Limits(TypedDict):
-    """The limits are a row's drift thresholds as fractions, and its tolerance in tokens."""
+    """A row's drift thresholds as fractions, and its tolerance in tokens."""
 
     under: float | None
     over: float | None
@@ -108,7 +114,7 @@ class Limits(TypedDict):
 
 
 class Totals(TypedDict):
-    """The totals add up some calls, and count those that each sum had to leave out."""
+    """The sums of some calls, and how many calls each sum had to leave out."""
 
     calls: int
     input_tokens: int
@@ -118,8 +124,7 @@ class Totals(TypedDict):
     reasoning_tokens: int
     cost_usd: float | None
     calls_free: NotRequired[int]
-    calls_without_usage: int
-    """This counts the calls that may have been billed, and have no token counts."""
+    calls_without_usage: int  # that may have been billed
     calls_without_price: int
     calls_unchecked: int
     calls_over_threshold: int
@@ -127,7 +132,7 @@ class Totals(TypedDict):
 
 
 class Row(TypedDict):
-    """A row is a test, a fixture with its own cassette, or a file read with no test run."""
+    """A test, a fixture with its own cassette, or a file that was read with no test run."""
 
     id: str
     kind: Literal["test", "fixture", "file"]
@@ -135,21 +140,20 @@ class Row(TypedDict):
     cassette: str
     threshold: Limits
     calls: list[CallRow]
-    failure: NotRequired[str]
-    """This is the message of the miss or the check that failed the test, without secrets."""
+    failure: NotRequired[str]  # the message of the miss or the check that failed the test
     comparison: NotRequired[Comparison]
     totals: NotRequired[Totals]
 
 
 class ModelRow(TypedDict):
-    """A model row has the totals of all calls to one model."""
+    """The totals of all calls to one model."""
 
     model: str | None
     totals: Totals
 
 
 class Report(TypedDict):
-    """A report has every row, with the totals for each model and for the whole run."""
+    """Every row, with the totals for each model and for the whole run."""
 
     version: int
     totals: Totals
@@ -171,8 +175,12 @@ def add_row(rows: dict[str, Row], row: Row) -> None:
 
 def _fullness(row: Row) -> tuple[int, int]:
     """Return a key that ranks rows by their calls, and then by those that were really sent."""
-    sent = [call for call in row["calls"] if call["source"] not in ("replayed", "scripted")]
-    return len(row["calls"]), len(sent)
+    return len(row["calls"]), sum(map(was_sent, row["calls"]))
+
+
+def was_sent(call: CallRow) -> bool:
+    """Return whether the call went to the provider in this run."""
+    return call["source"] in ("recorded", "live")
 
 
 def calls_of(rows: Iterable[Row]) -> list[CallRow]:
@@ -190,7 +198,8 @@ def totals_of(calls: Sequence[CallRow]) -> Totals:
     counted = [call for call in calls if call["input_tokens"] is not None]
     free = sum(call.get("free", False) for call in calls)
     costs = [call["cost_usd"] for call in calls if call["cost_usd"] is not None]
-    drifts = [c["drift"] for c in calls if c["drift"] is not None and not c["unchecked"]]
+    checked = [call for call in calls if not call["unchecked"]]
+    drifts = [call["drift"] for call in checked if call["drift"] is not None]
     # Neither figure may depend on the order of the calls, hence `fsum` and the tie-break on sign.
     cost = None
     if costs or free == len(calls) > 0:
@@ -220,10 +229,10 @@ def report_of(rows: Iterable[Row]) -> Report:
     by_model: dict[str | None, list[CallRow]] = {}
     for call in calls:
         by_model.setdefault(call["model"], []).append(call)
-    models = [ModelRow(model=name, totals=totals_of(each)) for name, each in by_model.items()]
+    models = [ModelRow(model=name, totals=totals_of(own)) for name, own in by_model.items()]
     return {
         "version": VERSION,
         "totals": totals_of(calls),
-        "models": sorted(models, key=lambda each: -each["totals"]["input_tokens"]),
+        "models": sorted(models, key=lambda model: -model["totals"]["input_tokens"]),
         "tests": [{**row, "totals": totals_of(row["calls"])} for row in tests],
     }

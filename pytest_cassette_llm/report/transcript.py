@@ -1,11 +1,7 @@
-"""Turn prompts and answers into blocks of text for a person to read.
+"""Lay out a cassette's calls as a conversation, in which each call shows only what it adds.
 
-This module takes the typed messages of `wire`, so it is the same for every protocol. It does not
-remove secrets: its callers do.
-
-Lay out a cassette's calls as a conversation, in which each call shows only what it adds.
-
-The result is plain data for the report, and holds no secret.
+Prompts and answers first become passages of text. They are read from the typed messages of `wire`,
+so every protocol reads alike. A passage may hold a secret, and a finished transcript holds none.
 """
 
 import functools
@@ -36,15 +32,14 @@ class Passage(NamedTuple):
     kind: str
     text: str
     name: str = ""
-    call_id: str | None = None
-    """This ties a tool's result to its call."""
+    call_id: str | None = None  # ties a tool's result to its call
 
 
-def spelled(value: Any) -> str:
+def spelled(value: Any, *, sort_keys: bool = False) -> str:
     """Return text as it is, and any other value as JSON."""
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return json.dumps(value, ensure_ascii=False, default=str, sort_keys=sort_keys)
 
 
 def of_tool(tool: messages.Tool) -> Iterator[Passage]:
@@ -113,16 +108,16 @@ def _of_blocks(role: str, blocks: Iterable[messages.Block]) -> Iterator[Passage]
         steps = _steps_of(block)
         for step in steps:
             yield _of_step(step, _call_id(block))
-        said = None if steps else _of_block(role, block)
-        if said is not None:
-            yield said
+        passage = None if steps else _of_block(role, block)
+        if passage is not None:
+            yield passage
 
 
 def _with_text_joined(blocks: Iterable[Passage]) -> Iterator[Passage]:
-    for kind, group in groupby(blocks, lambda said: said.kind):
+    for kind, group in groupby(blocks, lambda passage: passage.kind):
         run = list(group)
         if kind == "text":
-            yield run[0]._replace(text="".join(said.text for said in run))
+            yield run[0]._replace(text="".join(passage.text for passage in run))
         else:
             yield from run
 
@@ -140,7 +135,9 @@ def _of_step(step: ToolStep, call_id: str | None) -> Passage:
     if step.is_result:
         text = "" if step.value is None else spelled(_readable(step.value))
         return Passage("tool", "tool result", text, step.name, call_id)
-    return Passage("assistant", "tool call", spelled(step.value), step.name, call_id)
+    return Passage(
+        "assistant", "tool call", spelled(step.value, sort_keys=True), step.name, call_id
+    )
 
 
 def _readable(value: Any) -> Any:
@@ -190,14 +187,16 @@ def _of_data(role: str, block: messages.Block) -> Passage:
 
 def _of_tool_use(call: messages.ToolUse) -> Passage:
     arguments = {} if call.arguments is None else call.parsed_arguments
-    return Passage("assistant", "tool call", spelled(arguments), call.name, _call_id(call))
+    # An SDK may send a call back with its keys in another order, and it must still read the same.
+    text = spelled(arguments, sort_keys=True)
+    return Passage("assistant", "tool call", text, call.name, _call_id(call))
 
 
 def _of_tool_result(result: messages.ToolResult) -> Passage:
     if result.structured:
         text = spelled(result.value)
     else:
-        text = "\n".join(said.text for said in _of_blocks("tool", result.content))
+        text = "\n".join(passage.text for passage in _of_blocks("tool", result.content))
     return Passage("tool", "tool result", text, result.name, _call_id(result))
 
 
@@ -214,8 +213,8 @@ class _Shown:
     def __init__(self) -> None:
         self.next: dict[Passage, _Shown] = {}
         self.latest_call: int | None = None
+        # The answers to the run that ends here, each with the call that showed it.
         self.answers: dict[Passage, int] = {}
-        """These blocks were shown as answers to the run that ends here, each by this call."""
 
     def add(self, blocks: Iterable[Passage], call: int) -> "_Shown":
         """Note that `call` showed `blocks` after this node, and return the node at their end."""
@@ -248,7 +247,7 @@ def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[T
 
     def clean(blocks: Iterable[Passage]) -> list[Passage]:
         # Decoding and joining can put together a secret that no one scrubbed value held.
-        return [said._replace(text=scrubber.secrets.text(said.text)) for said in blocks]
+        return [passage._replace(text=scrubber.secrets.text(passage.text)) for passage in blocks]
 
     @functools.cache
     def blocks_of(item: Message | Tool) -> list[Passage]:
@@ -278,13 +277,15 @@ def _with_results_named(blocks: list[Passage], tool_names: dict[str, str]) -> li
     The ids are then dropped, since an app may send a call back under another.
     """
     named = []
-    for said in blocks:
-        if said.call_id is None:
-            named.append(said)
+    for passage in blocks:
+        if passage.call_id is None:
+            named.append(passage)
             continue
-        if said.kind == "tool call":
-            tool_names[said.call_id] = said.name
-        named.append(said._replace(name=tool_names.get(said.call_id, said.name), call_id=None))
+        if passage.kind == "tool call":
+            tool_names[passage.call_id] = passage.name
+        named.append(
+            passage._replace(name=tool_names.get(passage.call_id, passage.name), call_id=None)
+        )
     return named
 
 
@@ -318,5 +319,5 @@ def _settings(exchange: Exchange) -> str:
     return ", ".join(settings)
 
 
-def _as_data(said: Passage) -> ShownBlock:
-    return {"role": said.role, "kind": said.kind, "name": said.name, "text": said.text}
+def _as_data(passage: Passage) -> ShownBlock:
+    return {"role": passage.role, "kind": passage.kind, "name": passage.name, "text": passage.text}

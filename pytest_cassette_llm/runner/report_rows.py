@@ -1,35 +1,27 @@
-"""This module turns a finished use of a cassette into a row of the report, where the test ran."""
+"""Turn a finished use of a cassette into a row of the report, in the process that ran it."""
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.file_names import SUFFIX
-from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.report.rows import (
-    add_costs,
-    add_drift,
-    add_transcripts,
-    figures,
-    limits_of,
-)
-from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, totals_of
+from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
+from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, Source, totals_of
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
+from pytest_cassette_llm.runner.verdicts import compare_use
 from pytest_cassette_llm.settings import Mode
 
 
 class RowBuilder:
-    """This makes the rows of one run, with no more in them than the run's reports need."""
+    """Makes the rows of one run, with no more in them than its reports and thresholds need."""
 
-    def __init__(self, root: Path, prices: Prices | None, *, transcripts: bool) -> None:
-        """With no `prices`, a row has only what the summary line needs."""
+    def __init__(self, root: Path, detail: Detail) -> None:
         self._root = root
-        self._prices = prices
-        self._transcripts = transcripts
+        self._detail = detail
         self._stored_before_a_failure: dict[str, Sequence[Exchange]] = {}
 
     def of_test(self, use: CassetteUse) -> Row:
@@ -46,20 +38,20 @@ class RowBuilder:
     def _row(self, name: str, use: CassetteUse) -> Row:
         session, gate = use.session, use.session.settings.gate
         calls = session.measured()
-        rows = figures(calls, [_source(call, use) for call in calls])
+        detail = self._detail._replace(drift=True) if gate.is_on else self._detail
+        rows_with = partial(
+            call_rows,
+            calls,
+            session.settings,
+            session.report_scrubber,
+            source_of=partial(_source, use=use),
+        )
         try:
-            add_drift(rows, calls, gate)
-        except CassetteError:  # The estimator has failed the test, whose calls still count.
+            rows = rows_with(detail)
+        except CassetteError:  # The calls still count.
+            rows = rows_with(detail._replace(drift=False))
             for call_row in rows:
                 call_row["unchecked"] = "the estimator failed"
-        for each, call in zip(rows, calls, strict=True):
-            stale = None if call._live else why_stale(call._exchange, session.settings.max_age)
-            if stale:
-                each["stale"] = stale
-        if self._prices:
-            add_costs(rows, calls, session.matcher.scrubber, self._prices)
-        if self._transcripts:
-            add_transcripts(rows, calls, session.report_scrubber)
         row: Row = {
             "id": name,
             "kind": "test",
@@ -68,7 +60,7 @@ class RowBuilder:
             "threshold": limits_of(gate),
             "calls": rows,
         }
-        if use.failure and self._transcripts:
+        if use.failure and detail.transcripts:
             # The test may have made a secret known since the message was written.
             row["failure"] = session.matcher.scrubber.secrets.text(use.failure)
         if calls and not session.settings.mode.replays and not use.by_vcr:
@@ -79,8 +71,6 @@ class RowBuilder:
 
     def _compare(self, name: str, use: CassetteUse) -> Comparison | None:
         """Compare fresh answers with the recorded ones, if there are any."""
-        from pytest_cassette_llm.runner.fresh_answers import compare_use
-
         session = use.session
         # A rerun finds its first attempt in the file, and that is not what the user had.
         stored = self._stored_before_a_failure.pop(name, session.stored.exchanges)
@@ -111,7 +101,7 @@ def junit_properties(calls: list[CallRow]) -> Iterator[tuple[str, object]]:
             yield f"llm_{name}", value
 
 
-def _source(call: Call, use: CassetteUse) -> str:
+def _source(call: Call, use: CassetteUse) -> Source:
     """Return where the call's answer came from, and whether it was stored."""
     if call._exchange.scripted:
         return "scripted"

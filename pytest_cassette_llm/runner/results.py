@@ -1,13 +1,19 @@
-"""This module gathers what the tests' calls came to, and writes the summary and the reports.
+"""Gather what the tests' calls came to, and write the summary and the reports.
 
 The rows ride on each test's last report as plain data, which is how they reach an xdist
 controller. The controller loads this module and records nothing, so the rest is imported late.
+
+An exception from one of these hooks would end the whole run as pytest's INTERNALERROR. So a fault
+in adding up is told in the summary instead, and fails the run only if a report file is affected.
 """
 
 from __future__ import annotations
 
+import contextlib
 import time
+import traceback
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.report.schema import Row, add_row, report_of
+from pytest_cassette_llm.report.schema import CallRow, Row, add_row, report_of, was_sent
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.misses import CauseSummary
 from pytest_cassette_llm.runner.settings import as_usage_error, settings_of
@@ -31,6 +37,7 @@ if TYPE_CHECKING:
 
 _NAME = "llm-cassette-results"
 _ATTACHED = "llm_cassette"
+_FAULTS_SHOWN = 3
 
 
 def results_of(config: pytest.Config) -> Results:
@@ -50,8 +57,7 @@ class Results:
         option = config.option
         self._settings = settings = settings_of(config)
         self.prices = settings.prices
-        self.began = time.time()
-        """This is before any worker can have run a test, in a run that records."""
+        self.began = time.time()  # In a run that records, no worker has run a test yet.
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._junit = bool(getattr(option, "xmlpath", None))
@@ -60,11 +66,16 @@ class Results:
         self._outcomes: dict[str, str] = {}
         self._refused = Counter[str]()
         self._written: list[tuple[str, str]] = []
+        self._wants_figures = bool(settings.usage or self._report_paths or self._junit)
+        self._used_a_cassette = False
+        # Unlike the rows, these have every attempt at a test, and every set-up of a fixture.
+        self._sent: list[CallRow] = []
+        self._sent_and_unreported: list[CallRow] = []
+        self._faults: list[str] = []
         self._limits: LiveLimits | None = None
         self._unused: Unused | None = None
         config.pluginmanager.register(CauseSummary())
-        self.collection: Collection | None = None
-        """This is kept only in a run that may replace or delete a recording."""
+        self.collection: Collection | None = None  # only if recordings may be replaced or deleted
         if settings.unused or settings.mode.writes:
             from pytest_cassette_llm.runner import collection
 
@@ -93,66 +104,107 @@ class Results:
         fixtures: list[CassetteUse],
     ) -> None:
         """Put a test's row on its last report, with those of the wider fixtures that have ended."""
-        rows = [self._builder.of_fixture(each) for each in fixtures if each.session.calls()]
-        if use:
-            rows.append(self._builder.of_test(use))
-            if self._junit:
+        rows: list[Row] = []
+        faults: list[str] = []
+        with _contained(faults, f"adding up the calls of {item.nodeid}"):
+            rows += [self._builder.of_fixture(ended) for ended in fixtures if ended.session.calls()]
+            if use and (self._wants_figures or use.session.calls()):
+                rows.append(self._builder.of_test(use))
+            if use and self._junit:
                 from pytest_cassette_llm.runner.report_rows import junit_properties
 
                 # They go on the report, since on the item they would pile up over reruns.
                 report.user_properties.extend(junit_properties(rows[-1]["calls"]))
+        # The last report of an attempt that is rerun is dropped, so its calls go with the next.
+        for row in rows:
+            self._sent_and_unreported += map(_without_transcript, filter(was_sent, row["calls"]))
         refused = self._limits.end_test() if self._limits else []
-        if rows or refused:
-            vars(report)[_ATTACHED] = {"rows": rows, "refused": refused}
+        if use or rows or refused or faults:
+            sent = list(self._sent_and_unreported)
+            attached = {"rows": rows, "sent": sent, "refused": refused, "faults": faults}
+            vars(report)[_ATTACHED] = attached
         if self._unused:
             self._unused.inventory.note([use, *fixtures] if use else fixtures)
 
     @cached_property
     def _builder(self) -> RowBuilder:
+        from pytest_cassette_llm.report.rows import Detail
         from pytest_cassette_llm.runner.report_rows import RowBuilder
 
-        # The price list is slow to import, so it is left alone unless a cost will be shown.
-        shows_cost = self._settings.usage or self._report_paths or self._junit
-        prices = self.prices if shows_cost else None
         transcripts = _need_transcripts(self._report_paths)
-        return RowBuilder(self._config.rootpath, prices, transcripts=transcripts)
+        detail = Detail(self._wants_figures, self._wants_figures, transcripts)
+        return RowBuilder(self._config.rootpath, detail)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        attached: dict[str, Any] | None = vars(report).get(_ATTACHED)
+        if attached:
+            self._sent_and_unreported.clear()
         if self._is_worker:
             return
         # A rerun starts afresh with its set-up.
         before = None if report.when == "setup" else self._outcomes.get(report.nodeid)
         self._outcomes[report.nodeid] = _outcome(report, before)
-        attached: dict[str, Any] = vars(report).get(_ATTACHED, {})
-        for row in attached.get("rows", ()):
+        if not attached:
+            return
+        self._used_a_cassette = True
+        for row in attached["rows"]:
             if row["kind"] == "test":
                 row["outcome"] = self._outcomes[report.nodeid]
             add_row(self._rows, row)
-        self._refused.update(attached.get("refused", ()))
+        self._sent += attached["sent"]
+        self._refused.update(attached["refused"])
+        self._faults += attached["faults"]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._is_worker or not self._report_paths or self._config.option.collectonly:
             return
         from pytest_cassette_llm.report.files import write_report
 
-        report = report_of(self._rows.values())
         for path in self._report_paths:
-            try:
-                write_report(path, report)
+            with _contained(self._faults, f"writing {path}"):
+                write_report(path, report_of(self._rows.values()))
                 self._written.append((f"llm-cassette: wrote {path}", ""))
-            except CassetteError as error:
-                self._written.append((f"llm-cassette: {error}", "red"))
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        if self._faults:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._is_worker:
             return
         rows, usage = list(self._rows.values()), self._settings.usage
-        if usage:
-            terminal.show_usage(terminalreporter, rows)
-        terminal.show_changes(terminalreporter, rows)
+        with _contained(self._faults, "writing the tables"):
+            if usage:
+                terminal.show_usage(terminalreporter, rows)
+            terminal.show_changes(terminalreporter, rows)
         terminal.show(terminalreporter, self._written)
-        terminal.show_summary(terminalreporter, rows, self._refused, caveats=not usage)
+        with _contained(self._faults, "writing the summary"):
+            if self._used_a_cassette:
+                terminal.show_summary(
+                    terminalreporter, rows, self._sent, self._refused, with_left_out=not usage
+                )
+        faults = [f"llm-cassette: {fault}" for fault in self._faults[:_FAULTS_SHOWN]]
+        terminal.show(terminalreporter, ((fault, "red") for fault in faults))
+
+
+@contextlib.contextmanager
+def _contained(faults: list[str], doing: str) -> Iterator[None]:
+    """Add what goes wrong in the block to `faults`, instead of raising it."""
+    try:
+        yield
+    except CassetteError as error:
+        faults.append(str(error))
+    except Exception as error:
+        # Its message is left out, since that may quote a secret.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        faults.append(
+            f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno} while {doing}, "
+            "so figures are missing. The tests' results stand. Please report this as a bug."
+        )
+
+
+def _without_transcript(call: CallRow) -> CallRow:
+    figures = call.copy()
+    figures.pop("transcript", None)
+    return figures
 
 
 def _report_paths(config: pytest.Config) -> list[Path]:

@@ -1,50 +1,51 @@
-"""This module writes the plugin's part of pytest's terminal summary, and nothing else.
+"""Write the plugin's part of pytest's terminal summary.
 
-Most runs print only the summary line, so the table and the comparison are imported when needed.
+Most runs print only one line, so the table and the comparison are imported when they are needed.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 import pytest
 
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.report import words
-from pytest_cassette_llm.report.schema import Row, report_of
+from pytest_cassette_llm.report import summary, words
+from pytest_cassette_llm.report.schema import CallRow, Row, report_of
 
-_TESTS_SHOWN = 20
+_CHANGES_SHOWN = 3
 
 
 def show(terminal: pytest.TerminalReporter, lines: Iterable[tuple[str, str]]) -> None:
     """Write lines, each of which comes with the name of its colour, or with "" for none."""
     for text, style in lines:
-        terminal.write_line(words.one_line(text), **_markup(style))
+        terminal.write_line(words.one_line(text), **({style: True} if style else {}))
 
 
 def section(terminal: pytest.TerminalReporter, title: str) -> None:
-    """Start a section of the summary."""
     terminal.ensure_newline()
     terminal.section(title)
 
 
-def _markup(style: str) -> dict[str, bool]:
-    """Return the keyword arguments with which pytest writes text in this style."""
-    if not style:
-        return {}
-    return {style: True}
-
-
 def show_summary(
-    terminal: pytest.TerminalReporter, rows: Sequence[Row], refused: Counter[str], *, caveats: bool
+    terminal: pytest.TerminalReporter,
+    rows: Sequence[Row],
+    sent: Sequence[CallRow],
+    refused: Counter[str],
+    *,
+    with_left_out: bool,
 ) -> None:
-    """Write the line of totals, the unchecked calls if `caveats` is set, and the refused calls."""
-    if rows or refused:
-        terminal.write_line(words.summary(rows))
-    if caveats:
-        show(terminal, ((line, "yellow") for line in words.caveats(rows)))
-    show(terminal, ((line, "yellow") for line in words.stale_notes(rows)))
-    for why, count in sorted(refused.items()):
-        show(terminal, [(f"  {counted(count, 'call')} not sent: {why}", "red")])
+    """Write the run's totals, what it spent, and the calls that need a look."""
+    verbose = terminal.verbosity > 0
+    lines = {
+        "": [summary.headline(rows), *summary.spent(sent)],
+        "yellow": [
+            *(summary.left_out(rows, verbose=verbose) if with_left_out else ()),
+            *summary.stale(rows, verbose=verbose),
+        ],
+        "red": list(summary.refused(refused)),
+    }
+    show(terminal, ((line, style) for style, texts in lines.items() for line in texts))
 
 
 def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
@@ -53,10 +54,8 @@ def show_usage(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
 
     section(terminal, "LLM usage")
     width = terminal.config.get_terminal_writer().fullwidth
-    for line in usage_table(report_of(rows), width, "llm_prices"):
-        for text, style in line:
-            terminal.write(text, **_markup(style))
-        terminal.line("")
+    terminal.write(usage_table(report_of(rows), width, "llm_prices", colour=terminal.hasmarkup))
+    terminal.line("")
 
 
 def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None:
@@ -67,14 +66,12 @@ def show_changes(terminal: pytest.TerminalReporter, rows: Sequence[Row]) -> None
     from pytest_cassette_llm.report.comparison import describe_changes, describe_requests, tally
 
     section(terminal, "LLM answers against their recordings")
-    names = sorted(name for name, found in compared.items() if found["changes"])
-    shown = names
-    if terminal.verbosity <= 0:
-        shown = names[:_TESTS_SHOWN]
-    for name in shown:
-        show(terminal, [(name, "bold"), *describe_changes(compared[name]["changes"])])
-    more = len(names) - len(shown)
-    if more:
-        terminal.write_line(f"and {counted(more, 'more test')}, which -v shows")
+    changes = [(name, change) for name in sorted(compared) for change in compared[name]["changes"]]
+    shown = changes if terminal.verbosity > 0 else changes[:_CHANGES_SHOWN]
+    for name, group in groupby(shown, lambda pair: pair[0]):
+        show(terminal, [(name, "bold"), *describe_changes([change for _, change in group])])
+    if len(changes) > len(shown):
+        more = counted(len(changes) - len(shown), "more change")
+        terminal.write_line(f"and {more}, which -v shows")
     show(terminal, ((line, "") for line in describe_requests(compared.values())))
     terminal.write_line(tally(compared.values()))

@@ -147,7 +147,7 @@ def test_a_stale_answer_is_pointed_out_and_not_gated(project):
     project.tests(PLAIN.replace("ask()", "ask('something else')"))
     result = project.run("--llm-drift-threshold=1%")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*1 call unchecked (stale*", "    test_it.py::test_it"])
+    result.stdout.fnmatch_lines(["  1 call stale (*) in test_it.py::test_it"])
 
 
 def test_a_stale_call_shows_the_request_as_sent_and_an_explicit_gate_fails(project):

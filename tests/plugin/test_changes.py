@@ -49,7 +49,7 @@ def test_an_edit_is_told_once_then_accepted_then_renewed(project):
 
     write(project, "terse", "all")
     result = project.run("-k", "not 2")
-    result.stdout.fnmatch_lines(["*2 calls unchecked (stale*", "*: pytest --llm-record=stale"])
+    result.stdout.fnmatch_lines(["*2 calls stale (*", "*: pytest --llm-record=stale"])
     project.record("-k", "not 2", flag="--llm-record=stale").assert_outcomes(passed=2)
     write(project, "terse", "record")
     result = project.record("-k", "not 2", flag="--llm-record=stale")
@@ -99,9 +99,9 @@ def test_an_old_call_is_stale_and_still_checked(project):
     project.record()
     [path] = project.path.rglob("*.llm.json")
     path.write_text(re.sub(r'"recorded_at": "\d+', '"recorded_at": "2001', path.read_text("utf-8")))
-    result = project.run()
+    result = project.run("--llm-drift-threshold=99%")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*worst drift*", "*1 call stale (*older than llm_max_age)"])
+    result.stdout.fnmatch_lines(["*worst drift*", "*1 call stale (*older than llm_max_age) in *"])
     project.record(flag="--llm-record=stale").stdout.fnmatch_lines(["*1 call recorded*"])
     assert '"2001' not in path.read_text("utf-8")
 

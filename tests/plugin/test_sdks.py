@@ -70,5 +70,5 @@ def test_an_sdk_records_and_replays(project, name, asynchronous):
         code = code.replace(word, other if asynchronous else sync)
     project.tests(TEST.format(code, name.split()[0]))
     result = project.round_trip(passed=1)
-    result.stdout.fnmatch_lines(["*1 call* replayed*31*7*worst drift*"])
+    result.stdout.fnmatch_lines(["*1 call* replayed; 31 tokens in, 7 out"])
     assert len(project.server.seen) == len(project.stored()) == 1

@@ -122,6 +122,23 @@ def test_a_turn_shows_only_what_it_adds():
     assert (brief(second["sent"]), second["settings"]) == ([("user", "text", "Two?")], "seed=1")
 
 
+def test_an_empty_function_call_is_no_tool_call():
+    message = {"content": "4", "function_call": {"name": "", "arguments": ""}}
+    [shown] = read(exchange(answer={"choices": [{"message": message}]}))
+    assert brief(shown["answer"]) == [("assistant", "text", "4")]
+
+
+def test_a_tool_call_that_comes_back_with_its_keys_in_another_order_is_shown_once():
+    def calling(arguments):
+        call = {"id": "a", "function": {"name": "find", "arguments": arguments}}
+        return {"role": "assistant", "tool_calls": [call]}
+
+    asked = exchange(answer={"choices": [{"message": calling('{"b": {"y": 1, "x": 2}, "a": 3}')}]})
+    result = {"role": "tool", "tool_call_id": "a", "content": "found"}
+    later = exchange(chat([user("Hi"), calling('{"a":3,"b":{"x":2,"y":1}}'), result]))
+    assert brief(read(asked, later)[1]["sent"]) == [("tool", "tool result", "found")]
+
+
 def test_media_is_named_and_a_long_text_is_cut():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 4000}}
     message = {**user([image, "x" * 20_005]), "images": ["A" * 4000]}
@@ -187,10 +204,31 @@ def test_any_prompt_becomes_text(messages):
 def test_the_table_fits_80_columns(name):
     calls = exchange(chat(model=name), tokens=9_876_543_210), exchange(chat(stream=True))
     report = report_of([row(f"{name}.py::{name}", *calls), row("a.py::test_short", exchange())])
-    for line in usage_table(report, 80, "llm_prices"):
-        text = unicodedata.normalize("NFC", "".join(piece for piece, _ in line))
+    table = usage_table(report, 80, "llm_prices")
+    assert "9,876,543,241" in table
+    for line in table.splitlines():
+        text = unicodedata.normalize("NFC", line)
         assert sum(1 + (unicodedata.east_asian_width(char) == "W") for char in text) <= 80
         assert text.isprintable()
+
+
+def test_in_the_table_names_are_never_markup():
+    name = "test_it[bold red]:smile:[/x] [link=https://example.com]"
+    report = report_of([row(name, exchange(chat(model="[/]"), tokens=1))])
+    assert name in usage_table(report, 200, "llm_prices", colour=True)
+    assert "no known price: [/]." in usage_table(report, 200, "llm_prices")
+
+
+def test_a_note_names_the_part_of_a_call_that_has_no_price():
+    usage = {"input_tokens": 9, "output_tokens": 1}
+    search = {"type": "web_search_call", "status": "completed", "action": {"type": "search"}}
+    answer = {"status": "completed", "output": [search], "usage": usage}
+    body = {"model": "gpt-4o-mini", "input": "Hi"}
+    searched = row("a", exchange(body, answer, url="https://api.openai.com/v1/responses"))
+    assert searched["calls"][0]["unpriced"].startswith("web searches")
+    table = usage_table(report_of([searched]), 200, "llm_prices")
+    assert "1 call with no known price: web searches" in table
+    assert "llm_prices" not in table
 
 
 def test_in_markdown_names_are_only_ever_code():

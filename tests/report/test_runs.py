@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pytest_cassette_llm.report import files
 from tests.support import replies
 from tests.support.project import KEY
 
@@ -37,19 +38,60 @@ def own_lines(result):
     return [line for line in result.outlines if line.startswith(("llm-cassette", "  "))]
 
 
-def test_a_plain_run_ends_with_one_line(project):
+def test_a_replay_ends_with_one_line_and_a_recording_says_what_it_spent(project):
+    project.ini("llm_prices = gpt-4o-mini: 1000, 0")
     project.tests("def test_it(llm_cassette): ask()")
-    [line] = own_lines(project.record())
-    assert line.startswith("llm-cassette: 1 call recorded; 31 tokens in, 7 out; worst drift -")
-    assert own_lines(project.run()) == [line.replace("recorded", "replayed")]
+    project.record()
+    assert own_lines(project.run()) == ["llm-cassette: 1 call replayed; 31 tokens in, 7 out"]
+    project.tests("def test_it(llm_cassette): ask(); ask('More')")
+    assert own_lines(project.record()) == [
+        "llm-cassette: 1 call replayed, 1 recorded; 62 tokens in, 14 out",
+        "  spent now: $0.031 on 1 call; 31 tokens in, 7 out",
+    ]
+
+
+@pytest.mark.parametrize("args", [[], ["-n1"]])
+def test_every_attempt_at_a_test_was_paid_for(project, args):
+    project.load_only("xdist.plugin", "pytest_rerunfailures")
+    project.tests("def test_it(llm_cassette): assert ask(model='mine').startswith('Answer 3')")
+    result = project.record("--reruns=2", *args, flag="--llm-live")
+    assert own_lines(result)[-2:] == [
+        "llm-cassette: 1 call sent live; 31 tokens in, 7 out",
+        "  spent now: an unknown cost on 3 calls; 93 tokens in, 21 out",
+    ]
+
+
+def test_nothing_is_estimated_without_a_threshold_or_a_report(project):
+    project.ini("llm_estimator = counter:count")
+    project.file("counter.py", "def count(prompt): open('asked', 'w').close(); return 31")
+    project.tests("@pytest.mark.llm_budget(calls=1)\ndef test_it(): ask()")
+    project.record().stdout.no_fnmatch_line("*drift*")
+    assert not (project.path / "asked").exists()
+    for flag in "--llm-drift-threshold=1%", "--llm-usage", "--junitxml=a.xml":
+        project.run(flag).stdout.fnmatch_lines(["llm-cassette: *; worst drift +0.0%"])
 
 
 def test_what_was_not_stored_is_not_called_recorded(project):
     project.server.will(project.server.usual, replies.error(401))
     project.tests("def test_it(llm_cassette): ask('a'); ask('b')")
-    project.record().stdout.fnmatch_lines(
-        ["llm-cassette: 1 call recorded, 1 sent live; *", "  1 call unchecked (*the call failed)"]
+    project.record("--llm-drift-threshold=99%").stdout.fnmatch_lines(
+        [
+            "llm-cassette: 1 call recorded, 1 sent live; *",
+            "  1 call unchecked (*the call failed) in test_it.py::test_it",
+        ]
     )
+
+
+@pytest.mark.parametrize("broken", ["rows._row", "summary.headline", "files.page"])
+def test_a_fault_in_adding_up_is_no_internal_error(project, monkeypatch, broken):
+    project.tests("def test_it(llm_cassette): ask()")
+    project.record()
+    monkeypatch.setattr(f"pytest_cassette_llm.report.{broken}", None)
+    monkeypatch.setitem(files._WRITERS, ".html", files.page)
+    result = project.run("--llm-report=a.html")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["llm-cassette: TypeError at * so figures are missing*"])
+    assert result.ret == (0 if broken == "summary.headline" else pytest.ExitCode.USAGE_ERROR)
 
 
 def test_a_stale_call_is_named(project):
@@ -59,7 +101,7 @@ def test_a_stale_call_is_named(project):
     project.run("--record-mode=once").assert_outcomes(passed=21)
     project.tests(source.format("New"))
     project.run().stdout.fnmatch_lines(
-        ["  21 calls unchecked (stale*", "    test_it.py::test_it[[]0]", "    and 16 more*"]
+        ["  21 calls stale (*) in test_it.py::test_it[[]0] and 20 more"]
     )
 
 
@@ -69,7 +111,13 @@ def test_a_plain_run_loads_only_what_it_needs(project):
     project.record()
     loaded = project.run(subprocess=True).stdout.str()
     assert "'pytest_cassette_llm.report.schema'" in loaded
-    for name in "genai_prices", "report.transcript", "report.table", "checks.prefix":
+    for name in (
+        "genai_prices",
+        "report.transcript",
+        "report.usage_table",
+        "report.comparison",
+        "checks.prefix",
+    ):
         assert f"{name}'" not in loaded
 
 
@@ -258,4 +306,4 @@ def test_a_rerun_is_compared_with_what_the_user_had(project):
 def test_many_changes_are_cut_short(project):
     project.tests("@pytest.mark.parametrize('n', range(22))\ndef test_it(llm_cassette, n): ask()")
     project.record()
-    project.record(flag="--llm-live").stdout.fnmatch_lines(["and 2 more tests*", "22 answers*"])
+    project.record(flag="--llm-live").stdout.fnmatch_lines(["and 19 more changes*", "22 answers*"])

@@ -11,13 +11,8 @@ from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import write_file
 from pytest_cassette_llm.checks.prices import Prices
 from pytest_cassette_llm.checks.thresholds import Gate, Threshold
-from pytest_cassette_llm.report.rows import (
-    add_costs,
-    add_drift,
-    add_transcripts,
-    figures,
-    limits_of,
-)
+from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
+from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
 from tests.support import replies
 
@@ -97,12 +92,9 @@ def save_as_vcr(path, *exchanges, headers=None):
 
 def row(name, *exchanges, threshold=None):
     """A test's row in a report. Each call is estimated at 30 tokens."""
-    limit = Threshold(threshold, "a test")
-    gate, scrubber = Gate(limit, limit), Scrubber(Secrets())
+    settings = Settings(threshold=Threshold(threshold, "a test"), price_lines=("gpt-4o-mini: 1, 2",))
+    detail = Detail(drift=True, costs=True, transcripts=True)
     calls = measured(*exchanges)
-    found = figures(calls, ["replayed"] * len(calls))
-    add_drift(found, calls, gate)
-    add_costs(found, calls, scrubber, Prices(["gpt-4o-mini: 1, 2"]))
-    add_transcripts(found, calls, scrubber)
+    found = call_rows(calls, settings, Scrubber(Secrets()), detail, lambda call: "replayed")
     about = {"id": name, "kind": "test", "outcome": "passed", "cassette": f"{name}.llm.json"}
-    return {**about, "threshold": limits_of(gate), "calls": found}
+    return {**about, "threshold": limits_of(settings.gate), "calls": found}

@@ -107,7 +107,8 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             key = _stream_key(call, reply) if streamed else None
             reply.tool_call(key, call.get("id"), at(tool, "name"), arguments)
         function = message.get("function_call")
-        if function:
+        # Some hosts send the field with empty values in every answer.
+        if at(function, "name") or at(function, "arguments"):
             reply.tool_call("function", None, at(function, "name"), at(function, "arguments"))
 
 
