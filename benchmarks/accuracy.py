@@ -22,7 +22,8 @@ from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
 from pytest_cassette_llm.cli.output import progress
 from pytest_cassette_llm.tokens._calibration import Calibration, estimates, is_near, samples
 from pytest_cassette_llm.tokens._other_estimators import Chars4
-from pytest_cassette_llm.tokens._rates import EDITION, Rates, shipped
+from pytest_cassette_llm.tokens._rates import Rates, shipped
+from pytest_cassette_llm.tokens._rates_file import VERSION
 from pytest_cassette_llm.tokens._usage_history import UsageHistory
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 
@@ -53,7 +54,7 @@ class Corpus(NamedTuple):
 
     projects: list[str]
     exchanges: list[list]
-    recordings: list[list]
+    counted: list[list]
 
 
 def read_corpus(folders):
@@ -64,12 +65,12 @@ def read_corpus(folders):
             exchanges = read_file(path).exchanges
             corpus.projects.append(inside.parts[0] if len(inside.parts) > 1 else ".")
             corpus.exchanges.append(exchanges)
-            corpus.recordings.append(list(filter(None, map(lesson_of, exchanges))))
+            corpus.counted.append(list(filter(None, map(lesson_of, exchanges))))
     return corpus
 
 
 def tokenizers_in(folder):
-    """Return what `Rates` takes as its tokenizers. A model with none at hand keeps its table."""
+    """Return what `UsageHistory` takes as its tokenizers. A model with none at hand keeps its table."""
 
     @functools.cache
     def measure(name):
@@ -129,7 +130,7 @@ def pairs_of(results, wanted):
 def print_text_scores(columns, usable, projects):
     projects_at = defaultdict(set)
     for sample in usable:
-        projects_at[place(sample)].add(projects[sample.recording])
+        projects_at[place(sample)].add(projects[sample.cassette])
 
     def is_in(name, follows, sample):
         if bool(sample.earlier) != follows or not is_text(sample):
@@ -166,7 +167,7 @@ def print_thresholds(results):
             ]
             rows.append([turn, str(tolerance), *(f"{share:.1%}" for share in shares)])
     title = "The share of calls that pass a threshold, for the three families"
-    print_table(title, ["Turn", "Tolerance", *(f"{each:.0%}" for each in thresholds)], rows)
+    print_table(title, ["Turn", "Tolerance", *(f"{limit:.0%}" for limit in thresholds)], rows)
 
 
 def measured_calls(exchanges, rates):
@@ -179,11 +180,11 @@ def print_kinds(results, calls):
     """Print the error on each kind of call that holds more than text."""
     kinds = defaultdict(list)
     for sample, estimate in results:
-        held = [each.last.tally for each in sample.outline.messages.shrinking()]
+        held = [prefix.last.tally for prefix in sample.outline.messages.shrinking()]
         for count, kind in MEDIA.items():
-            if not sample.earlier and any(count in tally.things for tally in held):
+            if not sample.earlier and any(count in tally.features for tally in held):
                 kinds[f"Inline or fixed-price {kind}"].append((estimate, sample.tokens))
-        if sample.outline.hidden:
+        if sample.outline.unsized:
             kinds["A server tool that did not run"].append((estimate, sample.tokens))
     for call in calls:
         pair = (call._estimate.tokens, call._reported)
@@ -215,19 +216,16 @@ def print_gated(columns):
     print_table(title, ["", "Calls", "Tokens", "Lower bounds", "Bounds far too high"], rows)
 
 
-def print_long_texts(folder, tokenizers):
+def print_long_texts(folder):
     """Print the error on a prompt of one long text, against the model's real tokenizer."""
     passages = texts.for_scoring(folder)
-    all_rates = [shipped(), Rates(shipped().groups, EDITION, tokenizers), shipped(1)]
-    errors = [defaultdict(dict) for _ in all_rates]
+    errors = defaultdict(dict)
     for table, model in MODEL_OF_TABLE.items():
         count = real_tokenizers.load(table, folder)
         for name, text in passages.items():
-            real = count(text)
-            for found, rates in zip(errors, all_rates, strict=True):
-                # The framing is taken off, by comparing with a message of one token.
-                tokens = estimate_text(rates, model, text) - estimate_text(rates, model, "a") + 1
-                found[table][name] = found["all"][f"{name} for {table}"] = tokens / real - 1
+            # The framing is taken off, by comparing with a message of one token.
+            tokens = estimate_text(model, text) - estimate_text(model, "a") + 1
+            errors[table][name] = errors["all"][f"{name} for {table}"] = tokens / count(text) - 1
 
     def summary(by_name):
         worst = max(by_name, key=lambda name: abs(by_name[name]))
@@ -235,17 +233,19 @@ def print_long_texts(folder, tokenizers):
         within = statistics.fmean(size <= 0.1 for size in sizes)
         return f"{statistics.median(sizes):.1%} / {within:.0%} / {by_name[worst]:+.1%} {worst}"
 
-    rows = [[t, *(summary(found[t]) for found in errors)] for t in ("all", *MODEL_OF_TABLE)]
+    rows = [[table, summary(errors[table])] for table in ("all", *MODEL_OF_TABLE)]
     title = f"{len(passages)} long texts. Each cell: median error / share within 10% / worst"
-    print_table(title, ["Tokenizer", DEFAULT, "tokenizer", "edition 1"], rows)
-    far = {name: error for name, error in errors[0]["all"].items() if abs(error) > 0.1}
+    print_table(title, ["Tokenizer", DEFAULT], rows)
+    far = {name: error for name, error in errors["all"].items() if abs(error) > 0.1}
     print("\nBeyond 10%:", ", ".join(f"{name} {error:+.0%}" for name, error in sorted(far.items())))
 
 
-def estimate_text(rates, model, text):
+def estimate_text(model, text):
     url = "http://localhost/v1/chat/completions"
     body = {"model": model, "messages": [{"role": "user", "content": text}]}
-    return UsageHistory(rates).estimate(read_prompt(find_protocol("POST", url), url, body)).tokens
+    return (
+        UsageHistory(shipped()).estimate(read_prompt(find_protocol("POST", url), url, body)).tokens
+    )
 
 
 def plot(columns, path):
@@ -284,27 +284,24 @@ def score(corpus, usable, rates_without, tokenizers):
     columns = defaultdict(list)
     calls = []
     for project in progress(sorted(set(corpus.projects)), "Scoring"):
-        groups = rates_without(project)
-        all_rates = {DEFAULT: Rates(groups, EDITION)}
+        rates = Rates(rates_without(project))
+        own = [sample for sample in usable if corpus.projects[sample.cassette] == project]
+        columns[DEFAULT] += estimates(functools.partial(UsageHistory, rates), corpus.counted, own)
         if tokenizers:
-            all_rates["tokenizer"] = Rates(groups, EDITION, tokenizers)
-        own = [sample for sample in usable if corpus.projects[sample.recording] == project]
-        for name, rates in all_rates.items():
-            new = functools.partial(UsageHistory, rates)
-            columns[name] += estimates(new, corpus.recordings, own)
+            new = functools.partial(UsageHistory, rates, tokenizers)
+            columns["tokenizer"] += estimates(new, corpus.counted, own)
         for owner, exchanges in zip(corpus.projects, corpus.exchanges, strict=True):
             if owner == project:
-                calls += measured_calls(exchanges, all_rates[DEFAULT])
-    columns["edition 1"] += estimates(lambda: UsageHistory(shipped(1)), corpus.recordings, usable)
-    columns["chars4"] += estimates(Chars4, corpus.recordings, usable)
+                calls += measured_calls(exchanges, rates)
+    columns["chars4"] += estimates(Chars4, corpus.counted, usable)
     return columns, calls
 
 
-def write_edition(file, path):
+def write_rates(groups, path):
     """Write a rates file with a line for each group, which is half the size of an indented one."""
-    groups = b",\n".join(map(msgspec.json.encode, file.groups))
+    groups = b",\n".join(map(msgspec.json.encode, groups))
     groups = groups.replace(b".0,", b",").replace(b".0}", b"}")
-    path.write_bytes(b'{"version":%d,"groups":[\n%s\n]}\n' % (file.version, groups))
+    path.write_bytes(b'{"version":%d,"groups":[\n%s\n]}\n' % (VERSION, groups))
 
 
 def main():
@@ -317,29 +314,28 @@ def main():
     add("--write", type=Path, metavar="FILE", help="write the rates that fit all the projects")
     args = parser.parse_args()
     corpus = read_corpus(args.folders)
-    usable = samples(corpus.recordings)
+    usable = [sample for sample in samples(corpus.counted) if not sample.prompt.unknown_fields]
     if not usable:
         parser.error("there are no calls with usage and a visible prompt")
     tokenizers = tokenizers_in(args.sources) if args.sources else None
-    calibration = Calibration(corpus.recordings, from_priors=True, tokenizers=tokenizers)
+    calibration = Calibration(corpus.counted, from_priors=True, tokenizers=tokenizers)
     if args.write:
-        write_edition(calibration.fit(usable), args.write)
+        write_rates(calibration.fit(usable), args.write)
 
     def rates_without(project):
         if args.shipped:
             return shipped().groups
-        others = [sample for sample in usable if corpus.projects[sample.recording] != project]
-        return calibration.fit(others).groups
+        others = [sample for sample in usable if corpus.projects[sample.cassette] != project]
+        return calibration.fit(others)
 
     columns, calls = score(corpus, usable, rates_without, tokenizers)
-    print(f"{len(usable):,} distinct calls that hide nothing, in {len(corpus.projects):,} files")
+    print(f"{len(usable):,} distinct calls that can be sized, in {len(corpus.projects):,} files")
     print_text_scores(columns, usable, corpus.projects)
     print_thresholds(columns[DEFAULT])
     print_kinds(columns[DEFAULT], calls)
-    before = [call for each in corpus.exchanges for call in measured_calls(each, shipped(1))]
-    print_gated({DEFAULT: calls, "edition 1": before})
+    print_gated({DEFAULT: calls})
     if args.sources:
-        print_long_texts(args.sources, tokenizers)
+        print_long_texts(args.sources)
     if args.plot:
         plot(columns, args.plot)
 

@@ -1,8 +1,8 @@
-"""Learn edition 2's text tables from real tokenizers, and write them to OUTPUT.
+"""Learn the text tables from real tokenizers, and write them to OUTPUT.
 
 FOLDER is what fetch.sh has filled. This needs numpy, scipy, msgpack, sentencepiece and the
-`tokenizer` extra. A released edition never changes, so this shows how the tables were made, and is
-where a later edition starts.
+`tokenizer` extra. A released table never changes, so this shows how the tables were made, and is
+where a table under a new name starts.
 """
 
 import argparse

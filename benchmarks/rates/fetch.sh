@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpack the texts and the real tokenizers from which edition 2's text rates are built and scored.
+# Unpack the texts and the real tokenizers from which the text tables are built and scored.
 # Each package goes into a folder of its own under FOLDER, and nothing is installed.
 # It needs Debian's apt-get, npm, and pip on Python 3.12 or later. Usage: fetch.sh FOLDER
 set -euo pipefail

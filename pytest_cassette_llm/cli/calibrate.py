@@ -4,16 +4,16 @@ It only reads cassettes. It writes one rates file, and never replaces a file of 
 """
 
 import argparse
-import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._optional import import_optional
 from pytest_cassette_llm.cassette.estimates import lesson_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
 from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import progress
-from pytest_cassette_llm.tokens._rates import dumps, is_rates_file
+from pytest_cassette_llm.tokens._rates_file import dumps, is_rates_file
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.tokens._calibration import CountedCalls, Results
@@ -44,10 +44,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 def run(args: argparse.Namespace) -> int:
     """Write the rates file, print the error before and after, and return the exit status."""
-    if not all(importlib.util.find_spec(name) for name in ("numpy", "scipy")):
-        raise CassetteError(
-            "calibrate needs numpy and scipy: pip install 'pytest-cassette-llm[calibrate]'"
-        )
+    import_optional("numpy", "1.26", "calibrate")
+    import_optional("scipy", "1.11", "calibrate")
     # This imports numpy and scipy, which the other commands must work without.
     from pytest_cassette_llm.tokens._calibration import Calibration, samples
 
@@ -55,15 +53,15 @@ def run(args: argparse.Namespace) -> int:
     if output.exists() and not is_rates_file(output):
         raise CassetteError(f"{output} exists and is not a rates file. Give -o another name.")
     paths = find_cassettes(args.paths)
-    recordings = [read_recording(path) for path in progress(paths, "Reading")]
-    usable = samples(recordings)
+    cassettes = [counted_calls_in(path) for path in progress(paths, "Reading")]
+    usable = samples(cassettes)
     found = (
-        f"{len(usable)} distinct calls with reported usage and nothing hidden from the "
-        f"request, in {len(recordings)} cassettes"
+        f"{len(usable)} distinct calls with reported usage and no media, server tool "
+        f"or stored state that can't be sized, in {len(cassettes)} cassettes"
     )
     if len(usable) < _FEWEST_CALLS:
         raise CassetteError(f"Found {found}. Record at least {_FEWEST_CALLS}, and better 30.")
-    calibration = Calibration(recordings, args.from_priors)
+    calibration = Calibration(cassettes, args.from_priors)
     try:
         replace_file(output, dumps(calibration.fit(usable)))
     except OSError as error:
@@ -74,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def read_recording(path: Path) -> "CountedCalls":
+def counted_calls_in(path: Path) -> "CountedCalls":
     """Return the calls of a cassette that have both a prompt and a reported count."""
     lessons = map(lesson_of, read_file(path).exchanges)
     return [lesson for lesson in lessons if lesson is not None]

@@ -1,18 +1,26 @@
 """Tell an app how large its history is, where to cut it and what a cut saves.
 
-The names in `__all__` are public, and every module in this package is private:
+    >>> history = [{"role": "user", "content": "What is the capital of France?"}]
+    >>> total_tokens(history, [UsageRecord(history_len=1, input_tokens=14)]).tokens
+    14
 
-    _features/     what a message, a tool and a request's settings hold, as counts and as text
-    _rates.py      what each counted thing costs, for each model
-    _outline.py    a prompt as a fixed cost and a chain of sized messages
-    _history.py    the engine, which estimates a prompt from an earlier count
-    _api/          the public names
-    _estimators/   the drift gate's estimators, and the entry point for the other layers
-    _calibration/  the fitting of rates to recorded calls
+The names in `__all__` are public. Every module here is private, and they build on each other in
+this order:
+
+    _text                      the tokens of a text, without a tokenizer
+    _tally                     the features of one message, tool or request, as counts and text
+    _media, _tools, _messages  the counting of those features
+    _rates, _rates_file        the tokens that each feature costs, for each model
+    _outline                   a prompt as a fixed cost and a chain of sized messages
+    _engine                    the estimate of a prompt from an earlier count
+
+The drift gate enters by `_estimators`, which chooses `_usage_history` or one of
+`_other_estimators`. The public names are in `_api`, which reads its arguments with `_app_input`
+and prices a cut with `_ledger`. `_calibration` fits rates to recorded calls.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.tokens._api import (
@@ -45,16 +53,14 @@ __all__ = [
     "total_tokens",
 ]
 
-# Every replay imports this package for its estimator and needs none of the public names, so they
-# are imported on first use.
+# A replay imports this package for its estimator and needs none of the public names, so they are
+# imported on first use.
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{__name__}._api")
-        globals()[name] = getattr(module, name)
-        return globals()[name]
+        return getattr(importlib.import_module(f"{__name__}._api"), name)
 
     def __dir__() -> list[str]:
         return __all__

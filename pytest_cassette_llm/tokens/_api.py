@@ -1,28 +1,24 @@
-"""The public functions that size a history. Each asks one question of a `SizedHistory`.
-
-Find and empty the old tool results of an app's history. Nothing here counts tokens.
-
-A `SizedHistory` answers the token API's questions about one history.
-
-`Conversation` edits a history and its usage records together, so that they stay in step.
-"""
+"""The public functions and `Conversation`. None of them changes its arguments."""
 
 import copy
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from pytest_cassette_llm.tokens._app_input import (
     AppMessage,
     System,
     Tools,
-    is_langchain,
-    is_model,
+    emptied,
     plain_data,
     plain_tools,
     read_app_message,
     read_history,
     read_prompt_of_app,
+    split_off_system_prompt,
+    with_results_emptied,
 )
 from pytest_cassette_llm.tokens._engine import Correction
 from pytest_cassette_llm.tokens._ledger import (
@@ -38,11 +34,13 @@ from pytest_cassette_llm.tokens._ledger import (
 )
 from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._outline import Outliner
-from pytest_cassette_llm.tokens._rates import Rates, shipped
+from pytest_cassette_llm.tokens._rates import shipped
+from pytest_cassette_llm.tokens._rates_file import read_rates
 from pytest_cassette_llm.wire.json_values import Object
-from pytest_cassette_llm.wire.message_reader import without_results
-from pytest_cassette_llm.wire.messages import Message
+from pytest_cassette_llm.wire.messages import Block, Message, Text, Thinking, ToolResult, ToolUse
 from pytest_cassette_llm.wire.prompt import system_length
+
+RatesPath = str | os.PathLike[str] | None
 
 
 def total_tokens(
@@ -52,9 +50,32 @@ def total_tokens(
     model: str | None = None,
     tools: Tools = None,
     system: System = None,
+    rates: RatesPath = None,
 ) -> TokenEstimate:
-    """Return the input tokens of a request that sends all of `history`."""
-    return SizedHistory(history, records, model, tools, system).total()
+    """Estimate the input tokens of a request that sends all of `history`.
+
+        >>> history = [{"role": "user", "content": "What is the capital of France?"}]
+        >>> records = [UsageRecord(history_len=1, input_tokens=14)]
+        >>> history += [{"role": "assistant", "content": "Paris."}]
+        >>> total_tokens(history, records, model="gpt-4o")
+        TokenEstimate(tokens=20, source=<EstimateSource.EXTRAPOLATED: 'extrapolated'>)
+
+    Args:
+        history: The messages, as they are sent to OpenAI, Anthropic, Gemini or Bedrock, or as the
+            objects of those SDKs, of LangChain or of pydantic-ai.
+        records: What the provider has counted for the first messages of this history.
+        model: The name that picks the rates. Without it they are generic.
+        tools: The tool definitions. Pass them if there are any, or their cost is charged to the
+            messages.
+        system: A system prompt that is kept outside `history`.
+        rates: A file from `llm-cassette calibrate`, for the models that it names.
+
+    Raises:
+        TypeError: A message or a tool can't be read.
+        ValueError: A record does not hold two whole numbers.
+        CassetteError: The rates file can't be read.
+    """
+    return _SizedHistory(history, records, model, tools, system, rates).total()
 
 
 def split_for_retained(
@@ -65,9 +86,19 @@ def split_for_retained(
     model: str | None = None,
     tools: Tools = None,
     system: System = None,
+    rates: RatesPath = None,
 ) -> SplitPoint:
-    """Return the smallest index whose tail fits in `retained` tokens and orphans no tool result."""
-    return SizedHistory(history, records, model, tools, system).split(retained)
+    """Find the smallest index whose tail fits in `retained` tokens.
+
+    The cut never parts a tool result from its call, and is `len(history)` if nothing fits. The tail
+    may open with an answer, so it is not always a history that a provider takes:
+    `Conversation.compact` makes one. The other arguments are those of `total_tokens`.
+
+        >>> history = [{"role": "user", "content": "Hello " * n} for n in (500, 5)]
+        >>> split_for_retained(history, [], retained=100).index
+        1
+    """
+    return _SizedHistory(history, records, model, tools, system, rates).split(retained)
 
 
 def savings_for_drop(
@@ -78,27 +109,35 @@ def savings_for_drop(
     model: str | None = None,
     tools: Tools = None,
     system: System = None,
+    rates: RatesPath = None,
 ) -> TokenEstimate:
-    """Return what removing those messages saves, which is 0 for an empty or out-of-bounds range."""
-    return SizedHistory(history, records, model, tools, system).drop_savings(range)
+    """Estimate what removing the messages in `range` saves.
 
+    That is 0 for an empty or out-of-bounds range. The tools and the system prompt never count as
+    savings. The other arguments are those of `total_tokens`.
 
-def savings_for_prune(
-    history: Sequence[AppMessage],
-    records: Iterable[UsageRecord],
-    indices: Iterable[int],
-    *,
-    model: str | None = None,
-    tools: Tools = None,
-    system: System = None,
-) -> TokenEstimate:
-    """Return what `apply_prune` saves. The emptied messages stay, and still cost."""
-    sized = SizedHistory(history, records, model, tools, system)
-    return sized.total_savings(sized.prune_savings(indices))
+        >>> history = [{"role": "user", "content": "Hello"}] * 3
+        >>> savings_for_drop(history, [UsageRecord(1, 8), UsageRecord(3, 18)], range(1, 3)).tokens
+        10
+    """
+    return _SizedHistory(history, records, model, tools, system, rates).drop_savings(range)
 
 
 def prunable_indices(history: Sequence[AppMessage], protected_turns: int) -> list[int]:
-    """Return the indices of tool results with content before the last `protected_turns` turns."""
+    """Find the messages whose tool results can be emptied, before the last `protected_turns` turns.
+
+    A turn begins where the user speaks. A result that reports an error or loads tools is left out,
+    since a provider would refuse the history without it.
+
+        >>> history = [
+        ...     {"role": "user", "content": "How is it in Paris?"},
+        ...     {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "sky"}}]},
+        ...     {"role": "tool", "tool_call_id": "1", "content": "Sunny."},
+        ...     {"role": "user", "content": "And in Rome?"},
+        ... ]
+        >>> prunable_indices(history, protected_turns=1)
+        [2]
+    """
     if protected_turns < 0:
         raise ValueError(f"protected_turns must be 0 or more, not {protected_turns}")
     messages = read_history(history)
@@ -112,152 +151,57 @@ def prunable_indices(history: Sequence[AppMessage], protected_turns: int) -> lis
 def apply_prune(history: Sequence[AppMessage], indices: Iterable[int]) -> list[Any]:
     """Return a new history in which the tool results at `indices` are empty.
 
-    Other indices do nothing. An object stays an object of its own class.
+    The results keep their ids, since a provider refuses a call that has none. Other indices do
+    nothing, and an object stays an object of its own class.
+
+        >>> apply_prune([{"role": "tool", "tool_call_id": "1", "content": "Sunny."}], [0])
+        [{'role': 'tool', 'tool_call_id': '1', 'content': ''}]
     """
     chosen = set(indices)
-    pruned = []
-    for index, (given, message) in enumerate(zip(history, read_history(history), strict=True)):
-        after = emptied(message) if index in chosen else None
-        if after is None:
-            pruned.append(dict(given) if isinstance(given, Mapping) else given)
-            continue
-        before = plain_data(given)
-        if is_langchain(before):
-            # It was read in another shape, which has only its content in common with this one.
-            after = {**before, "content": after["content"]}
-        pruned.append(_with_changes(given, before, after))
+    pruned: list[Any] = [dict(given) if isinstance(given, Mapping) else given for given in history]
+    for index, message in enumerate(read_history(history)):
+        if index in chosen:
+            pruned[index] = with_results_emptied(pruned[index], message)
     return pruned
 
 
-def emptied(message: Message) -> Object | None:
-    """Return the message's source with its tool results emptied, or `None` if that is no change."""
-    if not message.holds_results:
-        return None
-    after = without_results(message.source)
-    return None if after == message.source else after
+def savings_for_prune(
+    history: Sequence[AppMessage],
+    records: Iterable[UsageRecord],
+    indices: Iterable[int],
+    *,
+    model: str | None = None,
+    tools: Tools = None,
+    system: System = None,
+    rates: RatesPath = None,
+) -> TokenEstimate:
+    """Estimate what `apply_prune` saves. The emptied messages stay, and still cost.
 
+    The other arguments are those of `total_tokens`.
 
-def _with_changes(given: Any, before: Any, after: Any) -> Any:
-    """Return a copy of `given`, whose plain data is `before`, changed so that it is `after`."""
-    if before == after:
-        return given
-    if isinstance(after, list) and len(after) == len(before):
-        return [_with_changes(*each) for each in zip(given, before, after, strict=True)]
-    if not (isinstance(before, dict) and isinstance(after, dict) and after):
-        # This is the content that was emptied.
-        return after
-    fields = dict(given)
-    changes = {
-        name: _with_changes(fields[name], before[name], after[name])
-        for name in after
-        if before[name] != after[name]
-    }
-    if is_model(given):
-        return given.model_copy(update=changes)
-    return fields | changes
-
-
-_NOTHING = TokenEstimate(0, EstimateSource.NO_DATA)
-
-
-class SizedHistory:
-    """A history and its ledger. Each message is read and sized once, when this is made."""
-
-    def __init__(
-        self,
-        history: Sequence[AppMessage],
-        records: Iterable[UsageRecord],
-        model: str | None,
-        tools: Tools,
-        system: System,
-        rates: Rates | None = None,
-    ) -> None:
-        prompt = read_prompt_of_app(history, model, tools, system)
-        self._messages = prompt.history
-        self._is_empty = not (prompt.history or prompt.system or prompt.definitions)
-        self._rates = (rates or shipped()).of(model, prompt.protocol)
-        outlines = Outliner(self._rates.size, self._rates.style).outlines_by_length(prompt)
-        self.ledger = Ledger(outlines, records, self._rates)
-        self.system_length = system_length(prompt.history)
-
-    def size(self, message: AppMessage, where: str) -> float:
-        """Return the size of a message that is not in the history. An error calls it `where`."""
-        tally = tally_message(read_app_message(message, where), self._rates.style)
-        return self._rates.size(tally, False)
-
-    def total(self) -> TokenEstimate:
-        """Return the input tokens of a request that sends the whole history."""
-        if self._is_empty and not self.ledger.records:
-            # There is no request, so there is no framing either.
-            return _NOTHING
-        length = len(self._messages)
-        return TokenEstimate(self.ledger.tokens(length), self.ledger.source(length))
-
-    def split(self, retained: int) -> SplitPoint:
-        """Return the smallest index whose tail fits in `retained` tokens and can stand alone."""
-        if retained < 0:
-            raise ValueError(f"retained must be 0 or more, not {retained}")
-        length = len(self._messages)
-        total = self.ledger.tokens(length)
-        index = 0
-        while index < length:
-            if total - self.ledger.tokens(index) <= retained and self._can_open_tail(index):
-                break
-            index += 1
-        return SplitPoint(index, worst(self.ledger.source(length), self.ledger.source(index)))
-
-    def drop_savings(self, span: range) -> TokenEstimate:
-        """Return what removing the messages in `span` saves."""
-        if not isinstance(span, range):
-            raise TypeError(f"Give the messages to drop as range(start, stop), not {span!r:.80}")
-        indices = range(len(self._messages))
-        if not span or span[0] not in indices or span[-1] not in indices:
-            return _NOTHING
-        saved = sum(self.ledger.tokens(index + 1) - self.ledger.tokens(index) for index in span)
-        return TokenEstimate(saved, self._source_of(span))
-
-    def prune_savings(self, indices: Iterable[int]) -> dict[int, float]:
-        """Return what emptying its tool results saves, for each message that it would change."""
-        chosen = set(indices)
-        savings = {}
-        for index, message in enumerate(self._messages):
-            pruned = emptied(message) if index in chosen else None
-            if pruned is None:
-                continue
-            size, cost = self.ledger.sizes[index], self.ledger.cost(index)
-            # What stays is priced at the message's own rate, but never below its size, so that
-            # savings are not overstated. With media in it, its cost shows no rate.
-            rate = 1.0
-            if size.tokens and not size.hidden:
-                rate = max(cost / size.tokens, 1)
-            savings[index] = max(cost - self.size(pruned, f"history[{index}]") * rate, 0)
-        return savings
-
-    def total_savings(self, savings: Mapping[int, float]) -> TokenEstimate:
-        """Return the sum of what `prune_savings` gave."""
-        if not savings:
-            return _NOTHING
-        # No provider has counted the emptied messages, so this is never measured.
-        source = worst(EstimateSource.INTERPOLATED, self._source_of(savings))
-        return TokenEstimate(int(sum(savings.values())), source)
-
-    def _can_open_tail(self, index: int) -> bool:
-        """Return whether a cut before `index` leaves every tool result with its call."""
-        message = self._messages[index]
-        if index > 0 and self._messages[index - 1].reply_may_go_on and not message.opens_turn:
-            return False
-        return not message.holds_results
-
-    def _source_of(self, indices: Iterable[int]) -> EstimateSource:
-        """Return what the cost of these messages rests on."""
-        # The cost of a run of messages is the difference of the totals at its two ends.
-        starts = set(indices)
-        ends_of_runs = starts.symmetric_difference({index + 1 for index in starts})
-        return worst(*{self.ledger.source(length) for length in ends_of_runs})
+        >>> history = [{"role": "tool", "tool_call_id": "1", "content": "Sunny and warm. " * 200}]
+        >>> if savings_for_prune(history, [], [0]).tokens > 500:
+        ...     history = apply_prune(history, [0])
+    """
+    sized = _SizedHistory(history, records, model, tools, system, rates)
+    return sized.total_savings(sized.prune_savings(indices))
 
 
 class Conversation:
-    """An app's messages, with the counts that the provider has reported for them."""
+    """An app's messages, kept in step with the counts that the provider has reported for them.
+
+    A record is wrong once a message before it is edited or dropped. `compact` and `prune` mend the
+    records as they edit, so later estimates still rest on the provider's counts.
+
+        >>> chat = Conversation(model="gpt-4o", system="Be brief.")
+        >>> chat.append({"role": "user", "content": "What is the capital of France?"})
+        >>> if chat.total_tokens().tokens > 100_000:
+        ...     chat.compact(retained=20_000)
+        >>> chat.record_usage(21)  # after sending chat.history
+        >>> chat.append({"role": "assistant", "content": "Paris."})
+
+    The arguments are those of `total_tokens`, and each is an attribute that may be changed.
+    """
 
     def __init__(
         self,
@@ -267,70 +211,103 @@ class Conversation:
         model: str | None = None,
         tools: Tools = None,
         system: System = None,
+        rates: RatesPath = None,
     ) -> None:
         self.history: list[Any] = list(history)
         self.records = [checked(record) for record in records]
         self.model = model
         self.tools = plain_tools(tools)
         self.system = system
-        # A test's conversation is given its cassette's rates. `None` means the newest shipped.
-        self._rates: Rates | None = None
+        self.rates = rates
 
     def __repr__(self) -> str:
         return f"<Conversation of {len(self.history)} messages, {len(self.records)} records>"
 
     def append(self, *messages: AppMessage) -> None:
-        """Add messages to the end of the history."""
+        """Add messages to the end of the history, as in `chat.append(question, answer)`."""
         self.history += messages
 
     def record_usage(self, input_tokens: int) -> None:
-        """Record the provider's count for the history as it is. Call it before adding the reply."""
+        """Record the provider's count for the history as it is, cached tokens included.
+
+        Call it before you append the reply:
+
+            reply = client.chat.completions.create(model=chat.model, messages=chat.history)
+            chat.record_usage(reply.usage.prompt_tokens)
+            chat.append(reply.choices[0].message)
+        """
         self.records.append(checked((len(self.history), input_tokens)))
 
     def total_tokens(self) -> TokenEstimate:
-        """Return the input tokens of a request that sends the whole history."""
+        """Estimate the input tokens of a request that sends the whole history.
+
+        >>> Conversation([{"role": "user", "content": "Hi"}], [(1, 8)]).total_tokens().tokens
+        8
+        """
         return self._sized().total()
 
     def split_for_retained(self, retained: int) -> SplitPoint:
-        """Return the smallest index whose tail fits in `retained` tokens and orphans no result."""
+        """Find the smallest index whose tail fits in `retained` tokens. It is 0 if all fits.
+
+        >>> Conversation([{"role": "user", "content": "Hi"}]).split_for_retained(100).index
+        0
+        """
         return self._sized().split(retained)
 
     def compact(self, retained: int, summary: AppMessage | None = None) -> int:
-        """Keep the system prompt and a tail of `retained` tokens, with `summary` between them.
+        """Drop old messages until the rest fit in `retained` tokens, and return the tokens saved.
 
-        Return the tokens saved. If the whole history fits, nothing changes.
+        Whole turns go first, and then the earlier tool calls of the latest turn. What is left is
+        always a history that the provider takes. So the system prompt, the latest question, the
+        last reply to it and any call that awaits its result stay, even if they don't fit. To tell,
+        look at the size afterwards:
+
+            >>> chat = Conversation([{"role": "user", "content": "A long question. " * 100}])
+            >>> chat.compact(retained=50)
+            0
+            >>> chat.split_for_retained(50).index == 0  # whether the whole history fits
+            False
+
+        Args:
+            retained: The tokens to keep, beside the system prompt, the tools and the summary.
+            summary: A message to put after the system prompt, if anything is dropped. Bedrock wants
+                the roles to alternate, so there its content joins that of the first message.
         """
+        _check_retained(retained)
         sized = self._sized()
-        ledger = sized.ledger
-        start = sized.system_length
-        end = sized.split(retained).index
-        if end <= start:
+        dropped = [run for run in sized.to_drop(retained) if run]
+        if not dropped:
             return 0
-        inserted = []
+        gone = {index for run in dropped for index in run}
+        start = sized.system_length
+        opening = self.history[:start]
+        kept = [self.history[n] for n in range(start, len(self.history)) if n not in gone]
+        if start == 0 and (0 in gone or summary is not None):
+            # pydantic-ai's system prompt is a part of its first message, and has to stay in front.
+            opening, rest = split_off_system_prompt(self.history[0])
+            if 0 not in gone:
+                kept[0] = rest
+
         added = 0
         if summary is not None:
-            inserted = [summary]
-            added = round(sized.size(summary, "summary") * ledger.correction.factor)
-        saved = ledger.tokens(end) - ledger.tokens(start) - added
-
-        records: list[UsageRecord] = []
-        if ledger.records:
-            # The record for no messages keeps the fixed cost, even if every message is dropped.
-            records.append(carried(0, ledger.tokens(0), ledger.correction))
-            removed = end - start - len(inserted)
-            later = [length for length, _ in ledger.records if length > end]
-            for length in sorted({end, *later, len(self.history)}):
-                # A record counts its messages as they were sent. The ledger's figure for these
-                # is already without their thinking, which would then be taken off twice.
-                if not ledger.has_dropped_thinking(length):
-                    tokens = ledger.tokens(length) - saved
-                    records.append(carried(length - removed, tokens, ledger.correction))
-        self.records = records
-        self.history = [*self.history[:start], *inserted, *self.history[end:]]
-        return saved
+            added = round(sized.size(summary, "summary") * sized.ledger.correction.factor)
+            kept = _after_summary(summary, kept)
+        history = opening + kept
+        inserted = len(history) + len(gone) - len(self.history)
+        self.records = sized.records_without(dropped, added, inserted)
+        self.history = history
+        return sum(sized.drop_savings(run).tokens for run in dropped) - added
 
     def prune(self, protected_turns: int, min_savings: int = 0) -> int:
-        """Empty the old tool results if that saves `min_savings`, and return the tokens saved."""
+        """Empty old tool results, and return the tokens saved. No message is dropped.
+
+            saved = chat.prune(protected_turns=2, min_savings=2_000)
+
+        Args:
+            protected_turns: The results of this many turns at the end stay whole.
+            min_savings: Nothing changes if less would be saved, since an edit spoils the provider's
+                cache of the prompt.
+        """
         sized = self._sized()
         savings = sized.prune_savings(prunable_indices(self.history, protected_turns))
         total = sized.total_savings(savings).tokens
@@ -353,7 +330,12 @@ class Conversation:
         return total
 
     def to_dict(self) -> Object:
-        """Return plain data for `from_dict`, which shares nothing with this conversation."""
+        """Return plain data for `from_dict`, which shares nothing with this conversation.
+
+            path.write_text(json.dumps(chat.to_dict()))
+
+        Messages that are objects become dicts, and a rates file is saved as its path.
+        """
         data = {
             "history": plain_data(self.history),
             "records": [_stored(checked(record)) for record in self.records],
@@ -361,24 +343,45 @@ class Conversation:
             "tools": plain_data(self.tools),
             "system": plain_data(self.system),
         }
+        if self.rates is not None:
+            data["rates"] = os.fspath(self.rates)
         return copy.deepcopy(data)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """Return the conversation that `to_dict` saved as `data`."""
+        """Restore a conversation that `to_dict` saved, or raise `ValueError` for other data.
+
+        >>> Conversation.from_dict(Conversation([{"role": "user", "content": "Hi"}]).to_dict())
+        <Conversation of 1 messages, 0 records>
+        """
         data = copy.deepcopy(dict(data))
         try:
             records = [_restored(record) for record in data["records"]]
-            settings = {name: data.get(name) for name in ("model", "tools", "system")}
+            settings = {name: data.get(name) for name in ("model", "tools", "system", "rates")}
             return cls(data["history"], records, **settings)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"This is not what Conversation.to_dict gives: {error!r}") from None
 
-    def _sized(self) -> SizedHistory:
+    def _sized(self) -> "_SizedHistory":
         # The attributes are public and may have been edited, so nothing is kept between calls.
-        return SizedHistory(
-            self.history, self.records, self.model, self.tools, self.system, self._rates
+        return _SizedHistory(
+            self.history, self.records, self.model, self.tools, self.system, self.rates
         )
+
+
+def _after_summary(summary: AppMessage, kept: list[Any]) -> list[Any]:
+    if kept and _is_bedrock_message(summary) and _is_bedrock_message(kept[0]):
+        content = [*plain_data(summary)["content"], *kept[0]["content"]]
+        return [{**kept[0], "content": content}, *kept[1:]]
+    return [summary, *kept]
+
+
+def _is_bedrock_message(message: object) -> bool:
+    """Return whether its content is a list of blocks with no `type`, as only Bedrock's is."""
+    content = message.get("content") if isinstance(message, Mapping) else None
+    if not content or not isinstance(content, list):
+        return False
+    return all(isinstance(block, Mapping) and "type" not in block for block in content)
 
 
 def _stored(record: UsageRecord) -> Object:
@@ -396,3 +399,205 @@ def _restored(data: Mapping[str, Any]) -> UsageRecord:
     if not (0 < counted < math.inf and 0 < sized < math.inf):
         raise ValueError(f"carried is {data['carried']}")
     return carried(length, tokens, Correction(counted, sized))
+
+
+_NOTHING = TokenEstimate(0, EstimateSource.NO_DATA)
+
+
+class _SizedHistory:
+    """A history and its ledger. Each message is read and sized once, when this is made."""
+
+    def __init__(
+        self,
+        history: Sequence[AppMessage],
+        records: Iterable[UsageRecord],
+        model: str | None,
+        tools: Tools,
+        system: System,
+        rates: RatesPath,
+    ) -> None:
+        prompt = read_prompt_of_app(history, model, tools, system)
+        self.messages = prompt.history
+        self.system_length = system_length(prompt.history)
+        self._is_empty = not (prompt.history or prompt.system or prompt.definitions)
+        all_rates = shipped() if rates is None else read_rates(Path(rates))
+        self._rates = all_rates.of(model, prompt.protocol)
+        outlines = Outliner(self._rates.size, self._rates.style).outlines_by_length(prompt)
+        self.ledger = Ledger(outlines, records, self._rates)
+
+    def size(self, message: AppMessage, where: str) -> float:
+        """Return the size of a message that is not in the history. An error calls it `where`."""
+        tally = tally_message(read_app_message(message, where), self._rates.style)
+        return self._rates.size(tally, False)
+
+    def total(self) -> TokenEstimate:
+        if self._is_empty and not self.ledger.records:
+            # There is no request, so there is no framing either.
+            return _NOTHING
+        length = len(self.messages)
+        return TokenEstimate(self.ledger.tokens(length), self.ledger.source(length))
+
+    def split(self, retained: int) -> SplitPoint:
+        """Return the smallest index whose tail fits in `retained` tokens and can stand alone."""
+        _check_retained(retained)
+        length = len(self.messages)
+        total = self.ledger.tokens(length)
+        index = 0
+        while index < length:
+            if total - self.ledger.tokens(index) <= retained and _can_open_tail(
+                self.messages, index
+            ):
+                break
+            index += 1
+        return SplitPoint(index, worst(self.ledger.source(length), self.ledger.source(index)))
+
+    def to_drop(self, retained: int) -> list[range]:
+        """Return the runs of messages that a compaction drops, in order.
+
+        A provider takes a history that opens with the user, and has every call with its result. So
+        whole turns are dropped, and then whole steps of the latest turn. Its question and its last
+        step always stay.
+        """
+        end = len(self.messages)
+        if self._tokens_of(range(end)) <= retained:
+            return []
+        cuts = _safe_cuts(self.messages)
+        turns = [cut for cut in cuts if self.messages[cut].opens_turn]
+        for turn in turns:
+            if self._tokens_of(range(turn, end)) <= retained:
+                return [range(self.system_length, turn)]
+
+        turn = turns[-1] if turns else self.system_length
+        steps = [cut for cut in cuts if cut > turn or not turns]
+        if len(steps) > 1 and _opens_with_thinking(self.messages[steps[0]]):
+            # Claude wants the turn that it goes on with to open with its thinking.
+            del steps[0]
+        earlier_turns = range(self.system_length, turn)
+        if not steps:
+            return [earlier_turns]
+        room = retained - self._tokens_of(range(turn, steps[0]))
+        fitting = (step for step in steps if self._tokens_of(range(step, end)) <= room)
+        return [earlier_turns, range(steps[0], next(fitting, steps[-1]))]
+
+    def _tokens_of(self, span: range) -> int:
+        return self.ledger.tokens(span.stop) - self.ledger.tokens(span.start)
+
+    def records_without(self, dropped: list[range], added: int, inserted: int) -> list[UsageRecord]:
+        """Return the records once the runs are dropped and `inserted` messages put before the rest.
+
+        Those messages, or what was added to the first one that stays, cost `added` tokens.
+        """
+        ledger = self.ledger
+        if not ledger.records:
+            return []
+        # The record for no messages keeps the fixed cost.
+        tokens_by_length = {0: ledger.tokens(0)}
+        lengths = {length for length, _ in ledger.records}
+        for length in sorted({*lengths, *(run.stop for run in dropped), len(self.messages)}):
+            before = [run for run in dropped if run.stop <= length]
+            new_length = length - sum(map(len, before)) + inserted
+            # A record counts its messages as they were sent. The ledger's figure for some is
+            # already without their thinking, which would then be taken off twice.
+            is_gone = new_length <= self.system_length or any(length in run for run in dropped)
+            if before and not is_gone and not ledger.has_dropped_thinking(length):
+                saved = sum(map(self._tokens_of, before)) - added
+                tokens_by_length[new_length] = ledger.tokens(length) - saved
+        return [carried(*record, ledger.correction) for record in tokens_by_length.items()]
+
+    def drop_savings(self, span: range) -> TokenEstimate:
+        """Return what removing the messages in `span` saves."""
+        if not isinstance(span, range):
+            raise TypeError(f"Give the messages to drop as range(start, stop), not {span!r:.80}")
+        indices = range(len(self.messages))
+        if not span or span[0] not in indices or span[-1] not in indices:
+            return _NOTHING
+        saved = sum(self.ledger.tokens(index + 1) - self.ledger.tokens(index) for index in span)
+        return TokenEstimate(saved, self._source_of(span))
+
+    def prune_savings(self, indices: Iterable[int]) -> dict[int, float]:
+        """Return what emptying its tool results saves, for each message that it would change."""
+        chosen = set(indices)
+        savings = {}
+        for index, message in enumerate(self.messages):
+            pruned = emptied(message) if index in chosen else None
+            if pruned is None:
+                continue
+            size, cost = self.ledger.sizes[index], self.ledger.cost(index)
+            # What stays is priced at the message's own rate, but never below its size, so that
+            # savings are not overstated. With media in it, its cost shows no rate.
+            rate = 1.0
+            if size.tokens and not size.is_unsized:
+                rate = max(cost / size.tokens, 1)
+            savings[index] = max(cost - self.size(pruned, f"history[{index}]") * rate, 0)
+        return savings
+
+    def total_savings(self, savings: Mapping[int, float]) -> TokenEstimate:
+        """Return the sum of what `prune_savings` gave."""
+        if not savings:
+            return _NOTHING
+        # No provider has counted the emptied messages, so this is never measured.
+        source = worst(EstimateSource.INTERPOLATED, self._source_of(savings))
+        return TokenEstimate(int(sum(savings.values())), source)
+
+    def _source_of(self, indices: Iterable[int]) -> EstimateSource:
+        """Return what the cost of these messages rests on."""
+        # The cost of a run of messages is the difference of the totals at its two ends.
+        starts = set(indices)
+        ends_of_runs = starts.symmetric_difference({index + 1 for index in starts})
+        return worst(*{self.ledger.source(length) for length in ends_of_runs})
+
+
+def _check_retained(retained: int) -> None:
+    if retained < 0:
+        raise ValueError(f"retained must be 0 or more, not {retained}")
+
+
+def _can_open_tail(messages: Sequence[Message], index: int) -> bool:
+    """Return whether a cut before `index` leaves every tool result with its call."""
+    message = messages[index]
+    if index > 0 and messages[index - 1].reply_may_go_on and not message.opens_turn:
+        return False
+    return not message.holds_results
+
+
+def _safe_cuts(messages: Sequence[Message]) -> list[int]:
+    """Return the indices at which a turn or a step begins, while no call awaits its result.
+
+    A step is one reply of the model, however many items it has, with the results of its calls.
+    """
+    cuts = []
+    awaited = 0
+    is_models_turn = True
+    for index, message in enumerate(messages):
+        if message.is_system:
+            continue
+        if not awaited and (message.opens_turn or (is_models_turn and not message.holds_results)):
+            cuts.append(index)
+        is_models_turn = message.opens_turn or message.holds_results
+        calls = sum(map(_awaits_result, message.blocks))
+        results = sum(isinstance(block, ToolResult) for block in message.blocks)
+        awaited = max(awaited + calls - max(results, message.holds_results), 0)
+
+    # The user may also speak beside a result, and no cut after that may drop the question.
+    speaking = (n for n in reversed(range(len(messages))) if _user_speaks_in(messages[n]))
+    question = next(speaking, None)
+    if question is not None and not messages[question].opens_turn:
+        return [cut for cut in cuts if cut < question]
+    return cuts
+
+
+def _awaits_result(block: Block) -> bool:
+    # The app also runs some of OpenAI's own tools, such as its shell. Their calls have a `call_id`.
+    return isinstance(block, ToolUse) or (
+        block.kind.endswith("_call") and "call_id" in block.source
+    )
+
+
+def _user_speaks_in(message: Message) -> bool:
+    has_text = any(isinstance(block, Text) for block in message.content)
+    return message.opens_turn or (message.role == "user" and has_text)
+
+
+def _opens_with_thinking(message: Message) -> bool:
+    first = message.content[0] if message.content else None
+    return isinstance(first, Thinking) and message.form == "message"

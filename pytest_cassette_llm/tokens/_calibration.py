@@ -1,10 +1,11 @@
-"""Pick the recorded calls that rates can be fitted to, and score an estimator on them.
+"""Fit rates to recorded calls, and score them on calls that the fit never saw.
 
-Fit rates to recorded calls, by a robust regression that stays near the rates it starts from.
+Each call gives one equation: the counts of its features, times their rates, are its tokens. A call
+that continues an earlier one gives the difference of the two. The equations are solved by a robust
+ridge regression that stays near the rates it starts from, so an edited count or a feature that few
+calls have moves nothing far.
 
-This is the only module that imports numpy and scipy, which come with the `calibrate` extra.
-
-Make a rates file from recordings, and measure what it gains on calls that it never saw.
+Only this module imports numpy and scipy, which come with the `calibrate` extra.
 """
 
 import math
@@ -21,31 +22,20 @@ from scipy.sparse.linalg import spsolve
 
 from pytest_cassette_llm.tokens._engine import tokens_of_sealed
 from pytest_cassette_llm.tokens._outline import Outline, Outliner, Prefix, SizedTally, no_size
-from pytest_cassette_llm.tokens._rates import (
-    EDITION,
-    FOLDER,
-    VERSION,
-    Group,
-    ModelRates,
-    Rates,
-    RatesFile,
-    Tokenizers,
-    read_rates,
-    shipped,
-)
-from pytest_cassette_llm.tokens._tally import ALL_TEXT, OFFERED_TOOLS, OLD_NAMES, SEALED
-from pytest_cassette_llm.tokens._text import table_names
+from pytest_cassette_llm.tokens._rates import Group, ModelRates, Rates, packaged_groups, shipped
+from pytest_cassette_llm.tokens._tally import ALL_TEXT, OFFERED_TOOLS, OLD_NAMES, SEALED, UNKNOWN
 from pytest_cassette_llm.tokens._usage_history import (
     Estimator,
     ModelKey,
     ModelNames,
     ReplyFacts,
+    Tokenizers,
     UsageHistory,
 )
 from pytest_cassette_llm.wire.prompt import Prompt
 
 CountedCalls = Sequence[tuple[Prompt, int, int | None, ReplyFacts]]
-"""A recording lists a cassette's calls in order, each as the arguments of `Estimator.learn`."""
+"""A cassette's calls in order, each as the arguments of `Estimator.learn`."""
 
 
 class Sample(NamedTuple):
@@ -53,15 +43,15 @@ class Sample(NamedTuple):
 
     prompt: Prompt
     model: str | None
-    """This is the name whose rates apply, which an earlier reply may have given."""
+    """The name whose rates apply, which an earlier reply may have given."""
     tokens: int
     outline: Outline
     earlier: "Sample | None"
-    """This is the call of the same cassette that this one continues."""
-    recording: int
-    """This is the index of its cassette among the recordings."""
+    """The call of the same cassette that this one continues."""
+    cassette: int
+    """The index of its cassette."""
     reasoning: int
-    """Its reply reported this many tokens of thinking."""
+    """The tokens of thinking that its reply reported."""
 
     def gain(self, rates: ModelRates) -> tuple[dict[str, float], int]:
         """Return the counts that this call has beyond the earlier one, and the tokens it added."""
@@ -74,14 +64,14 @@ class Sample(NamedTuple):
         for (item, is_old), times in contents.items():
             if not times:
                 continue
-            for name, count in item.tally.counts(rates.per, is_old, rates.measure).items():
+            for name, count in item.tally.counts(rates.per, rates.measure, is_old).items():
                 counts[name] = counts.get(name, 0) + count * times
         if self.earlier is not None and self.earlier.reasoning:
             # The engine takes this part from the earlier reply, so no rate should explain it.
             for name in (SEALED, OLD_NAMES[SEALED]):
                 if counts.get(name, 0) > 0:
                     guess = counts.pop(name) * rates.per.get(name, 0)
-                    tokens -= round(tokens_of_sealed(guess, self.earlier.reasoning, rates))
+                    tokens -= round(tokens_of_sealed(guess, self.earlier.reasoning))
         return counts, tokens
 
     def _contents(self) -> list[tuple[SizedTally, bool]]:
@@ -90,23 +80,23 @@ class Sample(NamedTuple):
 
 
 Results = list[tuple[Sample, int]]
-"""Results pair each sample with its estimate."""
+"""Each sample with its estimate."""
 
 
-def samples(recordings: Iterable[CountedCalls]) -> list[Sample]:
-    """Return the calls that hide nothing. A request that was repeated anywhere is taken once."""
+def samples(cassettes: Iterable[CountedCalls]) -> list[Sample]:
+    """Return the calls that rates can explain. A repeated request is taken once."""
     outliners: dict[ModelKey, Outliner] = {}
     distinct: dict[Outline, Sample] = {}
-    for number, recording in enumerate(recordings):
+    for number, counted in enumerate(cassettes):
         names = ModelNames(shipped())
         by_model: dict[ModelKey, dict[Prefix, Sample]] = {}
-        for prompt, tokens, reasoning, answer in recording:
+        for prompt, tokens, reasoning, reply in counted:
             key, rates = names.rates_for(prompt)
-            names.learn(prompt, answer)
+            names.learn(prompt, reply)
             if key not in outliners:
                 outliners[key] = Outliner(no_size, rates.style)
             outline = outliners[key].outline(prompt)
-            if _hides_something(outline, answer) or not outline.messages.length:
+            if _has_unsized(outline, reply) or not outline.messages.length:
                 continue
             calls = by_model.setdefault(key, {})
             earlier = _continued(outline.messages, calls)
@@ -116,10 +106,10 @@ def samples(recordings: Iterable[CountedCalls]) -> list[Sample]:
     return list(distinct.values())
 
 
-def _hides_something(outline: Outline, answer: ReplyFacts) -> bool:
-    if outline.hidden == {OFFERED_TOOLS}:
-        return answer.ran_server_tool()
-    return bool(outline.hidden)
+def _has_unsized(outline: Outline, reply: ReplyFacts) -> bool:
+    # A field that we don't know is no obstacle, since the fit finds what it costs.
+    reasons = {reason for reason in outline.unsized if not reason.startswith(UNKNOWN + "field")}
+    return reply.ran_server_tool() if reasons == {OFFERED_TOOLS} else bool(reasons)
 
 
 def _continued(messages: Prefix, calls: dict[Prefix, Sample]) -> Sample | None:
@@ -131,17 +121,17 @@ def _continued(messages: Prefix, calls: dict[Prefix, Sample]) -> Sample | None:
 
 
 def estimates(
-    new: Callable[[], Estimator], recordings: Sequence[CountedCalls], wanted: Iterable[Sample]
+    new: Callable[[], Estimator], cassettes: Sequence[CountedCalls], wanted: Iterable[Sample]
 ) -> Iterator[tuple[Sample, int]]:
     """Yield each sample with the estimate that a replay of its cassette would make."""
     chosen = {sample.prompt: sample for sample in wanted}
-    for number in sorted({sample.recording for sample in chosen.values()}):
+    for number in sorted({sample.cassette for sample in chosen.values()}):
         estimator = new()
-        for prompt, tokens, reasoning, answer in recordings[number]:
+        for prompt, tokens, reasoning, reply in cassettes[number]:
             sample = chosen.pop(prompt, None)
             if sample is not None:
                 yield sample, estimator.estimate(prompt).tokens
-            estimator.learn(prompt, tokens, reasoning, answer)
+            estimator.learn(prompt, tokens, reasoning, reply)
 
 
 def is_near(estimate: int, reported: int) -> bool:
@@ -154,7 +144,7 @@ class Score(NamedTuple):
 
     median_error: float
     near: float
-    """This is the share of estimates within 10% or 8 tokens."""
+    """The share of estimates within 10% or 8 tokens."""
 
     @classmethod
     def of(cls, results: Results) -> "Score":
@@ -170,7 +160,7 @@ _Unknown = tuple[str, str]
 _FEWEST_CALLS = 2
 """A group's rate is fitted only if this many of its calls have something to count."""
 
-_LEEWAY = {
+_SPREADS = {
     ALL_TEXT: 0.03,
     **dict.fromkeys(("tool text", "format text"), 0.015),
     "message": 0.15,  # it is documented, or in a public template
@@ -193,66 +183,69 @@ _LEEWAY = {
 }
 
 
-def leeway(name: str) -> float:
+def spread(name: str) -> float:
     """Return how far a family's rate is expected to lie from its prior, as a standard deviation."""
-    if name in _LEEWAY:
-        return _LEEWAY[name]
+    if name in _SPREADS:
+        return _SPREADS[name]
     if name.startswith("offered "):
         return 100
+    if name.startswith("field "):
+        return 2
     # The rate of a kind of text is a share from 0 to 1, and the other rates are in tokens.
     return 0.05 if name.endswith(" text") else 0.6
 
 
-def own_leeway(name: str) -> float:
-    """Return the leeway of a rate for a user's own model, which may be much further off."""
+def own_spread(name: str) -> float:
+    """Return the spread of a rate for a user's own model, which may be much further off."""
     # Its template and its tokenizer are unknown.
-    return {ALL_TEXT: 0.15, "message": 4, "system message": 4}.get(name, 6 * leeway(name))
+    return {ALL_TEXT: 0.15, "message": 4, "system message": 4}.get(name, 6 * spread(name))
 
 
 def fit(
     samples: Sequence[Sample],
     fixed: list[Group],
     free: list[Group],
-    leeway_of: Callable[[str], float] = leeway,
+    spread_of: Callable[[str], float] = spread,
     tokenizers: Tokenizers | None = None,
 ) -> list[Group]:
     """Return `free` with the rates that best explain `samples` when added to those of `fixed`.
 
     With `tokenizers`, text is counted exactly, so the other rates don't make up for a table.
     """
-    start = Rates(fixed + free, EDITION, tokenizers)
+    start = Rates(fixed + free)
     free_names = {group.name for group in free}
-    equations = [_equation(sample, start, free_names) for sample in samples]
+    equations = [_equation(sample, start, free_names, tokenizers) for sample in samples]
     rows = [row for row, _ in equations]
-    misses = [miss for _, miss in equations]
+    residuals = [residual for _, residual in equations]
 
     support = Counter(key for row in rows for key in row)
-    leeways = {key: leeway_of(key[1]) for key in support if support[key] >= _FEWEST_CALLS}
-    changes = _solve(rows, misses, leeways)
+    spreads = {key: spread_of(key[1]) for key in support if support[key] >= _FEWEST_CALLS}
+    changes = _solve(rows, residuals, spreads)
 
     # A change that moves no estimate by more than the noise is left out, and the rest refitted.
     effects: Counter[_Unknown] = Counter()
     for row in rows:
         effects.update({key: (count * changes.get(key, 0)) ** 2 for key, count in row.items()})
-    worth_fitting = {key: each for key, each in leeways.items() if effects[key] > 2}
-    changes = _solve(rows, misses, worth_fitting)
+    worth_fitting = {key: width for key, width in spreads.items() if effects[key] > 2}
+    changes = _solve(rows, residuals, worth_fitting)
     return [_changed(group, changes) for group in free]
 
 
-def misfit(samples: Sequence[Sample], rates: Rates) -> float:
+def loss(samples: Sequence[Sample], rates: Rates) -> float:
     """Return how badly `rates` explain `samples`, by a measure in which outliers count little."""
     return sum(math.log1p(_equation(sample, rates, set())[1] ** 2) for sample in samples)
 
 
 def _equation(
-    sample: Sample, start: Rates, free_names: set[str]
+    sample: Sample, start: Rates, free_names: set[str], tokenizers: Tokenizers | None = None
 ) -> tuple[dict[_Unknown, float], float]:
     """Return how far each unknown moves the sample's estimate, and how far that estimate misses.
 
     Both are divided by the noise to expect, so that long calls don't outweigh short ones.
     """
     by_table = start.of(sample.model, sample.prompt.protocol, sample.prompt.host)
-    rates = start.with_tokenizer(by_table, sample.model)
+    measure = tokenizers((sample.model,), by_table.style) if tokenizers else None
+    rates = by_table.with_tokenizer(measure) if measure else by_table
     counts, tokens = sample.gain(rates)
     costs = {name: count * rates.per.get(name, 0) for name, count in counts.items()}
     expected = sum(costs.values())
@@ -267,15 +260,13 @@ def _equation(
     for group in groups:
         row.update({(group, name): count / noise for name, count in counts.items() if count})
     if text and rates is by_table:
-        for group in _with_a_text_rate(groups, start):
+        for group in _with_own_table(groups, start) if tokenizers else groups:
             row[group, ALL_TEXT] = text / rates.per[ALL_TEXT] / noise
     return row, (tokens - expected) / noise
 
 
-def _with_a_text_rate(groups: list[str], start: Rates) -> list[str]:
-    """Return those of a model's groups whose rate for all text may move to fit its calls."""
-    if start.tokenizers is None:
-        return groups
+def _with_own_table(groups: list[str], start: Rates) -> list[str]:
+    """Return the last of a model's groups that chooses its table, if any does."""
     # The other groups also hold models whose table was learned from their very own tokenizer.
     choosing = {group.name for group in start.groups if group.style.keys() & {"text", "tokenizer"}}
     return [name for name in groups if name in choosing][-1:]
@@ -286,19 +277,19 @@ def _is_text(name: str) -> bool:
 
 
 def _solve(
-    rows: list[dict[_Unknown, float]], misses: list[float], leeways: dict[_Unknown, float]
+    rows: list[dict[_Unknown, float]], residuals: list[float], spreads: dict[_Unknown, float]
 ) -> dict[_Unknown, float]:
     """Return the change to each unknown, found by reweighted ridge regression.
 
     Huber's loss first finds the bulk of the calls, and Cauchy's loss then ignores the outliers.
     The pull on a fixed cost is Huber's too, so that it can go far, as for a hidden system prompt.
     """
-    if not leeways:
+    if not spreads:
         return {}
-    columns = {key: column for column, key in enumerate(leeways)}
-    # Each column is scaled by its leeway, so that one pull suits all the unknowns.
+    columns = {key: column for column, key in enumerate(spreads)}
+    # Each column is scaled by its spread, so that one pull suits all the unknowns.
     cells = [
-        (count * leeways[key], number, columns[key])
+        (count * spreads[key], number, columns[key])
         for number, row in enumerate(rows)
         for key, count in row.items()
         if key in columns
@@ -310,27 +301,27 @@ def _solve(
     for step in range(24):
         weighted = matrix.T.multiply(weights)
         normal = (weighted @ matrix + sparse.diags(pulls)).tocsc()
-        moves = spsolve(normal, weighted @ np.array(misses))
-        left = np.abs(matrix @ moves - misses)
+        moves = spsolve(normal, weighted @ np.array(residuals))
+        left = np.abs(matrix @ moves - residuals)
         huber = 1 / np.maximum(left, 1)
         cauchy = 1 / (1 + (left / 2) ** 2)
         weights = huber if step < 16 else cauchy
         pulls = 1 / np.maximum(np.abs(moves) / 2 * may_go_far, 1)
-    return {key: float(moves[column]) * leeways[key] for key, column in columns.items()}
+    return {key: float(moves[column]) * spreads[key] for key, column in columns.items()}
 
 
 def _changed(group: Group, changes: dict[_Unknown, float]) -> Group:
-    """Return `group` with its changes added, and its rates rounded so that the file is readable."""
     rates = dict(group.rates)
     for (group_name, name), change in changes.items():
         if group_name == group.name:
             rates[name] = rates.get(name, 0) + change
-    kept = {}
-    for name in sorted(rates):
-        rounded = round(rates[name], 3 if _is_text(name) else 2)
-        if rounded:
-            kept[name] = rounded
-    return msgspec.structs.replace(group, rates=kept)
+    return msgspec.structs.replace(group, rates=_rounded(rates))
+
+
+def _rounded(rates: dict[str, float]) -> dict[str, float]:
+    """Return the rates that are not zero, sorted and short, so that a file is readable."""
+    rounded = {name: round(rates[name], 3 if _is_text(name) else 2) for name in sorted(rates)}
+    return {name: rate for name, rate in rounded.items() if rate}
 
 
 _FOLDS = 5
@@ -338,50 +329,65 @@ _CALLS_TO_TRY_TABLES_ON = 60
 
 
 class Calibration:
-    """This fits and scores rates for a set of recordings.
+    """Fits and scores rates for the calls of some cassettes.
 
     By default it fits each model apart, starting from the shipped rates. With `from_priors` it fits
-    every family afresh, which is how a shipped edition is made.
+    every family afresh, which is how the shipped rates are made.
     """
 
     def __init__(
         self,
-        recordings: Sequence[CountedCalls],
+        cassettes: Sequence[CountedCalls],
         from_priors: bool = False,
         tokenizers: Tokenizers | None = None,
     ) -> None:
         self._tokenizers = tokenizers
-        self._recordings = recordings
+        self._cassettes = cassettes
         self._from_priors = from_priors
-        self._start = read_rates(FOLDER / "priors.json") if from_priors else shipped()
+        self._start = Rates(packaged_groups("priors")) if from_priors else shipped()
 
-    def fit(self, samples: Sequence[Sample]) -> RatesFile:
-        """Return the rates file that best explains `samples`."""
+    def fit(self, samples: Sequence[Sample]) -> list[Group]:
+        """Return the groups of the rates file that best explains `samples`."""
         if self._from_priors:
             generic, *families = self._start.groups
-            fitted = fit(samples, [generic], families, tokenizers=self._tokenizers)
-            return RatesFile(version=VERSION, groups=[generic, *fitted])
-        models = sorted({(sample.model or "").lower() for sample in samples})
-        own = [self._group_for(model, samples) for model in models]
-        groups = fit(samples, self._start.groups, own, own_leeway)
-        changed = [group for group in groups if group.rates or group.style]
-        return RatesFile(version=VERSION, extends=EDITION, groups=changed)
+            plain = [sample for sample in samples if not sample.prompt.unknown_fields]
+            return [generic, *fit(plain, [generic], families, tokenizers=self._tokenizers)]
 
-    def _group_for(self, model: str, samples: Sequence[Sample]) -> Group:
+        by_model: dict[str, list[Sample]] = {}
+        for sample in samples:
+            by_model.setdefault((sample.model or "").lower(), []).append(sample)
+        groups = []
+        for model, own in sorted(by_model.items()):
+            start = self._group_for(model, own)
+            [fitted] = fit(own, self._start.groups, [start], own_spread)
+            if fitted.rates or fitted.style or self._is_known(own[0]):
+                groups += _standing_alone(fitted, self._start.groups, own)
+        return groups
+
+    def _is_known(self, sample: Sample) -> bool:
+        return self._start.of(sample.model, sample.prompt.protocol).known
+
+    def _group_for(self, model: str, own: list[Sample]) -> Group:
         """Return a model's group. An unknown model gets the text table that fits its calls best."""
-        group = Group(name=f"model {model}", models=f"^{re.escape(model)}$", rates={})
-        own = [sample for sample in samples if (sample.model or "").lower() == model]
-        if len(own) < _FOLDS or self._start.of(model, own[0].prompt.protocol).known:
+        fields = Counter(name for sample in own for name in sample.prompt.unknown_fields)
+        fitted_fields = sorted(name for name, calls in fields.items() if calls >= _FEWEST_CALLS)
+        style = {"fields": fitted_fields} if fitted_fields else {}
+        group = Group(name=f"model {model}", models=f"^{re.escape(model)}$", style=style, rates={})
+        if len(own) < _FOLDS or self._is_known(own[0]):
             return group
         trial = own[:_CALLS_TO_TRY_TABLES_ON]
 
-        def misfit_of(candidate: Group) -> float:
-            fitted = fit(trial, self._start.groups, [candidate], own_leeway)
-            return misfit(trial, Rates(self._start.groups + fitted, EDITION))
+        def loss_of(candidate: Group) -> float:
+            fitted = fit(trial, self._start.groups, [candidate], own_spread)
+            return loss(trial, Rates(self._start.groups + fitted))
 
+        tables = {family.style.get("text") for family in self._start.groups} - {None}
+        others = [
+            msgspec.structs.replace(group, style={**style, "text": table})
+            for table in sorted(map(str, tables))
+        ]
         # The group as it is comes first, so that it wins a tie.
-        others = [msgspec.structs.replace(group, style={"text": name}) for name in table_names()]
-        return min([group, *others], key=misfit_of)
+        return min([group, *others], key=loss_of)
 
     def before(self, samples: Sequence[Sample]) -> Results:
         """Return each sample's estimate by the rates that the fit starts from."""
@@ -390,7 +396,7 @@ class Calibration:
     def cross_validated(self, samples: Sequence[Sample]) -> Results:
         """Return each sample's estimate by rates that were fitted without it."""
         # The calls of one cassette are much alike, so whole cassettes are held out if possible.
-        units = [sample.recording for sample in samples]
+        units = [sample.cassette for sample in samples]
         if len(set(units)) < _FOLDS:
             units = list(range(len(samples)))
         folds = {unit: rank % _FOLDS for rank, unit in enumerate(sorted(set(units)))}
@@ -401,9 +407,41 @@ class Calibration:
         results = []
         pairs = list(zip(samples, folds, strict=True))
         for held in dict.fromkeys(folds):
-            rates = self.fit([sample for sample, fold in pairs if fold != held]).rates()
+            rates = Rates(self.fit([sample for sample, fold in pairs if fold != held]))
             results += self._score(rates, [sample for sample, fold in pairs if fold == held])
         return results
 
     def _score(self, rates: Rates, samples: Sequence[Sample]) -> Results:
-        return list(estimates(lambda: UsageHistory(rates), self._recordings, samples))
+        return list(estimates(lambda: UsageHistory(rates), self._cassettes, samples))
+
+
+def _standing_alone(fitted: Group, base: list[Group], own: list[Sample]) -> list[Group]:
+    """Return groups that give a model, with no others, the rates that `fitted` gives on `base`.
+
+    The first holds the whole rates where the model was called most. Each further one holds how
+    they differ at another host or under another protocol.
+    """
+    rates = Rates([*base, fitted])
+    places = Counter((sample.prompt.protocol, sample.prompt.host) for sample in own)
+    usual = rates.of(own[0].model, *places.most_common(1)[0][0])
+    style = msgspec.to_builtins(usual.style)
+    groups = [msgspec.structs.replace(fitted, style=style, rates=_rounded(usual.per))]
+    for protocol, host in sorted(places):
+        there = rates.of(own[0].model, protocol, host)
+        if there.groups == usual.groups:
+            continue
+        features = there.per.keys() | usual.per.keys()
+        differences = {name: there.per.get(name, 0) - usual.per.get(name, 0) for name in features}
+        fields = msgspec.structs.asdict(there.style).items()
+        other_style = {name: value for name, value in fields if value != getattr(usual.style, name)}
+        groups.append(
+            Group(
+                name=f"{fitted.name} in {protocol} at {host}",
+                within=fitted.name,
+                hosts=f"^{re.escape(host)}$",
+                protocols=(protocol,),
+                style=msgspec.to_builtins(other_style),
+                rates=_rounded(differences),
+            )
+        )
+    return groups

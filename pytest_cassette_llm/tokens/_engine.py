@@ -10,10 +10,8 @@ of them only decides which earlier count a prompt continues. The rule is:
              + the size of the new media
 
 The engine sees outlines, which are already sized. It reads no text and no provider's shape, so any
-way of sizing a tally can run on it. Stored cassettes rely on its arithmetic, rounding included.
+way of sizing a tally can run on it.
 """
-
-import math
 
 import msgspec
 
@@ -41,7 +39,7 @@ class Correction(msgspec.Struct, frozen=True):
 
     @property
     def factor(self) -> float:
-        """Return the number by which the size of a new message is multiplied."""
+        """The number by which the size of a new message is multiplied."""
         return self.counted / self.sized
 
     def after(self, counted: float, sized: float) -> "Correction":
@@ -52,7 +50,7 @@ class Correction(msgspec.Struct, frozen=True):
 
 
 class Count(msgspec.Struct, frozen=True):
-    """The input tokens of one prompt, and what its conversation had taught by then."""
+    """The input tokens of one prompt, and what its conversation had shown by then."""
 
     outline: Outline
     tokens: int
@@ -60,18 +58,18 @@ class Count(msgspec.Struct, frozen=True):
     reasoning: int = 0
     """The tokens that the model spent on thinking in its reply, or 0 if they are not known."""
     reported: bool = True
-    """This is false for a count that was worked out after the history had been edited."""
+    """False for a count that was worked out after the history had been edited."""
 
 
 def first_count(outline: Outline, tokens: int, reasoning: int = 0) -> Count:
     """Return the count of a prompt that continues no earlier one."""
     correction = Correction()
     sized = outline.messages.size
-    if sized and not outline.hidden and not outline.messages.with_media:
+    if sized and not outline.unsized and not outline.messages.with_media:
         ratio = tokens / outline.size
         # A count far from its size shows a hidden prompt, and says nothing about the text.
         if 0.5 < ratio < UNEXPLAINED:
-            # The count mixes in the fixed cost, so it teaches only as far as messages fill it.
+            # The count mixes in the fixed cost, so it tells only as far as messages fill it.
             weight = sized * (sized / outline.size) ** 2
             correction = correction.after(ratio * weight, weight)
     return Count(outline, tokens, correction, reasoning)
@@ -121,7 +119,7 @@ def parts_since(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
     media = media_size(then.messages, now.messages, rates)
     new = now.messages.size - then.messages.size - dropped - sealed - media
     parts["new messages"] = max(new, 0) * earlier.correction.factor
-    parts["thinking sent back"] = tokens_of_sealed(sealed, earlier.reasoning, rates)
+    parts["thinking sent back"] = tokens_of_sealed(sealed, earlier.reasoning)
     parts["media"] = media
     return parts
 
@@ -164,18 +162,18 @@ def dropped_thinking(then: Outline, now: Outline) -> float:
     return 0
 
 
-def adds_hidden(then: Outline, now: Outline) -> bool:
-    """Return whether `now` has media, server tools or stored state that `then` did not have."""
-    if now.fixed is not then.fixed and now.fixed.hidden:
+def adds_unsized(then: Outline, now: Outline) -> bool:
+    """Return whether `now` has something unsized that `then` did not have."""
+    if now.fixed is not then.fixed and now.fixed.unsized:
         return True
-    return now.messages.hiding > then.messages.hiding
+    return now.messages.with_unsized > then.messages.with_unsized
 
 
 def _adds_only_visible_messages(then: Outline, now: Outline, rates: ModelRates) -> bool:
     """Return whether the difference of the two counts is the cost of text that was sized."""
     return (
         now.fixed is then.fixed
-        and not adds_hidden(then, now)
+        and not adds_unsized(then, now)
         and not dropped_thinking(then, now)
         and not _sealed_size(then, now, rates)
         and now.messages.with_media == then.messages.with_media
@@ -201,21 +199,20 @@ def _sealed_size(then: Outline, now: Outline, rates: ModelRates) -> float:
 def _tokens_of_change(earlier: Count, change: float) -> float:
     """Return the tokens that a change of size adds to the prompt that `earlier` counted."""
     # What is removed takes its share of the count with it. That share is unknown if the count
-    # includes something hidden.
-    if change < 0 and not earlier.outline.hidden:
+    # includes something unsized.
+    if change < 0 and not earlier.outline.unsized:
         return change * earlier.tokens / earlier.outline.size
     return change
 
 
-def tokens_of_sealed(guess: float, reported: int, rates: ModelRates) -> float:
+def tokens_of_sealed(guess: float, reported: int) -> float:
     """Return the tokens in encrypted thinking, given a guess from its length.
 
     The reply that made it reported its reasoning tokens, which is the better figure.
     """
-    # Recordings often have it cut short, so edition 2 does not doubt a report for being too high.
-    most = math.inf if guess and rates.style.edition > 1 else guess * 2
-    if not guess / 2 < reported < most:
-        # The two are so far apart that the thinking must be from another reply.
+    # A report far below the guess must be that of another reply. One far above it is believed,
+    # since recordings often have the encrypted text cut short.
+    if not guess or reported <= guess / 2:
         return guess
     if reported % _REASONING_STEP == 0:
         return min(max(guess, reported), reported + _REASONING_STEP)

@@ -1,8 +1,6 @@
-"""The small values that the token API takes and returns.
+"""What each prefix of an app's history costs, given the app's usage records.
 
-What each prefix of an app's history costs, given the app's usage records.
-
-The total comes from the engine in `_history.py`, as the drift gate's does. This module adds what
+The total comes from the engine in `_engine`, as the drift gate's does. This module adds what
 only the token API needs: it puts odd records in order, and shares each count out among the
 messages that it covers, so that a cut can be priced. These words have one meaning here:
 
@@ -30,7 +28,18 @@ from pytest_cassette_llm.tokens._rates import ModelRates
 
 
 class EstimateSource(enum.Enum):
-    """What an estimate rests on. The members are in order from best to worst."""
+    """What an estimate rests on, from best to worst.
+
+    - `MEASURED`: a record at exactly that length.
+    - `INTERPOLATED`: a later record, shared out among the messages by their sizes.
+    - `EXTRAPOLATED`: the last record, plus the new messages at the rate that the records show.
+    - `NO_DATA`: the rates alone.
+
+    An app can keep a wider margin when it has less to go on:
+
+        >>> estimate = total_tokens([{"role": "user", "content": "Hello"}], [])
+        >>> margin = 1.25 if estimate.source is EstimateSource.NO_DATA else 1.05
+    """
 
     MEASURED = "measured"
     INTERPOLATED = "interpolated"
@@ -39,21 +48,43 @@ class EstimateSource(enum.Enum):
 
 
 class TokenEstimate(NamedTuple):
-    """A number of tokens, and what that number rests on."""
+    """A number of tokens, and what that number rests on.
+
+    It unpacks as a pair:
+
+        >>> tokens, source = total_tokens([{"role": "user", "content": "Hi"}], [UsageRecord(1, 8)])
+        >>> tokens, source.name
+        (8, 'MEASURED')
+    """
 
     tokens: int
     source: EstimateSource
 
 
 class SplitPoint(NamedTuple):
-    """The index of the first message to keep, and what that choice rests on."""
+    """The index of the first message to keep, and what that choice rests on.
+
+    It is what `split_for_retained` returns:
+
+        >>> history = [{"role": "user", "content": "Hello"}]
+        >>> split = split_for_retained(history, [], retained=100)
+        >>> to_summarise, to_keep = history[: split.index], history[split.index :]
+    """
 
     index: int  # type: ignore[assignment]
     source: EstimateSource
 
 
 class UsageRecord(NamedTuple):
-    """The provider counted `input_tokens` when sent the first `history_len` messages."""
+    """The provider counted `input_tokens` when it was sent the first `history_len` messages.
+
+    The count is that of the whole request, with its tools and system prompt. Include the cached
+    tokens, which Anthropic reports apart. Make the record before you append the reply:
+
+        >>> history = [{"role": "user", "content": "Hello"}]
+        >>> UsageRecord(len(history), input_tokens=8)
+        UsageRecord(history_len=1, input_tokens=8)
+    """
 
     history_len: int
     input_tokens: int
@@ -63,7 +94,7 @@ class CarriedRecord(UsageRecord):
     """A record worked out from those of a history that has since been compacted or pruned."""
 
     correction = Correction()
-    """This is what the original records had taught."""
+    """What the original records had shown."""
 
 
 def carried(length: int, tokens: int, correction: Correction) -> CarriedRecord:
@@ -92,8 +123,8 @@ class Size(NamedTuple):
     """The size of one message, or of the fixed cost, by the rates alone."""
 
     tokens: float
-    hidden: bool = False
-    """This is true if more than `tokens` will be billed, as for an image."""
+    is_unsized: bool = False
+    """More than `tokens` will be billed, as for an image."""
 
 
 class Ledger:
@@ -134,7 +165,7 @@ class Ledger:
         """Return what `tokens(length)` rests on."""
         if not self.records:
             return EstimateSource.NO_DATA
-        # This is the position of the shortest record that includes all of those messages.
+        # The position of the shortest record that includes all of those messages.
         covering = bisect_left(self._lengths, length)
         if covering == len(self.records) or isinstance(self.records[covering], CarriedRecord):
             return EstimateSource.EXTRAPOLATED
@@ -175,10 +206,10 @@ class Ledger:
 
     def _first_sizes(self, at_records: list[int]) -> list[Size]:
         """Return the sizes among which the first count is shared: the fixed cost, then messages."""
-        fixed = Size(self._whole.fixed.size, bool(self._whole.fixed.hidden))
+        fixed = Size(self._whole.fixed.size, bool(self._whole.fixed.unsized))
         messages = self.sizes[: self._lengths[0]]
         ratio = self._tokens_per_size(at_records)
-        if ratio is not None and not any(size.hidden for size in [fixed, *messages]):
+        if ratio is not None and not any(size.is_unsized for size in [fixed, *messages]):
             # Later records show what messages cost. A first count far above that includes tools
             # or a system prompt that the caller left out, and no cut would save those.
             sized = sum(size.tokens for size in messages)
@@ -192,7 +223,7 @@ class Ledger:
         for (start, before), (end, after) in pairwise(zip(self.records, at_records, strict=True)):
             sizes = self.sizes[start.history_len : end.history_len]
             # The rise between a carried record and a reported one includes the former's error.
-            if type(start) is type(end) and not any(size.hidden for size in sizes):
+            if type(start) is type(end) and not any(size.is_unsized for size in sizes):
                 counted += after - before
                 sized += sum(size.tokens for size in sizes)
         if not sized:
@@ -210,7 +241,7 @@ class Ledger:
 def _message_sizes(outlines: Sequence[Outline]) -> list[Size]:
     """Return the size of each message as a part of the whole history."""
     sizes = [
-        Size(item.old_size if is_old else item.size, bool(item.tally.hidden))
+        Size(item.old_size if is_old else item.size, bool(item.tally.unsized))
         for item, is_old in outlines[-1].messages.with_ages()
     ]
     # The rest are the system prompt, which is in the fixed cost, or precede a server's summary.
@@ -241,10 +272,10 @@ def _usable_records(records: list[UsageRecord], outlines: Sequence[Outline]) -> 
 def _share_with_media(start: int, end: int, sizes: Sequence[Size]) -> list[float]:
     """Return running totals from `start` to `end`. What sizes don't explain goes to any media."""
     excess = end - start - sum(size.tokens for size in sizes)
-    with_media = sum(1 for size in sizes if size.hidden)
+    with_media = sum(1 for size in sizes if size.is_unsized)
     if with_media and excess > 0:
         share = excess / with_media
-        sizes = [Size(size.tokens + share) if size.hidden else size for size in sizes]
+        sizes = [Size(size.tokens + share) if size.is_unsized else size for size in sizes]
     return _share_by_size(start, end, sizes)
 
 

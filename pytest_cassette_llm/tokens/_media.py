@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_cassette_llm.tokens._tally import MEDIA, Images, Tally, identify
+from pytest_cassette_llm.tokens._tally import MEDIA, Images, Tally, decoded_size, identify
 from pytest_cassette_llm.wire.media_size import MediaSize, measure, size_in_label
 from pytest_cassette_llm.wire.messages import Media
 
@@ -26,16 +26,13 @@ _LINK = re.compile(r"[a-z][a-z0-9]{1,9}://")
 
 
 def add_media(block: Media, tally: Tally) -> None:
-    """Count the media of one block, or note that it hides its cost."""
-    if tally.style.edition == 1:
-        tally.hide(MEDIA, identify(block.source))
-        return
+    """Count the media of one block, or note that it can't be sized."""
     tally.marks.append(str(identify(block.source)))
     # Ollama lists all the images of a message in one field.
     sources = block.source if isinstance(block.source, list) else [block.source]
     for source in sources:
         if not _add_one(block.kind, source, tally):
-            tally.hide(MEDIA)
+            tally.add_unsized(MEDIA)
 
 
 def _add_one(kind: str, source: Any, tally: Tally) -> bool:
@@ -56,7 +53,11 @@ def _add_one(kind: str, source: Any, tally: Tally) -> bool:
         is_image = size is not None or "image" in described
         if not is_image or style.images is None:
             return False
-        return _add_image(size, fields.get("detail") == "low", style.images, tally)
+        detail = fields.get("detail", "auto")
+        if detail not in ("auto", "low", "high", "original"):
+            return False
+        by_detail = {"high": style.high_images, "original": style.original_images}
+        return _add_image(size, detail == "low", by_detail.get(detail) or style.images, tally)
     tally.has_media = True
     if size.pages:
         tally.add("pdf page", size.pages)
@@ -82,7 +83,10 @@ def _size_of(content: Any) -> MediaSize | None:
     if not isinstance(content, str) or _LINK.match(content):
         return None
     if content.startswith("<media "):
-        return size_in_label(content)
+        size = size_in_label(content)
+        # A stored label may have the hours that a streamed WAV claims, which its bytes can't hold.
+        is_false = size and size.seconds > max(3600, (decoded_size(content) or 0) / 1000)
+        return None if is_false else size
     data_url = _DATA_URL.match(content)
     return measure(content, data_url.end() if data_url else 0)
 

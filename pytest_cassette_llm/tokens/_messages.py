@@ -1,19 +1,17 @@
-"""Count what a message holds: its framing, and each of its blocks.
-
-Count a request's own framing, and what its settings make the provider add to the prompt.
-"""
+"""Count the features of a message, of a system prompt and of a request's settings."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from pytest_cassette_llm.tokens._media import add_media
 from pytest_cassette_llm.tokens._tally import (
-    EDITION_1,
+    PLAIN_STYLE,
     SEALED,
     SERVER_TOOLS,
     STORED_STATE,
     TAGGED_THINKING,
     THINKING,
+    UNKNOWN,
     PromptStyle,
     Tally,
     identify,
@@ -21,6 +19,7 @@ from pytest_cassette_llm.tokens._tally import (
 )
 from pytest_cassette_llm.tokens._tools import add_format, add_tool, as_json
 from pytest_cassette_llm.wire import messages
+from pytest_cassette_llm.wire.known_fields import is_known_endpoint
 from pytest_cassette_llm.wire.messages import Block, Media, Message, ServerTool
 from pytest_cassette_llm.wire.prompt import Prompt
 
@@ -29,7 +28,7 @@ _SEALED_ENVELOPE = 800
 _SIGNATURE_ENVELOPE = 100
 
 
-def tally_system(system: str, style: PromptStyle = EDITION_1) -> Tally:
+def tally_system(system: str, style: PromptStyle = PLAIN_STYLE) -> Tally:
     """Return the tally of a system prompt that the protocol keeps apart from the messages."""
     tally = Tally(style)
     tally.add("system message")
@@ -37,7 +36,7 @@ def tally_system(system: str, style: PromptStyle = EDITION_1) -> Tally:
     return tally
 
 
-def tally_message(message: Message, style: PromptStyle = EDITION_1) -> Tally:
+def tally_message(message: Message, style: PromptStyle = PLAIN_STYLE) -> Tally:
     """Return the tally of one item of a history."""
     tally = Tally(style)
     tally.marks.append(message.role or "user")
@@ -51,17 +50,16 @@ def tally_message(message: Message, style: PromptStyle = EDITION_1) -> Tally:
         if message.speaker:
             tally.add("speaker name")
             tally.add_text(message.speaker)
-        if style.edition > 1:
-            _add_framing(message, tally)
+        _add_framing(message, tally)
     _add_blocks(message.content, tally)
     if message.role == "assistant":
         _move_tagged_thinking(tally)
     _add_extras(message.extras, tally)
-    if message.sealed_details and style.edition > 1:
+    if message.sealed_details:
         _add_sealed(len(message.sealed_details) - _SEALED_ENVELOPE, tally)
 
     # OpenAI wraps several calls in one message in a call of its own.
-    calls = tally.things.get("tool call", 0)
+    calls = tally.features.get("tool call", 0)
     if calls > 1:
         tally.add("parallel calls")
         tally.add("parallel call", calls)
@@ -123,26 +121,26 @@ def _add_block(block: Block, tally: Tally) -> None:
             tally.add_text(*block.texts, kind=THINKING)
             if block.sealed is not None:
                 _add_sealed(len(block.sealed) - _SEALED_ENVELOPE, tally)
-            elif block.signature and not block.texts and tally.style.edition > 1:
+            elif block.signature and not block.texts:
                 _add_sealed(len(block.signature) - _SIGNATURE_ENVELOPE, tally)
             if block.stored:
-                tally.hide(STORED_STATE, block.id)
+                tally.add_unsized(STORED_STATE, block.id)
         case messages.Signature():
             _add_signature(block, tally)
         case messages.Json():
             tally.add_text(spell(block.value, tally))
         case messages.Document(cited=True):
             # The provider cuts it into passages, and adds instructions on citing them.
-            tally.hide(SERVER_TOOLS, identify(block.source))
+            tally.add_unsized(SERVER_TOOLS, identify(block.source))
         case messages.Document():
             tally.add("document")
             tally.add_text(spell(block.text, tally), block.title)
         case messages.Media():
             add_media(block, tally)
         case messages.ServerTool():
-            tally.hide(SERVER_TOOLS, block.kind)
+            tally.add_unsized(SERVER_TOOLS, block.kind)
         case messages.StoredState():
-            tally.hide(STORED_STATE, block.id)
+            tally.add_unsized(STORED_STATE, block.id)
             tally.restarts = block.replaces_history
         case messages.AddedTools():
             tally.add("added tools")
@@ -186,10 +184,9 @@ def _add_signature(block: messages.Signature, tally: Tally) -> None:
 
 def _add_sealed(characters: int, tally: Tally) -> None:
     """Count encrypted thinking in hundreds of characters, as its length shows what is inside."""
-    # From edition 2 on, even one that was redacted to a stub counts a little. That tells the engine
-    # to use the reasoning tokens that its reply reported.
-    least = 1 if tally.style.edition > 1 else 0
-    tally.add(SEALED, max(characters, least) / 100)
+    # Even one that was redacted to a stub counts a little. That tells the engine to use the
+    # reasoning tokens that its reply reported.
+    tally.add(SEALED, max(characters, 1) / 100)
 
 
 def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: PromptStyle) -> Tally:
@@ -215,9 +212,18 @@ def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: Pro
         for ids in batch:
             tally.add("token id", len(ids) if isinstance(ids, list) else 1)
         tally.marks.append(str(batch))
-    if style.edition > 1:
-        _add_switches(prompt, has_tools, has_system, tally)
+    _add_switches(prompt, has_tools, has_system, tally)
+    _add_unknown(prompt, tally)
     return tally
+
+
+def _add_unknown(prompt: Prompt, tally: Tally) -> None:
+    for field in prompt.unknown_fields:
+        tally.add(f"field {field}")
+        if field not in tally.style.fields:
+            tally.add_unsized(f"{UNKNOWN}field {field:.80}")
+    if prompt.path and not is_known_endpoint(prompt.path):
+        tally.add_unsized(f"{UNKNOWN}endpoint {prompt.path[-80:]}")
 
 
 def _add_switches(prompt: Prompt, has_tools: bool, has_system: bool, tally: Tally) -> None:
@@ -230,6 +236,8 @@ def _add_switches(prompt: Prompt, has_tools: bool, has_system: bool, tally: Tall
         tally.add("tools with format")
     if has_system and options.formats:
         tally.add("format with system")
+    if prompt.path.rstrip("/").endswith("/compact"):
+        tally.add("compaction request")
     if options.attachments:
         tally.add("attachments")
     if prompt.history and prompt.history[0].is_answer:
@@ -259,6 +267,6 @@ def _add_unseen(block: Block, tally: Tally) -> None:
         add_media(block, tally)
     elif isinstance(block, ServerTool):
         if not tally.style.free_search:
-            tally.hide(SERVER_TOOLS)
+            tally.add_unsized(SERVER_TOOLS)
     else:
-        tally.hide(STORED_STATE)
+        tally.add_unsized(STORED_STATE)

@@ -1,21 +1,15 @@
-"""The `chars4` estimator, which is the rule of thumb that many apps use.
+"""The estimators that a user may choose in place of the default.
 
-The `tiktoken` estimator. It may make tiktoken download a vocabulary that is not cached.
-
-Load real tokenizers for the `tokenizer` estimator. One that is not cached may be downloaded.
+`chars4` and `tiktoken` are the methods that apps commonly use, and ignore earlier calls.
+`tokenizer` is the default estimator with real tokenizers, which are loaded here. An app's own
+counter is named as `module:function`.
 
 An estimate must not depend on what happens to be installed, so nothing here falls back: a tokenizer
-that can't be had is an error.
-
-Turn a cassette's calls into the usage records that user code is given for a prompt.
-
-The estimator that calls the app's own counter, which is named as `module:function`.
+that is not cached is downloaded, and one that can't be had is an error.
 """
 
 import copy
 import functools
-import importlib
-import importlib.util
 import numbers
 import pkgutil
 import traceback
@@ -26,15 +20,23 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._optional import MissingExtra, import_optional
 from pytest_cassette_llm.tokens._ledger import UsageRecord
 from pytest_cassette_llm.tokens._outline import Outline, Outliner, no_size
-from pytest_cassette_llm.tokens._tally import TAGGED_THINKING, THINKING, Measure, PromptStyle, Tally
+from pytest_cassette_llm.tokens._tally import (
+    TAGGED_THINKING,
+    THINKING,
+    Measure,
+    PromptStyle,
+    Tally,
+    main_reason,
+)
 from pytest_cassette_llm.tokens._usage_history import NO_REPLY, Estimate, Estimator, ReplyFacts
 from pytest_cassette_llm.wire.prompt import Prompt
 
 
 class Chars4(Estimator):
-    """This estimator counts a token for every four characters of each message, and nothing else."""
+    """Counts a token for every four characters of each message, and nothing else."""
 
     def __init__(self) -> None:
         self._outliner = Outliner(_quarter_of_characters)
@@ -44,12 +46,12 @@ class Chars4(Estimator):
         # The rule looks only at the list of messages, so it misses a separate system prompt.
         system = sum(message.size for message in outline.fixed.system_messages)
         tokens = int(system + outline.messages.size)
-        return Estimate(tokens, "chars4", max(outline.hidden, default=None))
+        return Estimate(tokens, "chars4", main_reason(outline.unsized))
 
 
 def _quarter_of_characters(tally: Tally, is_old: bool) -> float:
     # Thinking between tags is part of a message's text, so the rule counts it.
-    texts = tally.texts + tally.asides.get(TAGGED_THINKING, [])
+    texts = tally.texts + tally.texts_by_kind.get(TAGGED_THINKING, [])
     characters = sum(len(text) for text in texts)
     return (characters + 3) // 4
 
@@ -59,12 +61,12 @@ _UNFRAMED_PROTOCOLS = ("openai-embeddings", "openai-completions")
 _CHAT_FRAMING = {"request": 3, "message": 4, "system message": 4, "tool result": 4}
 """OpenAI documents three tokens and the role for a message, and three to start the reply."""
 
+# These have no text to encode, since a cassette keeps only the size of large base64.
 _WITHOUT_TEXT = {"token id": 1, "base64 byte": 0.92}
-"""These have no text to encode, since a cassette keeps only the size of large base64."""
 
 
 class Tiktoken(Estimator):
-    """This estimator encodes a request's text and adds chat framing. It ignores earlier calls."""
+    """Encodes a request's text, and adds chat framing."""
 
     def __init__(self) -> None:
         self._outliners: dict[tuple[str | None, bool], Outliner] = {}
@@ -72,10 +74,10 @@ class Tiktoken(Estimator):
     @staticmethod
     def check_installed() -> None:
         """Raise `CassetteError` if tiktoken is not installed."""
-        if importlib.util.find_spec("tiktoken") is None:
-            raise CassetteError(
-                "The tiktoken estimator needs tiktoken: pip install 'pytest-cassette-llm[tiktoken]'"
-            )
+        try:
+            import_optional("tiktoken", "0.7", "tiktoken")
+        except MissingExtra as error:
+            raise CassetteError(f"The tiktoken estimator needs tiktoken. {error}") from None
 
     def estimate(self, prompt: Prompt) -> Estimate:
         framed = prompt.protocol not in _UNFRAMED_PROTOCOLS
@@ -90,7 +92,7 @@ class Tiktoken(Estimator):
         return Estimate(
             tokens=int(sum(sizes.values())),
             source="tiktoken",
-            lower_bound=max(outline.hidden, default=None),
+            lower_bound=main_reason(outline.unsized),
             parts=tuple((name, int(tokens)) for name, tokens in sizes.items() if tokens),
         )
 
@@ -99,12 +101,12 @@ def _encoded_size(
     encode: Callable[[str], list[int]], rates: dict[str, float], tally: Tally, is_old: bool
 ) -> float:
     texts = list(tally.texts)
-    for kind, asides in tally.asides.items():
+    for kind, of_kind in tally.texts_by_kind.items():
         # Most models drop their thinking once the user speaks again.
         if not (is_old and kind == THINKING):
-            texts += asides
+            texts += of_kind
     tokens = sum(len(encode(text)) for text in texts)
-    return tokens + sum(rate * tally.things.get(name, 0) for name, rate in rates.items())
+    return tokens + sum(rate * tally.features.get(name, 0) for name, rate in rates.items())
 
 
 def _encoder(model: str | None) -> Callable[[str], list[int]]:
@@ -179,13 +181,14 @@ def _load(source: Source) -> Callable[[str], int]:
 
 
 def _library(name: str) -> Any:
+    # The last two come with the others, or name no version.
+    oldest = {"tiktoken": "0.7", "tokenizers": "0.20", "huggingface_hub": "", "ctok": ""}[name]
     try:
-        return importlib.import_module(name)
-    except ImportError:
+        return import_optional(name, oldest, "tokenizer")
+    except MissingExtra as error:
         needs = f"{name} and Python 3.12 or later" if name == "ctok" else name
         raise CassetteError(
-            f"The tokenizer estimator needs {needs} for this model: "
-            "pip install 'pytest-cassette-llm[tokenizer]'"
+            f"The tokenizer estimator needs {needs} for this model. {error}"
         ) from None
 
 
@@ -213,7 +216,7 @@ def _from_ctok(ctok: Any, version: str) -> Callable[[str], int]:
 
 
 class RecordFinder:
-    """This remembers the count of each call, and finds the calls that a prompt continues."""
+    """Remembers the count of each call, and finds the calls that a prompt continues."""
 
     def __init__(self) -> None:
         self._outliner = Outliner(no_size)
@@ -249,7 +252,7 @@ class CounterPrompt:
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
     records: list[UsageRecord]
-    """These are the provider's counts for the earlier calls that this one continues."""
+    """The provider's counts for the earlier calls that this one continues."""
 
 
 def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
@@ -267,7 +270,7 @@ def import_counter(name: str) -> Callable[[CounterPrompt], Any]:
 
 
 class Custom(Estimator):
-    """This estimator asks the app's counter, and checks that its answer is a count."""
+    """Asks the app's counter, and checks that its answer is a count."""
 
     def __init__(self, name: str, function: Callable[[CounterPrompt], Any]) -> None:
         self._name = name
@@ -279,7 +282,7 @@ class Custom(Estimator):
         prompt: Prompt,
         input_tokens: int,
         reasoning_tokens: int | None = None,
-        answer: ReplyFacts = NO_REPLY,
+        reply: ReplyFacts = NO_REPLY,
     ) -> None:
         self._records.learn(prompt, input_tokens)
 

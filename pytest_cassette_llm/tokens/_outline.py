@@ -11,17 +11,17 @@ from itertools import islice
 import msgspec
 
 from pytest_cassette_llm.tokens._messages import tally_message, tally_settings, tally_system
-from pytest_cassette_llm.tokens._tally import EDITION_1, PromptStyle, Tally
+from pytest_cassette_llm.tokens._tally import PLAIN_STYLE, PromptStyle, Tally
 from pytest_cassette_llm.tokens._tools import tally_tool
 from pytest_cassette_llm.wire.messages import Message, Tool
 from pytest_cassette_llm.wire.prompt import Prompt, system_length
 
+# Returns the tokens of a tally, given whether the user has spoken since.
 Sizer = Callable[[Tally, bool], float]
-"""A sizer returns the tokens of a tally, given whether the user has spoken since."""
 
 
 def no_size(tally: Tally, is_old: bool) -> float:
-    """Return 0. This is the sizer for code that only compares prompts."""
+    """Return 0, as the sizer for code that only compares prompts."""
     return 0
 
 
@@ -31,13 +31,13 @@ class SizedTally(msgspec.Struct, frozen=True, eq=False):
     tally: Tally
     size: float
     old_size: float
-    """This is the size once the user has spoken again, when the model may drop its thinking."""
+    """The size once the user has spoken again, when the model may drop its thinking."""
 
 
 class FixedCost:
     """What a request costs before the first message of its conversation."""
 
-    __slots__ = ("hidden", "items", "parts", "size", "system_messages")
+    __slots__ = ("items", "parts", "size", "system_messages", "unsized")
 
     def __init__(
         self,
@@ -54,30 +54,30 @@ class FixedCost:
             "framing": settings.size,
         }
         self.size = sum(self.parts.values())
-        self.hidden = tuple(item.tally.hidden for item in self.items if item.tally.hidden)
+        self.unsized = frozenset[str]().union(*(item.tally.unsized for item in self.items))
 
 
 class Prefix:
     """The first messages of a conversation, with running totals. A new one has no messages."""
 
     before: "Prefix | None" = None
-    """This is the prefix without its last message."""
+    """The prefix without its last message."""
     last: SizedTally
     length = 0
     turns = 0
-    """This counts the messages in which the user speaks."""
+    """The number of messages in which the user speaks."""
     size = 0.0
     old_size = 0.0
-    """This is what `size` becomes once the user speaks again."""
-    hidden: frozenset[str] = frozenset()
-    """These are the reasons why more than `size` will be billed."""
-    hiding = 0
-    """This counts the messages that hide something."""
+    """What `size` becomes once the user speaks again."""
+    unsized: frozenset[str] = frozenset()
+    """The reasons why more than `size` will be billed."""
+    with_unsized = 0
+    """The number of messages that have such a reason."""
     with_media: int = 0
-    """This counts the messages in which some of the size is for media."""
+    """The number of messages in which some of the size is for media."""
     loaded_tools: frozenset[str] = frozenset()
     summary: "Prefix | None" = None
-    """This is the prefix that ends with a server's latest summary, if there is one."""
+    """The prefix that ends with a server's latest summary, if there is one."""
 
     def __init__(self) -> None:
         # A message is a key here as well as its tally, so that one seen before costs one look-up.
@@ -102,10 +102,10 @@ class Prefix:
         else:
             longer.turns = before.turns
             longer.size = before.size + message.size
-        longer.hidden, longer.hiding = before.hidden, before.hiding
-        if tally.hidden:
-            longer.hidden |= {tally.hidden}
-            longer.hiding += 1
+        longer.unsized, longer.with_unsized = before.unsized, before.with_unsized
+        if tally.unsized:
+            longer.unsized |= tally.unsized
+            longer.with_unsized += 1
         longer.with_media = before.with_media + tally.has_media
         longer.loaded_tools = self.loaded_tools
         if tally.loaded_tools:
@@ -138,23 +138,23 @@ class Outline(msgspec.Struct, frozen=True):
 
     fixed: FixedCost
     messages: Prefix
-    """These are the messages after the system prompt, or from a server's latest summary on."""
+    """The messages after the system prompt, or from a server's latest summary on."""
 
     @property
     def size(self) -> float:
-        """Return the size of the whole prompt."""
+        """The size of the whole prompt."""
         return self.fixed.size + self.messages.size
 
     @property
-    def hidden(self) -> frozenset[str]:
-        """Return the reasons why more than `size` will be billed."""
-        return self.messages.hidden.union(self.fixed.hidden)
+    def unsized(self) -> frozenset[str]:
+        """The reasons why more than `size` will be billed."""
+        return self.messages.unsized | self.fixed.unsized
 
 
 class Outliner:
-    """This makes the outlines of prompts, and remembers everything that it has sized."""
+    """Makes the outlines of prompts, and remembers everything that it has sized."""
 
-    def __init__(self, sizer: Sizer, style: PromptStyle = EDITION_1) -> None:
+    def __init__(self, sizer: Sizer, style: PromptStyle = PLAIN_STYLE) -> None:
         self._style = style
         self._sizer = sizer
         self._empty = Prefix()
@@ -164,8 +164,7 @@ class Outliner:
         self._latest: tuple[Prompt, Outline] | None = None
 
     def outline(self, prompt: Prompt) -> Outline:
-        """Return the outline of `prompt`."""
-        # An estimator is asked about a prompt and then taught its count, so this halves the work.
+        # An estimator is asked about a prompt and then told its count, so this halves the work.
         if self._latest is not None and self._latest[0] is prompt:
             return self._latest[1]
         prefix = self._empty
@@ -205,7 +204,9 @@ class Outliner:
         system_messages = tuple(map(self._sized, opening))
         system_field = (self._sized(prompt.system),) if prompt.system else ()
         # A deferred tool costs nothing until a message loads it.
-        shown = [t for t in prompt.definitions if not t.deferred or t.name in loaded_tools]
+        shown = [
+            tool for tool in prompt.definitions if not tool.deferred or tool.name in loaded_tools
+        ]
         if self._style.hides_tools_that_are_off and "tools off" in prompt.options.switches:
             shown = []
         tools = tuple(map(self._sized, shown))

@@ -1,10 +1,4 @@
-"""Look a word up in the list of common words, each of which some tokenizer has as one token.
-
-The list holds a one-byte fingerprint of each word and not its letters. That takes a third of the
-space, and is ready for use as it is read. In return, about one unlisted word in a hundred is taken
-for a listed one.
-
-Predict what a real tokenizer makes of a text, from small tables that were learned from it.
+"""Predict what a real tokenizer makes of a text, from small tables that were learned from it.
 
 A common word is one token. What is left is the other words, and the punctuation, digits and
 spacing around all of them. Each character of that costs the sum of three rates:
@@ -13,8 +7,12 @@ spacing around all of them. Each character of that costs the sum of three rates:
 - one for the shape of those three, such as "space, capital, small letter";
 - one for its block of Unicode, so that a script that was never seen still has a price.
 
-This is on the path of every replay, so no Python loop runs over a text. Edition 2's tables were
-fitted to this very arithmetic, which therefore never changes.
+The list of common words holds a one-byte fingerprint of each word and not its letters. That takes a
+third of the space, and is ready for use as it is read. In return, about one unlisted word in a
+hundred is taken for a listed one.
+
+No Python loop runs over a text, since every gated replay comes here. Users' rates were fitted on
+top of these tables, so a table and its arithmetic never change: a better table gets a new name.
 """
 
 import codecs
@@ -59,7 +57,7 @@ class WordList:
 
 
 class CommonWords(dict[bytes, int]):
-    """This maps a word in UTF-8 to its tokens for one tokenizer, or to 0 if they are not known.
+    """The tokens of each word in UTF-8 for one tokenizer, or 0 if they are not known.
 
     It is a dict that fills itself, so that no Python code runs for a word that was seen before.
     """
@@ -92,7 +90,7 @@ class CommonWords(dict[bytes, int]):
         return False
 
 
-FOLDER = Path(__file__).with_name("rates") / "edition-2"
+FOLDER = Path(__file__).with_name("rates") / "tables"
 
 TRIGRAMS = 1 << 14
 """The trigrams of all languages are hashed into this many rates."""
@@ -152,8 +150,8 @@ def without_common_words(text: str, common: CommonWords, composes: bool) -> tupl
     if not text.isascii():
         if composes:
             text = unicodedata.normalize("NFC", text)
-        for mark, stand_in in _PROSE_MARKS.items():
-            text = text.replace(mark, stand_in)
+        for mark, control in _PROSE_MARKS.items():
+            text = text.replace(mark, control)
     data = f"\0{text}\0".encode(errors="replace")
     words = data.translate(_ONLY_LETTERS).split()
     tokens = sum(map(common.__getitem__, words))
@@ -220,10 +218,10 @@ class TextTable:
         if tokens is None:
             if len(self._remembered) >= _MOST_TEXTS:
                 self._remembered.clear()
-            tokens = self._remembered[key] = self._work_out(text)
+            tokens = self._remembered[key] = self._predict(text)
         return tokens
 
-    def _work_out(self, text: str) -> float:
+    def _predict(self, text: str) -> float:
         of_words, rest = without_common_words(text, self._common, self._composes)
         steps = -3 * ZERO * len(rest)
         for start in range(0, len(rest), _PIECE):

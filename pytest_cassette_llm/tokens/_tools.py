@@ -1,10 +1,8 @@
-"""Count what tool definitions and output formats hold.
+"""Count the features of tool definitions and output formats.
 
 Providers rewrite a JSON schema before the model reads it, each in its own way. Where that layout is
 known, the schema is written out in it and priced as text. Otherwise its parts are counted apart,
 and the rates say what each costs.
-
-Write a tool or a schema out as the text that a model is shown.
 """
 
 import functools
@@ -12,8 +10,8 @@ import json
 from typing import Any
 
 from pytest_cassette_llm.tokens._tally import (
-    EDITION_1,
     OFFERED_TOOLS,
+    PLAIN_STYLE,
     SERVER_TOOLS,
     PromptStyle,
     Tally,
@@ -26,7 +24,7 @@ from pytest_cassette_llm.wire.prompt_options import OutputFormat
 
 
 @functools.lru_cache(maxsize=256)  # The tests of a suite mostly send the same tools.
-def tally_tool(tool: Tool, style: PromptStyle = EDITION_1) -> Tally:
+def tally_tool(tool: Tool, style: PromptStyle = PLAIN_STYLE) -> Tally:
     """Return the tally of one item of a request's list of tools."""
     tally = Tally(style)
     add_tool(tool, tally)
@@ -48,9 +46,9 @@ def _add_server_tool(tool: ServerTool, tally: Tally) -> None:
     kind = tool.source.get("type") or " ".join(map(str, fields))
     if kind in tally.style.server_tools:
         tally.add(f"offered {kind}")
-        tally.hide(OFFERED_TOOLS)
+        tally.add_unsized(OFFERED_TOOLS)
     else:
-        tally.hide(SERVER_TOOLS, tool.kind)
+        tally.add_unsized(SERVER_TOOLS, tool.kind)
 
 
 def _add_function(function: Function, tally: Tally) -> None:
@@ -66,7 +64,7 @@ def _add_function(function: Function, tally: Tally) -> None:
     if layout == "parts":
         tally.add_text(function.name, function.description)
         _SchemaCounter(tally, "").add(function.schema)
-        if function.result_schema and tally.style.edition > 1:
+        if function.result_schema:
             tally.add("result schema")
             _SchemaCounter(tally, "").add(function.result_schema)
     elif layout == "typescript":
@@ -95,7 +93,7 @@ def add_format(output_format: OutputFormat, tally: Tally) -> None:
 
 
 class _SchemaCounter:
-    """This walks a JSON schema, and counts its parts under names that start with `prefix`."""
+    """Counts the parts of a JSON schema, under names that start with `prefix`."""
 
     def __init__(self, tally: Tally, prefix: str) -> None:
         self._tally = tally
@@ -104,7 +102,7 @@ class _SchemaCounter:
     def add(self, schema: Any, depth: int = 0) -> None:
         if not isinstance(schema, dict):
             return
-        if depth and schema.get("properties") and self._tally.style.edition > 1:
+        if depth and schema.get("properties"):
             # Gemini 2.5 declares a type of its own for each of these.
             self._count("nested object")
         for keyword, value in schema.items():
@@ -142,15 +140,15 @@ class _SchemaCounter:
                 case _:
                     self._count("keyword", value, "keyword text")
 
-    def _count(self, thing: str, value: Any = None, kind: str = "schema text") -> None:
-        self._tally.add(self._prefix + thing)
+    def _count(self, feature: str, value: Any = None, kind: str = "schema text") -> None:
+        self._tally.add(self._prefix + feature)
         if value is not None:
             self._tally.add_text(spell(value, self._tally), kind=self._prefix + kind)
 
 
+# References are written out in place, so these two limits end a schema that refers to itself.
 _DEEPEST = 8
 _MOST_REFERENCES = 200
-"""References are written out in place, so these two limits end a schema that refers to itself."""
 _WRITTEN = {"type", "properties", "required", "description", "title", "default", "enum", "const"}
 _WRITTEN |= {"items", "anyOf", "oneOf", "allOf", "$ref", "$defs", "definitions"}
 _WRITTEN |= {"additionalProperties", "$schema"}
@@ -218,7 +216,7 @@ def _comment(text: Any) -> str:
 
 
 class _TypeWriter:
-    """This writes the types in one schema. What it doesn't write, it counts in the tally."""
+    """Writes the types in one schema. What it doesn't write, it counts in the tally."""
 
     def __init__(self, root: Any, tally: Tally) -> None:
         self._root = root

@@ -1,8 +1,7 @@
-"""The interface between an estimator and the code that drives it.
+"""The default estimator, and the interface that every estimator has.
 
-Find the model behind a name that doesn't say, such as an Azure deployment's or an ARN.
-
-The default estimator. It finds the earlier call that a prompt continues, and asks the engine.
+`UsageHistory` finds the earlier call of the cassette that a prompt continues, and asks the engine
+what the prompt adds to that call's count.
 """
 
 from collections.abc import Callable
@@ -14,8 +13,14 @@ import msgspec
 from pytest_cassette_llm.tokens import _engine as engine
 from pytest_cassette_llm.tokens._media import TEXT_FILE
 from pytest_cassette_llm.tokens._outline import FixedCost, Outline, Outliner, Prefix
-from pytest_cassette_llm.tokens._rates import EDITION, ModelRates, Rates, shipped
-from pytest_cassette_llm.tokens._tally import MEDIA, OFFERED_TOOLS, PromptStyle
+from pytest_cassette_llm.tokens._rates import ModelRates, Rates, shipped
+from pytest_cassette_llm.tokens._tally import (
+    MEDIA,
+    OFFERED_TOOLS,
+    Measure,
+    PromptStyle,
+    main_reason,
+)
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt
 
@@ -25,17 +30,17 @@ class Estimate(msgspec.Struct, frozen=True):
 
     tokens: int
     source: str
-    """This names the method to the user, such as `usage-history, extrapolated` or `chars4`."""
+    """The method as users see it, such as `usage-history, extrapolated` or `chars4`."""
     lower_bound: str | None = None
-    """If more will be billed, this says why: `media`, `server tools` or `stored state`."""
+    """Why more will be billed, if it will, such as `media` or `unknown field reasoning.mode`."""
     parts: tuple[tuple[str, int], ...] = ()
-    """These add up to `tokens`, under names such as `measured prefix` and `new messages`."""
+    """What adds up to `tokens`, under names such as `measured prefix` and `new messages`."""
     note: str | None = None
-    """This is a remark on one call, to show under a drift failure."""
+    """A remark on one call, to show under a drift failure."""
     advice: str = "Use the usage-history estimator, which knows what providers add to a prompt"
-    """This says how to get a better estimate under the settings in force."""
+    """How to get a better estimate under the settings in force."""
     text_tokens: int | None = None
-    """If only media makes it a lower bound, this may give the estimate without any media."""
+    """The estimate without any media, where only media makes it a lower bound."""
     is_text_only: bool = False
     """It leaves the media out, so it is compared with the provider's count of the text alone."""
 
@@ -65,7 +70,7 @@ class Estimator:
         prompt: Prompt,
         input_tokens: int,
         reasoning_tokens: int | None = None,
-        answer: ReplyFacts = NO_REPLY,
+        reply: ReplyFacts = NO_REPLY,
     ) -> None:
         """Take note of what the provider counted for `prompt`, and what the reply tells."""
 
@@ -76,34 +81,40 @@ class ModelKey(NamedTuple):
     model: str | None
     protocol: str
     groups: tuple[str, ...]
-    """These differ between two hosts only if the rates tell those hosts apart."""
+    """They differ between two hosts only if the rates tell those hosts apart."""
     style: PromptStyle
     """A few of a request's settings change this."""
 
 
-class ModelNames:
-    """This remembers which model answered the earlier calls to each such name."""
+# Returns the real tokenizer of the model with these names, or `None` to keep its table.
+Tokenizers = Callable[[tuple[str | None, ...], PromptStyle], Measure | None]
 
-    def __init__(self, rates: Rates) -> None:
+
+class ModelNames:
+    """Finds the model behind a name that doesn't say, such as an Azure deployment's or an ARN."""
+
+    def __init__(self, rates: Rates, tokenizers: Tokenizers | None = None) -> None:
         self._rates = rates
+        self._tokenizers = tokenizers
         self._answered: dict[tuple[str | None, str], str] = {}
 
     def rates_for(self, prompt: Prompt) -> tuple[ModelKey, ModelRates]:
         """Return the key of the model that will answer `prompt`, and its rates."""
         model = self._answered.get((prompt.model, prompt.host), prompt.model)
         rates = self._rates.of(model, prompt.protocol, prompt.host)
-        rates = self._rates.with_tokenizer(rates, prompt.model, model)
-        if rates.style.edition > 1 and "low media resolution" in prompt.options.switches:
+        if self._tokenizers and (measure := self._tokenizers((prompt.model, model), rates.style)):
+            rates = rates.with_tokenizer(measure)
+        if "low media resolution" in prompt.options.switches:
             rates = rates.without_media()
         if rates.style.signatures == "billed if streamed" and prompt.streamed_by_url:
             rates = rates.with_billed_signatures()
         return ModelKey(model, prompt.protocol, rates.groups, rates.style), rates
 
-    def learn(self, prompt: Prompt, answer: ReplyFacts) -> None:
+    def learn(self, prompt: Prompt, reply: ReplyFacts) -> None:
         """Take note of the model that answered, if the rates know it and not the name asked for."""
         if self._rates.of(prompt.model, prompt.protocol, prompt.host).trusts_name:
             return
-        model = answer.model()
+        model = reply.model()
         if model and self._rates.of(model, prompt.protocol, prompt.host).known:
             self._answered[prompt.model, prompt.host] = model
 
@@ -112,12 +123,12 @@ _PREVIOUS = "previous_response_id"
 
 
 class UsageHistory(Estimator):
-    """This estimator takes what earlier calls measured, and sizes the rest by rates."""
+    """Takes what earlier calls measured, and sizes the rest by rates."""
 
-    def __init__(self, rates: Rates) -> None:
-        self._name = "tokenizer" if rates.tokenizers else "usage-history"
-        self._advice = _advice(rates)
-        self._names = ModelNames(rates)
+    def __init__(self, rates: Rates, tokenizers: Tokenizers | None = None) -> None:
+        self._name = "tokenizer" if tokenizers else "usage-history"
+        self._advice = _advice(rates, tokenizers)
+        self._names = ModelNames(rates, tokenizers)
         self._models: dict[ModelKey, _CallsToModel] = {}
 
     def estimate(self, prompt: Prompt) -> Estimate:
@@ -128,10 +139,10 @@ class UsageHistory(Estimator):
         prompt: Prompt,
         input_tokens: int,
         reasoning_tokens: int | None = None,
-        answer: ReplyFacts = NO_REPLY,
+        reply: ReplyFacts = NO_REPLY,
     ) -> None:
-        self._names.learn(prompt, answer)
-        self._calls_like(prompt).learn(prompt, input_tokens, reasoning_tokens or 0, answer)
+        self._names.learn(prompt, reply)
+        self._calls_like(prompt).learn(prompt, input_tokens, reasoning_tokens or 0, reply)
 
     def _calls_like(self, prompt: Prompt) -> "_CallsToModel":
         key, rates = self._names.rates_for(prompt)
@@ -141,15 +152,13 @@ class UsageHistory(Estimator):
 
 
 def _has_text_file(outline: Outline) -> bool:
-    return any(TEXT_FILE in prefix.last.tally.things for prefix in outline.messages.shrinking())
+    return any(TEXT_FILE in prefix.last.tally.features for prefix in outline.messages.shrinking())
 
 
-def _advice(rates: Rates) -> str:
-    if rates.groups is not shipped().groups:
+def _advice(rates: Rates, tokenizers: Tokenizers | None) -> str:
+    if rates is not shipped():
         return "Fit the file in llm_rates again, with `llm-cassette calibrate` on these cassettes"
-    if rates.edition < EDITION:
-        return f"Move from edition {rates.edition} of the rates with `llm_rates = {EDITION}`"
-    if rates.tokenizers:
+    if tokenizers:
         return "Check llm_tokenizers, fit the framing with `llm-cassette calibrate`"
     return "Count text exactly with `llm_estimator = tokenizer`, run `llm-cassette calibrate`"
 
@@ -165,12 +174,12 @@ class _CallsToModel:
         self._by_prompt: dict[Outline, engine.Count] = {}
         self._by_messages: dict[Prefix, engine.Count] = {}
         self._by_fixed_cost: dict[FixedCost, engine.Count] = {}
+        # The calls that the provider keeps, each with its output tokens.
         self._by_reply_id: dict[str, tuple[engine.Count, int]] = {}
-        """The provider keeps these calls. Each is given with its output tokens."""
 
     def estimate(self, prompt: Prompt) -> Estimate:
         now, stored = self._outline(prompt)
-        hidden = now.hidden
+        unsized = now.unsized
         source = "extrapolated"
         text_tokens = None
         earlier = self._continued_by(now)
@@ -178,10 +187,10 @@ class _CallsToModel:
             parts = engine.parts_after_stored(*stored, now, self._rates)
         elif earlier is not None:
             parts = engine.parts_since(earlier, now, self._rates)
-            if not engine.adds_hidden(earlier.outline, now):
+            if not engine.adds_unsized(earlier.outline, now):
                 # All of the media is in the earlier count.
-                hidden -= {MEDIA}
-            elif not (earlier.outline.hidden or earlier.outline.messages.with_media):
+                unsized -= {MEDIA}
+            elif not (earlier.outline.unsized or earlier.outline.messages.with_media):
                 text_tokens = engine.total(parts) - round(parts["media"])
             if now == earlier.outline:
                 source = "measured"
@@ -193,7 +202,7 @@ class _CallsToModel:
             else:
                 source = "no data"
             text_tokens = engine.total(parts) - round(parts["media"])
-        if hidden != {MEDIA} or self._rates.style.edition == 1 or _has_text_file(now):
+        if unsized != {MEDIA} or _has_text_file(now):
             text_tokens = None
 
         note = None
@@ -205,19 +214,19 @@ class _CallsToModel:
         return Estimate(
             tokens=engine.total(parts),
             source=f"{self._name}, {source}",
-            lower_bound=max(hidden, default=None),
+            lower_bound=main_reason(unsized),
             parts=tuple(engine.whole_parts(parts).items()),
             note=note,
             advice=self._advice,
             text_tokens=text_tokens,
         )
 
-    def learn(self, prompt: Prompt, input_tokens: int, reasoning: int, answer: ReplyFacts) -> None:
+    def learn(self, prompt: Prompt, input_tokens: int, reasoning: int, reply: ReplyFacts) -> None:
         now, stored = self._outline(prompt)
-        hidden = now.hidden
-        if OFFERED_TOOLS in hidden and not answer.ran_server_tool():
-            hidden -= {OFFERED_TOOLS}
-        if hidden - {MEDIA}:
+        unsized = now.unsized
+        if OFFERED_TOOLS in unsized and not reply.ran_server_tool():
+            unsized -= {OFFERED_TOOLS}
+        if unsized - {MEDIA}:
             # The count includes what the server added for this call alone. A later estimate that
             # rested on it would not be a lower bound.
             return
@@ -228,14 +237,13 @@ class _CallsToModel:
             count = engine.first_count(now, input_tokens, reasoning)
         else:
             count = engine.next_count(earlier, now, self._rates, input_tokens, reasoning)
-        if self._rates.style.edition > 1:
-            self._by_reply_id.update(dict.fromkeys(answer.ids, (count, answer.output_tokens)))
+        self._by_reply_id.update(dict.fromkeys(reply.ids, (count, reply.output_tokens)))
         if stored is not None:
             # The count is for more messages than the outline has.
             return
         self._by_prompt[now] = count
         self._by_messages[now.messages] = count
-        if not hidden and not now.messages.with_media:
+        if not unsized and not now.messages.with_media:
             # With media, the error would be the media's, which no other call shares.
             self._by_fixed_cost[now.fixed] = count
 
@@ -243,7 +251,7 @@ class _CallsToModel:
         """Return the prompt's outline, and the stored call that it continues if that is known."""
         stored = self._by_reply_id.get(str(prompt.parts.get(_PREVIOUS)))
         if stored is not None:
-            fields = {name: each for name, each in prompt.parts.fields.items() if name != _PREVIOUS}
+            fields = {name: part for name, part in prompt.parts.fields.items() if name != _PREVIOUS}
             prompt = replace(prompt, parts=Body(fields))
         return self._outliner.outline(prompt), stored
 

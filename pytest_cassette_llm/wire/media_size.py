@@ -15,6 +15,8 @@ _MOST_READ = 400_000
 _LARGEST = 100_000
 """No provider takes more pixels on a side, more pages or more seconds than this."""
 
+_WAV_HEADER = 44
+
 _SIZE_IN_LABEL = re.compile(
     r" (?:(?P<width>\d{1,6})x(?P<height>\d{1,6})|(?P<pages>\d{1,6}) pages?"
     r"|(?P<seconds>\d{1,6}\.\d\d) seconds)>$"
@@ -88,7 +90,13 @@ def _read_size(file: Any) -> MediaSize:
     if _SOUND_OR_VIDEO.match(head):
         from tinytag import TinyTag
 
-        seconds = TinyTag.get(file_obj=file, tags=False).duration or 0
+        sound = TinyTag.get(file_obj=file, tags=False)
+        seconds = sound.duration or 0
+        bits = (sound.samplerate or 0) * (sound.channels or 0) * (sound.bitdepth or 0)
+        if head.startswith(b"RIFF") and bits:
+            # A WAV that was written as a stream gives its length as 0, or as the most that fits.
+            in_file = (file.seek(0, io.SEEK_END) - _WAV_HEADER) * 8 / bits
+            seconds = min(seconds, in_file) or in_file
         # A label keeps two decimals, and a request must have the same size as its label.
         return MediaSize(seconds=round(seconds, 2))
     return MediaSize()

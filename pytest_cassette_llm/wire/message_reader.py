@@ -197,7 +197,7 @@ def _unlisted(kind: str, source: Object) -> Block:
         return messages.ServerTool(kind, source)
     if _MEDIA_KINDS.search(kind):
         return messages.Media(kind, source)
-    texts = _texts(source.get("text"), source.get("refusal"))
+    texts = _texts(*map(source.get, ("text", "refusal", "stdout", "stderr")))
     content = read_content(source.get("content") or source.get("output"))
     return messages.Other(kind, source, texts, content)
 
@@ -239,12 +239,6 @@ _READERS: Mapping[str, Callable[[str, Object], Block]] = {
 _NO_PART = Part.of(None)
 _USUAL_FIELDS = frozenset(("role", "content", "parts", "type"))
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
-# Gemini and Bedrock wrap a result in a field. Each wrapper is given with the field for its content.
-_WRAPPED_RESULTS = {
-    "functionResponse": "response",
-    "function_response": "response",
-    "toolResult": "content",
-}
 
 
 def read_message(source: Mapping[str, Any]) -> Message:
@@ -348,7 +342,7 @@ def without_results(source: Mapping[str, Any]) -> Object | None:
     if item_type.endswith("_output"):
         if "computer" in item_type:  # its output must be a screenshot
             return dict(source)
-        return _emptied(source, "output", "")
+        return _emptied(source, "output", [] if item_type == "shell_call_output" else "")
     field = "parts" if "parts" in source else "content"
     blocks = source.get(field)
     if not isinstance(blocks, list):
@@ -363,13 +357,20 @@ def _emptied_block(block: Any) -> Object | None:
     if not isinstance(block, dict):
         return None
     if block.get("type") == "tool_result":
-        return _emptied(block, "content", "")
-    for wrapper, field in _WRAPPED_RESULTS.items():
+        # Claude refuses an error with no content, and later calls need the tools that were loaded.
+        kinds = [inner.get("type") for inner in objects(block.get("content"))]
+        stays = block.get("is_error") or "tool_reference" in kinds
+        return block if stays else _emptied(block, "content", "")
+    result = block.get("toolResult")
+    if isinstance(result, dict):
+        # Bedrock refuses an empty error too, and some of its models an empty list.
+        if result.get("status") == "error":
+            return block
+        return {**block, "toolResult": _emptied(result, "content", [{"text": ""}])}
+    for wrapper in ("functionResponse", "function_response"):
         result = block.get(wrapper)
         if isinstance(result, dict):
-            without_attachments = _emptied(result, "parts", [])
-            empty: Any = {} if field == "response" else []
-            return {**block, wrapper: _emptied(without_attachments, field, empty)}
+            return {**block, wrapper: _emptied(_emptied(result, "parts", []), "response", {})}
     return None
 
 

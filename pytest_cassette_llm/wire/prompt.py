@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm.wire.json_values import Object, objects, string
+from pytest_cassette_llm.wire.known_fields import unknown_fields
 from pytest_cassette_llm.wire.messages import Message, Tool
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt_options import PromptOptions, read_options
@@ -42,11 +43,18 @@ class Prompt:
     """The name of the host that it was sent to, if that is known."""
     streamed_by_url: bool = False
     """The URL asks for the reply as a stream, which is how Gemini's protocol asks for one."""
+    path: str = ""
+    """The path of the URL that it was sent to, if that is known."""
 
     @cached_property
     def options(self) -> PromptOptions:
         """Return what the request's settings add to the prompt."""
         return read_options(self.parts, self.model)
+
+    @cached_property
+    def unknown_fields(self) -> tuple[str, ...]:
+        """The paths of the request's fields whose cost in input tokens is not known."""
+        return unknown_fields(self.parts)
 
     @property
     def body(self) -> Object:

@@ -73,6 +73,7 @@ _SWITCHES: dict[str, list[tuple[str, object]]] = {
         ("chat_template_kwargs.enable_thinking", False),
         ("chat_template_args.enable_thinking", False),
     ],
+    "task budget": [("output_config.task_budget.type", "tokens")],
     "json mode": [("response_format.type", "json_object"), ("text.format.type", "json_object")],
     "low media resolution": [
         ("generationConfig.mediaResolution", "MEDIA_RESOLUTION_LOW"),
@@ -113,7 +114,7 @@ class PromptOptions(msgspec.Struct):
     continues_stored_history: bool = False
     """The provider keeps the earlier messages, so the request holds only the new ones."""
     switches: list[str] = msgspec.field(default_factory=list)
-    """These are the names in `_SWITCHES` of the settings that the request has."""
+    """The names in `_SWITCHES` of the settings that the request has."""
 
 
 def read_options(body: Body, model: str | None) -> PromptOptions:

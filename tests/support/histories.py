@@ -68,7 +68,7 @@ def tool_use(shape, result):
         ],
         "bedrock": [
             assistant([{"toolUse": {"toolUseId": "1", **name, "input": arguments}}]),
-            user([{"toolResult": {"content": [{"text": result}] if result else []}}]),
+            user([{"toolResult": {"content": [{"text": result}]}}]),
         ],
     }[shape]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_cassette_llm.cassette.storage import find_cassettes
-from pytest_cassette_llm.cli.calibrate import read_recording
+from pytest_cassette_llm.cli.calibrate import counted_calls_in
 from pytest_cassette_llm.tokens._calibration import Score, samples
 from pytest_cassette_llm.tokens._rates import shipped
 
@@ -13,9 +13,9 @@ def test_each_project_is_estimated_well_by_the_others(corpus):
     from pytest_cassette_llm.tokens._calibration import Calibration
 
     paths = find_cassettes([corpus])
-    recordings = list(map(read_recording, paths))
+    recordings = list(map(counted_calls_in, paths))
     usable = samples(recordings)
-    projects = [paths[sample.recording].parent for sample in usable]
+    projects = [paths[sample.cassette].parent for sample in usable]
     turns = {False: [], True: []}
     for sample, estimate in Calibration(recordings, from_priors=True).held_out(usable, projects):
         groups = shipped().of(sample.model, sample.prompt.protocol).groups

@@ -6,10 +6,13 @@ import re
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from pytest_cassette_llm.cli import main
+from pytest_cassette_llm.tokens import _rates
 from tests.support.histories import (
+    TOOL,
     assistant,
     estimator,
     first_estimate,
@@ -100,10 +103,50 @@ def test_it_replaces_its_own_file_with_the_same(folder):
     assert (folder / "rates.json").read_bytes() == first
 
 
-def test_from_priors_writes_a_whole_edition(folder):
+def test_from_priors_writes_every_family(folder):
     assert calibrate(".", "--from-priors") == 0
     written = json.loads((folder / "rates.json").read_text())
     assert ("extends" in written, written["groups"][0]["name"]) == (False, "generic")
+
+
+def test_the_file_stands_alone(folder, monkeypatch):
+    """That holds for a model that the shipped rates know, and for one that they don't."""
+    known = [(body | {"model": "gpt-4o"}, tokens) for n in range(4) for body, tokens in calls(n)]
+    write_cassette(folder / "known.yaml", known)
+    assert calibrate(".") == 0
+
+    def estimates():
+        # Another spacing makes it a file that was not read before.
+        path = folder / "rates.json"
+        path.write_text(path.read_text() + " ")
+        asked = [prompt(chat(99), model, tools=[TOOL]) for model in ("Gate/way+1", "gpt-4o")]
+        return [estimator(rates=path).estimate(one).tokens for one in asked]
+
+    before = estimates()
+    doubled = [
+        msgspec.structs.replace(group, rates={name: 2 * n + 1 for name, n in group.rates.items()})
+        for group in _rates.shipped().groups
+    ]
+    monkeypatch.setattr(_rates, "shipped", lambda: _rates.Rates(doubled))
+    assert estimates() == before
+    other = prompt(chat(99), "claude-sonnet-4-5")
+    moved = estimator(rates=folder / "rates.json").estimate(other).tokens
+    assert moved > 2 * first_estimate(chat(99), "claude-sonnet-4-5").tokens
+
+
+def test_it_learns_what_an_unknown_field_costs(folder):
+    for seed in range(20, 26):
+        sent = [(body | {"persona": "pirate"}, tokens + 70) for body, tokens in calls(seed)]
+        write_cassette(folder / f"{seed}.yaml", sent)
+    assert calibrate(".") == 0
+    assert_learned()
+    fitted, new = estimator(rates=Path("rates.json")), chat(99)
+    estimate = fitted.estimate(prompt(new, "Gate/way+1", persona="pirate"))
+    assert estimate.tokens == pytest.approx(true_count(new) + 70, rel=0.02)
+    assert estimate.lower_bound is None
+    assert (
+        fitted.estimate(prompt(new, "Gate/way+1", mood="sad")).lower_bound == "unknown field mood"
+    )
 
 
 @pytest.mark.parametrize(

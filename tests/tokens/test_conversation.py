@@ -40,13 +40,14 @@ def test_compaction_keeps_what_the_records_taught(chat, summary):
     assert chat.total_tokens() == (690, MEASURED)
 
 
-def test_compacting_everything_away_keeps_the_fixed_cost_and_the_rate(chat):
+def test_compacting_to_nothing_keeps_the_latest_turn_the_fixed_cost_and_the_rate(chat):
     chat.compact(0)
-    assert chat.history == [SYSTEM]
-    assert chat.total_tokens() == (pytest.approx(100, abs=10), EXTRAPOLATED)
+    assert chat.history == [SYSTEM, user(words(96)), assistant(words(96))]
+    assert chat.split_for_retained(0).index > 0
+    assert chat.total_tokens() == (pytest.approx(500, abs=20), EXTRAPOLATED)
     chat = Conversation.from_dict(chat.to_dict())
     chat.append(user(words(96)))
-    assert chat.total_tokens().tokens == pytest.approx(300, abs=20)
+    assert chat.total_tokens().tokens == pytest.approx(700, abs=30)
 
 
 def test_a_history_that_fits_is_left_alone(chat):
@@ -55,8 +56,8 @@ def test_a_history_that_fits_is_left_alone(chat):
 
 
 def test_with_no_records_there_is_still_no_data():
-    chat = Conversation([user(words(96)), assistant(words(96))])
-    assert chat.compact(120) == pytest.approx(100, abs=5)
+    chat = Conversation([user(words(96)), assistant(words(96)), user(words(96))])
+    assert chat.compact(120) == pytest.approx(200, abs=5)
     assert chat.total_tokens().source is NO_DATA
 
 

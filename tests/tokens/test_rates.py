@@ -1,4 +1,4 @@
-"""Rates files: the shipped edition, and a user's own as they really save it."""
+"""Rates files as users really save them."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,14 @@ from pathlib import Path
 import pytest
 
 from pytest_cassette_llm import CassetteError
+from pytest_cassette_llm.tokens import (
+    Conversation,
+    prunable_indices,
+    savings_for_drop,
+    savings_for_prune,
+    split_for_retained,
+    total_tokens,
+)
 from tests.support.histories import TOOL, estimator, prompt, turn, user
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "rates-1.json"
@@ -40,8 +48,9 @@ def test_a_resaved_file_reads_the_same(tmp_path, resave):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3, "novel": 1', "format version 3.*Upgrade"),
-        ('"extends": 1', '"extends": 99', "Edition 99.*Upgrade"),
+        ('"version": 1', '"version": 4, "novel": 1', "format version 4.*Upgrade"),
+        ('"extends": 1', '"extends": 99', "can't have `extends: 99`"),
+        ('"version": 1', '"version": 3', "version 3 can't have `extends: 1`"),
         ('"version": 1,', "", "missing required field `version`"),
         ("120.0", '"120"', r"got `str` - at `\$.groups\[0\].rates"),
         ("120.0", "1e300", "Expected `float` <="),
@@ -49,7 +58,6 @@ def test_a_resaved_file_reads_the_same(tmp_path, resave):
         ('"tools"', '"tols"', "a rate for 'tols', which is not counted"),
         ('"models"', '"model"', "unknown field `model`"),
         ('"models"', '"hosts": "(", "models"', "`hosts` of 'model my-gateway' is not a pattern"),
-        ('"models"', '"style": {"text": "o200k"}, "models"', "`style`, which edition 1 does not"),
         ("^my", "(my", "`models` of 'model my-gateway' is not a pattern"),
         ('"within": "model', '"within": "other', "within 'other my-gateway', which is no earlier"),
         ("\n  ]\n}", "", "truncated"),
@@ -85,3 +93,26 @@ def test_a_file_that_is_missing_a_folder_or_not_utf8(tmp_path):
     for name, message in ("none.json", missing), ("", folder), ("wide.json", "utf-8"):
         with pytest.raises(CassetteError, match=f"({message}).*llm-cassette calibrate"):
             estimator(rates=tmp_path / name)
+
+
+def test_a_number_in_place_of_a_file_says_what_to_do(tmp_path):
+    with pytest.raises(CassetteError, match="can't be chosen by a number: remove the setting"):
+        estimator(rates=tmp_path / "2")
+
+
+def test_the_token_api_takes_a_file():
+    size = {"model": "my-gateway", "tools": [TOOL], "rates": str(FROZEN)}
+    assert total_tokens(HISTORY, [], **size).tokens == gateway(FROZEN).tokens
+    restored = Conversation.from_dict(
+        json.loads(json.dumps(Conversation(HISTORY, **size).to_dict()))
+    )
+    assert restored.total_tokens().tokens == gateway(FROZEN).tokens
+
+    whole, results = range(len(HISTORY)), prunable_indices(HISTORY, 0)
+    for ask, argument in (savings_for_drop, whole), (savings_for_prune, results):
+        shipped = ask(HISTORY, [], argument, **size | {"rates": None}).tokens
+        assert ask(HISTORY, [], argument, **size).tokens > 1.1 * shipped
+    just_fits = savings_for_drop(HISTORY, [], whole, model="my-gateway").tokens
+    assert split_for_retained(HISTORY, [], just_fits, **size).index > 0
+    with pytest.raises(CassetteError, match=r"missing\.json"):
+        total_tokens(HISTORY, [], rates="missing.json")

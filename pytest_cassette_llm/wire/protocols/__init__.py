@@ -162,7 +162,9 @@ def read_prompt(protocol: Protocol, url: str, body: Any) -> Prompt | None:
     field, history, system, tools = protocol.sections(parts)
     model = requested_model(url, parts)
     host, streamed = _host_of(url), protocol.is_streamed_by_url(url)
-    return Prompt(model, protocol.name, system, history, tools, field, parts, host, streamed)
+    return Prompt(
+        model, protocol.name, system, history, tools, field, parts, host, streamed, path_of(url)
+    )
 
 
 @functools.lru_cache(maxsize=256)

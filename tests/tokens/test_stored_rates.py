@@ -1,0 +1,83 @@
+"""A rates file of each released version gives the estimates that its release gave.
+
+`frozen/estimates-N.json` holds made-up conversations in every protocol, as the release that wrote
+version N estimated them. A conversation is sent at each of its `lengths`, and a run lists for each
+call the estimate, its source, why it is a lower bound, and the made-up count that is then reported.
+The magnified rates give every feature a large rate of its own, so that rounding can't hide a change
+to one count. A run with no file had the rates that files of that version extend.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from pytest_cassette_llm.tokens._estimators import ReplyFacts, load_estimator
+from pytest_cassette_llm.tokens._rates import FOLDER
+from pytest_cassette_llm.tokens._text import text_table
+from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
+from tests.support import histories
+
+FROZEN = Path(__file__).parents[1] / "frozen"
+CONVERSATIONS = [
+    pytest.param(version, conversation, id=f"{version}: {conversation['name']}")
+    for version in (1, 2)
+    for conversation in json.loads((FROZEN / f"estimates-{version}.json").read_bytes())
+]
+TABLES = json.loads((FROZEN / "tables-2.json").read_bytes())
+
+
+def prompts(conversation, run):
+    url = "http://" + run.get("host", "localhost") + conversation["path"]
+    body, field = conversation["body"], conversation["field"]
+    for number, length in enumerate(conversation["lengths"]):
+        sent = {**body, "model": run["model"], field: body[field][:length]}
+        if conversation.get("stored") and number:
+            sent |= {field: sent[field][-1:], "previous_response_id": f"reply {number - 1}"}
+        yield read_prompt(find_protocol("POST", url), url, sent)
+
+
+def answer(number, run):
+    return ReplyFacts(lambda: run.get("answering"), lambda: False, (f"reply {number}",), 150)
+
+
+@pytest.mark.parametrize(("version", "conversation"), CONVERSATIONS)
+def test_an_old_file_gives_the_estimates_that_it_gave(tmp_path, version, conversation):
+    unchanged = tmp_path / "rates.json"
+    every_model = {"name": "every model", "rates": {}}
+    unchanged.write_text(
+        json.dumps({"version": version, "extends": version, "groups": [every_model]})
+    )
+    for run in conversation["runs"]:
+        rates = FROZEN / run["rates"] if run["rates"] else unchanged
+        estimator = load_estimator(run["estimator"], rates)()
+        calls = zip(prompts(conversation, run), run["calls"], strict=True)
+        for number, (prompt, (tokens, _, lower_bound, reported)) in enumerate(calls):
+            estimate = estimator.estimate(prompt)
+            # Version 1 is migrated to a way of counting that tells a few more things apart.
+            expected = pytest.approx(tokens, rel=0.002, abs=1) if version == 1 else tokens
+            assert (estimate.tokens, estimate.lower_bound) == (expected, lower_bound), run
+            estimator.learn(prompt, reported, conversation["reasoning"], answer(number, run))
+
+
+def test_a_model_that_an_old_file_does_not_name_has_the_shipped_rates():
+    asked = histories.prompt([histories.user("Zażółć gęślą jaźń. " * 20)], tools=[histories.TOOL])
+    with_file = histories.estimator(rates=FROZEN / "rates-1.json").estimate(asked)
+    assert with_file.parts == histories.estimator().estimate(asked).parts
+
+
+def test_the_data_that_stored_files_rest_on_never_changes():
+    for released_as, digest in TABLES["sha256"].items():
+        if released_as.endswith(".json"):
+            # A checkout may have other line endings.
+            content = b"".join((FOLDER / "base-of-version-2.json").read_bytes().split())
+        else:
+            content = (FOLDER / "tables" / Path(released_as).name).read_bytes()
+        assert hashlib.sha256(content).hexdigest() == digest, released_as
+
+
+@pytest.mark.parametrize("name", TABLES["tokens"])
+def test_a_table_gives_the_same_fractions_of_a_token(name):
+    texts = [text * times for text, times in TABLES["texts"]]
+    assert [text_table(name).tokens([text]) for text in texts] == TABLES["tokens"][name]
