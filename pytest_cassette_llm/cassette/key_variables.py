@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 
 
 class _Provider(NamedTuple):
@@ -93,29 +94,33 @@ def _lacking(providers: Iterable[_Provider], environment: Mapping[str, str]) -> 
     azure = ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE", *_AZURE.keys, *_AZURE.tokens)
     is_for_azure = any(map(environment.get, azure)) and not environment.get("OPENAI_API_KEY")
     rival = _OPENAI if is_for_azure else _AZURE
-    return {
-        name
-        for provider in providers
-        if provider is not rival and not any(map(environment.get, provider.keys + provider.tokens))
-        for name in provider.keys
-    }
+    names: set[str] = set()
+    for provider in providers:
+        values = {environment.get(name, "") for name in provider.keys + provider.tokens}
+        if provider is not rival and values <= {"", PLACEHOLDER}:
+            names.update(provider.keys)
+    return names
 
 
-def guess_keys(calls: Iterable[Exchange]) -> tuple[set[str], set[str]]:
+def guess_keys(calls: Iterable[Exchange]) -> tuple[set[str], set[str]] | None:
     """Return the variables that some calls will have needed, and all that they may have used.
 
     An unknown host, such as a gateway, may take the key of any provider that speaks its protocol.
+    Without a call to any provider, there is no guess.
     """
-    needed: set[str] = set()
-    possible: set[str] = set()
-    for url, protocol in {(call.request.url.partition("://")[2], call.protocol) for call in calls}:
+    likely: set[_Provider] = set()
+    possible: set[_Provider] = set()
+    for call in {call.request.url: call for call in calls}.values():
+        url, protocol = call.request.url.partition("://")[2], call.protocol
         providers = [provider for provider in _PROVIDERS if re.match(provider.url, url)]
         if protocol and not providers:
-            providers = [known for known in _PROVIDERS if protocol.startswith(known.protocol)]
-        if providers:
-            needed.update(providers[0].keys)
-        possible.update(name for provider in providers for name in provider.keys + provider.tokens)
-    return needed, possible
+            providers = [known for known in _PROVIDERS if protocol.name.startswith(known.protocol)]
+        likely.update(providers[:1])
+        possible.update(providers)
+    if not likely:
+        return None
+    needed = {name for provider in likely for name in provider.keys}
+    return needed, {name for provider in possible for name in provider.keys + provider.tokens}
 
 
 def shared_keys_for(calls: Iterable[Exchange]) -> set[str]:

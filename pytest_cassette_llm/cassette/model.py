@@ -132,6 +132,8 @@ class Timing:
     """The client waited as this answer asked it to, and then sent the request again."""
     caller: str | None = None
     """For a call that was made beside others, this names the thread or task that made it."""
+    paced: bool = False
+    """The app stopped waiting for the thread that made the call, so a replay takes as long."""
 
     def of_frame(self, index: int) -> int:
         """Return the time of a chunk. One that was added by hand comes at the end."""

@@ -19,7 +19,7 @@ from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
 from pytest_cassette_llm.intercept.termination import saving_on_sigterm
 from pytest_cassette_llm.recorder.handler import Handler
-from pytest_cassette_llm.recorder.placeholders import placeholder_keys
+from pytest_cassette_llm.recorder.placeholders import real_keys, recorded_keys
 from pytest_cassette_llm.recorder.session import Session
 
 H = TypeVar("H", bound=Handler)
@@ -65,8 +65,9 @@ _holds: set[object] = set()
 def switched_on(session: Session) -> Iterator[None]:
     """Give the requests that are made during the block to `session`."""
     with contextlib.ExitStack() as stack:
-        if not session.settings.mode.sends and session.settings.placeholder_keys:
-            stack.enter_context(placeholder_keys())
+        if session.settings.placeholder_keys:
+            replayed = session.expected_calls
+            stack.enter_context(recorded_keys(replayed) if session.is_offline else real_keys())
         if session.settings.mode.records:
             stack.enter_context(saving_on_sigterm())
         stack.enter_context(_listed_in(active.sessions, session))

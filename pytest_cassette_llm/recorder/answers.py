@@ -9,7 +9,6 @@ told a millisecond.
 """
 
 import contextlib
-import datetime
 import sys
 import threading
 from collections import deque
@@ -18,6 +17,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 import msgspec
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm._real import real_now
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
 from pytest_cassette_llm.cassette.redaction.response_headers import as_pairs, kept_headers
@@ -123,7 +123,7 @@ class Playback(Answer):
             replay.keeps_time
             or replay.pace > 0
             or replay.schedule.holds(replay.recording)
-            or bool(self._timing and self._timing.gave_up)
+            or bool(self._timing and (self._timing.gave_up or self._timing.paced))
         )
 
     def _headers_for_the_app(self) -> Headers:
@@ -203,7 +203,10 @@ class Playback(Answer):
             return
         schedule, recording, moment = replay.schedule, replay.recording, timing.sent + offset
         with self._closing_on_error():
-            await self._wait_on_a_timer((offset * replay.pace - delivery.elapsed()) / 1000)
+            due = offset * replay.pace
+            if timing.paced:  # The app's deadline may have begun with the test.
+                due = max(due, offset, moment - delivery.sent)
+            await self._wait_on_a_timer((due - delivery.elapsed()) / 1000)
             if not schedule.is_due(recording, moment):
                 delivery.pause()
                 await schedule.until_due(recording, moment, delivery.waiter)
@@ -280,7 +283,7 @@ class Capture(Answer):
         self._delivery = delivery
         self._on_headers = on_headers
         self._refuse = refuse
-        self._sent_at = timestamp(datetime.datetime.now(datetime.UTC))
+        self._sent_at = timestamp(real_now())
         self._lock = threading.RLock()
         self._live: Answer | None = None
         self._head_given = False

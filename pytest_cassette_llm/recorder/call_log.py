@@ -36,6 +36,8 @@ class LoggedCall(msgspec.Struct, eq=False):
     """It was replayed with a shortened delay."""
     is_a_retry: bool = False
     """The SDK says that it sent this call again of its own accord."""
+    keys: tuple[str, ...] | None = None
+    """The key variables that were set for a live call."""
 
     @property
     def exchange(self) -> Exchange | None:
@@ -104,8 +106,26 @@ class CallLog:
                 retried=call.retried or call in retried,
             )
             # With `allow_repeats`, one recording may have answered several calls.
-            stored.setdefault(exchange, (call, replace(exchange, timing=timing, set_aside=False)))
+            keys = exchange.keys if call.keys is None else call.keys
+            as_stored = replace(exchange, timing=timing, keys=keys, set_aside=False)
+            stored.setdefault(exchange, (call, as_stored))
         return list(stored.values())
+
+    def mistakable(self) -> Exchange | None:
+        """Return a live call whose answer a replay may give to an equal request beside it."""
+        latest: dict[tuple[str, str], tuple[Delivery, Exchange]] = {}
+        racing = _concurrent(self._calls)
+        for call in self._calls:
+            delivery, exchange = call.delivery, call.exchange
+            if call.recording or exchange is None or delivery is None or delivery not in racing:
+                continue
+            caller, key = delivery.caller, self._recordings.matcher.key(exchange.request)
+            other, earlier = latest.get((key, caller.sure_name), (delivery, exchange))
+            overlap = caller.could_overtake(other.caller, sent=delivery.sent, moment=other.ended)
+            if overlap and earlier.response.chunks != exchange.response.chunks:
+                return exchange
+            latest[key, caller.sure_name] = delivery, exchange
+        return None
 
     def timeline(self) -> Timeline:
         """Return the calls for the estimator, in the order that they have in the file.

@@ -62,7 +62,9 @@ class Caller:
         self.root: Caller = parent.root if parent else self
         self.started = started
         self.started_from = threading.get_ident()
-        self.was_seen_to_start = True
+        self.sure_name: str = f"{_shortened(parent.sure_name)}.{number}" if parent else "main"
+        """The name without what is chance in it."""
+        self._was_seen_to_start = True
         self.given_up_at: int | None = None
         """When the app stopped waiting for this job, which can't be cancelled and runs on."""
         self._id = next(_caller_ids)
@@ -96,7 +98,7 @@ class Caller:
             child = None
             if self._runners:
                 child = self.start_child("unseen", now)
-                child.was_seen_to_start = False
+                child.sure_name, child._was_seen_to_start = self.sure_name, False
             self._runners[runner] = child
         return self._runners[runner] or self
 
@@ -110,7 +112,7 @@ class Caller:
         if other is self:
             return False
         is_an_ancestor = self is other.root or self._id in other._ancestors
-        if is_an_ancestor or not self.was_seen_to_start:
+        if is_an_ancestor or not self._was_seen_to_start:
             return sent < moment
         return self.started < moment
 
@@ -221,7 +223,9 @@ class Delivery:
         # Frames that came but were never read are put after the end, so nothing waits for them.
         unread = [self._latest + 1] * frames
         times = (*self._frames, *self._partial, *unread)[:frames]
-        return Timing(self.sent, self._head, times, self._latest, gave_up=self._gave_up)
+        given_up_at = self.caller.given_up_at
+        paced = given_up_at is not None and self.sent <= given_up_at
+        return Timing(self.sent, self._head, times, self._latest, self._gave_up, paced=paced)
 
 
 def concurrent(deliveries: Sequence[Delivery]) -> set[Delivery]:

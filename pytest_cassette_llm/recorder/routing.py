@@ -29,8 +29,9 @@ from urllib.parse import urljoin, urlsplit
 import msgspec
 
 from pytest_cassette_llm._limits import BODY_BYTES
+from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Response
-from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES, PLACEHOLDER
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import is_on_loopback, port_of, stable_url
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.handler import Headers, Outgoing, RequestHead, header
@@ -178,7 +179,7 @@ def _is_from_an_sdk(name: str, value: str) -> bool:
 
 def _has_a_provider_key(head: RequestHead) -> bool:
     sent = {value.removeprefix("Bearer ") for _, value in head.headers if value}
-    return PLACEHOLDER in sent or any(os.environ.get(name) in sent for name in KEY_VARIABLES)
+    return PLACEHOLDER in sent or any(os.environ.get(name) in sent for name in PROVIDER_CREDENTIALS)
 
 
 def _is_small_and_plain(headers: Headers) -> bool:

@@ -228,6 +228,13 @@ class Saver:
         # These come last, so that a run that turns warnings into errors loses no call.
         for notice in notices(zip(section, scrubbed, strict=True), scrubber.secrets):
             self._warn(f"{path_to_show(self._path)}: {notice}")
+        if call := self._calls.mistakable():
+            self._warn(
+                f"{path_to_show(self._path)}: equal requests to "
+                f"{recordings.matcher.shown_url(call.request.url)} were sent side by side, by "
+                "callers that can't be told apart. A replay answers them in the order in which "
+                "they arrive. To keep each with its own answer, make them differ, as with a seed."
+            )
 
     def _warn(self, message: str) -> None:
         secrets = self._recordings.matcher.scrubber.secrets

@@ -227,9 +227,9 @@ class Script:
         """Put a step at the end of the script."""
         with self._lock:
             is_the_first = not self._steps and not self._given
-            # A scripted call needs no key, but an SDK wants one, and only a replay has filled it.
+            # A scripted call needs no key, but an SDK wants one.
             settings = self._context.settings
-            if is_the_first and settings.placeholder_keys and settings.mode.sends:
+            if is_the_first and settings.placeholder_keys:
                 self._keys.enter_context(placeholder_keys())
             self._steps.append(step)
 

@@ -24,7 +24,7 @@ from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.model import Contents, Request
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_for
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
@@ -70,7 +70,7 @@ class Session:
         self._calls = CallLog(self._recordings)
         self.misses = MissLog(settings.miss_type, self._scrubber.secrets)
         self._diagnosis = Diagnosis(path, settings, self._recordings)
-        self.timeline = Timeline()
+        self.timeline = Timeline(ordered=settings.mode is not Mode.LIVE)
         self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
         self._saver = Saver(path, settings, stored, self._calls, self._recordings)
         self._estimates = Estimates(settings.new_estimator, self._calls.timeline)
@@ -115,6 +115,11 @@ class Session:
     def report_scrubber(self) -> Scrubber:
         """Removes secrets and the values of variables from calls that are to be shown."""
         return ReportScrubber(self._scrubber, self.matcher.variables)
+
+    @property
+    def expected_calls(self) -> list[Exchange]:
+        """The recordings that this run should play."""
+        return self._recordings.expected
 
     @property
     def is_offline(self) -> bool:

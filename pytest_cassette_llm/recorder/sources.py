@@ -4,6 +4,7 @@ A source decides at once, under the session's lock. Whatever takes time, such as
 the `start` and `read` of the answer that it returns.
 """
 
+import functools
 from typing import TYPE_CHECKING, Protocol
 
 import msgspec
@@ -35,7 +36,7 @@ from pytest_cassette_llm.recorder.handler import (
 )
 from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog, SocketMisses
 from pytest_cassette_llm.recorder.ordering import Delivery, Schedule, Timeline
-from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder
+from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder, keys_in_use
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Route, Router
 from pytest_cassette_llm.settings import LiveCall, Mode, Settings
@@ -156,6 +157,12 @@ class NetworkSource:
 
     def __init__(self, context: SourceContext) -> None:
         self._context = context
+        self._keys_at_the_start = keys_in_use()
+
+    @functools.cached_property
+    def _keys(self) -> tuple[str, ...]:
+        """The key variables that are set by the first call, since an app may load a .env file."""
+        return tuple(sorted(self._keys_at_the_start | keys_in_use()))
 
     def answer(self, question: Question) -> Answer | None:
         if self._context.misses.is_expected:
@@ -199,7 +206,9 @@ class NetworkSource:
             "",
             "0",
         )
-        context.calls.add(LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry))
+        context.calls.add(
+            LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry, keys=self._keys)
+        )
 
 
 def answer_unstored(

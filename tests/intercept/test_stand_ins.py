@@ -8,6 +8,7 @@ import pytest
 from pytest_cassette_llm import CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.recorder.handler import RequestHead
+from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.side_traffic import stand_in
 from tests.support.stacks import STACKS, send
 
@@ -30,9 +31,9 @@ def aws_home(tmp_path, monkeypatch):
         ("config", "[default]\nregion = eu-west-1\n[profile other]\nrole_arn = a", PLACEHOLDER),
     ],
 )
-def test_placeholder_keys_hide_no_aws_profile(tape, aws_home, name, text, key):
+def test_placeholder_keys_hide_no_aws_profile(aws_home, name, text, key):
     (aws_home / name).write_text(text)
-    with tape.replay():
+    with placeholder_keys():
         assert os.environ.get("AWS_ACCESS_KEY_ID") == key
 
 

@@ -212,15 +212,15 @@ def test_when_keys_hold_a_placeholder(project, setting, expected):
 
 def test_a_key_that_is_set_stays_and_an_empty_one_counts_as_unset(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "mine")
-    monkeypatch.setenv("GROQ_API_KEY", "")
+    monkeypatch.setenv("GEMINI_API_KEY", "")
     project.tests("""
         import os
 
         def test_taped(llm_cassette):
-            assert os.environ["OPENAI_API_KEY"] == "mine" and os.environ["GROQ_API_KEY"]
+            assert os.environ["OPENAI_API_KEY"] == "mine" and os.environ["GEMINI_API_KEY"]
 
         def test_plain():
-            assert os.environ["GROQ_API_KEY"] == ""
+            assert os.environ["GEMINI_API_KEY"] == ""
     """)
     project.run().assert_outcomes(passed=2)
 

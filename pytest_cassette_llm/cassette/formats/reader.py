@@ -152,6 +152,7 @@ def _timing(stored: schema.StoredTiming | None) -> Timing | None:
         gave_up=stored.gave_up,
         retried=stored.retried,
         caller=stored.caller,
+        paced=stored.paced,
     )
 
 

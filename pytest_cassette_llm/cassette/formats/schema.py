@@ -72,6 +72,7 @@ class StoredTiming(_Strict):
     gave_up: bool = False
     retried: bool = False
     caller: str | None = None
+    paced: bool = False
     gaps: list[_Milliseconds] = []
 
 

@@ -105,6 +105,7 @@ def _timing(timing: Timing) -> msgspec.Raw:
         gave_up=timing.gave_up,
         retried=timing.retried,
         caller=timing.caller,
+        paced=timing.paced,
         gaps=[later - earlier for earlier, later in itertools.pairwise((0, *timing.frames))],
     )
     return one_line(stored)

@@ -8,11 +8,11 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
-import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, cast
 
+from pytest_cassette_llm._real import real_module
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, require
@@ -66,7 +66,7 @@ def _bound_method(
 
 
 async def _handle(adapter: _Adapter) -> Response:
-    if "respx" in sys.modules and active.current():
+    if real_module("respx") and active.current():
         from pytest_cassette_llm.intercept.adapters import for_respx
 
         return await for_respx.relay_unless_mocked(adapter.httpx, adapter.original, adapter)
