@@ -119,3 +119,64 @@ def test_the_keyboard_reaches_each_point(visit, rows, plot):
     expect(page.locator(f"{plot} .caption")).to_contain_text("Call 79:")
     page.keyboard.press("Enter")
     expect_call(page, 79)
+    page.evaluate("history.back()")
+    expect(page.locator(f"{plot} svg")).to_be_focused()
+    expect(page.locator(f"{plot} svg")).to_be_in_viewport()
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(f"{plot} .caption")).to_contain_text("Call 78:")
+    page.evaluate("history.forward()")
+    expect_call(page, 79)
+
+
+def test_a_search_looks_only_at_what_is_shown(visit):
+    def file(name, prompt):
+        found = {**row(f"/corpus/{name}", exchange(chat(prompt))), "kind": "file"}
+        found["calls"][0]["source"] = "file"
+        return found
+
+    page = visit([file("a.yaml", "Read this file"), file("b.yaml", "Hi")])
+    for query, found in ("file", ["a.yaml"]), ("corpus", []), ("/corpus/b.yaml", ["b.yaml"]):
+        page.fill("#filter", query)
+        expect(page.locator(NAMES)).to_have_text(found)
+
+
+def test_a_link_opens_a_test_that_its_filter_hides(visit, rows):
+    page = visit(rows, find="test_1", only="failed", test=ODD_ID, call=77)
+    expect_call(page, 77)
+    expect(page.locator("#count")).to_have_text("0 of 61, and 1 that the link opens")
+    page.select_option("#only", "all")
+    expect(page.locator(NAMES)).to_have_count(11)
+
+
+@pytest.mark.parametrize(
+    ("marker", "number"),
+    [
+        ("llm_drift('1000%', under='99%')", 58),
+        ("llm_budget(input_tokens=9000)", 58),
+        ("llm_stable_prefix", 56),
+    ],
+)
+def test_opening_a_failed_test_leads_to_the_call_at_fault(visit, project, tmp_path, marker, number):
+    def answer(seen):
+        project.server.input_tokens = 90_000 if len(project.server.seen) == 58 else 31
+        return project.server.usual(seen)
+
+    project.server.will(*[answer] * 58)
+    project.tests(f"""
+        @pytest.mark.{marker}
+        def test_it():
+            for n in range(1, 59):
+                system = {{"role": "system", "content": f"It is day {{1 + (n > 55)}}."}}
+                ask([system, {{"role": "user", "content": "Hi"}}])
+    """)
+    project.record(f"--llm-report={tmp_path / 'report.html'}").assert_outcomes(failed=1)
+    page = visit()
+    page.click(NAMES)
+    expect_call(page, number)
+
+
+def test_a_failure_that_is_in_no_call_stays_in_sight(visit, rows):
+    page = visit([{**rows[-1], "outcome": "failed", "failure": "No recording for this request"}])
+    page.click(NAMES)
+    expect(page.locator(CHOSEN)).to_have_count(0)
+    expect(page.locator(NAMES)).to_be_focused()

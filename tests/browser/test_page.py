@@ -71,12 +71,12 @@ def test_by_keyboard(page):
     tab_to("thead button")
     page.keyboard.press("Enter")
     expect(page.locator(NAMES)).to_have_text(["test_silent", "test_talk"])
-    tab_to("tr:nth-child(3) .name > button")
+    tab_to("tr:nth-child(1) .name > button")
     page.keyboard.press("Space")
-    expect(page.get_by_text("Lima")).to_be_visible()
+    expect(page.locator(".call")).to_be_visible()
     expect(page.locator(":focus")).to_have_attribute("aria-expanded", "true")
     page.keyboard.press("Enter")
-    expect(page.get_by_text("Lima")).to_be_hidden()
+    expect(page.locator(".call")).to_be_hidden()
 
 
 def test_light_and_dark(page, browser):
@@ -221,3 +221,64 @@ def test_the_page_of_a_real_run(visit, project, tmp_path):
     page = visit()
     page.click(NAMES)
     assert page.locator(".said").first.text_content() == MARKUP
+
+
+def test_drift_is_shown_and_plotted_against_its_own_count(visit):
+    video, plain = row("test_video", exchange()), row("test_plain", exchange(tokens=30))
+    video["calls"][0].update(input_tokens=19_875, prompt_tokens=30, drift=0.0)
+    page = visit([video, plain], test="test_video")
+    expect(page.locator(".call .facts")).to_contain_text("19,875 in")
+    expect(page.locator(".call .facts")).to_contain_text("against 30 reported, drift +0.0%")
+    first, second = (dot.bounding_box() for dot in page.locator("#accuracy circle").all())
+    assert first == second
+
+
+def test_the_part_that_has_no_price_is_named_on_its_call(visit):
+    test = row("test_it", exchange(), exchange())
+    test["calls"][1].update(cost_usd=None, unpriced="the image generations of gpt-4o-mini")
+    page = visit([test], test="test_it")
+    expect(page.locator("#notes")).to_contain_text("no known price: the image generations of")
+    first, second = page.locator(".call .facts").all()
+    expect(first).not_to_contain_text("no price")
+    expect(second).to_contain_text("no price for the image generations of gpt-4o-mini")
+
+
+@pytest.mark.parametrize("width", [320, 375, 870, 1280])
+def test_no_figure_breaks_across_lines(visit, width):
+    page = visit([row("test_it", exchange(tokens=987_654_321_000), exchange(chat(stream=True)))])
+    page.set_viewport_size({"width": width, "height": 700})
+    broken = """cells => cells.filter(cell => {
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length > 1 || cell.scrollWidth > cell.clientWidth + 1;
+    }).map(cell => cell.textContent)"""
+    assert page.locator("#totals .figure, td[data-title]").evaluate_all(broken) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_rows_of_a_fixture_and_of_changed_answers(visit, project, tmp_path):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def warm(): ask("Warm up")
+        def test_it(llm_cassette, warm): [ask(f"Question {n}") for n in range(55)]
+    """)
+    project.record().assert_outcomes(passed=1)
+    project.record(f"--llm-report={tmp_path / 'report.html'}", flag="--llm-live")
+    page = visit(only="changed")
+    expect(page.locator("#scope")).to_have_text("1 test, 1 model")
+    expect(page.locator("#tests .tag")).to_have_text(["changed", "fixture", "changed"])
+    page.locator(NAMES).first.click()
+    expect(page.locator(".call")).to_have_count(50)
+    last = page.locator(".change").last
+    expect(last).to_contain_text('- text: "Answer 56 to: Question 54"')
+    last.get_by_role("button", name="Call 55").click()
+    expect(page.locator(".call[aria-current]")).to_contain_text("Answer 112 to: Question 54")
+    expect(page.locator(".call[aria-current]")).to_be_in_viewport()
+
+
+def test_a_stale_call_is_marked(visit):
+    old = row("test_old", exchange())
+    old["calls"][0]["stale"] = "the recording is older than llm_max_age"
+    page = visit([old, row("test_new", exchange())], only="stale", test="test_old")
+    expect(page.locator("#tests .tag")).to_have_text(["1 stale"])
+    expect(page.locator(".call .warn")).to_contain_text("stale (the recording is older")

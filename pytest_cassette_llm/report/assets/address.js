@@ -6,11 +6,11 @@
 const FIRST_VIEW = {
   find: "",
   only: "all",
-  sort: "-in", // This is a column's key. A minus sign puts the largest first.
+  sort: "-in", // A column's key. A minus sign puts the largest first.
   models: "-in",
   plot: "tokens",
-  test: [], // These are the ids of the open tests, in the order in which they were opened.
-  call: "", // This is the number of the highlighted call, in the last of those tests.
+  test: [], // The ids of the open tests, in the order in which they were opened.
+  call: "", // The number of the highlighted call, in the last of those tests.
 };
 
 let view = viewInAddress();
@@ -30,7 +30,7 @@ function addressOf(changes) {
   const fields = new URLSearchParams();
   for (const [name, value] of Object.entries({ ...view, ...changes })) {
     if (value === FIRST_VIEW[name]) continue;
-    for (const each of [value].flat()) fields.append(name, each);
+    for (const text of [value].flat()) fields.append(name, text);
   }
   const address = new URL(location.href);
   address.hash = fields.toString();
@@ -40,11 +40,16 @@ function addressOf(changes) {
 /**
  * Change the view. With `replace`, Back skips the view that is left.
  * With `reveal`, the page moves to the chosen test or call.
+ * With `point`, Back gives the focus to that point of a plot again.
  */
-function go(changes, { replace = false, reveal = false } = {}) {
+function go(changes, { replace = false, reveal = false, point = null } = {}) {
   const address = addressOf(changes);
-  if (replace || address === location.href) history.replaceState(null, "", address);
-  else history.pushState(null, "", address);
+  if (replace || (address === location.href && !point)) {
+    history.replaceState(null, "", address);
+  } else {
+    history.replaceState(point, "");
+    history.pushState(null, "", address);
+  }
   view = { ...view, ...changes };
   dispatchEvent(new CustomEvent("viewchange", { detail: { reveal } }));
 }
@@ -62,11 +67,12 @@ function closing(test) {
   return { test: otherOpenTests(test), call: isChosen(test) ? "" : view.call };
 }
 
-const goToCall = (test, callNumber) => go(opening(test, callNumber), { reveal: true });
+const goToCall = (test, callNumber, point) => go(opening(test, callNumber), { reveal: true, point });
 
-addEventListener("popstate", () => {
+addEventListener("popstate", ({ state: point }) => {
   const before = view;
   view = viewInAddress();
   const reveal = view.test.at(-1) !== before.test.at(-1) || view.call !== before.call;
   dispatchEvent(new CustomEvent("viewchange", { detail: { reveal } }));
+  if (point) byId(point.plot).querySelector("svg")?.dispatchEvent(new CustomEvent("return", { detail: point.index }));
 });

@@ -35,20 +35,25 @@ function factsOf(call, search) {
   const add = (words, style = "quiet") => facts.push(html("span", { class: style }, search.marked(words)));
   if (call.model) add(call.model, "");
   if (call.mcp) add("MCP");
-  if (call.source !== "file") add(call.source); // In a report of files, every call is from a file.
+  if (sourceOf(call)) add(sourceOf(call));
   if (call.input_tokens !== null) {
     const cached = call.cache_read_tokens ? ` (${number(call.cache_read_tokens)} cached)` : "";
     add(`${number(call.input_tokens)} in${cached}, ${number(call.output_tokens)} out`);
   }
   if (call.cost_usd !== null) add(usd(call.cost_usd));
+  if (isUnpriced(call)) add(`no price for ${unpricedPart(call)}`, "warn");
   if (call.estimate !== null) {
     let words = `estimate ${number(call.estimate)}`;
     if (call.estimator) words += ` (${call.estimator})`;
+    if (call.drift !== null && reportedCount(call) !== call.input_tokens) {
+      words += ` against ${number(reportedCount(call))} reported`;
+    }
     if (call.drift !== null) words += `, drift ${signed(call.drift)}`;
     if (call.over_threshold) add(`${words}, past the threshold`, "bad");
     else add(words);
   }
   if (call.transcript?.finish_reason) add(`finish: ${call.transcript.finish_reason}`);
+  if (call.stale && !call.unchecked?.includes(call.stale)) add(`stale (${call.stale})`, "warn");
   if (call.unchecked) add(`unchecked (${call.unchecked})`, "warn");
   return facts;
 }

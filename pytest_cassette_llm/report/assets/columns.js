@@ -74,8 +74,13 @@ function tableHead(nameTitle, field) {
     const descending = key === order.key ? !order.descending : key !== "name";
     go({ [field]: descending ? `-${key}` : key });
   }
-  const cells = [{ key: "name", title: nameTitle }, ...FIGURES].map(({ key, title }) =>
-    html("th", { scope: "col", "data-key": key }, button({}, () => sortBy(key), title)));
+  // No figure may break across lines, so a column grows with the longest of its sums.
+  const sums = [report.totals, ...report.models.map((model) => model.totals)];
+  const cells = [{ key: "name", title: nameTitle }, ...FIGURES].map(({ key, title, text }) => {
+    const cell = html("th", { scope: "col", "data-key": key }, button({}, () => sortBy(key), title));
+    if (text) cell.style.setProperty("--length", extent(sums.map((totals) => text(totals).length))[1]);
+    return cell;
+  });
   return html("thead", {}, html("tr", {}, cells));
 }
 

@@ -23,8 +23,10 @@ function draw({ reveal }) {
     search = new Search(view.find);
     keptTests = report.tests.filter(KINDS.get(byId("only").value)).filter((test) => search.keeps(test));
   }
-  if (changed("find", "only", "sort")) {
-    table = new TestTable(sorted(keptTests, view.sort, (test) => test.id), search);
+  // A link opens its test even if it has a filter that hides that test.
+  const linked = reveal ? report.tests.filter((test) => isChosen(test) && !keptTests.includes(test)) : [];
+  if (changed("find", "only", "sort") || linked.length) {
+    table = new TestTable(sorted([...keptTests, ...linked], view.sort, (test) => test.id), keptTests.length, search);
     showSort(byId("tests"), view.sort);
   }
   table.update();

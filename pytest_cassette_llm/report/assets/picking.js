@@ -59,18 +59,22 @@ function pickable(picture, label, points, describe) {
 
   function openCurrent() {
     const point = points[current];
-    if (point) goToCall(point.test, point.call.number);
+    if (point) goToCall(point.test, point.call.number, { plot: picture.parentElement.id, index: current });
   }
 
   // The role tells a screen reader to hand the arrow keys on.
   filled(picture, { tabindex: 0, role: "application", "aria-label": `${label}. ${HINT}` }, [ring]);
   picture.addEventListener("pointermove", (event) => moveTo(nearestPoint(picture, points, event)));
-  picture.addEventListener("pointerleave", () => moveTo(-1));
+  picture.addEventListener("pointerleave", () => picture.matches(":focus-visible") || moveTo(-1));
   picture.addEventListener("click", (event) => {
     moveTo(nearestPoint(picture, points, event));
     openCurrent();
   });
   picture.addEventListener("focus", () => moveTo(Math.max(current, 0)));
+  picture.addEventListener("return", (event) => {
+    moveTo(event.detail);
+    picture.focus();
+  });
   picture.addEventListener("keydown", (event) => {
     if (event.altKey || event.ctrlKey || event.metaKey) return; // Alt+Left is the browser's Back.
     const index = indexAfterKey(event.key, current, points.length);

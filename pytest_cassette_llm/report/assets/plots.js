@@ -45,11 +45,11 @@ function accuracyPlot(tests, asDrift, width) {
   const points = tests.flatMap((test) =>
     test.calls.filter((call) => call.drift !== null).map((call) => ({ test, call })));
   if (!points.length) return nothing("No call here has both an estimate and a reported count.");
-  points.sort((a, b) => a.call.input_tokens - b.call.input_tokens); // The arrow keys go in this order.
+  points.sort((a, b) => reportedCount(a.call) - reportedCount(b.call)); // The arrow keys go in this order.
 
   const calls = points.map(({ call }) => call);
   const band = bandOf(tests.filter((test) => test.calls.length));
-  const counts = calls.flatMap((call) => [call.input_tokens, call.estimate || 1]);
+  const counts = calls.flatMap((call) => [reportedCount(call), call.estimate || 1]);
   const across = tokenAxis(counts, "input tokens reported");
   const up = asDrift ? driftAxis(calls, band) : tokenAxis(counts, "input tokens estimated");
   const { picture, at } = frame(across, up, width);
@@ -59,7 +59,7 @@ function accuracyPlot(tests, asDrift, width) {
   picture.append(
     svg("polygon", { class: "band", points: [...line(band.over), ...line(-band.under).reverse()].join(" ") }),
     svg("polyline", { class: "exact", points: line(0).join(" ") }));
-  for (const point of points) point.place = placeOf(point.call.input_tokens, point.call.drift);
+  for (const point of points) point.place = placeOf(reportedCount(point.call), point.call.drift);
   const r = points.length > MANY_POINTS ? 3 : 4.5;
   for (const style of POINT_STYLES) {
     for (const { call, place: [cx, cy] } of points) {
@@ -69,7 +69,7 @@ function accuracyPlot(tests, asDrift, width) {
 
   const label = `Estimate against reported, ${counted(points.length, "call")}`;
   const describe = (call) =>
-    `estimate ${number(call.estimate)}, reported ${number(call.prompt_tokens ?? call.input_tokens)}, drift ${signed(call.drift)}`;
+    `estimate ${number(call.estimate)}, reported ${number(reportedCount(call))}, drift ${signed(call.drift)}`;
   const has = (style) => calls.some((call) => pointStyle(call) === style);
   return [
     picture,

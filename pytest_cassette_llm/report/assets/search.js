@@ -5,6 +5,7 @@ const KINDS = new Map([
   ["failed", hasFailed],
   ["over", (test) => test.totals.calls_over_threshold > 0],
   ["unchecked", (test) => test.totals.calls_unchecked > 0],
+  ["stale", (test) => staleCalls(test) > 0],
   ["changed", (test) => changesOf(test).length > 0],
 ]);
 
@@ -22,8 +23,9 @@ function termsOf(query) {
   return patterns;
 }
 
+/** Return what the page shows of a call, but for its figures and labels. */
 function textsOfCall(call) {
-  const texts = [call.model, call.source, call.estimator, call.unchecked];
+  const texts = [call.model, sourceOf(call), call.estimator, call.unchecked, call.stale, call.unpriced];
   if (call.transcript) {
     const { request, settings, finish_reason, sent, answer } = call.transcript;
     texts.push(request, settings, finish_reason);
@@ -34,7 +36,7 @@ function textsOfCall(call) {
 
 const holds = (texts, term) => texts.some((text) => text && term.test(text));
 
-/** A search is one query, put to any test or text. */
+/** One query, put to any test or text. */
 class Search {
   constructor(query) {
     this.terms = termsOf(query);
@@ -43,9 +45,12 @@ class Search {
 
   /** Return whether every term is somewhere in the test. */
   keeps(test) {
-    const ownTexts = [test.id, test.cassette, test.failure];
+    const changed = changesOf(test).flatMap(differencesOf).flatMap((found) => [found.old, found.new]);
+    const ownTexts = [test.id.slice(sharedFolder.length), cassetteOf(test), test.failure, ...changed];
+    // The shared folder is in no row, but a whole id that was pasted should find its test.
+    const isInWholeId = (term) => term.test(test.id) && !term.test(sharedFolder);
     return this.terms.every((term) =>
-      holds(ownTexts, term) || test.calls.some((call) => holds(textsOfCall(call), term)));
+      holds(ownTexts, term) || isInWholeId(term) || test.calls.some((call) => holds(textsOfCall(call), term)));
   }
 
   /** Return the test's calls that hold the most terms, if any holds one. */

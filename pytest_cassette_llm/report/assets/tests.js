@@ -37,9 +37,11 @@ function nameView(test, search) {
 function tagsOf(test) {
   const tag = (words, style) => html("span", { class: `tag ${style}` }, words);
   return [
+    test.kind === "fixture" && tag("fixture", "quiet"),
     test.outcome && test.outcome !== "passed" && tag(test.outcome, hasFailed(test) ? "bad" : "warn"),
     test.totals.calls_over_threshold && tag("past threshold", "bad"),
     test.totals.calls_unchecked && tag(`${number(test.totals.calls_unchecked)} unchecked`, "quiet"),
+    staleCalls(test) && tag(`${number(staleCalls(test))} stale`, "warn"),
     changesOf(test).length && tag("changed", "warn"),
   ];
 }
@@ -68,7 +70,8 @@ class TestRows {
 
   openOrClose() {
     if (view.test.includes(this.test.id)) go(closing(this.test));
-    else go(opening(this.test, this.hits[0]?.number));
+    else if (this.hits.length) go(opening(this.test, this.hits[0].number));
+    else go(opening(this.test), { reveal: callAtFault(this.test) !== undefined });
   }
 
   /** Open or close the transcript, and highlight a call, as the view says. */
@@ -80,7 +83,7 @@ class TestRows {
       this.transcript = new Transcript(this.test, this.search);
       this.detail.append(this.transcript.element);
     }
-    this.transcript?.highlight(isChosen(this.test) ? view.call : "");
+    this.transcript?.highlight(isChosen(this.test) ? view.call || String(callAtFault(this.test)) : "");
   }
 
   /** Move the screen and the focus to the highlighted call, or else to the test. */
@@ -97,14 +100,15 @@ class TestRows {
 
 /** The table draws its rows as they are asked for, since there may be thousands. */
 class TestTable {
-  /** Replace the rows on the page with these tests, in this order. */
-  constructor(tests, search) {
+  /** Replace the rows on the page with these tests, in this order. The filter keeps `kept` of them. */
+  constructor(tests, kept, search) {
     this.tests = tests;
     this.search = search;
     this.rows = [];
     this.body = byId("tests").tBodies[0];
     this.body.replaceChildren();
-    byId("count").textContent = `${number(tests.length)} of ${number(report.tests.length)}`;
+    byId("count").textContent = `${number(kept)} of ${number(report.tests.length)}`
+      + (tests.length > kept ? `, and ${number(tests.length - kept)} that the link opens` : "");
     byId("no-tests").textContent = tests.length ? "" : whyNoTests();
     this.showRows(ROWS_AT_FIRST);
   }

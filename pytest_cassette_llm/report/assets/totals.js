@@ -1,6 +1,6 @@
 // What holds for the whole report, whatever the filter: the totals, their notes and the models.
 
-const MODELS_NAMED = 3;
+const PARTS_NAMED = 3;
 
 function showTotals() {
   const { totals, tests, models } = report;
@@ -17,15 +17,16 @@ function showTotals() {
     tile(OUTPUT, `${number(totals.reasoning_tokens)} for reasoning`),
     tile(COST, leftOut ? `leaves out ${counted(leftOut, "call")}` : "as recorded"),
     tile(DRIFT, `${counted(totals.calls_over_threshold, "call")} past a threshold`));
-  const named = models.filter((each) => each.model !== null).length;
+  const named = models.filter(({ model }) => model !== null).length;
   const own = tests.filter((test) => test.kind !== "fixture").length;
   byId("scope").append(`${counted(own, noun)}, ${counted(named, "model")}`);
 }
 
-function unpricedModels() {
-  const unpriced = report.models.filter((each) => each.totals.calls_without_price);
-  const names = unpriced.slice(0, MODELS_NAMED).map((each) => each.model ?? "(unnamed)").join(", ");
-  const others = unpriced.length - MODELS_NAMED;
+/** Return the models, and the parts of calls, that most often have no price. */
+function unpricedParts() {
+  const parts = tally(report.tests.flatMap((test) => test.calls).filter(isUnpriced).map(unpricedPart));
+  const names = parts.slice(0, PARTS_NAMED).map(([part]) => part).join("; ");
+  const others = parts.length - PARTS_NAMED;
   return others > 0 ? `${names} and ${number(others)} more` : names;
 }
 
@@ -38,7 +39,7 @@ function showNotes() {
   }
   if (totals.calls_without_price) {
     const calls = counted(totals.calls_without_price, "call");
-    note(`The cost leaves out ${calls} with no known price: ${unpricedModels()}.`);
+    note(`The cost leaves out ${calls} with no known price: ${unpricedParts()}.`);
   }
   if (totals.calls_unchecked) {
     const reasons = tests.flatMap((test) => test.calls).map((call) => call.unchecked).filter(Boolean);
@@ -49,9 +50,9 @@ function showNotes() {
 }
 
 function showModels() {
-  const nameOf = (each) => each.model ?? "(no model)";
-  const rows = sorted(report.models, view.models, nameOf).map((each) =>
-    html("tr", {}, html("th", { scope: "row" }, nameOf(each)), figureCells(each.totals)));
+  const nameOf = ({ model }) => model ?? "(no model)";
+  const rows = sorted(report.models, view.models, nameOf).map((row) =>
+    html("tr", {}, html("th", { scope: "row" }, nameOf(row)), figureCells(row.totals)));
   refill(byId("models").tBodies[0], rows);
   showSort(byId("models"), view.models);
 }

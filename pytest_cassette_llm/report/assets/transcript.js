@@ -10,7 +10,7 @@ function aboutView(test, search) {
     if (threshold.tolerance) gate += `, with a tolerance of ${counted(threshold.tolerance, "token")}`;
   }
   return html("p", { class: "facts quiet" },
-    html("span", { class: "code" }, search.marked(test.cassette)),
+    cassetteOf(test) && html("span", { class: "code" }, search.marked(cassetteOf(test))),
     html("span", {}, gate));
 }
 
@@ -20,16 +20,19 @@ function failureView(test, search) {
   return html("p", { class: "failure" }, "This report doesn't hold the reason for the failure. See pytest's output.");
 }
 
-function changeView(change) {
-  return html("div", { class: "small" },
-    html("span", { class: "warn" }, `Call ${change.call} ${change.change}: `), change.request,
-    change.path && [
-      html("div", { class: "code bad" }, `- ${change.path}: ${change.old}`),
-      html("div", { class: "code good" }, `+ ${change.path}: ${change.new}`),
-    ]);
+function changeView(test, change, search) {
+  // A removed call has its number in the old recording, so there is nothing to lead to.
+  const name = `Call ${change.call}`;
+  return html("div", { class: "change small" },
+    change.change === "removed" ? name : callLink(test, change.call, name),
+    html("span", { class: "warn" }, ` ${change.change}: `), change.request,
+    differencesOf(change).map((found) => [
+      html("div", { class: "code bad" }, search.marked(`- ${found.path}: ${found.old}`)),
+      html("div", { class: "code good" }, search.marked(`+ ${found.path}: ${found.new}`)),
+    ]));
 }
 
-/** A transcript draws a test's calls as they are asked for, since there may be thousands. */
+/** Draws a test's calls as they are asked for, since there may be thousands. */
 class Transcript {
   constructor(test, search) {
     this.test = test;
@@ -43,7 +46,7 @@ class Transcript {
     this.element = html("td", { colspan: FIGURES.length + 1 },
       aboutView(test, search),
       failureView(test, search),
-      changesOf(test).map(changeView),
+      changesOf(test).map((change) => changeView(test, change, search)),
       test.calls.length ? this.calls : html("p", { class: "quiet" }, "No call was answered."),
       this.more);
     this.showCalls(CALLS_AT_ONCE);
