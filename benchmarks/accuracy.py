@@ -70,7 +70,7 @@ def read_corpus(folders):
 
 
 def tokenizers_in(folder):
-    """Return what `UsageHistory` takes as its tokenizers. A model with none at hand keeps its table."""
+    """Return the tokenizers for `UsageHistory`. A model with none at hand keeps its table."""
 
     @functools.cache
     def measure(name):

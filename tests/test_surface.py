@@ -34,7 +34,7 @@ MEMBERS = {
     Server: "url env",
     tokens.EstimateSource: "MEASURED INTERPOLATED EXTRAPOLATED NO_DATA",
 }
-_COMMON = "*, model=None, tools=None, system=None"
+_COMMON = "*, model=None, tools=None, system=None, rates=None"
 FUNCTIONS = {
     package.use_cassette: "path, mode='replay', *, match='exact', ignore_fields=(), "
     "ignore_patterns=(), allow_repeats=False, pace=0, variables=(), mcp=False, "
