@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_cassette_llm.runner.collection import collection_of
 from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE
 
 if TYPE_CHECKING:
@@ -98,6 +99,8 @@ def pytest_configure(config: pytest.Config) -> None:
             config.addinivalue_line("markers", f"{name}: token drift threshold of {threshold}")
             config.stash[_CASSETTE_MARKERS].add(name)
 
+    # Whether any test has a cassette is known only after collecting, which must be watched.
+    collection_of(config)
     # An xdist controller collects nothing, so it can't tell whether results will come.
     if has_flag or config.getoption("dist", "no") != "no":
         from pytest_cassette_llm.runner.results import results_of

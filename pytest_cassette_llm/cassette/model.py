@@ -57,6 +57,11 @@ class Request:
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", Body.of(self.parts))
 
+    @property
+    def has_known_headers(self) -> bool:
+        """Whether the headers that count were kept. Format 1 and other recorders kept none."""
+        return self.counted_headers is not None
+
     @cached_property
     def body(self) -> Any:
         """Return the body as plain data. Changing it changes nothing that is matched or saved."""
@@ -170,6 +175,28 @@ class Exchange:
     """The providers' key variables that were set while it was recorded, or `None` if unknown."""
     case: str | None = None
     """A digest of the parameters of the test that recorded it."""
+
+    # What an older format or another recorder leaves unknown.
+
+    @property
+    def is_untimed(self) -> bool:
+        """Whether neither the times of the call nor its thread or task were kept."""
+        return self.timing is None
+
+    @property
+    def may_hide_plain_words(self) -> bool:
+        """Whether a redacted span may stand for a word that was no secret, as in format 1."""
+        return not self.request.has_known_headers
+
+    @property
+    def has_exact_length(self) -> bool:
+        """Whether `content-length` is stored if and only if the server sent it."""
+        return self.request.has_known_headers
+
+    @property
+    def predates_format_3(self) -> bool:
+        """Whether other tests of a shared file may have come to borrow the call."""
+        return self.keys is None
 
     @cached_property
     def protocol(self) -> Protocol | None:

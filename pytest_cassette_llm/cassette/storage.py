@@ -21,6 +21,7 @@ import msgspec
 
 from pytest_cassette_llm import _limits
 from pytest_cassette_llm._errors import CassetteError, UnreadFormat
+from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.formats import reader, writer
@@ -157,7 +158,11 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
     conflict = _CONFLICT.search(data)
     if conflict:
         line = data.count(b"\n", 0, conflict.start()) + 1
-        raise CassetteError(f"line {line} has a merge conflict marker")
+        keep = command_line(["git", "checkout", "--ours", "--", path_to_show(path)])
+        raise _Explained(
+            f"line {line} has a merge conflict marker. Keep one side whole with `{keep}` (or "
+            "--theirs), and then `pytest --llm-record` pays only for the calls that it lacks"
+        )
     if not data.strip():
         raise CassetteError("it is empty")
     try:

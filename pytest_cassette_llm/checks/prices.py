@@ -19,6 +19,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._optional import MissingExtra, import_optional
 from pytest_cassette_llm.wire.bill import UNREAD
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
     from pytest_cassette_llm.cassette.billing import Entry
-    from pytest_cassette_llm.cassette.model import Exchange
+    from pytest_cassette_llm.cassette.model import Exchange, Request
     from pytest_cassette_llm.wire.bill import Bill, Charge
     from pytest_cassette_llm.wire.events import Usage
 
@@ -322,6 +324,22 @@ class Prices:
                 return Cost(bill.stated_cost)
             raise
         return Cost(sum(costs))
+
+    def quote(self, entry: Entry, request: Request) -> Cost:
+        """Return what a call's tokens would cost today, if `request`'s model had used them."""
+        bill = whole_bill(entry.exchange)
+        if bill is None or entry.is_free or entry.unknown:
+            return self.cost(entry)
+        from pytest_cassette_llm.cassette.model import Exchange, Response
+
+        asked, total = Exchange(request, Response(None)), 0.0
+        try:
+            for charge in (replace(charge, model=None) for charge in bill.charges):
+                price = self._price_of(asked, charge)
+                total += _given_cost(price, charge) if price else listed_cost(asked, charge)
+        except NoPrice as error:
+            return Cost(None, f"no price for {error}")
+        return Cost(total)
 
     def _price_of(self, exchange: Exchange, charge: Charge) -> Price | None:
         """Return the user's price for the model that did the work, or else for the one asked for.

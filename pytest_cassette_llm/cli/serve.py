@@ -179,7 +179,7 @@ def _summarise(session: Session, shown: list[str]) -> None:
     """Print the counts, and a miss that didn't come through the server, if none did."""
     misses = session.misses.errors()
     if misses and not shown:
-        print_error(str(misses[0]))
+        print_error(session.misses.message())
     calls = session.calls()
     replayed = len([call for call in calls if call.recording])
     counts = f"{replayed} replayed, {len(calls) - replayed} sent, {len(misses)} missed"

@@ -132,8 +132,7 @@ class Playback(Answer):
         if replay and replay.retried:
             headers = without_delay(headers)
         request = replay.recording.request if replay else None
-        # Format 1 and other recorders kept no length, and theirs are the calls with no headers.
-        kept_its_length = request is not None and request.counted_headers is not None
+        kept_its_length = replay is not None and replay.recording.has_exact_length
         has_a_length = "content-length" in headers or not (kept_its_length or response.framing)
         is_whole = not (response.cut or response.failure or (request and request.method == "HEAD"))
         if has_a_length and is_whole:  # Redaction or an edit may have changed the body.

@@ -1,75 +1,74 @@
-"""This module turns the differences between a request and its recording into causes.
+"""Why a request has no answer, and what to do about it.
 
-A cause is one edit that many tests may share, such as a word in a system prompt. Its key is the
+A `Miss` is a value, and is worded in one place, its `__str__`. A `Diagnosis` works one out for a
+session, and a `MissLog` keeps it, since an app may swallow the exception.
+
+A miss may happen on an event loop, so no file is touched until it is reported. Only then are other
+cassettes searched for the request, and the whole request saved for the user to read.
+
+A `Cause` is one edit that many tests may share, such as a word in a system prompt. Its key is the
 same in all of them, so a run can tell it once. Causes are plain data, since they cross xdist.
-
-This module finds the presets that would have turned a miss into a hit.
-
-This module remembers the requests that were refused, since an app may swallow the error.
-
-This module writes the message of a miss: why a request has no recording, and what to do.
-
-This module words and notes the misses of a replayed WebSocket conversation.
-
-No mode can go on live from the middle of one, since the server has none of its state. So a miss
-in one says to record the test afresh.
 """
 
 import contextlib
-import difflib
 import hashlib
+import json
 import os
 import re
 import sysconfig
 import traceback
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
-from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
+from pytest_cassette_llm._real import real_files
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.file_names import SUFFIX
-from pytest_cassette_llm.cassette.matching.difference import (
-    ABSENT,
-    Difference,
-    excerpts,
-    first_differences,
-    size,
-)
-from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, header_differences, masked
-from pytest_cassette_llm.cassette.matching.pairing import Pairing
+from pytest_cassette_llm.cassette.matching.difference import Difference, edits
+from pytest_cassette_llm.cassette.matching.fingerprint import masked
+from pytest_cassette_llm.cassette.matching.pairing import Match, Pairing
 from pytest_cassette_llm.cassette.matching.rules import VARIABLE_PRESETS
-from pytest_cassette_llm.cassette.matching.staleness import ISSUED, PromptFields
-from pytest_cassette_llm.cassette.model import Exchange, Request
+from pytest_cassette_llm.cassette.matching.staleness import ISSUED, LABELS
+from pytest_cassette_llm.cassette.model import BodyKind, Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.rewriting import edit_value
-from pytest_cassette_llm.cassette.storage import path_to_show, read_file
 from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
+from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.cassette.variables.variable import EMAIL, Variable
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire.endpoints import is_a_providers
-from pytest_cassette_llm.wire.json_values import encode, string
+from pytest_cassette_llm.wire.json_values import at, encode
+from pytest_cassette_llm.wire.parts import Body
+
+_AMBIGUOUS = "it is ambiguous which recording a changed request came from"
+_PLACES_SHOWN = 6
+_EDITS_SHOWN = 50
+_CALLS_NAMED = 3
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<")
 
 _INDEX = re.compile(r"\[\d+\]")
 _PLAIN_PATH = re.compile(r"body(\.[\w-]+)+")
+_TRACING = re.compile(r"(?i)(request|trace|session|correlation|idempotency|prompt_cache)_?(id|key)")
+_TEMPORARY_NAME = r"tmp[a-z0-9_]{8}"  # As the module `tempfile` makes them.
 
 
 class Cause(TypedDict):
-    """A cause is one reason why a request has no recording."""
+    """One reason why a request has no recording."""
 
     key: str
     what: str
     old: NotRequired[str]
     new: NotRequired[str]
     rule: NotRequired[str]
-    """This line of pytest.ini would make the difference count no more."""
+    """A line of pytest.ini that would make the difference count no more."""
 
 
 def plain_cause(what: str) -> Cause:
@@ -77,214 +76,118 @@ def plain_cause(what: str) -> Cause:
     return {"key": what, "what": what}
 
 
-class Finding(msgspec.Struct, frozen=True):
-    """Why one request missed."""
+class Miss(msgspec.Struct, frozen=True, kw_only=True):
+    """A request that was not answered."""
 
     reason: str
-    """This is the headline of the miss, and `details` are its further lines."""
-    details: list[str]
-    causes: list[Cause]
-    can_accept: bool = False
-    """`--llm-accept` would give the request an answer."""
+    subject: dict[str, str]
+    """The request, the cassette and the caller, each under its label."""
+    details: list[str] = []
+    to_record: str
+    to_accept: str | None = None
+    """The command that would give the request an answer offline, if one would."""
+    causes: list[Cause] = []
+    request: Request | None = None
+    """The request, if it lacks a recording. Otherwise the miss is in the playing of one."""
+    recording: Exchange | None = None
+    """The recording that the request is shown against."""
+    moved_from: str | None = None
+    """The cassette that has the request, if the test looks renamed."""
+    saved_as: str | None = None
+    """The file that holds the whole request."""
 
-    @classmethod
-    def plain(cls, reason: str, *details: str) -> "Finding":
-        """Return a finding whose only cause is its reason."""
-        return cls(reason, list(details), [plain_cause(reason)])
-
-
-def request_differences(recorded: Request, sent: Request, matcher: Matcher) -> list[Difference]:
-    """Return where two requests differ, with no secret and no value of a variable."""
-    found = first_differences(matcher.view(recorded), matcher.view(sent))
-    return [*found, *header_differences(recorded, sent, matcher)]
-
-
-def name_of(difference: Difference) -> str:
-    """Return the path of a difference as a user would write it."""
-    return difference.path.removeprefix("body.")
-
-
-def causes_of(
-    found: list[Difference],
-    requests: tuple[Request, Request],
-    prompts: PromptFields,
-    presets: dict[str, str],
-) -> list[Cause]:
-    """Return a cause for each distinct edit among the differences between two requests."""
-    in_the_prompt = {name for request in requests for name in prompts.of(request)}
-    causes: dict[str, Cause] = {}
-    for difference in found:
-        name = name_of(difference)
-        rule = _rule_for(difference, in_the_prompt, presets)
-        identity: list[Any] = [_INDEX.sub("[]", name), rule]
-        # Where a value varies from test to test, the place alone is the cause.
-        if not rule and not ISSUED.fullmatch(name.rpartition(".")[2]):
-            old_words, new_words = _words(difference.old), _words(difference.new)
-            identity += [sorted(old_words - new_words), sorted(new_words - old_words)]
-        old, new = excerpts(difference)
-        key = hashlib.sha256(encode(identity)).hexdigest()[:16]
-        cause: Cause = {"key": key, "what": f"{name} changed", "old": old, "new": new}
-        if rule:
-            cause["rule"] = rule
-        causes.setdefault(key, cause)
-    return list(causes.values())
+    def __str__(self) -> str:
+        lines = [f"Cassette miss: {self.reason}"]
+        lines += [f"  {label:<10}{text}" for label, text in self.subject.items()]
+        lines += self.details
+        if self.moved_from:
+            lines.append(f"{self.moved_from} has this request.")
+        if self.saved_as:
+            lines.append(_where_it_is_saved(self.saved_as))
+        lines.append(self.to_record)
+        if self.to_accept:
+            purpose = "move the recording here" if self.moved_from else "keep the recorded answer"
+            lines.append(f"To {purpose}, offline: {self.to_accept}")
+        return "\n".join(lines)
 
 
-def _rule_for(
-    difference: Difference, in_the_prompt: Container[str], presets: dict[str, str]
-) -> str | None:
-    """Return the ini line that hides a difference. None is given that would hide a prompt."""
-    advice = list(advice_for([(difference.old, difference.new)], presets))
-    settings = [line.strip() for line in advice if line.strip().startswith("llm_")]
-    if settings:
-        return settings[0]
-    if not _PLAIN_PATH.fullmatch(difference.path):
-        return None
-    field = difference.path.split(".")[1]
-    # An answer that streams has another form than one that doesn't.
-    if field in in_the_prompt or field == "stream":
-        return None
-    return f"llm_ignore_fields = {name_of(difference)}"
-
-
-def _words(value: Any) -> Counter[str]:
-    if value is ABSENT:
-        return Counter()
-    return Counter(re.findall(r"\w+|\S", encode(value).decode()))
-
-
-def advice_for(changes: list[tuple[Any, Any]], presets: dict[str, str]) -> Iterator[str]:
-    """Yield advice that names the fewest presets that hide every change, if any set of them does.
-
-    Each change is a recorded value and the value that was sent in its place.
-    """
-    sources = {**presets, "email": EMAIL}
-
-    def hidden_if_ignored(names: list[str]) -> bool:
-        patterns = [re.compile(sources[name]) for name in names]
-        return all(masked(old, patterns) == masked(new, patterns) for old, new in changes)
-
-    def hidden_as_variables(names: list[str]) -> bool:
-        find = Finder([Variable(name, re.compile(sources[name])) for name in names]).replacing(mask)
-        return all(edit_value(old, find) == edit_value(new, find) for old, new in changes)
-
-    to_ignore = _fewest(presets, hidden_if_ignored)
-    variables = _fewest(VARIABLE_PRESETS, hidden_as_variables)
-    if to_ignore or variables:
-        yield "Only text that changes with each run differs. To replay as it is, set in pytest.ini:"
-    if to_ignore:
-        yield f"  llm_ignore_patterns = {' '.join(to_ignore)}"
-    if to_ignore and variables:
-        yield "or, to have the answers carry this run's values too:"
-    if variables:
-        yield f"  llm_variables = {' '.join(variables)}"
-
-
-def _fewest(names: Iterable[str], is_enough: Callable[[list[str]], bool]) -> list[str]:
-    """Return those of `names` that can't be done without, or none if not even all are enough."""
-    needed = list(names)
-    if not is_enough(needed):
-        return []
-    for name in needed[:]:
-        fewer = [other for other in needed if other != name]
-        if is_enough(fewer):
-            needed = fewer
-    return needed
-
-
-_FINISHED = 1
-"""Only the first miss of a test is shown, so only that one is worth the reading of files."""
+def _where_it_is_saved(path: str) -> str:
+    return f"The whole request, for you or `llm-cassette explain`: {path}"
 
 
 class MissLog:
     """The misses of one session that have not yet failed a test."""
 
-    def __init__(self, new_error: Callable[[str], CassetteMiss], secrets: Secrets) -> None:
+    def __init__(
+        self,
+        new_error: Callable[[str], CassetteMiss],
+        secrets: Secrets,
+        look_further: Callable[[Miss], Miss] = lambda miss: miss,
+    ) -> None:
         self._new_error = new_error
         self._secrets = secrets
-        self._errors: list[CassetteMiss] = []
-        self._unfinished: dict[CassetteMiss, Callable[[], str]] = {}
-        self._findings: dict[CassetteMiss, Finding] = {}
-        self._expecting = False
+        self._look_further = look_further
+        self._misses: dict[CassetteMiss, Miss | str] = {}
+        self._reported: CassetteMiss | None = None
+        self.is_expected = False
+        """True inside `expect_miss()`, where nothing may be sent in any mode."""
         self.were_never_raised = False
         """The misses were found when the test was over, so no app can have caught them."""
 
     def __bool__(self) -> bool:
-        return bool(self._errors)
+        return bool(self._misses)
 
-    @property
-    def is_expected(self) -> bool:
-        """This is true inside `expect_miss()`, where nothing may be sent in any mode."""
-        return self._expecting
-
-    def add(self, message: str) -> CassetteMiss:
-        """Note a miss, and return the exception that the caller must raise."""
-        error = self._new_error(self._secrets.text(message))
-        self._errors.append(error)
+    def add(self, miss: Miss | str) -> CassetteMiss:
+        """Note a miss, or a refusal in plain words, and return the exception to raise."""
+        error = self._new_error(self._secrets.text(str(miss)))
+        self._misses[error] = miss
         return error
 
-    def reword(self, error: CassetteMiss, message: str, later: Callable[[], str]) -> None:
-        """Give a miss a fuller message now, and the one from `later` when it is reported."""
-        self._set_message(error, message)
-        self._unfinished[error] = later
-
-    def set_finding(self, error: CassetteMiss, finding: Finding) -> None:
-        """Note why a miss happened, for the summary of the run."""
-        self._findings[error] = finding
-
-    def first_finding(self) -> Finding | None:
-        """Return why the first miss happened, if that is known."""
-        return self._findings.get(self._errors[0]) if self._errors else None
-
     def errors(self) -> list[CassetteMiss]:
-        """Return the misses in the order in which they happened. This may read files."""
-        for error in self._errors[:_FINISHED]:
-            later = self._unfinished.pop(error, None)
-            if later:
-                with contextlib.suppress(Exception):  # The message that it has will do.
-                    self._set_message(error, later())
-        return list(self._errors)
+        """Return the exceptions in the order in which the misses happened. This may use files."""
+        self.first()
+        return list(self._misses)
+
+    def first(self) -> Miss | str | None:
+        """Return the first miss, with all that the files can add to it."""
+        error, miss = next(iter(list(self._misses.items())), (None, None))
+        if error is not None and error is not self._reported and isinstance(miss, Miss):
+            self._reported = error
+            with contextlib.suppress(CassetteError, OSError), real_files():
+                miss = self._misses[error] = self._look_further(miss)
+            if miss.saved_as:
+                error.add_note(printable(_where_it_is_saved(miss.saved_as)))
+        return miss
+
+    def message(self) -> str:
+        """Return the first miss in words, without the secrets that are known by now."""
+        return printable(self._secrets.text(str(self.first())))
 
     def clear(self) -> None:
         """Forget the misses, once they have been reported."""
-        self._errors.clear()
+        self._misses.clear()
 
     @contextlib.contextmanager
     def expected(self) -> Iterator[None]:
         """Require that the block has a miss, and forget the misses that it has."""
-        before = len(self._errors)
-        self._expecting = True
+        before = len(self._misses)
+        self.is_expected = True
         try:
             yield
         except (CassetteMiss, Exception, BaseExceptionGroup) as error:
             # An app may wrap the miss in an error of its own, but a failed assertion is the test's.
-            if len(self._errors) == before or isinstance(error, AssertionError):
+            if len(self._misses) == before or isinstance(error, AssertionError):
                 raise
         else:
-            if len(self._errors) == before:
+            if len(self._misses) == before:
                 raise AssertionError("expect_miss(): the block made no unrecorded request")
         finally:
-            self._expecting = False
-            del self._errors[before:]
-
-    def _set_message(self, error: CassetteMiss, message: str) -> None:
-        # pytest's outcomes keep their text in a place of their own, which this fills too.
-        type(error).__init__(error, self._secrets.text(message))
-
-
-_AMBIGUOUS = "it is ambiguous which recording a changed request came from"
-_DIFFERENCES_SHOWN = 3
-_DIFFERENCES_NAMED = 5
-_NEIGHBOURS_READ = 50
-_NEIGHBOUR_BYTES = 1_000_000
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<")
+            self.is_expected = False
+            self._misses = dict(list(self._misses.items())[:before])
 
 
 class Diagnosis:
-    """This words the misses of one session.
-
-    A miss may happen on an event loop, so only `look_nearby` touches the disk.
-    """
+    """Works out the misses of one session."""
 
     def __init__(self, path: Path, settings: Settings, recordings: Recordings) -> None:
         self._path = path
@@ -293,155 +196,177 @@ class Diagnosis:
         self._here = os.getcwd()
         self._file_exists = bool(recordings.exchanges) or path.exists()
 
-    def brief(self, request: Request) -> str:
-        """Return a message that takes no work to write, and so can't fail."""
-        lines = self._opening("the request is not recorded", request)
-        return "\n".join([*lines, self._how_to_record()])
+    def unrecorded(self, request: Request, caller: str | None = None) -> Miss:
+        """Return why the cassette can't answer a request that this thread or task made."""
+        miss = replace(self._miss("the request is not recorded", request), request=request)
+        # The test must fail for the miss, even if working out its cause goes wrong.
+        with contextlib.suppress(Exception):
+            miss = self._explained(miss, request, caller)
+            if self._may_be_ignored(request):
+                host = urlsplit(request.url).hostname
+                advice = (
+                    f"If {host} should be reached and not recorded, add it to llm_ignore_hosts."
+                )
+                miss = replace(miss, details=[*miss.details, advice])
+        return miss
 
-    def explain(self, request: Request, finding: Finding | None = None) -> str:
-        """Return the message for a request that the cassette can't answer."""
-        finding = finding or self.examine(request)
-        lines = [*self.heading(finding.reason, request), *finding.details]
-        if self._may_be_ignored(request):
-            host = urlsplit(request.url).hostname
-            lines.append(
-                f"If {host} should be reached and not recorded, add it to llm_ignore_hosts."
-            )
-        if finding.can_accept:
-            lines.append(f"To keep the recorded answer: {self._settings.accept_command}")
-        return "\n".join([*lines, self._how_to_record()])
+    def in_doubt(self, request: Request, recordings: list[Exchange], why: str) -> Miss:
+        """Return the miss for a request that was given an answer which may be another's."""
+        miss = self._miss(_AMBIGUOUS, request)
+        return replace(miss, details=[f"It may be {self._numbers(recordings, 'or')}, and {why}."])
 
-    def in_doubt(self, request: Request, recordings: list[Exchange], why: str) -> str:
-        """Return the message for a request that was given an answer which may be another's."""
-        lines = self._opening(_AMBIGUOUS, request)
-        lines.append(f"It is equally like {self._numbers(recordings)}, and {why}.")
-        return "\n".join([*lines, self._how_to_record()])
-
-    def heading(self, reason: str, request: Request) -> list[str]:
-        """Return the first lines of a miss: its reason, the request, and who made that."""
-        lines = self._opening(reason, request)
-        caller = self._caller()
-        if caller:
-            lines.append(f"  from      {caller}")
-        return lines
-
-    def describe(self, found: list[Difference]) -> tuple[str, list[str]]:
-        """Return the name of the first of some differences, and the lines that show them all."""
-        advice = advice_for([(old, new) for _, old, new in found], self._settings.presets)
-        return name_of(found[0]), [*_show(found), *advice]
-
-    def look_nearby(self, request: Request, message: str) -> str:
-        """Return the message from `explain`, with a word on any other file that has the request."""
-        if self._recordings.equal_to(request):
-            return message
-        *lines, last = message.split("\n")
-        key = self._recordings.key_for(request)
-        return "\n".join([*lines, *_near_match(key, self._recordings, self._path), last])
-
-    def past_the_end(self, call: Exchange) -> str:
-        """Return the message for an app that reads on where it stopped while it was recorded."""
-        frames = len(call.response.chunks)
+    def past_the_end(self, call: Exchange) -> Miss:
+        """Return the miss for an app that reads on where it stopped while it was recorded."""
+        frames = counted(len(call.response.chunks), "frame")
         if call.timing and call.timing.gave_up:
             reason = "the app gave this call up while it was recorded, but now it waits on"
-            seconds = call.timing.ended / 1000
-            cause = f"That time it gave up after {seconds:.1f} s and {frames} frame(s)."
+            details = [f"That time it gave up after {call.timing.ended / 1000:.1f} s and {frames}."]
         else:
             reason = "the answer was read further than it was recorded"
-            cause = f"That time the client stopped after {frames} frame(s)."
-        lines = [*self._opening(reason, call.request), cause]
-        if call.timing and frames:
-            lines.append("If it stops by the clock, replay at the recorded speed with pace=1.")
-        lines.append(f"To record all of it: {self._settings.command(Mode.ALL)}")
-        return "\n".join(lines)
+            details = [f"That time the client stopped after {frames}."]
+        if call.timing and call.response.chunks:
+            details.append("If it stops by the clock, replay at the recorded speed with pace=1.")
+        to_record = f"To record all of it: {self._settings.command(Mode.ALL)}"
+        return replace(self._miss(reason, call.request), details=details, to_record=to_record)
 
-    def examine(self, request: Request, caller: str | None = None) -> Finding:
-        """Return why the cassette can't answer a request that this thread or task made."""
+    def in_a_conversation(
+        self, handshake: Request, reason: str, found: list[Difference] | None = None
+    ) -> Miss:
+        """Return a miss in the middle of a WebSocket, with how a message differs, if one does."""
+        # The server has none of the conversation's state.
+        to_record = (
+            "Nothing was sent. A conversation can't go on live from the middle of a replay.\n"
+            f"To record it afresh: {self._settings.command(Mode.ALL)}"
+        )
+        details = [*_show(found), *_advice(found, self._settings.presets)] if found else []
+        return replace(self._miss(reason, handshake), details=details, to_record=to_record)
+
+    def look_further(self, miss: Miss) -> Miss:
+        """Return a miss with what other cassettes say of it, and save its whole request."""
+        request, recordings = miss.request, self._recordings
+        if request is None:
+            return miss
+        neighbours = recordings.neighbours
+        if neighbours and not self._settings.mode.writes:
+            if found := neighbours.find(request, None, recordings):
+                miss = _because(miss, "the test looks renamed, or its cases have shifted")
+                return replace(miss, moved_from=found.file, to_accept=self._settings.accept_command)
+            if miss.recording and miss.to_accept:
+                match = recordings.pairing_among(neighbours).find(request, None, ())
+                is_an_edit = match.recording or match.rivals
+                if not is_an_edit or neighbours.belongs_elsewhere(miss.recording):
+                    miss = _as_a_new_question(miss)
+        return replace(miss, saved_as=str(self._shown(self._save(request))))
+
+    def _miss(self, reason: str, request: Request) -> Miss:
+        subject = {
+            "request": f"{request.method} {self._recordings.matcher.shown_url(request.url)}",
+            "cassette": str(self._shown(self._path)),
+        }
+        if caller := self._caller():
+            subject["from"] = caller
+        to_record = f"Nothing was sent. To record it: {self._settings.command(Mode.RECORD)}"
+        return Miss(reason=reason, subject=subject, to_record=to_record)
+
+    def _explained(self, miss: Miss, request: Request, caller: str | None) -> Miss:
         recordings = self._recordings
         equal = recordings.equal_to(request)
-        if not all(recordings.bindings.fits(each, request) for each in equal):
+        if not all(recordings.fits(recording, request) for recording in equal):
             advice = "One value in a recording can't match two different ones, nor two match one."
             reason = "the values of its variables repeat in another way than was recorded"
-            return Finding.plain(reason, advice)
-        given_away = [each for each in equal if each in recordings.replaced]
-        if given_away:
+            return _because(miss, reason, advice)
+        if given_away := [recording for recording in equal if recording in recordings.replaced]:
             calls = self._numbers(given_away)
             advice = f"This is {calls}, whose answer an earlier, changed request was given."
-            return Finding.plain(_AMBIGUOUS, advice)
+            return _because(miss, _AMBIGUOUS, advice)
         if equal:
             times = {1: "once", 2: "twice"}.get(len(equal), f"{len(equal)} times")
             advice = "To play its last answer again: @pytest.mark.llm_cassette(allow_repeats=True)"
-            return Finding.plain(f"this request was recorded {times}, used up", advice)
+            return _because(miss, f"this request was recorded {times}, used up", advice)
         if not recordings.exchanges:
             reason = "the cassette has no calls" if self._file_exists else "no cassette yet"
-            return Finding.plain(reason)
-        return self._as_a_change(request, caller)
+            return _because(miss, reason)
+        if request.url.startswith(("ws:", "wss:")):
+            return _because(miss, "this WebSocket is not recorded", *self._recorded_sockets())
+        return self._as_a_change(miss, request, caller, recordings.pairing)
 
-    def _as_a_change(self, request: Request, caller: str | None) -> Finding:
-        """Return how a request differs from the recording that it came from, or the closest."""
+    def _as_a_change(
+        self, miss: Miss, request: Request, caller: str | None, pairing: Pairing
+    ) -> Miss:
         recordings, settings = self._recordings, self._settings
-        match = self._pairing.find(request, caller, recordings.played)
-        closest = match.recording or _closest(request, recordings)
-        call = self._numbers([closest])
-        requests = closest.request, request
-        found = request_differences(*requests, recordings.matcher)
-        if not found:
-            whose = "a failed run or another test"
-            return Finding.plain(f"only {call} has this request, and that belongs to {whose}")
-        where, lines = self.describe(found)
-        details = [f"Against the closest recording, {call}:", *lines]
-        reason = f"the request changed at {where}"
-        if settings.mode.accepts:
-            reason, why = self._why_not_accepted(match.rivals)
-            return Finding.plain(reason, why, *details)
-        causes = causes_of(found, requests, self._pairing.prompts, settings.presets)
-        can_accept = bool(match.recording and settings.accept_command)
-        return Finding(reason, details, causes, can_accept)
-
-    def _why_not_accepted(self, alike: list[Exchange]) -> tuple[str, str]:
-        """Return the reason and a sentence for a request that is like these recordings, if any."""
-        new = "the request is new, so there is no answer to accept"
-        if not alike:
-            return new, "No recording is for this kind of endpoint, streamed or not as this one is."
-        if self._recordings.played.issuperset(alike):
-            return (
-                new,
-                f"It is most like {self._numbers(alike)}, which an earlier request has used.",
-            )
-        return (
-            _AMBIGUOUS,
-            f"It is equally like {self._numbers(alike)}, and no order tells them apart.",
+        match = pairing.find(request, caller, recordings.played)
+        recording = match.recording or match.replaced or pairing.closest(request, recordings.played)
+        found = recordings.matcher.differences(recording.request, request) if recording else []
+        if not (recording and found):
+            return _because(miss, "the cassette has no calls of this test")
+        which = "the recording in its place" if match.recording else "the closest recording"
+        advice = list(_advice(found, settings.presets))
+        miss = replace(
+            miss,
+            reason=f"the request changed at {found[0].name}",
+            details=[f"Against {which}, {self._numbers([recording])}:", *_show(found), *advice],
+            causes=causes_of(found, settings.presets),
+            recording=recording,
         )
+        if settings.mode.accepts:
+            reason, why = self._why_not_accepted(match)
+            return _because(miss, reason, why, *miss.details)
+        # What changes with each run would only miss again after it was accepted.
+        if match.recording and not advice:
+            return replace(miss, to_accept=settings.accept_command)
+        if match.replaced and not advice and recording.prompt and not recording.is_embedding:
+            return _as_a_new_question(miss)
+        return miss
 
-    @cached_property
-    def _pairing(self) -> Pairing:
-        return Pairing(self._recordings.candidates, self._recordings.matcher)
+    def _why_not_accepted(self, match: Match) -> tuple[str, str]:
+        new = "the request is new, so there is no answer to accept"
+        if match.replaced:
+            call = self._numbers([match.replaced])
+            return new, f"It has another question or input than {call}, which is in its place."
+        if not match.rivals:
+            return new, "No recording is left for this turn and this kind of endpoint."
+        if self._recordings.played.issuperset(match.rivals):
+            calls = self._numbers(match.rivals)
+            return new, f"It is an edit of {calls}, which an earlier request has used."
+        calls = self._numbers(match.rivals, "or")
+        return _AMBIGUOUS, f"It may be {calls}, and no order tells them apart."
 
-    def _numbers(self, calls: list[Exchange]) -> str:
+    def _recorded_sockets(self) -> Iterator[str]:
+        for recording in self._recordings.expected:
+            request = recording.request
+            if request.url.startswith(("ws:", "wss:")):
+                line = f"  recorded  {self._recordings.matcher.shown_url(request.url)}"
+                if request.counted_headers:
+                    line += f" with the headers {request.counted_headers}"
+                yield line
+
+    def _numbers(self, calls: list[Exchange], conjunction: str = "and") -> str:
         """Return the names of the first few recordings, such as "call 1 and call 3"."""
-        numbers = sorted(self._recordings.exchanges.index(each) + 1 for each in calls)
-        return " and ".join(f"call {number}" for number in numbers[:_DIFFERENCES_SHOWN])
+        exchanges = self._recordings.exchanges
+        numbers = sorted(exchanges.index(call) + 1 for call in calls)[:_CALLS_NAMED]
+        return f" {conjunction} ".join(f"call {number}" for number in numbers)
 
     def _may_be_ignored(self, request: Request) -> bool:
         """Return whether no model call would go live if the request's host were ignored."""
         host = urlsplit(request.url).hostname or ""
         if not host or is_loopback(host):  # Only a model's API is recorded on loopback.
             return False
-        recorded = [each.request for each in self._recordings.exchanges]
+        recorded = [exchange.request for exchange in self._recordings.exchanges]
         return not any(
-            is_a_providers(each.url) or is_billable(each)
-            for each in [request, *recorded]
-            if urlsplit(each.url).hostname == host
+            is_a_providers(other.url) or is_billable(other)
+            for other in [request, *recorded]
+            if urlsplit(other.url).hostname == host
         )
 
-    def _opening(self, reason: str, request: Request) -> list[str]:
-        return [
-            f"Cassette miss: {reason}",
-            f"  request   {request.method} {self._recordings.matcher.shown_url(request.url)}",
-            f"  cassette  {self._shown(self._path)}",
-        ]
-
-    def _how_to_record(self) -> str:
-        return f"Nothing was sent. To record it: {self._settings.command(Mode.RECORD)}"
+    def _save(self, request: Request) -> Path:
+        matcher = self._recordings.matcher
+        scrubbed = matcher.scrubber.exchanges([Exchange(request, Response(None))])
+        request = with_stand_ins(scrubbed, matcher.variables, {})[0].request
+        test = _digest([str(self._path), self._settings.owner])[:8]
+        path = self._settings.miss_folder() / f"{self._path.name.removesuffix(SUFFIX)}-{test}.json"
+        text = json.dumps(_as_saved(request), indent=2, ensure_ascii=False)
+        path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+        return path
 
     def _caller(self) -> str | None:
         """Return the innermost line of the user's own code that is running."""
@@ -457,119 +382,154 @@ class Diagnosis:
         return path.relative_to(self._here) if path.is_relative_to(self._here) else path
 
 
-def _closest(request: Request, recordings: Recordings) -> Exchange:
-    """Return the recording that is most like a request which pairs with none."""
+def _because(miss: Miss, reason: str, *details: str) -> Miss:
+    return replace(miss, reason=reason, details=list(details), causes=[plain_cause(reason)])
 
-    def rank(recording: Exchange) -> tuple[bool, bool, int, int]:
-        found = request_differences(recording.request, request, recordings.matcher)
-        # One to the same URL that is still waiting is the likeliest, however much it differs.
-        elsewhere = any(difference.path == "url" for difference in found)
-        return elsewhere, recording in recordings.played, len(found), sum(map(size, found))
 
-    return min(recordings.exchanges, key=rank)
+def _as_a_new_question(miss: Miss) -> Miss:
+    details = [*miss.details, "The question was replaced and not edited, so it needs a new answer."]
+    causes = [plain_cause("the question is new")]
+    return replace(miss, details=details, causes=causes, to_accept=None)
+
+
+def _as_saved(request: Request) -> dict[str, object]:
+    saved = {"method": request.method, "url": request.url, "headers": request.counted_headers}
+    return {"missed_request": saved | {"kind": request.kind, "body": request.parts.value}}
+
+
+def saved_request(document: object) -> Request | None:
+    """Return the request that a miss has saved, or `None` if the JSON data is anything else."""
+    saved = at(document, "missed_request")
+    if saved is None:
+        return None
+    try:
+        fields = msgspec.convert(saved, _SavedRequest)
+    except msgspec.ValidationError as error:
+        raise CassetteError(
+            f"The saved request is damaged ({error}). Run the test again."
+        ) from None
+    return Request(fields.method, fields.url, fields.kind, Body.of(fields.body), fields.headers)
+
+
+class _SavedRequest(msgspec.Struct):
+    method: str
+    url: str
+    headers: dict[str, str] | None
+    kind: BodyKind | None
+    body: object
 
 
 def _show(found: list[Difference]) -> Iterator[str]:
-    for difference in found[:_DIFFERENCES_SHOWN]:
-        old, new = excerpts(difference)
-        yield f"  {name_of(difference)}"
-        yield f"    - recorded  {old}"
-        yield f"    + sent      {new}"
-    rest = [name_of(difference) for difference in found[_DIFFERENCES_SHOWN:]]
-    if len(rest) > _DIFFERENCES_NAMED:
-        rest[_DIFFERENCES_NAMED:] = ["..."]
-    if rest:
-        yield f"  also at {', '.join(rest)}"
+    for difference in found[:_PLACES_SHOWN]:
+        yield f"  {difference.name}"
+        if difference.is_reordering:
+            yield "    Only the order differs. If that is chance, sort the list in the app."
+        changes = _edits(difference)
+        for old, new, _ in changes[:_EDITS_SHOWN]:
+            yield f"    - recorded  {old}"
+            yield f"    + sent      {new}"
+        if len(changes) > _EDITS_SHOWN:
+            yield f"    and {counted(len(changes) - _EDITS_SHOWN, 'more edit')}"
+    if rest := found[_PLACES_SHOWN:]:
+        yield f"  also at {', '.join(difference.name for difference in rest)}"
 
 
-def _near_match(key: str, recordings: Recordings, path: Path) -> Iterator[str]:
-    """Look for the request nearby, where it lies after a test or its module was renamed."""
-    beside = {each.name: each for each in path.parent.glob(f"*{SUFFIX}") if each != path}
-    names = difflib.get_close_matches(path.name, beside, _NEIGHBOURS_READ, cutoff=0)
-    moved = [folder / path.name for folder in path.parent.parent.glob("*") if folder != path.parent]
-    for other in [beside[name] for name in names] + moved:
-        with contextlib.suppress(CassetteError, OSError):
-            if other.stat().st_size >= _NEIGHBOUR_BYTES:
-                continue
-            calls = read_file(other).exchanges
-            if any(recordings.matcher.key(call.request) == key for call in calls):
-                yield f"{path_to_show(other)} has this request."
-                if not path.exists():
-                    # Moving it would break its test, if that is still there.
-                    target = path_to_show(path)
-                    yield f"If the test was renamed or its ids changed, copy it to {target}."
-                return
-    if not path.exists():
-        stems = [name.removesuffix(SUFFIX) for name in names]
-        for stem in difflib.get_close_matches(path.name.removesuffix(SUFFIX), stems, 1, 0.8):
-            yield f"A cassette with a similar name, {stem}{SUFFIX}, has other requests."
+def _edits(difference: Difference) -> list[tuple[str, str, object]]:
+    """Return both sides of each edit as text, and what that edit has in common with its like."""
+    if difference.is_reordering:
+        old, new = (", ".join(map(_label, side)) for side in (difference.old, difference.new))
+        return [(old, new, "order")]
+    return [(edit.old, edit.new, [edit.removed, edit.added]) for edit in edits(difference)]
 
 
-_LONGEST_NAME = 60
+def _label(item: object) -> str:
+    """Return a tool's name in any provider's shape, or else the start of the item."""
+    name = at(item, "name") or at(item, "function", "name") or at(item, "toolSpec", "name")
+    return str(name or encode(item).decode()[:40] + "...")
 
 
-class SocketMisses:
-    """The misses of one connection. Each method returns the exception to raise."""
-
-    def __init__(self, context: Any, handshake: Request) -> None:
-        self._context = context
-        self._handshake = handshake
-
-    def unrecorded(self, recordings: Recordings) -> CassetteMiss:
-        """Note a handshake for which no recording is left, and list those that the test has."""
-        context = self._context
-        lines = context.diagnosis.heading("this WebSocket is not recorded", self._handshake)
-        for each in recordings.expected:
-            if each.request.url.startswith("ws"):
-                line = f"  recorded  {context.matcher.shown_url(each.request.url)}"
-                if each.request.counted_headers:
-                    line += f" with the headers {each.request.counted_headers}"
-                lines.append(f"{line} (used up)" if each in recordings.played else line)
-        lines.append(f"Nothing was sent. To record it: {context.settings.command(Mode.RECORD)}")
-        return context.misses.add("\n".join(lines))
-
-    def unexpected(self, conversation: Any, message: Any) -> CassetteMiss:
-        """Note a message that the recording doesn't have at this point."""
-        which = f"WebSocket message {conversation.sent_count + 1} ({_name(message)})"
-        found = conversation.closest(message)
-        if found is None:
-            return self._add(f"{which} comes after the last one that was recorded")
-        if not found:
-            return self._add(f"the values of variables in {which} repeat in another way")
-        where, details = self._context.diagnosis.describe(found)
-        return self._add(f"{which} changed at {where}", *details)
-
-    def stalled(self, conversation: Any) -> CassetteMiss:
-        """Note that the app waits for a message that will never be due."""
-        if conversation.awaited is None:
-            return self._add("the app waits for more from a WebSocket than was recorded")
-        return self._add(
-            f"the app waits on a WebSocket, but has not sent message {conversation.sent_count + 1} "
-            f"({_name(conversation.awaited)}), which came first while it was recorded"
-        )
-
-    def unreadable(self, error: CassetteError) -> CassetteMiss:
-        """Note a message that is past a limit."""
-        return self._add(f"a WebSocket message can't be matched: {error}")
-
-    def damaged(self, error: CassetteError) -> CassetteMiss:
-        """Note a recording that an edit has made unplayable."""
-        return self._add(f"the recorded WebSocket conversation is damaged: {error}")
-
-    def _add(self, reason: str, *details: str) -> CassetteMiss:
-        context = self._context
-        lines = [
-            *context.diagnosis.heading(reason, self._handshake),
-            *details,
-            "Nothing was sent. A conversation can't go on live from the middle of a replay.",
-            f"To record it afresh: {context.settings.command(Mode.ALL)}",
-        ]
-        return context.misses.add("\n".join(lines))
+def causes_of(found: list[Difference], presets: dict[str, str]) -> list[Cause]:
+    """Return a cause for each distinct edit among the differences between two requests."""
+    causes: dict[str, Cause] = {}
+    for difference in found:
+        name = difference.name
+        rule = next(iter(_ignore_rules([difference], presets)), None)
+        # Where a value varies from test to test, the place alone is the cause.
+        varies = rule or ISSUED.fullmatch(name.rpartition(".")[2])
+        what = f"{name} changed" + " in order only" * difference.is_reordering
+        for old, new, edit in _edits(difference)[:_EDITS_SHOWN]:
+            key = _digest([_INDEX.sub("[]", name), rule, None if varies else edit])
+            cause: Cause = {"key": key, "what": what, "old": old, "new": new}
+            if rule:
+                cause["rule"] = rule
+            causes.setdefault(key, cause)
+    return list(causes.values())
 
 
-def _name(message: Any) -> str:
-    """Return what kind of message this is: OpenAI's have a type, and Gemini's a single field."""
-    if not isinstance(message, dict):
-        return "not a JSON object"
-    name = string(message.get("type")) or ", ".join(message)
-    return name[:_LONGEST_NAME]
+def _advice(found: list[Difference], presets: dict[str, str]) -> Iterator[str]:
+    """Yield how to replay a request in which nothing differs but what changes with each run."""
+    rules = _ignore_rules(found, presets)
+    if rules:
+        yield "Only text that changes with each run differs. To replay as it is, set in pytest.ini:"
+        yield f"  {rules[0]}"
+    for rule in rules[1:]:
+        is_another_way = rule.startswith("llm_variables")
+        if is_another_way:
+            yield "or, to have the answers carry this run's values too:"
+        yield f"  {rule}"
+
+
+def _ignore_rules(found: list[Difference], presets: dict[str, str]) -> list[str]:
+    """Return lines of pytest.ini that hide all these differences and no more, if there are any."""
+    sources = {**presets, "email": EMAIL, _TEMPORARY_NAME: _TEMPORARY_NAME}
+
+    def hidden_if_ignored(names: list[str], differences: list[Difference]) -> bool:
+        patterns = [re.compile(sources[name]) for name in names]
+        return all(masked(old, patterns) == masked(new, patterns) for _, old, new in differences)
+
+    def hidden_as_variables(names: list[str]) -> bool:
+        find = Finder([Variable(name, re.compile(sources[name])) for name in names]).replacing(mask)
+        return all(edit_value(old, find) == edit_value(new, find) for _, old, new in found)
+
+    if any(difference.name.rpartition(".")[2] == "model" for difference in found):
+        return []
+    by_preset = [difference for difference in found if hidden_if_ignored([*presets], [difference])]
+    rest = [difference for difference in found if difference not in by_preset]
+    fields = [difference.name for difference in rest if _is_a_label(difference)]
+    by_pattern = [difference for difference in found if difference.name not in fields]
+    # Presets share a line, and a regular expression needs one of its own.
+    patterns = _fewest(presets, lambda names: hidden_if_ignored(names, by_pattern)) or _fewest(
+        [_TEMPORARY_NAME], lambda names: hidden_if_ignored(names, by_pattern)
+    )
+    rules = []
+    if patterns or not by_pattern:
+        rules += [f"llm_ignore_patterns = {' '.join(patterns)}"] * bool(patterns)
+        rules += [f"llm_ignore_fields = {' '.join(fields)}"] * bool(fields)
+    if variables := _fewest(VARIABLE_PRESETS, hidden_as_variables):
+        rules.append(f"llm_variables = {' '.join(variables)}")
+    return rules
+
+
+def _is_a_label(difference: Difference) -> bool:
+    """Return whether a difference is in an id or a name that says nothing to a model."""
+    path, old, new = difference
+    if not (_PLAIN_PATH.fullmatch(path) and isinstance(old, str) and isinstance(new, str)):
+        return False
+    _, *fields = path.split(".")
+    return fields[0] in LABELS or fields[-1] == "filename" or bool(_TRACING.fullmatch(fields[-1]))
+
+
+def _fewest(names: Iterable[str], is_enough: Callable[[list[str]], bool]) -> list[str]:
+    """Return those of `names` that can't be done without, or none if not even all are enough."""
+    needed = list(names)
+    if not is_enough(needed):
+        return []
+    for name in needed[:]:
+        fewer = [other for other in needed if other != name]
+        if is_enough(fewer):
+            needed = fewer
+    return needed
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

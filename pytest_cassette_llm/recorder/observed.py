@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_cassette_llm.cassette.matching.staleness import PromptFields
+from pytest_cassette_llm.cassette.matching.staleness import Essentials
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.clock import run_sync
@@ -29,7 +29,7 @@ class Observer:
         self._session = session
         self.matcher = session.matcher
         self._has_a_file = False
-        self._prompts = PromptFields(session.matcher)
+        self._essentials = Essentials(session.matcher)
 
     def note_file(self, path: Path) -> None:
         """Take the first file that the other recorder opens as this session's path."""
@@ -52,7 +52,7 @@ class Observer:
         """
         call = replace(recording, request=sent)
         if self.matcher.key(filtered) != self.matcher.key(recording.request):
-            call = replace(call, accepted=self._prompts.changes(recording, filtered))
+            call = replace(call, accepted=self._essentials.changes(recording, filtered))
         self._session.log(LoggedCall(call, recording))
 
     def note_live(self, exchange: Exchange) -> None:

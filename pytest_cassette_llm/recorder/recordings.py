@@ -1,35 +1,67 @@
-"""This module finds the recording of a request. Equal requests replay in order, each once.
+"""Which recording answers a request. Equal requests replay in order, each once.
 
-In a cassette that tests share, a test plays its own calls. It borrows another test's only until it
-has been recorded itself, so that no test comes to depend on what another may drop.
+HTTP calls, MCP calls and WebSockets are all chosen by `Recordings.take`. A WebSocket is known by
+its handshake, which is a request with no body.
+
+A test plays its own calls. In a file that tests share it also plays those that no test owns, and
+a file from before format 3 may need it to borrow another test's.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import NamedTuple, Protocol
 
 from pytest_cassette_llm.cassette.conversations import is_conversation
-from pytest_cassette_llm.cassette.matching.fingerprint import (
-    Matcher,
-    differ_only_in_secrets,
-    header_differences,
-)
-from pytest_cassette_llm.cassette.model import Exchange, Request, own_calls
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, differ_only_in_secrets
+from pytest_cassette_llm.cassette.matching.pairing import Pairing
+from pytest_cassette_llm.cassette.matching.staleness import Essentials
+from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, own_calls
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.cassette.variables.bindings import Bindings
-from pytest_cassette_llm.wire.json_values import encode
+from pytest_cassette_llm.settings import Mode, Settings
+from pytest_cassette_llm.wire.json_values import Object, encode
+from pytest_cassette_llm.wire.parts import Body
 
-RETIRED = "(kept for other tests)"
-"""This owns the calls that a test has dropped from a shared file while another may borrow them."""
+# Format 2 kept under this name the calls that one test had dropped and another might borrow.
+_KEPT_FOR_OTHERS = "(kept for other tests)"
 
 
-def is_self_contained(section: Sequence[Exchange]) -> bool:
-    """Return whether these are all of a test's calls. Format 1 left out those that it borrowed."""
-    playable = [each for each in section if not each.set_aside]
-    return bool(playable) and all(each.timing for each in playable)
+class Moved(NamedTuple):
+    """A recording that was found in another cassette."""
+
+    recording: Exchange
+    stored_with: list[Exchange]
+    file: str
+
+
+class Neighbours(Protocol):
+    """The other cassettes of a project, as one test or fixture sees them."""
+
+    @property
+    def case(self) -> str | None:
+        """A digest of the test's parameters, or `None` if it has none."""
+
+    def belongs_elsewhere(self, recording: Exchange) -> bool:
+        """Return whether a call in the test's cassette was recorded for another of its cases."""
+
+    def find(self, request: Request, caller: str | None, recordings: "Recordings") -> Moved | None:
+        """Claim a recording of `request` that a renamed test or a shifted case has left behind."""
+
+    def questions(self, matcher: Matcher) -> Iterable[tuple[str, ...]]:
+        """Return what the nearest tests ask, for `Pairing`."""
+
+    def finish(self, recordings: "Recordings") -> None:
+        """Note what became of the test's calls, once its cassette is saved."""
+
+
+def as_matched(recording: Exchange) -> Request:
+    """Return the request by which a recording is found."""
+    if is_conversation(recording):
+        return replace(recording.request, kind=None, parts=Body.of(None))
+    return recording.request
 
 
 class Recordings:
@@ -37,82 +69,95 @@ class Recordings:
 
     def __init__(
         self,
-        exchanges: Sequence[Exchange],
+        stored: Contents,
         matcher: Matcher,
-        owner: str | None,
-        *,
-        will_record: bool = False,
+        settings: Settings,
+        neighbours: Neighbours | None = None,
     ) -> None:
-        """`will_record` says that a request with no recording is sent, and is not a miss."""
-        self.exchanges = exchanges
+        self.exchanges = stored.exchanges
         self.matcher = matcher
         self.bindings = Bindings(matcher.variables, matcher.scrubber, matcher.counted_fields)
+        self.neighbours = neighbours
         self.played: set[Exchange] = set()
         self.replaced: dict[Exchange, Exchange] = {}
-        """This has each recording that a changed request was given, and the call to store."""
+        """Each recording that a changed request was given, and the call to store for it."""
         self.unanswered: list[Exchange] = []
-        """These calls were accepted as failed connections."""
-        self._owner = owner
-        self._will_record = will_record
-        section = [each for each in exchanges if each.test == owner]
+        """Probes that were accepted with a made-up answer."""
+        self.moved: list[Exchange] = []
+        """Calls that were taken from the cassette of a renamed test or a shifted case."""
+        self._is_imported = bool(stored.imported_from or stored.foreign)
+        self._owner = settings.owner
+        self._will_record = settings.mode is Mode.RECORD
+        # A plain replay reads no other cassette until it reports a miss.
+        self._follows = self.neighbours if settings.mode.replays and settings.mode.writes else None
+        self._renews_stale = settings.renews_stale
+
+        self.own = own_calls(self.exchanges, self._owner)
+        """The calls that a replay of this test plays."""
+        if self._follows:
+            self.own = [call for call in self.own if not self._follows.belongs_elsewhere(call)]
         # A run that records goes on from the calls that a failed run has set aside.
-        self._set_aside = [each for each in section if each.set_aside and will_record]
+        section = [call for call in self.exchanges if call.test == self._owner]
+        self._set_aside = [call for call in section if call.set_aside and self._will_record]
+        self.expected = self._set_aside or self.own
+        """The calls that this run is expected to play, in their order."""
         self._in_order = deque(self.expected)
 
-    @property
-    def expected(self) -> list[Exchange]:
-        """These are the calls that this run is expected to play, in their order."""
-        return self._set_aside or self.own
+    def take(
+        self, request: Request, caller: str, *, repeat: bool, follow: bool = True
+    ) -> Exchange | None:
+        """Return the recording that answers `request` now, and note that it has been played.
 
-    @property
-    def own(self) -> list[Exchange]:
-        """These are the calls that a replay of this test plays."""
-        return own_calls(self.exchanges, self._owner)
-
-    @property
-    def candidates(self) -> list[Exchange]:
-        """These are the calls that a changed request may have come from. None is another test's."""
-        return self.own or [each for each in self._others if each.test is None]
-
-    def equal_to(self, request: Request) -> list[Exchange]:
-        """Return the recordings that can answer `request`, in the order in which they would."""
-        key = self.key_for(request)
-        for index in self._own_by_key, self._borrowed_by_key:
-            equal = [each for each in index.get(key, ()) if self._headers_agree(each, request)]
-            if equal:
-                return equal
-        if self._will_record:
-            # Sending it again does no harm, so a large shared file isn't fingerprinted for this.
-            return [each for each in self._others if self._is_literally(each, request)]
-        return []
-
-    def key_for(self, request: Request) -> str:
-        """Return the fingerprint under which the recordings of `request` are found."""
-        key = self.matcher.key(request)
-        if key in self._own_by_key or key in self._borrowed_by_key or not self._with_secrets:
-            return key
-        view = self.matcher.view(request)
-        for recorded_key, recorded, is_format_1 in self._with_secrets:
-            if differ_only_in_secrets(recorded, view, any_word=is_format_1):
-                return recorded_key
-        return key
-
-    def take(self, request: Request, caller: str, *, repeat: bool) -> Exchange | None:
-        """Return the recording that answers `request` now, and note that it has been played."""
-        found = self._next_in_order(request)
-        if found is None or not self.bindings.fits(found, request):
-            equal = [each for each in self.equal_to(request) if self.bindings.fits(each, request)]
-            waiting = [each for each in equal if each not in self.played]
-            # Equal requests that were sent together each get the answer that their caller got.
-            waiting.sort(key=lambda each: (each.caller != caller, bool(each.caller)))
-            if self.matcher.rules.match == "sequence" and len(waiting) > 1:
-                key = self._exact_key(request)
-                waiting.sort(key=lambda each: self._exact_key(each.request) != key)
-            repeated = equal[-1:] if repeat else []
-            found = next(iter(waiting or repeated), None)
+        `repeat` lets the last of equal recordings answer again. `follow` lets one be taken from
+        another cassette, in the modes that would save it.
+        """
+        found = self._next_in_order(request) or self._next_equal(request, caller, repeat=repeat)
+        if found is None and follow and self._follows:
+            found = self._follow(self._follows, request, caller)
         if found:
             self.played.add(found)
         return found
+
+    def play(self, recording: Exchange, request: Request) -> Exchange:
+        """Return a recording that was taken, as the call that this run makes."""
+        call = self.bindings.play(recording, request)
+        if self.matcher.rules.match == "exact" or self._is_literally(recording, request):
+            return call
+        return replace(call, accepted=self.essentials.changes(recording, request))
+
+    def equal_to(self, request: Request) -> list[Exchange]:
+        """Return the recordings that can answer `request`, in the order in which they would."""
+        key = self._key_for(request)
+        for index in self._own_by_key, self._shared_by_key:
+            calls = index.get(key, ())
+            if equal := [
+                call for call in calls if self.matcher.headers_agree(call.request, request)
+            ]:
+                return equal
+        return []
+
+    def finish(self) -> None:
+        """Tell the neighbours what became of the calls, once the cassette is saved."""
+        if self.neighbours:
+            self.neighbours.finish(self)
+
+    @cached_property
+    def essentials(self) -> Essentials:
+        return Essentials(self.matcher)
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        """Finds the recording that a changed request came from, which is never another test's."""
+        return self.pairing_among(self._follows)
+
+    def pairing_among(self, neighbours: Neighbours | None) -> Pairing:
+        """Return a pairing that tells templates from questions by these neighbours' calls too."""
+        return Pairing(
+            self.own or own_calls(self.exchanges, None) if self._owner else self.own,
+            self.matcher,
+            lambda: neighbours.questions(self.matcher) if neighbours else (),
+            imported=self._is_imported,
+        )
 
     def _next_in_order(self, request: Request) -> Exchange | None:
         """Mostly the next call is sent again to the letter, and then no fingerprint is needed."""
@@ -121,24 +166,62 @@ class Recordings:
         if not self._in_order:
             return None
         expected = self._in_order[0]
-        return expected if not expected.caller and self._is_literally(expected, request) else None
+        if expected.caller or not self._is_literally(expected, request):
+            return None
+        return expected if self.fits(expected, request) else None
+
+    def _next_equal(self, request: Request, caller: str, *, repeat: bool) -> Exchange | None:
+        equal = self.equal_to(request)
+        if self._renews_stale and self.matcher.rules.match != "exact":
+            equal = [call for call in equal if not self.essentials.changes(call, request)]
+        waiting = [recording for recording in equal if recording not in self.played]
+        # Equal requests that were sent together each get the answer that their caller got.
+        waiting.sort(key=lambda recording: (recording.caller != caller, bool(recording.caller)))
+        if self.matcher.rules.match == "sequence" and len(waiting) > 1:
+            key = self._exact_key(request)
+            waiting.sort(key=lambda recording: self._exact_key(recording.request) != key)
+        if repeat:
+            waiting += reversed(equal)
+        return next((recording for recording in waiting if self.fits(recording, request)), None)
+
+    def _follow(self, neighbours: Neighbours, request: Request, caller: str) -> Exchange | None:
+        found = neighbours.find(request, caller, self)
+        if found is None:
+            return None
+        recording, stored_with, _ = found
+        if not self.played:
+            self.expected = stored_with
+        self.moved.append(recording)
+        self._own_by_key.setdefault(self.matcher.key(as_matched(recording)), []).append(recording)
+        return recording
+
+    def fits(self, recording: Exchange, request: Request) -> bool:
+        """Return whether the values of a request's variables repeat as the recording's did."""
+        if is_conversation(recording):
+            recording = replace(recording, request=as_matched(recording))
+        return self.bindings.fits(recording, request)
 
     def _is_literally(self, recording: Exchange, sent: Request) -> bool:
         recorded = recording.request
         return (
             recorded.parts.same_as(sent.parts)
             and (recorded.method, recorded.url) == (sent.method, stable_url(sent.url))
-            and self._headers_agree(recording, sent)
+            and self.matcher.headers_agree(recorded, sent)
         )
+
+    def _key_for(self, request: Request) -> str:
+        key = self.matcher.key(request)
+        if key in self._own_by_key or key in self._shared_by_key or not self._with_secrets:
+            return key
+        view = self.matcher.view(request)
+        for recorded_key, recorded, any_word in self._with_secrets:
+            if differ_only_in_secrets(recorded, view, any_word=any_word):
+                return recorded_key
+        return key
 
     @cached_property
     def _exact_key(self) -> Callable[[Request], str]:
-        """This gives the fingerprint of a whole request, which `sequence` prefers to go by."""
-        rules = replace(self.matcher.rules, match="exact")
-        return cache(Matcher(rules, self.matcher.scrubber).key)
-
-    def _headers_agree(self, recording: Exchange, sent: Request) -> bool:
-        return not header_differences(recording.request, sent, self.matcher)
+        return cache(self.matcher.exact.key)
 
     # The indexes are built for the first request, so that the secrets that it carries are known.
 
@@ -147,40 +230,30 @@ class Recordings:
         return self._by_key(self.own) | self._by_key(self._set_aside)
 
     @cached_property
-    def _borrowed_by_key(self) -> dict[str, list[Exchange]]:
-        if is_self_contained(self.own):
-            return self._by_key([each for each in self._others if each.test is None])
-        if self._will_record:
-            return self._by_key([each for each in self._others if not (each.test and each.timing)])
-        return self._by_key(self._others)
+    def _shared_by_key(self) -> dict[str, list[Exchange]]:
+        others = [call for call in self.exchanges if call.test != self._owner]
+        others.sort(key=lambda call: call.test != _KEPT_FOR_OTHERS)
+        may_borrow = not self.own or any(call.is_untimed for call in self.own)
 
-    @cached_property
-    def _others(self) -> list[Exchange]:
-        others = [each for each in self.exchanges if each.test != self._owner]
-        others = [each for each in others if not each.set_aside]
-        return sorted(others, key=lambda each: each.test != RETIRED)
+        def is_shared(call: Exchange) -> bool:
+            # Recording ends a loan, except format 1's: that file would only be rewritten for it.
+            is_lent = call.predates_format_3 and (call.is_untimed or not self._will_record)
+            return not call.set_aside and (call.test is None or (may_borrow and is_lent))
+
+        return self._by_key(list(filter(is_shared, others)))
 
     def _by_key(self, exchanges: Sequence[Exchange]) -> dict[str, list[Exchange]]:
         groups: dict[str, list[Exchange]] = {}
         for exchange in exchanges:
-            groups.setdefault(self.matcher.key(_opening(exchange)), []).append(exchange)
+            groups.setdefault(self.matcher.key(as_matched(exchange)), []).append(exchange)
         return groups
 
     @cached_property
-    def _with_secrets(self) -> list[tuple[str, Any, bool]]:
-        """This has the key and view of each redacted request, and whether format 1 stored it."""
+    def _with_secrets(self) -> list[tuple[str, Object, bool]]:
+        """The key and the view of each redacted request, and whether it may hide plain words."""
         found = []
-        for key, group in (self._borrowed_by_key | self._own_by_key).items():
-            request = group[0].request
-            view = self.matcher.view(request)
+        for key, [recording, *_] in (self._shared_by_key | self._own_by_key).items():
+            view = self.matcher.view(as_matched(recording))
             if PLACEHOLDER.encode() in encode(view):
-                found.append((key, view, request.counted_headers is None))
+                found.append((key, view, recording.may_hide_plain_words))
         return found
-
-
-def _opening(recording: Exchange) -> Request:
-    """Return the request that a recording answers, which for a WebSocket is the bare handshake."""
-    request = recording.request
-    if not is_conversation(recording):
-        return request
-    return Request(request.method, request.url, counted_headers=request.counted_headers)

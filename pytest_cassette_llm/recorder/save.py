@@ -61,7 +61,7 @@ def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
     # In an older shared file, a test with no section plays the calls of the others.
     calls = own_calls(playable, settings.owner) or playable
     is_stale = any(why_stale(call, settings.max_age) for call in calls)
-    return replace(settings, mode=Mode.ALL if is_stale else Mode.RECORD)
+    return replace(settings, mode=Mode.ALL if is_stale else Mode.RECORD, renews_stale=True)
 
 
 def put_into_effect(path: Path, owner: str | None) -> None:
@@ -93,9 +93,17 @@ class Saver:
         self._stored = stored
         self._calls = calls
         self._recordings = recordings
-        self._old = [call for call in stored.exchanges if call.test == settings.owner]
-        self._playable = own_calls(self._old, settings.owner)
+        self._in_the_file = [call for call in stored.exchanges if call.test == settings.owner]
         self._has_written = False
+
+    @property
+    def _old(self) -> list[Exchange]:
+        """The calls that were paid for before this run, in this file or in one that was left."""
+        return self._in_the_file + self._recordings.moved
+
+    @property
+    def _playable(self) -> list[Exchange]:
+        return own_calls(self._old, self._settings.owner)
 
     @property
     def renews_answers(self) -> bool:
@@ -114,21 +122,25 @@ class Saver:
         self.awaits_effect = False
         if self._settings.mode.accepts and passed and final:
             self._save_accepted()
+        elif self._settings.mode.accepts and self._recordings.moved:
+            self._write(self._old)  # These are for its very requests, however the test fares.
         if not self._settings.mode.records:
             return
         if not any(self._is_news(call, passed) for call in self._calls.as_begun()):
             return
         used = self._used()
         section = self._after_a_pass(used, final) if passed else self._after_a_failure(used)
-        if section != self._old or self._has_written:
+        if section != self._in_the_file or self._has_written:
             self._write(section)
             self._has_written = True
 
     def _save_accepted(self) -> None:
         recordings, owner = self._recordings, self._settings.owner
-        if not (recordings.replaced or recordings.unanswered):
+        if not (recordings.replaced or recordings.unanswered or recordings.moved):
             return
-        section = [recordings.replaced.get(call, call) for call in self._old]
+        # What was moved here takes the place of what the test no longer asks.
+        kept = [call for call in self._old if call in recordings.played or not recordings.moved]
+        section = [recordings.replaced.get(call, call) for call in kept]
         # What the test has borrowed is copied, since other tests may need it as it is.
         for call in recordings.exchanges:
             if call.test != owner and call in recordings.played:
@@ -141,6 +153,8 @@ class Saver:
         recording = call.recording
         if recording is None:
             return call.exchange is not None
+        if recording in self._recordings.moved:
+            return True
         is_borrowed = recording.test not in (None, self._settings.owner)
         return passed and (recording.set_aside or is_borrowed)
 
@@ -215,7 +229,14 @@ class Saver:
         scrubber, bindings = recordings.matcher.scrubber, recordings.bindings
         scrubber.secrets.learn_environment()
         # The old calls that were played get this run's values, to agree with the new ones.
-        section = [bindings.filled(call) if call in recordings.played else call for call in section]
+        unplayed = set(self._in_the_file) - recordings.played
+        case = recordings.neighbours.case if recordings.neighbours else None
+        section = [
+            call
+            if call in unplayed
+            else replace(bindings.filled(call) if call in recordings.played else call, case=case)
+            for call in section
+        ]
         scrubbed = scrubber.exchanges(section)
         hidden = with_stand_ins(scrubbed, recordings.matcher.variables, bindings.stand_ins(owner))
         with locked(self._path) if owner else contextlib.nullcontext():

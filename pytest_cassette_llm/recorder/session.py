@@ -12,10 +12,8 @@ A session reads the file when it is opened, and writes it only through `save.py`
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,9 +27,9 @@ from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_f
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.handler import Answer, Outgoing, RequestHead, Send, read_request
-from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog, SocketMisses
+from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog
 from pytest_cassette_llm.recorder.ordering import Timeline
-from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.recorder.recordings import Neighbours, Recordings
 from pytest_cassette_llm.recorder.routing import Router
 from pytest_cassette_llm.recorder.save import Saver, afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.script import Script
@@ -52,7 +50,9 @@ if TYPE_CHECKING:
 class Session:
     """One use of one cassette. Any thread may call its methods."""
 
-    def __init__(self, path: Path, settings: Settings, stored: Contents) -> None:
+    def __init__(
+        self, path: Path, settings: Settings, stored: Contents, neighbours: Neighbours | None = None
+    ) -> None:
         """`stored` is what the file holds now."""
         self.path = path
         self.settings = settings
@@ -60,16 +60,13 @@ class Session:
         self._lock = threading.RLock()
         self._scrubber = scrubber_for(settings.secrets, stored)
         self.matcher = Matcher(settings.rules, self._scrubber)
-        self._recordings = Recordings(
-            stored.exchanges,
-            self.matcher,
-            settings.owner,
-            will_record=settings.mode is Mode.RECORD,
-        )
+        self._recordings = Recordings(stored, self.matcher, settings, neighbours)
         self.router = Router(settings.ignore_hosts, stored.exchanges, settings.record_hosts)
         self._calls = CallLog(self._recordings)
-        self.misses = MissLog(settings.miss_type, self._scrubber.secrets)
         self._diagnosis = Diagnosis(path, settings, self._recordings)
+        self.misses = MissLog(
+            settings.miss_type, self._scrubber.secrets, self._diagnosis.look_further
+        )
         self.timeline = Timeline(ordered=settings.mode is not Mode.LIVE)
         self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
         self._saver = Saver(path, settings, stored, self._calls, self._recordings)
@@ -80,10 +77,10 @@ class Session:
         self._sources = self._sources_for_the_mode(context)
 
     @classmethod
-    def open(cls, path: Path, settings: Settings) -> Session:
+    def open(cls, path: Path, settings: Settings, neighbours: Neighbours | None = None) -> Session:
         """Read the cassette at `path`, which need not exist, and start a session on it."""
         stored = read_for(path, settings.mode)
-        return cls(path, afresh_if_stale(settings, stored), stored)
+        return cls(path, afresh_if_stale(settings, stored), stored, neighbours)
 
     def _source_context(self) -> SourceContext:
         secrets = self._scrubber.secrets
@@ -154,9 +151,7 @@ class Session:
                 if answer := source.answer(question):
                     self._answers.add(answer)
                     return answer
-            if question.is_a_handshake and self.stored.exchanges:
-                raise SocketMisses(self._source_context(), decoded).unrecorded(self._recordings)
-            raise self._miss(decoded, delivery.caller.name)
+            raise self.misses.add(self._diagnosis.unrecorded(decoded, delivery.caller.name))
 
     def log(self, call: LoggedCall) -> None:
         """Add a call that was answered elsewhere."""
@@ -181,17 +176,6 @@ class Session:
                 f"{head.method} {self.matcher.shown_url(head.url)} was not sent: {error}.\n"
                 "Send less, or list its host in llm_ignore_hosts."
             ) from None
-
-    def _miss(self, request: Request, caller: str | None = None) -> CassetteMiss:
-        # It is noted first, so that the test fails even if working out the cause goes wrong.
-        error = self.misses.add(self._diagnosis.brief(request))
-        with contextlib.suppress(Exception):
-            finding = self._diagnosis.examine(request, caller)
-            self.misses.set_finding(error, finding)
-            message = self._diagnosis.explain(request, finding)
-            later = partial(self._diagnosis.look_nearby, request, message)
-            self.misses.reword(error, message, later)
-        return error
 
     def calls(self) -> list[LoggedCall]:
         """Return the calls so far, in the order in which they began."""
@@ -225,3 +209,4 @@ class Session:
                 self._accepting.note_doubts()
                 passed = not self.misses
             self._saver.save(passed=passed)
+            self._recordings.finish()

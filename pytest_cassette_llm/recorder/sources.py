@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
-from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.conversations import is_conversation
+from pytest_cassette_llm.cassette.matching.difference import Difference
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
@@ -34,7 +35,7 @@ from pytest_cassette_llm.recorder.handler import (
     read_request,
     without,
 )
-from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog, SocketMisses
+from pytest_cassette_llm.recorder.misses import Diagnosis, MissLog
 from pytest_cassette_llm.recorder.ordering import Delivery, Schedule, Timeline
 from pytest_cassette_llm.recorder.placeholders import headers_with_the_placeholder, keys_in_use
 from pytest_cassette_llm.recorder.recordings import Recordings
@@ -96,20 +97,22 @@ class RecordedSource:
     def __init__(self, context: SourceContext, recordings: Recordings) -> None:
         self._context = context
         self._recordings = recordings
-        # A WebSocket conversation keeps an order of its own, so no call waits for its steps.
-        calls = [call for call in recordings.expected if not is_conversation(call)]
-        self._schedule = Schedule(calls)
+        self._scheduled = recordings.expected
+        self._schedule = _schedule_of(self._scheduled)
 
     def answer(self, question: Question) -> Answer | None:
         request, caller = question.request, question.delivery.caller.name
-        recording = self._recordings.take(
-            request, caller, repeat=self._context.settings.allow_repeats
-        )
+        context, recordings = self._context, self._recordings
+        repeat, follow = context.settings.allow_repeats, not context.misses.is_expected
+        recording = recordings.take(request, caller, repeat=repeat, follow=follow)
         if recording is None:
             return None
+        if recordings.expected is not self._scheduled:  # They are in another cassette.
+            self._scheduled = recordings.expected
+            self._schedule = _schedule_of(self._scheduled)
         if is_conversation(recording):
             return self._play_conversation(question, recording)
-        return self.play(question, recording, self._recordings.bindings.play(recording, request))
+        return self.play(question, recording, recordings.play(recording, request))
 
     def play(self, question: Question, recording: Exchange, played: Exchange) -> Playback:
         """Log a call and return its playback. `played` is the recording as this run sees it."""
@@ -132,12 +135,15 @@ class RecordedSource:
         from pytest_cassette_llm.recorder.websocket import RecordedConversation, SocketPlayback
 
         context, handshake, delivery = self._context, question.request, question.delivery
-        misses = SocketMisses(context, handshake)
+
+        def miss(reason: str, found: list[Difference] | None = None) -> CassetteMiss:
+            return context.misses.add(context.diagnosis.in_a_conversation(handshake, reason, found))
+
         try:
             conversation = RecordedConversation(recording, handshake, self._recordings)
         except CassetteError as error:
-            raise misses.damaged(error) from None
-        playback = SocketPlayback(conversation, delivery, context.settings, misses)
+            raise miss(f"the recorded WebSocket conversation is damaged: {error}") from None
+        playback = SocketPlayback(conversation, delivery, context.settings, miss)
         context.calls.add(LoggedCall(playback, recording, delivery))
         return playback
 
@@ -150,6 +156,11 @@ class RecordedSource:
             return False
         played = self._recordings.played
         return not played.issuperset(self._recordings.equal_to(recording.request))
+
+
+def _schedule_of(recordings: list[Exchange]) -> Schedule:
+    # A WebSocket conversation keeps an order of its own, so no call waits for its steps.
+    return Schedule([call for call in recordings if not is_conversation(call)])
 
 
 class NetworkSource:

@@ -24,7 +24,7 @@ from pytest_cassette_llm.cassette.conversations import (
     stored_form,
     with_messages,
 )
-from pytest_cassette_llm.cassette.matching.difference import Difference, first_differences, size
+from pytest_cassette_llm.cassette.matching.difference import Difference, distance, first_differences
 from pytest_cassette_llm.cassette.matching.fingerprint import (
     differ_only_in_secrets,
 )
@@ -38,12 +38,12 @@ from pytest_cassette_llm.recorder.handler import (
     SocketClosed,
     without,
 )
-from pytest_cassette_llm.recorder.misses import SocketMisses
 from pytest_cassette_llm.recorder.ordering import Caller, Delivery
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames
+from pytest_cassette_llm.wire.json_values import string
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
 from pytest_cassette_llm.wire.socket_frames import SWITCHED, Close, Message
@@ -143,14 +143,28 @@ class RecordedConversation:
         self._pass_sent_frames()
         return frame
 
-    def closest(self, message: Any) -> list[Difference] | None:
-        """Return how a message differs from the likeliest one, or `None` if none is expected."""
+    def why_stalled(self) -> str:
+        """Return why the app waits for a message that will never be due."""
+        if self.awaited is None:
+            return "the app waits for more from a WebSocket than was recorded"
+        return (
+            f"the app waits on a WebSocket, but has not sent message {self.sent_count + 1} "
+            f"({_kind_of(self.awaited)}), which came first while it was recorded"
+        )
+
+    def why_unexpected(self, message: Any) -> tuple[str, list[Difference] | None]:
+        """Return why a message doesn't match, and how it differs from the likeliest one."""
+        which = f"WebSocket message {self.sent_count + 1} ({_kind_of(message)})"
         view = self._view(self._as_request(message))
         candidates = []
         for _, places in self._senders():
             recorded = self._view(self._as_request(self._expected[places[0]]))
             candidates.append(first_differences(recorded, view))
-        return min(candidates, key=lambda found: (len(found), sum(map(size, found))), default=None)
+        if not candidates:
+            return f"{which} comes after the last one that was recorded", None
+        if found := min(candidates, key=distance):
+            return f"{which} changed at {found[0].name}", found
+        return f"the values of variables in {which} repeat in another way", None
 
     def played(self) -> Exchange:
         """Return the conversation as far as it has been played, with the messages as sent now."""
@@ -194,6 +208,13 @@ class RecordedConversation:
         return True
 
 
+def _kind_of(message: object) -> str:
+    """Return what kind of message this is: OpenAI's have a type, and Gemini's a single field."""
+    if not isinstance(message, dict):
+        return "not a JSON object"
+    return (string(message.get("type")) or ", ".join(message))[:60]
+
+
 class SocketPlayback(Answer):
     """One replayed connection. Any thread may call its methods."""
 
@@ -202,7 +223,7 @@ class SocketPlayback(Answer):
         conversation: RecordedConversation,
         delivery: Delivery,
         settings: Settings,
-        misses: SocketMisses,
+        new_miss: Callable[[str, list[Difference] | None], CassetteMiss],
     ) -> None:
         self.status = SWITCHED
         self.headers = as_pairs(conversation.recording.response.headers)
@@ -213,7 +234,7 @@ class SocketPlayback(Answer):
         self._timing = conversation.recording.timing
         self._delivery = delivery
         self._settings = settings
-        self._misses = misses
+        self._new_miss = new_miss
         self._lock = threading.RLock()
         self._waiters: list[Waiter] = []
         self._listeners = 0
@@ -255,10 +276,11 @@ class SocketPlayback(Answer):
             try:
                 stored = stored_form(message)
             except CassetteError as error:
-                raise self._fail(self._misses.unreadable(error)) from None
+                reason = f"a WebSocket message can't be matched: {error}"
+                raise self._fail(self._new_miss(reason, None)) from None
             word = self._recorded.match(stored)
             if word is None:
-                raise self._fail(self._misses.unexpected(self._recorded, stored))
+                raise self._fail(self._new_miss(*self._recorded.why_unexpected(stored)))
             self._moved_on()
             if word == "unsent":
                 self._closing = self._recorded.server_close or Close(socket_frames.LOST)
@@ -342,7 +364,7 @@ class SocketPlayback(Answer):
         # Whatever the app is waiting for may have been timed from the opening of the connection.
         seconds = self._stalled_at + self._time_of(self._recorded.place) / 1000 + _GRACE - now
         if seconds <= 0:
-            raise self._fail(self._misses.stalled(self._recorded))
+            raise self._fail(self._new_miss(self._recorded.why_stalled(), None))
         return seconds
 
     async def _let_the_listener_catch_up(self) -> None:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
+_NAME = "llm-cassette-collection"
+
 
 class Tests(NamedTuple):
     """The tests that are known to be in a module or a class."""
@@ -22,6 +24,15 @@ def section_of(item: pytest.Item) -> str:
     # xdist's loadgroup adds the group's name to a node id, so the id can't be used.
     classes = [each.name for each in item.listchain() if isinstance(each, pytest.Class)]
     return "::".join([*classes, item.name])
+
+
+def collection_of(config: pytest.Config) -> "Collection":
+    """Return the run's `Collection`, and register it with pytest if this is the first time."""
+    collection = config.pluginmanager.get_plugin(_NAME)
+    if not isinstance(collection, Collection):
+        collection = Collection()
+        config.pluginmanager.register(collection, _NAME)
+    return collection
 
 
 class Collection:

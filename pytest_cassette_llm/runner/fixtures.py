@@ -25,7 +25,9 @@ from pytest_cassette_llm.runner import paths
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.misses import as_failure, describe_misses, fail
 from pytest_cassette_llm.runner.opening import session_settings
+from pytest_cassette_llm.runner.owners import Place
 from pytest_cassette_llm.runner.paths import path_of_fixture
+from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.settings import Mode, Settings
 
@@ -135,7 +137,8 @@ class WideFixtures:
         if settings.mode is Mode.ALL and source.exists() and not self._may_replace(source, request):
             settings = replace(settings, mode=Mode.RECORD)
             stored = read_for(source, settings.mode)  # This mode can't do without a damaged file.
-        return Session(path, settings, stored)
+        neighbours = Neighbours(request._pyfuncitem, Place(str(path), None), is_a_fixture=True)
+        return Session(path, settings, stored, neighbours)
 
     def _may_replace(self, path: Path, request: Any) -> bool:
         """Return whether `--llm-record=all` records this fixture afresh."""

@@ -175,7 +175,7 @@ class Runner:
             fixtures = self._fixtures.take_finished()
             self._results.attach(report, item, use, fixtures)
             for each in [*fixtures, use] if use else fixtures:
-                attach_note(report, note_of_accepting(each))
+                attach_note(report, note_of_accepting(each.label, each.session, passed=each.passed))
         return report
 
     def _explain_failure(

@@ -1,11 +1,7 @@
-"""This module shows our errors in pytest, with the message as headline and no traceback.
-
-This module tells each cause of a miss once, and lists what `--llm-accept` has accepted.
+"""Misses in pytest: each is its test's headline, and the run ends with each cause told once.
 
 The causes ride on the tests' reports as plain data, so they add up across xdist workers. An xdist
 controller loads this module and records nothing, so it imports nothing that is slow.
-
-This module writes down, where a test ran, the causes of its miss and what it accepted.
 """
 
 from __future__ import annotations
@@ -24,7 +20,7 @@ from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.runner import terminal
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.recorder.misses import Cause
+    from pytest_cassette_llm.recorder.misses import Cause, Miss
     from pytest_cassette_llm.recorder.session import Session
 
 
@@ -34,8 +30,8 @@ _SWALLOWED = (
 )
 
 
-class Miss(CassetteMiss, pytest.fail.Exception):  # type: ignore[misc,name-defined]
-    """This is the miss that is raised under pytest.
+class MissOutcome(CassetteMiss, pytest.fail.Exception):  # type: ignore[misc,name-defined]
+    """The exception of a miss under pytest.
 
     pytest and its plugins clean up after an `Exception` or one of pytest's own outcomes, and after
     nothing else. A miss is no `Exception`, so it has to be an outcome.
@@ -64,10 +60,11 @@ def as_failure() -> Iterator[None]:
 
 def describe_misses(sessions: list[Session], *, swallowed: bool) -> str | None:
     """Return the message for a test with a miss in one of `sessions`, or `None` if it had none."""
-    messages = [str(miss) for session in sessions for miss in session.misses.errors()]
-    if not messages:
+    logs = [session.misses for session in sessions if session.misses]
+    if not logs:
         return None
-    lines = [messages[0]]
+    messages = [str(error) for log in logs for error in log.errors()]
+    lines = [logs[0].message()]
     others = len(set(messages)) - 1
     if others:
         lines.append(f"{others} other {plural('request', others)} missed too.")
@@ -93,14 +90,16 @@ Fate = Literal["missed", "xfailed", "accepted", "not accepted"]
 
 
 class Note(TypedDict):
-    """A note has the causes that one test or fixture met, and what came of them."""
+    """The causes that one test or fixture met, and what came of them."""
 
     name: str
     fate: Fate
     causes: list[Cause]
     can_accept: bool
     cost: float | None
-    """This is what the recordings that were not played once cost, if that is known."""
+    """What it would cost to ask again for the recordings that were not played, if that is known."""
+    moved_from: str | None
+    """The cassette that has the request, if the test looks renamed."""
 
 
 def attach_note(report: pytest.TestReport, note: Note | None) -> None:
@@ -128,8 +127,8 @@ class CauseSummary:
         stats = terminalreporter.stats
         # This is the order in which pytest prints them. A teardown that passed is under "".
         kinds = "error", "failed", "xfailed", ""
-        reports = [each for kind in kinds for each in stats.get(kind, ())]
-        notes: list[Note] = [note for each in reports for note in vars(each).get(_ATTACHED, ())]
+        reports = [report for kind in kinds for report in stats.get(kind, ())]
+        notes: list[Note] = [note for report in reports for note in vars(report).get(_ATTACHED, ())]
         shows_all = terminalreporter.verbosity > 0
         if not shows_all:
             _shorten_repeats(reports, terminalreporter)
@@ -159,6 +158,8 @@ def _shorten_repeats(reports: list[Any], reporter: pytest.TerminalReporter) -> N
 
 def _sections(notes: list[Note], *, shows_all: bool) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """Yield the title and the lines of a section for each fate that some note has."""
+    renamed = [note for note in notes if note["moved_from"]]
+    notes = [note for note in notes if not note["moved_from"]]
     missed = [note for note in notes if note["fate"] == "missed"]
     accepted = [note for note in notes if note["fate"] == "accepted"]
     xfailed = [note for note in notes if note["fate"] == "xfailed"]
@@ -178,15 +179,28 @@ def _sections(notes: list[Note], *, shows_all: bool) -> Iterator[tuple[str, list
         lines.append(("These count as expected failures, but the miss may be why they failed.", ""))
         lines.append(("To see each miss in full: pytest --runxfail", ""))
         yield "LLM misses in xfailed tests", lines
+    if renamed:
+        yield "LLM tests that look renamed", list(_renamed(renamed, shows_all=shows_all))
     if missed:
         yield "LLM misses by cause", [*_causes(missed, shows_all=shows_all), *_ways_on(missed)]
+
+
+def _renamed(notes: list[Note], *, shows_all: bool) -> _Lines:
+    sources = sorted({note["name"]: note["moved_from"] for note in notes}.items())
+    shown = sources if shows_all else sources[:_CAUSES_SHOWN]
+    for name, source in shown:
+        yield f"{name} was {source}", ""
+    if len(sources) > len(shown):
+        yield f"and {len(sources) - len(shown):,} more, which -v shows", ""
+    tests = counted(len(sources), "test")
+    yield f"To move the recordings of {tests}, offline and for free: pytest --llm-accept", "bold"
 
 
 def _causes(notes: list[Note], *, shows_all: bool) -> _Lines:
     """Yield the lines for each cause, with the one that most tests have first."""
     by_key: dict[str, _Group] = {}
     # Sorting makes the example of a cause the same whichever worker reports first.
-    for note in sorted(notes, key=lambda each: each["name"]):
+    for note in sorted(notes, key=lambda note: note["name"]):
         for cause in note["causes"]:
             by_key.setdefault(cause["key"], _Group(cause)).notes[note["name"]] = note
     groups = sorted(by_key.values(), key=lambda group: -len(group.notes))
@@ -210,12 +224,11 @@ def _causes(notes: list[Note], *, shows_all: bool) -> _Lines:
 
 def _ways_on(missed: list[Note]) -> _Lines:
     notes = {note["name"]: note for note in missed}.values()
-    acceptable = [note for note in notes if note["can_accept"]]
-    if acceptable:
-        tests = counted(len(acceptable), "test")
-        yield f"To keep the recorded answers of {tests}, offline: pytest --llm-accept", ""
     cost = _cost(notes) or "an unknown cost"
     yield f"To record {counted(len(notes), 'test')}, at {cost}: pytest --llm-record", ""
+    if acceptable := [note for note in notes if note["can_accept"]]:
+        tests = counted(len(acceptable), "test")
+        yield f"To keep the recorded answers of {tests}, offline: pytest --llm-accept", ""
 
 
 def _cost(notes: Iterable[Note]) -> str | None:
@@ -231,36 +244,49 @@ def _cost(notes: Iterable[Note]) -> str | None:
 
 def note_of_miss(test: str, fate: Fate, sessions: list[Session], prices: Prices) -> Note | None:
     """Return the note for a test's first miss, if it had one and its cause is known."""
-    session = next((each for each in sessions if each.misses), None)
-    finding = session.misses.first_finding() if session else None
-    if session is None or finding is None:
+    session = next((session for session in sessions if session.misses), None)
+    miss = session.misses.first() if session else None
+    if session is None or miss is None or isinstance(miss, str) or not miss.causes:
         return None
-    causes = _scrubbed(finding.causes, session)
-    cost = _cost_of_the_rest(session, prices)
-    return Note(name=test, fate=fate, causes=causes, can_accept=finding.can_accept, cost=cost)
+    return Note(
+        name=test,
+        fate=fate,
+        causes=_scrubbed(miss.causes, session),
+        can_accept=miss.to_accept is not None,
+        cost=None if miss.moved_from else _quote(session, miss, prices),
+        moved_from=miss.moved_from,
+    )
 
 
-def note_of_accepting(use: Any) -> Note | None:
+def note_of_accepting(name: str, session: Session, *, passed: bool) -> Note | None:
     """Return the note for a finished test or fixture, if it was given answers by accepting."""
-    causes = _scrubbed(use.session.accepted_causes(), use.session)
+    causes = _scrubbed(session.accepted_causes(), session)
     if not causes:
         return None
-    fate: Fate = "accepted" if use.passed and not use.session.misses else "not accepted"
-    return Note(name=use.label, fate=fate, causes=causes, can_accept=False, cost=None)
+    fate: Fate = "accepted" if passed and not session.misses else "not accepted"
+    return Note(name=name, fate=fate, causes=causes, can_accept=False, cost=None, moved_from=None)
 
 
-def _cost_of_the_rest(session: Session, prices: Prices) -> float | None:
-    """Return the cost of the test's recordings that were not played, which new calls replace."""
+def _quote(session: Session, miss: Miss, prices: Prices) -> float | None:
+    """Return what the test's unplayed recordings would cost, with the model that it asks now."""
     from pytest_cassette_llm.cassette.billing import entries
     from pytest_cassette_llm.cassette.model import own_calls
+    from pytest_cassette_llm.wire.protocols import requested_model
 
+    old_model = miss.recording.model if miss.recording else None
+    request = miss.request
+    is_another = request and requested_model(request.url, request.parts) not in (None, old_model)
     played = {call.recording for call in session.calls()}
     own = own_calls(session.stored.exchanges, session.settings.owner)
-    rest = [each for each in own if each not in played]
-    costs = [prices.cost(entry) for entry in entries(rest)]
-    if not costs or any(unknown for _, unknown in costs):
+    costs = [
+        prices.quote(entry, request)
+        if request and is_another and entry.exchange.model == old_model
+        else prices.cost(entry)
+        for entry in entries(call for call in own if call not in played)
+    ]
+    if not costs or any(cost.unknown for cost in costs):
         return None
-    return sum(amount or 0 for amount, _ in costs)
+    return sum(cost.usd or 0 for cost in costs)
 
 
 def _scrubbed(causes: list[Cause], session: Session) -> list[Cause]:

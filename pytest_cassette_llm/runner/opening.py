@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -13,12 +14,15 @@ from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.collection import section_of
-from pytest_cassette_llm.runner.misses import Miss
+from pytest_cassette_llm.runner.misses import MissOutcome
+from pytest_cassette_llm.runner.owners import Place
 from pytest_cassette_llm.runner.paths import path_of_test
+from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, Node, read_settings, settings_for
 from pytest_cassette_llm.settings import MODE_FLAGS, Mode, Settings
+from pytest_cassette_llm.settings.values import temporary_folder
 
 
 def open_for_test(item: pytest.Item) -> CassetteUse:
@@ -28,7 +32,8 @@ def open_for_test(item: pytest.Item) -> CassetteUse:
     if not is_for_vcr(item):
         if settings.name:
             settings = replace(settings, owner=section_of(item))
-        return CassetteUse(item.nodeid, Session.open(path, settings))
+        neighbours = Neighbours(item, Place(str(path), settings.owner))
+        return CassetteUse(item.nodeid, Session.open(path, settings, neighbours))
     if item.config.pluginmanager.hasplugin("cassetter"):
         raise CassetteError(
             "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
@@ -53,7 +58,8 @@ def session_settings(node: Node, item: pytest.Item) -> Settings:
         command=functools.partial(_command, item),
         can_accept=True,
         may_send=results_of(item.config).may_send,
-        miss_type=Miss,
+        miss_type=MissOutcome,
+        miss_folder=functools.partial(_miss_folder, item.config),
     )
 
 
@@ -64,6 +70,11 @@ def hold_session_placeholders(config: pytest.Config) -> None:
         held = contextlib.ExitStack()
         held.enter_context(placeholder_keys())
         config.add_cleanup(held.close)
+
+
+def _miss_folder(config: pytest.Config) -> Path:
+    cache: pytest.Cache | None = getattr(config, "cache", None)
+    return cache.mkdir("llm-misses") if cache else temporary_folder()
 
 
 def _argument_for(item: pytest.Item) -> str:

@@ -23,13 +23,13 @@ import pytest
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.report.schema import CallRow, Row, add_row, report_of, was_sent
 from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner.collection import collection_of
 from pytest_cassette_llm.runner.misses import CauseSummary
 from pytest_cassette_llm.runner.settings import as_usage_error, settings_of
 from pytest_cassette_llm.settings.values import set_by
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.runner.cassette_use import CassetteUse
-    from pytest_cassette_llm.runner.collection import Collection
     from pytest_cassette_llm.runner.live_limits import LiveLimits
     from pytest_cassette_llm.runner.report_rows import RowBuilder
     from pytest_cassette_llm.runner.unused import Unused
@@ -75,18 +75,17 @@ class Results:
         self._limits: LiveLimits | None = None
         self._unused: Unused | None = None
         config.pluginmanager.register(CauseSummary())
-        self.collection: Collection | None = None  # only if recordings may be replaced or deleted
-        if settings.unused or settings.mode.writes:
-            from pytest_cassette_llm.runner import collection
+        self.collection = collection_of(config)
+        if settings.mode.replays and settings.mode.writes:
+            from pytest_cassette_llm.runner.renames import renames_of
 
-            self.collection = collection.Collection()
-            config.pluginmanager.register(self.collection)
+            renames_of(config)  # An xdist controller must have it before its workers start.
         if settings.max_calls is not None or settings.max_cost is not None:
             from pytest_cassette_llm.runner import live_limits
 
             self._limits = live_limits.LiveLimits(settings, getattr(config, "workerinput", {}))
             config.pluginmanager.register(self._limits)
-        if settings.unused and self.collection:
+        if settings.unused:
             from pytest_cassette_llm.runner import unused as apply
 
             self._unused = apply.Unused(config, self._outcomes, self.collection)

@@ -338,6 +338,9 @@ class Settings:
     command: Callable[[Mode], str] = lambda mode: f'use_cassette(..., mode="{mode}")'
     """Return how to run the same thing again in another mode, for a message."""
     can_accept: bool = False
+    renews_stale: bool = False  # The mode was STALE, so looser matching gives no stale answer.
+    miss_folder: Callable[[], Path] = values.temporary_folder
+    """Return the folder in which the whole request of a miss is saved."""
     may_send: Callable[[LiveCall], str | None] = lambda call: None
     """Return why a live call must not be sent, or `None` if it may be."""
     miss_type: Callable[[str], CassetteMiss] = CassetteMiss

@@ -293,3 +293,11 @@ def price_lines(given: Given) -> tuple[str, ...]:
 
     Prices(lines(given))  # A bad line is refused now, and not when a cost is first needed.
     return lines(given)
+
+
+@functools.cache
+def temporary_folder() -> Path:
+    """Return a folder of this process's own, which outlives it."""
+    import tempfile
+
+    return Path(tempfile.mkdtemp(prefix="llm-cassette-misses-"))

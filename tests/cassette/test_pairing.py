@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.pairing import Pairing
+from pytest_cassette_llm.cassette.matching.pairing import Pairing, is_edit
 from pytest_cassette_llm.cassette.matching.rules import Rules
-from pytest_cassette_llm.cassette.matching.staleness import PromptFields, why_stale
+from pytest_cassette_llm.cassette.matching.staleness import Essentials, why_stale
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response, Timing, timestamp
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
@@ -31,23 +31,114 @@ def recording(body, url=CHAT, **more):
     return Exchange(request(body, url), Response(200), **more)
 
 
-def paired(recorded, sent, callers=None):
+def paired(recorded, sent, callers=None, **how):
     """The index of the recording that each request gets in turn, or `None`."""
-    recorded = [each if isinstance(each, Exchange) else recording(each) for each in recorded]
-    pairing, taken = Pairing(recorded, matcher()), []
-    for each, caller in zip(sent, callers or ["main"] * len(sent), strict=True):
-        each = each if isinstance(each, Request) else request(each)
-        taken.append(pairing.find(each, caller, taken).recording)
-    return [each and recorded.index(each) for each in taken]
+    recorded = [old if isinstance(old, Exchange) else recording(old) for old in recorded]
+    pairing, taken = Pairing(recorded, matcher(), **how), []
+    for new, caller in zip(sent, callers or ["main"] * len(sent), strict=True):
+        new = new if isinstance(new, Request) else request(new)
+        taken.append(pairing.find(new, caller, taken).recording)
+    return [old and recorded.index(old) for old in taken]
 
 
-def test_the_words_count_for_more_than_the_order():
+def test_an_edited_question_finds_its_conversation_in_any_order():
     assert paired(["Spell cat", "Spell dog"], ["Now spell dog", "Now spell cat"]) == [1, 0]
     assert paired(["翻译:猫", "翻译:狗"], ["请翻译:狗", "请翻译:猫"]) == [1, 0]
 
 
-def test_the_order_decides_where_the_words_do_not():
-    assert paired(["Spell cat", "Spell dog"], ["Spell hen", "Spell fox"]) == [0, 1]
+def test_a_replaced_question_gets_no_answer():
+    assert paired(["Spell cat", "Spell dog"], ["Spell hen", "Spell fox"]) == [None, None]
+    assert paired(["capital of France"], ["speed of light"]) == [None]
+
+
+TEMPLATE = "You are a careful tutor. Answer in one short sentence, for a child.\nQuestion: {}"
+FRANCE = "What is the capital of France?"
+
+
+@pytest.mark.parametrize(
+    ("new", "others", "expected"),
+    [
+        (TEMPLATE.format(FRANCE).replace("careful", "kind"), [], True),
+        (TEMPLATE.format(FRANCE) + "\nThink it over first, and give your sources.", [], True),
+        (TEMPLATE.format("Tell me the capital of France."), [], True),
+        (TEMPLATE.format(FRANCE).replace("You are a careful tutor. ", ""), [], True),
+        (TEMPLATE.format("What is the speed of light?"), [], False),
+        (TEMPLATE.format("Why?"), [], False),
+        ("Be brief and use no hard words. Q: " + FRANCE, ["Who wrote Emma?"], True),
+        (TEMPLATE.format("What is the capital of Spain?"), ["What is the capital of Peru?"], False),
+        (TEMPLATE.format("What is the capital of Peru?"), ["What is the capital of Peru?"], False),
+    ],
+)
+def test_what_is_an_edit(new, others, expected):
+    assert is_edit(TEMPLATE.format(FRANCE), new, list(map(TEMPLATE.format, others))) is expected
+
+
+def test_an_edit_is_known_after_the_neighbours_have_been_accepted():
+    edited = TEMPLATE.replace("careful", "kind").replace("short", "long").replace("child", "cook")
+    others = [edited.format("What is the capital of Peru?")]
+    assert is_edit(TEMPLATE.format(FRANCE), edited.format(FRANCE), others)
+
+
+def test_a_turn_never_takes_a_more_similar_turns_answer():
+    def turns(*fruits):
+        history = [user("Pick two.")]
+        yield history
+        for fruit in fruits:
+            history = [*history, called("c")[0], {"role": "tool", "content": fruit}]
+            yield history
+
+    recorded = list(turns("a small sour plum", "a ripe mango"))
+    assert paired(recorded, list(turns("a ripe mango", "a fig"))) == [0, 1, 2]
+    assert paired(recorded[:2], list(turns("a fig", "a fig"))[2:]) == [None]
+
+
+def test_agents_with_one_question_are_told_apart_by_their_instructions():
+    writer, judge = "You write short poems.", "You grade the work of others."
+    recorded = [[system(text), user("Rain")] for text in (writer, judge)]
+    sent = [[system(f"{text} Be kind."), user("Rain")] for text in (judge, writer)]
+    assert paired(recorded, sent) == [1, 0]
+
+
+def test_another_picture_is_another_question():
+    def look(url, words="What is this?"):
+        return [user([{"type": "text", "text": words}, {"type": "image_url", "image_url": url}])]
+
+    cat, dog = ({"url": f"https://pictures.example/{name}.png"} for name in ("cat", "dog"))
+    assert paired([look(cat)], [look(dog), look(cat, "And what is this?")]) == [None, 0]
+
+
+LONG = "The quick brown fox jumps over the lazy dog"
+
+
+@pytest.mark.parametrize("imported", [False, True])
+@pytest.mark.parametrize(
+    ("path", "field", "old", "new"),
+    [
+        ("/v1/embeddings", "input", ["a", "ccc"], ["a", "bb", "ccc"]),
+        ("/v1/embeddings", "input", LONG, f"{LONG}s"),
+        ("/v1/embeddings", "input", [[1, 2]], [[1, 3]]),
+        ("/api/embed", "input", [LONG], [f"{LONG}s"]),
+        ("/v2/rerank", "documents", ["a", "b"], ["b", "a"]),
+        ("/v2/rerank", "query", LONG, f"{LONG}s"),
+        ("/v1/moderations", "input", ["a", "b"], ["b", "a"]),
+        ("/v1/completions", "prompt", ["a b", "c d"], ["c d", "a b"]),
+        ("/v1beta/models/m:batchEmbedContents", "requests", [{"content": "a"}], [{"content": "b"}]),
+        ("/own/score", "pairs", ["a", "b"], ["b", "a"]),
+    ],
+)
+def test_an_answer_by_position_is_never_given_to_other_inputs(path, field, old, new, imported):
+    url = f"https://api.example{path}"
+    recorded = [recording({"model": "m", field: old}, url)]
+    sent = [request({"model": "m", field: value, "user": "u"}, url) for value in (new, old)]
+    assert paired(recorded, sent, imported=imported) == [None, 0]
+
+
+def test_an_imported_recording_goes_to_the_next_request_for_its_url():
+    assert paired(["Spell cat", "Spell dog"], ["Draw a hen", "Why?"], imported=True) == [0, 1]
+    elsewhere = request("Draw a hen", AZURE.format("eu"))
+    assert paired(["Spell cat"], [elsewhere], imported=True) == [None]
+    accepted = recording("Spell cat", accepted={})
+    assert paired([accepted], ["Draw a hen"], imported=True) == [None]
 
 
 def test_settings_tell_equal_prompts_apart():
@@ -59,17 +150,11 @@ def test_a_request_like_a_taken_recording_does_not_get_the_next():
     assert paired(["Spell cat", "Spell dog"], ["Do spell cat", "Now spell cat"]) == [0, None]
 
 
-def test_a_short_prompt_does_not_take_the_answer_to_a_longer_one():
-    assert paired(["Spell cat in French", "Spell cat"], ["Do spell cat"]) == [None]
-
-
 def test_concurrent_calls_pair_by_their_caller():
     timings = [Timing(0, 1, (), 2, caller=f"main.{n}") for n in range(2)]
-    recorded = [recording(f"Draw {n}", timing=timing) for n, timing in enumerate(timings)]
-    assert paired(recorded, ["Draw x", "Draw y"], ["main.1", "main.0"]) == [1, 0]
-    assert paired(recorded, ["Draw x"], ["main.7"]) == [None]
-    seeded = [recording(chat(seed=n), timing=timing) for n, timing in enumerate(timings)]
-    assert paired(seeded, [chat(seed=5)], ["main.7"]) == [None]
+    recorded = [recording(chat(seed=n), timing=timing) for n, timing in enumerate(timings)]
+    assert paired(recorded, [chat(seed=8), chat(seed=9)], ["main.1", "main.0"]) == [1, 0]
+    assert paired(recorded, [chat(seed=5)], ["main.7"]) == [None]
 
 
 def test_a_pair_spans_deployments_but_not_forms_of_answer():
@@ -107,20 +192,21 @@ def called(id):
 def changes(old, new, **rules):
     old = old if isinstance(old, Exchange) else recording(old)
     new = new if isinstance(new, Request) else request(new)
-    return PromptFields(matcher(**rules)).changes(old, new)
+    return Essentials(matcher(**rules)).changes(old, new)
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        (chat(max_tokens=5), chat(max_tokens=6, temperature=0, tools=[])),
+        (chat(user="a"), chat(metadata={"trace": "b"}, tools=[], stream=False, stop=None)),
+        (chat(tools=[{"name": "f", "description": ""}]), chat(tools=[{"name": "f"}])),
         (chat(), request(chat(), AZURE.format("eu"))),
         (called("a"), called("b")),
         ("Hi", [{**user([{"type": "text", "text": "Hi"}]), "name": None}]),
         (chat(previous_response_id="a"), chat(previous_response_id="b")),
     ],
 )
-def test_what_the_provider_does_not_count_makes_nothing_stale(old, new):
+def test_what_is_known_to_be_harmless_makes_nothing_stale(old, new):
     assert changes(old, new) == {}
 
 
@@ -129,12 +215,24 @@ def test_what_the_provider_does_not_count_makes_nothing_stale(old, new):
     [
         (chat("Ho"), "messages[0].content"),
         (chat(model="other"), "model"),
+        (chat(temperature=0), "temperature"),
+        (chat(a_field_of_next_year=1), "a_field_of_next_year"),
+        (chat(web_search_options={}), "web_search_options"),
+        (request(chat(), CHAT + "?tier=fast"), "the URL.tier"),
         (chat(tools=[{"type": "function", "function": {"name": "f"}}]), "tools"),
         (chat(response_format={"json_schema": {"schema": {"type": "object"}}}), "response_format"),
     ],
 )
 def test_another_prompt_is_stale_under_any_matching(new, path):
     assert list(changes(chat(), new)) == list(changes(chat(), new, match="sequence")) == [path]
+
+
+def test_an_id_in_a_schema_counts_and_so_does_a_beta():
+    old, new = ({"name": "f", "parameters": {"id": {"type": kind}}} for kind in ("string", "null"))
+    assert list(changes(chat(tools=[old]), chat(tools=[new]))) == ["tools[0].parameters.id.type"]
+    old = Exchange(replace(request("Hi"), counted_headers={"api-version": "1"}), Response(200))
+    new = replace(old.request, counted_headers={"api-version": "2", "anthropic-beta": "long"})
+    assert list(changes(old, new)) == ["the headers.anthropic-beta"]
 
 
 def test_every_field_of_an_unknown_api_counts():
@@ -146,7 +244,7 @@ def test_accepting_again_and_going_back_stay_truthful():
     call, seen = recording([system("A"), user("B")]), []
     for first, second, more in (
         ("X", "B", {}),
-        ("X", "B", {"seed": 1}),
+        ("X", "B", {"user": "u"}),
         ("X", "Y", {}),
         ("A", "B", {}),
     ):

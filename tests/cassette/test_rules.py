@@ -5,10 +5,10 @@ import pytest
 from pytest_cassette_llm import CassetteError
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, Rules, parse_path, parse_patterns
-from pytest_cassette_llm.cassette.model import Request
+from pytest_cassette_llm.cassette.model import Contents, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
-from pytest_cassette_llm.recorder.misses import advice_for
 from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.settings import Settings
 from tests.support.calls import CHAT, chat, exchange, user
 
 
@@ -93,11 +93,22 @@ def test_cloud_hides_where_a_model_runs_but_not_which(url, one, other):
 
 def test_sequence_prefers_the_recording_of_the_very_request():
     stored = [exchange(chat(prompt), prompt) for prompt in "abc"]
-    recordings = Recordings(stored, Matcher(Rules("sequence"), scrubber_for([])), None)
+    recordings = Recordings(
+        Contents(stored), Matcher(Rules("sequence"), scrubber_for([])), Settings()
+    )
     asked = [Request("POST", CHAT, "json", chat(prompt)) for prompt in ("c", "new", "b")]
     assert [recordings.take(each, "main", repeat=False).reply.text for each in asked] == [*"cab"]
 
 
-def test_a_preset_that_is_no_variable_is_suggested_only_as_a_pattern():
-    advice = list(advice_for([("One.\r\n  Two.", "One.\nTwo.")], PRESETS))
-    assert advice[1:] == ["  llm_ignore_patterns = whitespace"]
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("date", "gpt-4o-2024-05-13", "gpt-4o-2024-11-20"), ("time", "llama3:70b", "llama3:13b")],
+)
+def test_a_preset_leaves_the_name_of_a_model_alone(name, old, new):
+    gemini = "https://generativelanguage.googleapis.com/v1beta/models/{}:generateContent"
+    assert not same(preset(name), *((CHAT, chat(model=model)) for model in (old, new)))
+    batches = ({"requests": [{"params": chat(model=model)}]} for model in (old, new))
+    assert not same(preset(name), *((CHAT, batch) for batch in batches))
+    assert same(preset(name), *((CHAT, chat(f"Use {model}")) for model in (old, new)))
+    if name == "date":
+        assert not same(preset(name), *((gemini.format(model), {}) for model in (old, new)))

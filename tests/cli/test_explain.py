@@ -66,7 +66,7 @@ def test_the_diagnosis_is_that_of_a_miss(cli, project, tmp_path):
     project.record()
     project.tests("def test_it(llm_cassette): ask('On 2026-02-02')")
     missed = project.run().outlines
-    request = project.file("request.json", json.dumps(chat("On 2026-02-02")))
+    [request] = [line.partition("explain`: ")[2] for line in missed if "explain`: " in line]
     ran = cli("explain", project.path / next(iter(project.cassettes())), request)
     headline, _, _, *details, _ = ran.out.splitlines()
     assert (ran.code, headline) == (1, "Cassette miss: the request changed at messages[0].content")

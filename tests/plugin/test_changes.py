@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from pytest_cassette_llm import Cassette
 from tests.support import replies
 
 SHARED_PROMPT = """
@@ -34,8 +35,8 @@ def test_an_edit_is_told_once_then_accepted_then_renewed(project):
             "*= LLM misses by cause =*",
             "3 tests: messages[[]0].content changed",
             "*- recorded*brief*",
-            "To keep the recorded answers of 3 tests, offline: pytest --llm-accept",
             "To record 3 tests, at about $0.*: pytest --llm-record",
+            "To keep the recorded answers of 3 tests, offline: pytest --llm-accept",
         ]
     )
     assert project.run("-v").stdout.str().count("_ test_it[") == 3
@@ -55,6 +56,15 @@ def test_an_edit_is_told_once_then_accepted_then_renewed(project):
     result = project.record("-k", "not 2", flag="--llm-record=stale")
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["llm-cassette: 2 calls replayed*"])
+
+
+def test_the_quote_for_another_model_is_at_its_price(project):
+    project.ini("llm_prices =\n  cheap: 0, 0\n  gpt-4o-mini: 0, 0\n  dear: 1000000, 0")
+    project.tests("def test_it(llm_cassette): ask(model='cheap')")
+    project.record()
+    [call] = Cassette.load(project.path / next(iter(project.cassettes()))).calls
+    project.tests("def test_it(llm_cassette): ask(model='dear')")
+    assert f"at about ${call.usage.input_tokens}.00:" in project.run().stdout.str()
 
 
 def test_causes_add_up_across_workers(project):
@@ -80,7 +90,7 @@ def test_a_miss_does_not_hide_behind_xfail(project, workers):
     project.tests(source.format("Old"))
     assert "LLM misses" not in project.record().stdout.str()
 
-    project.tests(source.format("New"))
+    project.tests(source.format("Old, edited"))
     result = project.run(*workers)
     result.assert_outcomes(xfailed=2)
     result.stdout.fnmatch_lines(
@@ -116,10 +126,10 @@ def test_a_fixture_is_accepted_only_if_its_tests_pass(project):
     project.tests(source.format("Old", True))
     project.record()
     before = project.cassettes()
-    project.tests(source.format("New", False))
+    project.tests(source.format("Old, edited", False))
     project.run("--llm-accept").assert_outcomes(failed=1)
     assert project.cassettes() == before
-    project.tests(source.format("New", True))
+    project.tests(source.format("Old, edited", True))
     project.run("--llm-accept").stdout.fnmatch_lines(["*changes accepted*", "  in fixture shared"])
     project.record(flag="--llm-record=stale").stdout.fnmatch_lines(["*1 call recorded*"])
 

@@ -1,1 +1,1 @@
-"""These modules decide whether two requests are the same, and show where they differ."""
+"""Whether two requests are the same, where they differ, and which one a changed one came from."""

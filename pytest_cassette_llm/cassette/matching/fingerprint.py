@@ -1,30 +1,27 @@
-"""Decide which requests are the same request, by giving each a fingerprint.
+"""Which requests are the same request: those with the same fingerprint and headers.
 
-A fingerprint is never stored. The rules and secrets of the current run are applied alike to a
-stored request and to a new one, so changing a rule needs no new recording.
+A fingerprint is a digest of the method, the URL and the body, without secrets, the values of
+variables and whatever the user's rules ignore. It is never stored. The rules of the current run are
+applied alike to a stored request and to a new one, so changing a rule needs no new recording.
 
-Apply the user's rules to a body: leave out fields by path, and mask text by pattern.
-
-This module decides which headers of a request count in its fingerprint.
-
-Those count that change the answer: betas, API versions, guardrails and a gateway's routing. No
-other request header is stored.
-
-This module decides what a redacted span of a stored request may stand for.
-
-A secret that this run knows is redacted before two requests are compared, so it needs nothing
-here. This is for one that only the recording machine knew, as from its environment.
+Only those headers count that change the answer: betas, API versions, guardrails and a gateway's
+routing. No other request header is stored.
 """
 
 import functools
 import hashlib
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pytest_cassette_llm.cassette.bodies import with_bare_labels
-from pytest_cassette_llm.cassette.matching.difference import Difference, differences
+from pytest_cassette_llm.cassette.matching.difference import (
+    Difference,
+    differences,
+    first_differences,
+)
 from pytest_cassette_llm.cassette.matching.rules import (
     ANY_DEPTH,
     PRESETS,
@@ -44,11 +41,15 @@ from pytest_cassette_llm.wire.json_values import (
     Object,
     encode,
     encode_sorted,
-    map_strings,
     whole_numbers,
 )
 from pytest_cassette_llm.wire.ordering import Ordering
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
+from pytest_cassette_llm.wire.protocols import requested_model
+
+# A model's name may look like a date, a time or a UUID, as `gpt-4o-2024-05-13` and `llama3:70b` do.
+_NOT_FOR_MODELS = (PRESETS["date"], PRESETS["time"], PRESETS["uuid"])
+_MODEL_FIELDS = ("model", "modelId", "model_id")
 
 
 class Matcher:
@@ -60,14 +61,21 @@ class Matcher:
         self._bare_labels = PartCache(with_bare_labels)
         self.variables = Finder(rules.variables)
         patterns = rules.ignore_patterns
-        self._masked = PartCache(lambda _, part: Part.adopt(masked(part.value, patterns)))
+        self._masked = PartCache(lambda name, part: Part.adopt(masked(part.value, patterns, name)))
         self._ordering = Ordering()
         # Neither the order of fields nor `1.0` for `1` makes a request another one.
         self._digests = PartCache(lambda _, part: _digest(whole_numbers(part.value)))
 
+    @functools.cached_property
+    def exact(self) -> "Matcher":
+        """The same matcher with no looser matching."""
+        if self.rules.match == "exact":
+            return self
+        return Matcher(replace(self.rules, match="exact"), self.scrubber)
+
     def key(self, request: Request) -> str:
         """Return the fingerprint of a request."""
-        return _digest([request.method, self._url(request.url), self.body_key(request.parts)])
+        return _digest([request.method, self.url(request), self.body_key(request.parts)])
 
     def body_key(self, body: Body) -> str:
         """Return the fingerprint of a body alone, wherever it was sent."""
@@ -75,8 +83,40 @@ class Matcher:
 
     def view(self, request: Request) -> Object:
         """Return what the fingerprint is made of, for showing how two requests differ."""
-        url = self._url(request.url)
+        url = self.url(request)
         return {"method": request.method, "url": url, "body": self._body(request.parts).value}
+
+    def url(self, request: Request) -> str:
+        """Return what counts of a request's URL."""
+        url, patterns = _canonical(self.shown_url(request.url)), self.rules.ignore_patterns
+        for pattern in patterns:
+            model = requested_model(url, None) if pattern.pattern in _NOT_FOR_MODELS else None
+            pieces = url.split(model) if model else [url]
+            url = (model or "").join(masked(piece, [pattern]) for piece in pieces)
+        return url
+
+    def headers(self, request: Request) -> Object:
+        """Return the headers that count, without their secrets and what the rules ignore."""
+        # A name that has since been taken off `llm_match_headers` counts no longer.
+        counted = counted_headers((request.counted_headers or {}).items(), self.rules.match_headers)
+        clean = {name: self.scrubber.secrets.text(value) for name, value in counted.items()}
+        return {name: masked(value, self.rules.ignore_patterns) for name, value in clean.items()}
+
+    def headers_agree(self, recorded: Request, sent: Request) -> bool:
+        """Return whether no header that counts is known to differ."""
+        return (
+            recorded.counted_headers == sent.counted_headers
+            or not (recorded.has_known_headers and sent.has_known_headers)
+            or self.rules.match != "exact"
+            or self.headers(recorded) == self.headers(sent)
+        )
+
+    def differences(self, recorded: Request, sent: Request) -> list[Difference]:
+        """Return where two requests differ, with no secret and no value of a variable."""
+        found = first_differences(self.view(recorded), self.view(sent))
+        if not self.headers_agree(recorded, sent):
+            found += differences(self.headers(recorded), self.headers(sent), "headers")
+        return found
 
     def shown_url(self, url: str) -> str:
         """Return a URL without its secrets and the values of variables."""
@@ -103,9 +143,6 @@ class Matcher:
             body = self._masked.rewrite(body)
         # This comes last, since an id that the rules leave out must not decide the order.
         return self._ordering.apply(body)
-
-    def _url(self, url: str) -> str:
-        return str(masked(_canonical(self.shown_url(url)), self.rules.ignore_patterns))
 
 
 def _only(body: Body, paths: tuple[FieldPath, ...]) -> Body:
@@ -213,22 +250,27 @@ def select(value: Any, path: FieldPath) -> list[Any]:
     return found
 
 
-def _stand_in_for(match: re.Match[str]) -> str:
+def _mask_for(match: re.Match[str]) -> str:
     """White space is there on one side only, so the `whitespace` preset leaves no mark."""
     if match.re.pattern != PRESETS["whitespace"]:
         return "<ignored>"
     return "\n" if match["line_end"] else ""
 
 
-def masked(value: Any, patterns: Iterable[re.Pattern[str]]) -> Any:
-    """Return a copy of `value` in which every match of `patterns` is the same fixed text."""
+def masked(value: Any, patterns: Collection[re.Pattern[str]], field: str = "") -> Any:
+    """Return a copy of `value` in which every match of `patterns` is the same fixed text.
 
-    def mask(text: str) -> str:
+    `field` is the name under which `value` stands.
+    """
+    if isinstance(value, dict):
+        return {name: masked(item, patterns, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [masked(item, patterns, field) for item in value]
+    if isinstance(value, str):
         for pattern in patterns:
-            text = pattern.sub(_stand_in_for, text)
-        return text
-
-    return map_strings(value, mask)
+            if not (field in _MODEL_FIELDS and pattern.pattern in _NOT_FOR_MODELS):
+                value = pattern.sub(_mask_for, value)
+    return value
 
 
 _CHANGES_THE_ANSWER = re.compile(
@@ -240,10 +282,10 @@ _CHANGES_THE_ANSWER = re.compile(
     r"|x-portkey-(?:provider|config|custom-host|azure-(?:model-name|deployment-id|api-version))"
     r"|x-litellm-tags|x-llm-provider"
 )
+# These hold a set of names, which SDKs often build in no fixed order.
 _LISTS = ("anthropic-beta", "openai-beta", "x-litellm-tags")
-"""These hold a set of names, which SDKs often build in no fixed order."""
+# These say how a client signed in, which differs from one machine to the next.
 _SIGN_IN_BETAS = ("oauth-", "oidc-federation-")
-"""These say how a client signed in, which differs from one machine to the next."""
 
 
 def counted_headers(headers: Iterable[tuple[str, str]], more: Collection[str]) -> dict[str, str]:
@@ -267,30 +309,14 @@ def _changes_the_answer(name: str) -> bool:
     return _CHANGES_THE_ANSWER.fullmatch(name) is not None
 
 
-def header_differences(recorded: Request, sent: Request, matcher: Matcher) -> list[Difference]:
-    """Return how the headers that count differ. A format 1 call has none to compare."""
-    rules = matcher.rules
-    if recorded.counted_headers is None or sent.counted_headers is None or rules.match != "exact":
-        return []
-    if recorded.counted_headers == sent.counted_headers:
-        return []
-
-    def view(headers: dict[str, str]) -> object:
-        # A name that has since been taken off `llm_match_headers` counts no longer.
-        counted = counted_headers(headers.items(), rules.match_headers)
-        clean = {name: matcher.scrubber.secrets.text(value) for name, value in counted.items()}
-        return masked(clean, rules.ignore_patterns)
-
-    return list(differences(view(recorded.counted_headers), view(sent.counted_headers), "headers"))
-
-
 _WORD = rf"([\w.~+/=%:-]{{{SHORTEST},2048}})"
 
 
 def differ_only_in_secrets(recorded: Any, sent: Any, *, any_word: bool) -> bool:
     """Return whether `sent` is `recorded` with a random-looking key in each redacted span.
 
-    `any_word` is for a call from format 1, whose writer also redacted words that were no secrets.
+    A secret that this run knows is redacted before requests are compared, so this is for one that
+    only the recording machine knew. `any_word` is `Exchange.may_hide_plain_words`.
     """
     for _, old, new in differences(recorded, sent):
         if not (isinstance(old, str) and isinstance(new, str) and PLACEHOLDER in old):

@@ -1,135 +1,254 @@
-"""This module finds the recording that a changed request came from.
+"""Which recording a changed request came from.
 
-`--llm-accept`, the message of a miss and the comparing of answers all use this one rule:
+`--llm-accept`, the message of a miss, `explain` and `diff` all use this one rule. It goes by place,
+and never looks for a more similar recording elsewhere:
 
-1. Only a recording for the same kind of endpoint can pair, on whatever host.
-2. Recordings with the very same prompt go first. Otherwise the words decide: of two recordings, a
-   request belongs to the one whose own words it has clearly more of.
-3. Among those that are left, the settings, ids and URL decide in the same way.
-4. Then the place decides: the request takes the earliest one that its thread or task made.
+1. The recording is for the same kind of endpoint, and for the same turn: its history holds as many
+   answers of the model.
+2. It is of the same conversation: what the user said is the same or was edited, and not replaced.
+   An input that is no conversation, such as the texts to embed or to rank, must be the same.
+3. Of several, those that have the request's question, earlier answers, system prompt, tools and
+   settings go first. If all of those are taken the request gets none, so that one new call can't
+   push every later call onto its neighbour's answer.
+4. Of what is left, the request takes the earliest that its thread or task made.
 
-Steps 2 and 3 look at the recordings that are taken too. If they point to one of those, the request
-gets none, so one wrong pair can't push every later call onto its neighbour's answer.
+An imported recording that this leaves over pairs as its own recorder paired it: with the next
+request to its URL.
 """
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
 
+from pytest_cassette_llm.cassette.matching.difference import distance
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.matching.staleness import PromptFields
+from pytest_cassette_llm.cassette.matching.staleness import HISTORY_FIELDS, URL, Essentials
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.wire.json_values import Object, at
-from pytest_cassette_llm.wire.protocols import find_protocol
+from pytest_cassette_llm.wire.json_values import Object, encode_sorted, map_strings
+from pytest_cassette_llm.wire.message_reader import read_inputs, read_messages
+from pytest_cassette_llm.wire.messages import Document, Media, Message, Text
+from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.prompt import Sections
+from pytest_cassette_llm.wire.protocols import asks_for_an_answer, find_protocol
 from pytest_cassette_llm.wire.protocols.protocol import path_of
 
-_CLEAR_LEAD = 0.3
-"""One recording beats another if the request has this much larger a share of its own words."""
-_JUDGES = 8
-"""Each recording is held against this many of the nearest, so that the work is linear."""
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[^\W\u3040-\u9fff]+|\S")
+_WORD = re.compile(r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]")
+_SENTENCE_END = re.compile(r"\n|(?<=[.!?:])\s|[\u3002\uff01\uff1a\uff1f]")
+# These make one picture or sound from one text, which may be edited like any prompt.
+_TEXT_TO_MEDIA = ("openai-images", "openai-audio")
+_SETTINGS_OF_INPUTS = ("model", URL, "encoding_format", "response_format", "output_dtype")
 
 
 class Match(msgspec.Struct, frozen=True):
     """The outcome of looking for the recording that a request came from."""
 
     recording: Exchange | None = None
-    rivals: list[Exchange] = msgspec.field(default_factory=list)
-    """With a recording, these have other requests and only their order ruled them out. Without
-    one, these are the recordings that the request is like: they are taken, or can't be told apart.
-    """
+    rivals: list[Exchange] = []
+    """With a recording, these are for other requests and only their order ruled them out. Without
+    one, the request is an edit of these, but they are taken or can't be told apart."""
+    replaced: Exchange | None = None
+    """The recording in the request's place, if that has another question or other inputs."""
 
 
 class _Reading(NamedTuple):
-    """What is compared of one request. A set of words is an integer with a bit for each word."""
+    """What pairing looks at in one request."""
 
-    prompt: Object
-    prompt_words: int
-    other_words: int
+    place: tuple[object, ...]
+    fields: Object
+    questions: tuple[str, ...] = ()
+    """What the user said before each answer of the model, and after the last one."""
+    inputs: Object = {}  # noqa: RUF012
+    """What can be replaced but not edited: media, and the input of what is no conversation."""
+    answers: tuple[str, ...] = ()
+    system: str = ""
+    by_position: bool = False
+    """The answer has, or may have, an item for each item of the input."""
 
 
 class Pairing:
-    """Pairs changed requests with some recordings, which are given in the order of their file."""
+    """Pairs changed requests with the recordings of one test, given in the order of their file.
 
-    def __init__(self, recordings: Sequence[Exchange], matcher: Matcher) -> None:
-        self.prompts = PromptFields(matcher)
+    `neighbours` gives what other tests ask, by which a template is told from the question in it.
+    """
+
+    def __init__(
+        self,
+        recordings: Sequence[Exchange],
+        matcher: Matcher,
+        neighbours: Callable[[], Iterable[tuple[str, ...]]] = tuple,
+        *,
+        imported: bool = False,
+    ) -> None:
+        self.essentials = Essentials(matcher)
+        self._neighbours = neighbours
+        self._imported = imported
         self._recordings = list(recordings)
-        if all(each.timing for each in recordings):
+        if all(recording.timing for recording in recordings):
             # A file lists concurrent calls by their content.
-            self._recordings.sort(key=lambda each: each.timing.sent if each.timing else 0)
-        self._readings: dict[Exchange, _Reading] = {}
-        self._bits: dict[tuple[str, str, int], int] = {}
+            self._recordings.sort(key=lambda call: call.timing.sent if call.timing else 0)
+        self._read = functools.cache(functools.partial(_read, self.essentials))
 
     def find(self, request: Request, caller: str | None, taken: Container[Exchange]) -> Match:
         """Return the recording, of those not `taken`, that `caller`'s request came from."""
-        endpoint = endpoint_of(request)
-        alike = [each for each in self._recordings if endpoint_of(each.request) == endpoint]
-        if not alike:
-            return Match()
         sent = self._read(request)
-        for each in alike:
-            if each not in self._readings:
-                self._readings[each] = self._read(each.request)
-        readings = self._readings
+        in_place = [old for old in self._recordings if self._read(old.request).place == sent.place]
+        alike = self._with_the_most_in_common(sent, in_place)
+        waiting = [recording for recording in alike if recording not in taken]
+        if waiting:
+            return self._by_order(caller, waiting)
+        if self._imported and (recording := self._as_its_recorder_did(request, taken)):
+            return Match(recording)
+        replaced = next((recording for recording in in_place if recording not in taken), None)
+        return Match(None, alike, None if alike else replaced)
 
-        same_prompt = [each for each in alike if readings[each].prompt == sent.prompt]
-        alike = same_prompt or _unbeaten(
-            sent.prompt_words, {each: readings[each].prompt_words for each in alike}
+    def closest(self, request: Request, taken: Container[Exchange]) -> Exchange | None:
+        """Return the recording to show beside a request that pairs with none."""
+
+        def rank(recording: Exchange) -> tuple[object, ...]:
+            found = self.essentials.matcher.differences(recording.request, request)
+            # One to the same URL that is still waiting is the likeliest, however much it differs.
+            elsewhere = any(difference.path == "url" for difference in found)
+            return elsewhere, recording in taken, distance(found)
+
+        return min(self._recordings, key=rank, default=None)
+
+    def has_endpoint_of(self, request: Request) -> bool:
+        """Return whether any recording is for the same kind of endpoint as `request`."""
+        return any(_endpoint(old.request) == _endpoint(request) for old in self._recordings)
+
+    def _with_the_most_in_common(self, sent: _Reading, in_place: list[Exchange]) -> list[Exchange]:
+        readings = {recording: self._read(recording.request) for recording in in_place}
+        alike = [old for old in in_place if _same_inputs(readings[old], sent)]
+        unedited = [old for old in alike if readings[old].questions == sent.questions]
+        alike = unedited or [old for old in alike if self._is_edit(readings[old], sent)]
+        systems = {readings[recording].system for recording in alike}
+        preferences: list[Callable[[_Reading], bool]] = [
+            lambda old: old.answers == sent.answers,
+            lambda old: old.system == sent.system,
+            lambda old: is_edit(old.system, sent.system, systems),
+            *(functools.partial(_agrees_at, name, sent) for name in ("tools", "model")),
+            *(
+                functools.partial(_agrees_at, name, sent)
+                for name in sorted({name for old in alike for name in readings[old].fields})
+                # A tool's result may be chance, and says less than the order does.
+                if name not in HISTORY_FIELDS
+            ),
+        ]
+        for prefers in preferences:
+            if len(alike) > 1:
+                alike = [old for old in alike if prefers(readings[old])] or alike
+        return alike
+
+    def _is_edit(self, old: _Reading, sent: _Reading) -> bool:
+        return len(old.questions) == len(sent.questions) and all(
+            was == now or is_edit(was, now, self._questions[turn])
+            for turn, (was, now) in enumerate(zip(old.questions, sent.questions, strict=True))
         )
-        # A setting must not choose between prompts, since it says less than their place does.
-        if all(readings[each].prompt == readings[alike[0]].prompt for each in alike):
-            alike = _unbeaten(
-                sent.other_words, {each: readings[each].other_words for each in alike}
-            )
-        waiting = [each for each in alike if each not in taken]
-        if not waiting:
-            return Match(None, alike)
-        return self._by_place(sent, caller, waiting)
 
-    def _by_place(self, sent: _Reading, caller: str | None, waiting: list[Exchange]) -> Match:
-        """Return the earliest of the recordings that the request's content can't tell apart."""
-        own = [each for each in waiting if each.caller in (caller, None)]
+    @functools.cached_property
+    def _questions(self) -> dict[int, set[str]]:
+        """What is asked at each turn, in these recordings and by their neighbours."""
+        by_turn: dict[int, set[str]] = {}
+        own = [self._read(recording.request).questions for recording in self._recordings]
+        for questions in [*own, *self._neighbours()]:
+            for turn, question in enumerate(questions):
+                by_turn.setdefault(turn, set()).add(question)
+        return by_turn
+
+    def _by_order(self, caller: str | None, waiting: list[Exchange]) -> Match:
+        own = [recording for recording in waiting if recording.caller in (caller, None)]
         first, *later = own or waiting
-        chosen = self._readings[first]
-        rivals = []
-        for each in later:
-            other = self._readings[each]
-            if other == chosen:
-                continue  # Equal requests take their answers in turn, as in any replay.
-            if _lacks_the_rest(sent.prompt_words, other.prompt_words, chosen.prompt_words):
-                return Match(None, [first, each])  # The words and the order disagree.
-            if not _lacks_the_rest(sent.prompt_words, chosen.prompt_words, other.prompt_words):
-                rivals.append(each)
+        # Equal requests take their answers in turn, as in any replay.
+        fields = self._read(first.request).fields
+        rivals = [other for other in later if self._read(other.request).fields != fields]
         if rivals and not own:
             return Match(None, [first, *rivals])  # They ran side by side, so they have no order.
         return Match(first, rivals)
 
-    def _read(self, request: Request) -> _Reading:
-        prompt = self.prompts.of(request)
-        prompt.pop("model", None)  # It counts as a setting here, since trying another is common.
-        view = self.prompts.matcher.view(request)
-        everything = {**view, "headers": request.counted_headers}
-        words = self._as_bits(_words(prompt, ""))
-        return _Reading(prompt, words, self._as_bits(_words(everything, "")))
-
-    def _as_bits(self, words: Iterable[tuple[str, str]]) -> int:
-        """Return a set of words, in which a word's second use is another member than its first."""
-        places = []
-        for (owner, word), count in Counter(words).items():
-            for use in range(count):
-                places.append(self._bits.setdefault((owner, word, use), len(self._bits)))
-        bits = bytearray(len(self._bits) // 8 + 1)
-        for place in places:
-            bits[place // 8] |= 1 << place % 8
-        return int.from_bytes(bits, "little")
+    def _as_its_recorder_did(self, request: Request, taken: Container[Exchange]) -> Exchange | None:
+        """Return the next imported recording for the same URL, which is vcrpy's default rule."""
+        sent, url = self._read(request), self.essentials.matcher.url
+        for recording in self._recordings:
+            old = recording.request
+            is_as_imported = recording.is_untimed and recording.accepted is None
+            is_for_it = _endpoint(old) == _endpoint(request) and url(old) == url(request)
+            if is_as_imported and is_for_it and recording not in taken:
+                is_safe = not sent.by_position or _same_inputs(self._read(old), sent)
+                return recording if is_safe else None
+        return None
 
 
-def endpoint_of(request: Request) -> tuple[object, ...]:
+def questions_of(request: Request, essentials: Essentials) -> tuple[str, ...]:
+    """Return what the user says at each turn of a request, for `Pairing`'s `neighbours`."""
+    return _read(essentials, request).questions
+
+
+def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
+    """Return whether `new` is `old` after an edit, and not another question in its place.
+
+    `others` are questions that are asked elsewhere. What `old` shares with them is a template,
+    which may be rewritten freely. Of the rest, an edit may add or drop anything and change a word,
+    but it rewrites no sentence, and keeps half of the words that tell `old` from the others.
+    """
+    others = [other for other in others if other != old]
+    if new in others:
+        return False
+    old_words, new_words = _words(old), _words(new)
+    lost = {word for word, _ in old_words - new_words}
+    gained = {word for word, _ in new_words - old_words}
+    for sentence in _sentences(old).difference(*map(_sentences, others)) if gained else ():
+        words = {word for word, _ in _words(sentence)}
+        changed = words & lost
+        is_more_than_a_word = len(changed) > 1 or (changed == words and len(gained) > 1)
+        if is_more_than_a_word and 3 * sum(map(len, changed)) > sum(map(len, words)):
+            return False
+    # Some of the others may have the edited template already, so either side may be the witness.
+    return _keeps_its_own(old_words, new_words, others) or (
+        bool(others) and _keeps_its_own(new_words, old_words, others)
+    )
+
+
+_Words = frozenset[tuple[str, int]]
+
+
+def _keeps_its_own(words: _Words, kept: _Words, others: Iterable[str]) -> bool:
+    """Return whether half or more of those `words` are `kept` that the fewest others have."""
+    uses = Counter(words)
+    for other in others:
+        uses.update(words & _words(other))
+    fewest = min(uses.values(), default=0)
+    own = {word for word, count in uses.items() if count == fewest}
+    return 2 * len(own & kept) >= len(own) if own else not kept
+
+
+@functools.lru_cache(maxsize=512)
+def _words(text: str) -> _Words:
+    """Return a text's words as a set, in which a word's second use is another member."""
+    counts = Counter(_WORD.findall(text.casefold()) or text.split())
+    return frozenset((word, use) for word, count in counts.items() for use in range(count))
+
+
+@functools.lru_cache(maxsize=512)
+def _sentences(text: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, _SENTENCE_END.split(text))))
+
+
+def _agrees_at(name: str, sent: _Reading, old: _Reading) -> bool:
+    return old.fields.get(name) == sent.fields.get(name)
+
+
+def _same_inputs(old: _Reading, sent: _Reading) -> bool:
+    """A field that only one side has is a setting that was added or dropped, and no input."""
+    return all(old.inputs[name] == sent.inputs[name] for name in old.inputs.keys() & sent.inputs)
+
+
+def _endpoint(request: Request) -> tuple[object, ...]:
     """Return what two requests must share for the answer to one to have the other's form."""
     protocol = find_protocol(request.method, request.url, request.parts.fields)
     url = urlsplit(request.url)
@@ -139,44 +258,73 @@ def endpoint_of(request: Request) -> tuple[object, ...]:
     return request.method, protocol and protocol.name, action, streams
 
 
-def _words(value: Any, owner: str) -> Iterator[tuple[str, str]]:
-    """Yield each word of a JSON value, with the role or else the field that it stands under."""
-    if isinstance(value, dict):
-        role = at(value, "role")
-        for name, item in value.items():
-            if name != "role":
-                yield from _words(item, f"{role or owner}.{name}")
-    elif isinstance(value, list):
-        for item in value:
-            yield from _words(item, owner)
-    elif isinstance(value, str):
-        for word in _WORD.findall(value):
-            yield owner, word
-    elif value is not None:
-        yield owner, str(value)
+def _read(essentials: Essentials, request: Request) -> _Reading:
+    fields, endpoint = essentials.of(request), _endpoint(request)
+    protocol = find_protocol(request.method, request.url, request.parts.fields)
+    body = Body.of(essentials.matcher.view(request)["body"])
+    if protocol and asks_for_an_answer(protocol, request.url) and protocol.sections:
+        sections = protocol.sections(body)
+    elif protocol and protocol.name in _TEXT_TO_MEDIA:
+        sections = Sections("", read_inputs(body.one_or_many("prompt") + body.one_or_many("input")))
+    else:
+        # A token counter, or a chat API under a path of its own.
+        sections = Sections("", read_messages(body.items("messages") + body.items("contents")))
+    is_a_batch = sum(isinstance(part.value, str) for part in body.items(sections.history_field)) > 1
+    is_for_texts = protocol is not None and protocol.is_embedding(request.url)
+    if sections.history and not (is_a_batch or is_for_texts):
+        return _read_conversation(endpoint, fields, sections)
+    if protocol is None:
+        has_a_list = any(isinstance(value, list) for value in fields.values())
+        # Another host may serve the same API, but another path or query asks for something else.
+        inputs = {**fields, URL: urlsplit(fields[URL])[2:4]}
+        return _Reading(endpoint, fields, inputs=inputs, by_position=has_a_list)
+    inputs = {
+        name: value
+        for name, value in fields.items()
+        if name not in _SETTINGS_OF_INPUTS and not isinstance(value, int | float)
+    }
+    return _Reading(endpoint, fields, inputs=inputs, by_position=True)
 
 
-def _unbeaten(sent: int, words_of: dict[Exchange, int]) -> list[Exchange]:
-    """Return the recordings that no other one clearly beats, in their order."""
-    judges = sorted(set(words_of.values()), key=lambda words: (words ^ sent).bit_count())[:_JUDGES]
-    unbeaten = []
-    for recording, words in words_of.items():
-        leads = (_share(sent, judge & ~words) - _share(sent, words & ~judge) for judge in judges)
-        if all(lead < _CLEAR_LEAD for lead in leads):
-            unbeaten.append(recording)
-    # Three recordings may beat each other in a ring, which says nothing for any of them.
-    return unbeaten or list(words_of)
+def _read_conversation(endpoint: tuple[object, ...], fields: Object, given: Sections) -> _Reading:
+    said: list[list[str]] = [[]]
+    answers: list[str] = []
+    system, media = [given.system or ""], []
+    was_answering = False
+    for message in given.history:
+        is_answering = message.is_answer or message.reply_may_go_on
+        if is_answering:
+            if not was_answering:
+                said.append([])
+            answers += _texts(message)
+        elif message.is_system:
+            system += _texts(message)
+        else:
+            said[-1] += _texts(message)
+            media += [_content(block) for block in message.content if isinstance(block, Media)]
+        was_answering = is_answering
+    questions = tuple("\n".join(texts) for texts in said)
+    instructions = "\n".join(filter(None, system))
+    if not any(questions):
+        questions = (instructions, *questions[1:])  # The system prompt is all that is asked.
+    place = (*endpoint, len(said))
+    return _Reading(place, fields, questions, {"media": media}, tuple(answers), instructions)
 
 
-def _share(sent: int, words: int) -> float:
-    """Return the share of `words` that the request has."""
-    if not words:
-        return 0
-    return (sent & words).bit_count() / words.bit_count()
+def _texts(message: Message) -> list[str]:
+    texts: list[Any] = [
+        block.text for block in message.content if isinstance(block, Text | Document)
+    ]
+    return [text if isinstance(text, str) else encode_sorted(text).decode() for text in texts]
 
 
-def _lacks_the_rest(sent: int, shorter: int, longer: int) -> bool:
-    """Return whether `longer` only adds words to `shorter`, and the request lacks those."""
-    if shorter == longer or shorter & ~longer:
-        return False
-    return _share(sent, longer & ~shorter) < _CLEAR_LEAD
+def _content(media: Media) -> str:
+    """Return a medium's data, address or id, which is the longest text in its block."""
+    texts = [""]
+
+    def note(text: str) -> str:
+        texts.append(text)
+        return text
+
+    map_strings(media.source, note)
+    return max(texts, key=len)

@@ -1,91 +1,89 @@
-"""This module says when an answer is stale: it was given to another prompt, or it is too old.
+"""When an answer is stale: it was given to another request, or it is too old.
 
-The prompt is what the provider reads and counts: the model, the messages, the tools, and the
-settings that add to them, such as an output schema. Other settings, the host, and the ids that a
-provider makes up are no part of it. The same rule serves accepted calls and those of vcrpy.
+Any difference between a request and the one that was answered makes the answer stale, unless it is
+one that this module lists as harmless. The one rule serves `--llm-accept`, looser matching and the
+calls that vcrpy replays.
 """
 
 import datetime
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-import msgspec
-
+from pytest_cassette_llm._real import real_now
 from pytest_cassette_llm.cassette.matching.difference import ABSENT, differences
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire.json_values import Object, encode_sorted, whole_numbers
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
-from pytest_cassette_llm.wire.prompt import Sections
-from pytest_cassette_llm.wire.prompt_options import PromptOptions, read_options
 from pytest_cassette_llm.wire.protocols import find_protocol, requested_model
 
+# What a model's API takes as a label for its logs, or as a choice of how to deliver the answer.
+LABELS = ("metadata", "requestMetadata", "labels", "user", "safety_identifier")
+_HARMLESS_FIELDS = (*LABELS, "store", "stream_options", "keep_alive")
+_API_VERSIONS = ("api-version", "anthropic-version", "x-goog-api-version", "api-revision", "beta")
+# A provider makes these up in an answer, and the next request sends them back.
 ISSUED = re.compile(r"id|\w*(call|use|approval_request)_?id|\w*signature|encrypted_content", re.I)
-"""A provider makes these fields up in an answer, and the next request sends them back."""
+_ISSUED_FIELDS = ("previous_response_id", "previous_interaction_id")
+HISTORY_FIELDS = ("messages", "input", "contents")
+# These hold a tool's arguments or result, in which an `id` is the app's own and counts.
 OWN_WORDS = ("args", "arguments", "input", "response", "json")
-"""These hold a tool's arguments or result, in which an `id` is the app's own and counts."""
 
+# `Exchange.accepted` for a request that no server ever saw.
+NEVER_SENT = {"(never sent)": ""}
+# No body has fields of these names, as it may have `url`.
+URL, _HEADERS = "the URL", "the headers"
+_EMPTY: tuple[object, ...] = (None, "", [])
 _STEP = re.compile(r"\.?[^.\[]+|\[[^\]]*\]?")
 
 
-class PromptFields:
-    """Reads the prompts of requests, without their secrets and what the ignore rules leave out."""
+class Essentials:
+    """Reads requests without their secrets, what the rules ignore, and all that is harmless."""
 
     def __init__(self, matcher: Matcher) -> None:
-        # Looser matching lets another prompt have the answer, but it is another prompt still.
-        self.matcher = Matcher(replace(matcher.rules, match="exact"), matcher.scrubber)
-        self._messages = PartCache(lambda _, part: Part.adopt(_as_read(part.value)))
+        # Looser matching lets another request have the answer, but it is another request still.
+        self.matcher = matcher.exact
+        self._plain = PartCache(
+            lambda name, part: Part.adopt(_plain(part.value, in_history=name in HISTORY_FIELDS))
+        )
 
     def of(self, request: Request) -> Object:
-        """Return the fields of a request that make up its prompt, under their own names."""
+        """Return the fields of a request that bear on its answer, with `URL` among them."""
         view = self.matcher.view(request)
         url, body = view["url"], Body.of(view["body"])
-        protocol = find_protocol(request.method, request.url, body.fields)
-        read = protocol.sections if protocol else None
         model = requested_model(url, body)
-        if read is None or not read(body).history:
-            # Nothing says what matters to an API that we don't read, so everything does.
-            fields = dict(body.value) if body.whole is None else {"body": body.value}
-            return {**fields, "url": urlsplit(url).path if model else url}
-        fields = {"model": model}
-        for name, field in body.fields.items():
-            alone = Body({name: field})
-            value = self._value_of(name, alone, read(alone))
-            if value is not None:
-                fields[name] = value
-        return fields
-
-    def _value_of(self, name: str, alone: Body, sections: Sections) -> Any:
-        """Return what a body of one field adds to the prompt, or `None` if it adds nothing."""
-        if sections.history:
-            return self._messages.rewrite(alone).get(name)
-        if sections.system:
-            return sections.system
-        if sections.definitions:
-            return alone.get(name)
-        options = read_options(alone, None)
-        if options.continues_stored_history:
-            return True  # Its value is an id that the provider made up.
-        if options != PromptOptions():
-            return _digest(msgspec.to_builtins(options))
-        return None
+        if body.whole is not None:
+            return {"body": body.value, URL: url}
+        if find_protocol(request.method, request.url, body.fields) is None:
+            # Nothing is known to be harmless to an API that we don't read.
+            return {**body.value, URL: urlsplit(url).path if model else url}
+        fields = {
+            name: bool(value) if name in _ISSUED_FIELDS else _one_text(value)
+            for name, value in self._plain.rewrite(body).value.items()
+            if value not in _EMPTY and name not in _HARMLESS_FIELDS
+        }
+        if fields.get("stream") is False:
+            del fields["stream"]
+        # Of a model's URL, the host and the path only say where the model is served.
+        query = [pair for pair in parse_qsl(urlsplit(url).query) if pair[0] not in _API_VERSIONS]
+        return {**fields, "model": model, URL: dict(query) if model else url}
 
     def changes(self, recording: Exchange, sent: Request) -> dict[str, str]:
-        """Return how the prompt of `sent` differs from the one that the answer was given to.
+        """Return how `sent` differs from the request that the answer was given to.
 
         The result has the form of `Exchange.accepted`. The recording may have been accepted
         before, and then the digests in it tell whether a field is back to what it first was.
         """
         old, new = self.of(recording.request), self.of(sent)
+        if recording.request.has_known_headers and sent.has_known_headers:
+            old[_HEADERS], new[_HEADERS] = self._headers(recording.request), self._headers(sent)
         earlier = {_STEP.findall(path)[0]: path for path in recording.accepted or () if path}
         changes = {}
         for name in {**old, **new, **earlier}:
             found = differences(old.get(name, ABSENT), new.get(name, ABSENT), name)
-            paths = [each.path for each in found]
+            paths = [difference.path for difference in found]
             if recording.accepted and name in earlier:
                 paths.append(earlier[name])
                 original = recording.accepted[earlier[name]]
@@ -95,24 +93,32 @@ class PromptFields:
                 changes[_common_path(paths)] = original
         return changes
 
+    def _headers(self, request: Request) -> Object:
+        headers = self.matcher.headers(request)
+        return {name: value for name, value in headers.items() if name not in _API_VERSIONS}
 
-def _as_read(value: Any) -> Any:
-    """Return a message without what SDKs spell in different ways and no model reads."""
+
+def _plain(value: Any, *, in_history: bool) -> Any:
+    """Return a value without empty fields and, in a history, without the ids that were issued."""
     if isinstance(value, list):
-        items = [_as_read(item) for item in value]
-        is_one_text = len(items) == 1 and isinstance(items[0], dict) and "text" in items[0]
-        if is_one_text and items[0].keys() <= {"type", "text"}:
-            return items[0]["text"]
-        return items
+        return _one_text([_plain(item, in_history=in_history) for item in value])
     if not isinstance(value, dict):
         return value
     kept = {}
     for name, item in value.items():
-        if name in OWN_WORDS:
+        if in_history and name in OWN_WORDS:
             kept[name] = item
-        elif item not in (None, "", []) and name != "cache_control" and not ISSUED.fullmatch(name):
-            kept[name] = _as_read(item)
+        elif item not in _EMPTY and not (in_history and ISSUED.fullmatch(name)):
+            kept[name] = _plain(item, in_history=in_history)
     return kept
+
+
+def _one_text(value: Any) -> Any:
+    """Return the text of a list of one text block, which means the same as that text."""
+    match value:
+        case [{"text": text, **rest}] if rest.keys() <= {"type"}:
+            return text
+    return value
 
 
 def _digest(value: Any) -> str:
@@ -130,14 +136,18 @@ def _common_path(paths: list[str]) -> str:
 
 
 def describe_other_prompt(changes: Mapping[str, str]) -> str:
-    """Return the words for an answer that was given to a prompt with these changes."""
+    """Return the words for an answer that was given to a request with these changes."""
+    if NEVER_SENT.keys() <= changes.keys():
+        return "the request was never sent, and its answer is made up"
     return f"the request differs from the recorded one at {', '.join(changes)}"
 
 
 def why_stale(exchange: Exchange, max_age: datetime.timedelta | None) -> str | None:
-    """Return why a stored call is stale, or `None` if it is not."""
+    """Return why a call is stale, or `None` if it is not."""
     if exchange.accepted:
         return describe_other_prompt(exchange.accepted)
+    if exchange.accepted is not None and exchange.response.failure and not exchange.timing:
+        return describe_other_prompt(NEVER_SENT)  # Format 2 stored a probe as a failed connection.
     if max_age is None:
         return None
     try:
@@ -145,6 +155,6 @@ def why_stale(exchange: Exchange, max_age: datetime.timedelta | None) -> str | N
     except ValueError:
         return "llm_max_age is set, and the recording has no date"
     recorded = recorded.replace(tzinfo=recorded.tzinfo or datetime.UTC)
-    if datetime.datetime.now(datetime.UTC) - recorded > max_age:
+    if real_now() - recorded > max_age:
         return "the recording is older than llm_max_age"
     return None
