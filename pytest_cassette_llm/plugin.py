@@ -1,4 +1,4 @@
-"""This module is the pytest entry point. It declares the flags, ini keys, markers and fixtures.
+"""The pytest entry point, which declares the flags, ini keys, markers and fixtures.
 
 Every pytest run loads it, whether or not a test uses a cassette. So it only finds out whether the
 plugin is needed, and imports the rest of the package inside the functions that need it.
@@ -6,16 +6,15 @@ plugin is needed, and imports the rest of the package inside the functions that 
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import pytest
-
-from pytest_cassette_llm.runner.collection import collection_of
-from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE
 
 if TYPE_CHECKING:
     from warnings import WarningMessage
@@ -23,28 +22,58 @@ if TYPE_CHECKING:
     from pytest_cassette_llm.intercept.remote.server import Server
     from pytest_cassette_llm.recorder.live_cassette import LiveCassette
     from pytest_cassette_llm.runner.hooks import Runner
+    from pytest_cassette_llm.settings import Settings
+
+
+class _OwnModules(contextlib.AbstractContextManager[None]):
+    """A finder that loads the package's modules as Python would, ahead of pytest's own finder.
+
+    pytest compiles each module of a plugin afresh, to rewrite its assertions. That takes over half
+    a second wherever no result is cached, as in every CI job, and these modules gain nothing by it.
+    """
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        is_ours = name.startswith("pytest_cassette_llm.")
+        return PathFinder.find_spec(name, path) if is_ours else None
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        if self in sys.meta_path:  # A test may have put back an earlier list.
+            sys.meta_path.remove(self)
+
+
+with _OwnModules():
+    from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+    from pytest_cassette_llm.runner.collection import collection_of
+    from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE, dest_of
 
 _INI_KEYS = [row.ini for row in TABLE.values() if row.ini]
+_FLAGS = [flag for flag, _ in MODE_FLAGS.values()] + [
+    row.flag for row in TABLE.values() if row.flag
+]
+_PLUGINS_WITH_A_VCR_FIXTURE = ("recording", "pytest_recording.plugin", "vcr", "cassetter")
 
 # These match pytest's own warnings.
 _UNKNOWN_KEY = r"Unknown config option: (\S+)"
 _UNKNOWN_MARKER = r"Unknown pytest\.mark\.(\w+)"
 
-_PLUGINS_WITH_A_VCR_FIXTURE = ("recording", "pytest_recording.plugin", "vcr", "cassetter")
-
-# A test with one of these markers uses a cassette. They are ours and the user's drift markers.
-_CASSETTE_MARKERS = pytest.StashKey[set[str]]()
+# The markers that decide whether a test has a cassette: ours, and the user's drift markers.
+_MARKERS = pytest.StashKey[set[str]]()
+# The run's settings, if any is set.
+_SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("llm-cassette", "recording and replay of LLM calls")
     for flag, text in MODE_FLAGS.values():
-        dest = re.sub("[-=]", "_", flag.removeprefix("--"))
-        group.addoption(flag, dest=dest, action="store_true", help=text)
+        group.addoption(flag, dest=dest_of(flag), action="store_true", help=text)
     # Native TOML has types, and pytest lets a key have several from 9.2 on.
-    scalar: Any = "string"
-    if pytest.version_tuple >= (9, 2):
-        scalar = str | bool | int | float
+    scalar: Any = str | bool | int | float if pytest.version_tuple >= (9, 2) else "string"
     for row in TABLE.values():
         if row.flag:
             group.addoption(row.flag, **row.argparse_arguments)
@@ -54,58 +83,79 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             parser.addini(row.ini, row.help, scalar, default="")
 
 
-class _OwnModules:
-    """This finder loads the package's modules as Python would, ahead of pytest's own finder.
-
-    pytest compiles each module of a plugin afresh, to rewrite its assertions. That takes over half
-    a second wherever no result is cached, as in every CI job, and these modules gain nothing by it.
-    """
-
-    @staticmethod
-    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        is_ours = name.startswith("pytest_cassette_llm.")
-        return PathFinder.find_spec(name, path, target) if is_ours else None
-
-
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    finder = _OwnModules()
-    sys.meta_path.insert(0, finder)
-    early_config.add_cleanup(lambda: _remove_finder(finder))
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    finder = contextlib.ExitStack()
+    finder.enter_context(_OwnModules())
+    early_config.add_cleanup(finder.close)
     # A pytest run that a test has started keeps its own cassettes, and leaves that test's alone.
     joining = sys.modules.get("pytest_cassette_llm.intercept.remote.joining")
     if joining:
         joining.leave()
     # This comes before any conftest, so that a project's own `vcr` fixture wins.
-    if not any(map(early_config.pluginmanager.hasplugin, _PLUGINS_WITH_A_VCR_FIXTURE)):
+    if not _has_a_vcr_plugin(early_config):
         early_config.pluginmanager.register(_VcrFixture(), "llm-cassette-vcr-fixture")
-    if early_config.getini("llm_placeholder_keys"):
-        from pytest_cassette_llm.runner.opening import hold_session_placeholders
+    _guard_imports(early_config, early_config.known_args_namespace)
+    try:
+        return (yield)
+    except CassetteMiss as miss:  # It is no `Exception`, so pytest would show a bare traceback.
+        raise pytest.UsageError(f"While loading a conftest file: {miss}") from None
 
-        hold_session_placeholders(early_config)
+
+def _guard_imports(config: pytest.Config, flags: Any) -> None:
+    if config.getini("llm_all_tests") or config.getini("llm_placeholder_keys"):
+        from pytest_cassette_llm.runner.barriers import barriers_of
+
+        barriers_of(config, flags)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """Register the markers, and check any settings now, so that a bad one stops the run early."""
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", name + text)
-    config.stash[_CASSETTE_MARKERS] = set(MARKERS)
+    config.stash[_MARKERS] = set(MARKERS)
 
-    flags = [value for name, value in vars(config.option).items() if name.startswith("llm_")]
-    has_flag = any(value not in (None, False) for value in flags)
+    has_flag = any(getattr(config.option, dest_of(flag)) not in (None, False) for flag in _FLAGS)
     if has_flag or any(config.getini(key) not in ("", []) for key in _INI_KEYS):
         from pytest_cassette_llm.runner.settings import settings_of
 
-        for name, threshold in settings_of(config).drift_markers:
+        settings = config.stash[_SETTINGS] = settings_of(config)
+        for name, threshold in settings.drift_markers:
             config.addinivalue_line("markers", f"{name}: token drift threshold of {threshold}")
-            config.stash[_CASSETTE_MARKERS].add(name)
+            config.stash[_MARKERS].add(name)
+        _guard_imports(config, config.option)  # A conftest may be what loaded this plugin.
+        if settings.mode.records:
+            from pytest_cassette_llm.runner.renewals import renewals_of
 
+            renewals_of(config)
     # Whether any test has a cassette is known only after collecting, which must be watched.
     collection_of(config)
-    # An xdist controller collects nothing, so it can't tell whether results will come.
-    if has_flag or config.getoption("dist", "no") != "no":
+    if has_flag:
         from pytest_cassette_llm.runner.results import results_of
 
         results_of(config)
+    elif config.getoption("dist", "no") != "no":
+        config.pluginmanager.register(_ResultsOnDemand(config))
+
+
+class _ResultsOnDemand:
+    """Starts adding up results on an xdist controller when a worker shows that there will be some.
+
+    The controller collects nothing, so it can't tell beforehand.
+    """
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "llm_cassette_in_use"):
+            from pytest_cassette_llm.runner.results import results_of
+
+            manager = self._config.pluginmanager
+            manager.unregister(self)
+            informed = manager.get_plugins()
+            results_of(self._config)
+            manager.subset_hook_caller("pytest_runtest_logreport", informed)(report=report)
 
 
 def pytest_warning_recorded(warning_message: WarningMessage) -> None:
@@ -114,13 +164,35 @@ def pytest_warning_recorded(warning_message: WarningMessage) -> None:
     pytest only warns of an unknown name, which would leave a gate off or a test live.
     """
     text = str(warning_message.message)
-    key = re.match(_UNKNOWN_KEY, text)
-    if key:
-        _refuse_if_misspelled(key[1], _INI_KEYS, f"setting {key[1]}")
-    marker = re.match(_UNKNOWN_MARKER, text)
-    if marker:
+    if key := re.match(_UNKNOWN_KEY, text):
+        _refuse_a_near_miss(key[1], _INI_KEYS, f"setting {key[1]}")
+    if marker := re.match(_UNKNOWN_MARKER, text):
         place = f"{warning_message.filename}:{warning_message.lineno}"
-        _refuse_if_misspelled(marker[1], MARKERS, f"marker {marker[1]} at {place}")
+        # A misspelled llm_live leaves a test offline, and many projects have a marker like it.
+        _refuse_a_near_miss(
+            marker[1], MARKERS.keys() - {"llm_live"}, f"marker {marker[1]} at {place}"
+        )
+
+
+def _refuse_a_near_miss(name: str, known: Iterable[str], description: str) -> None:
+    """Raise a usage error if the name is a slip for a known one. Any other is somebody else's.
+
+    The prefix is no evidence, and in a short word one other letter makes another word: `llm_draft`
+    is not a slip for `llm_drift`, as `llm_drfit` and `llm_drif` are.
+    """
+    found = re.fullmatch(r"[lm]{2,4}[-_]?(.+)", name.lower())
+    if found is None:
+        return
+    import difflib
+
+    word, words = found[1].replace("-", "_"), {ours.removeprefix("llm_") for ours in known}
+    matches = difflib.get_close_matches(word, words, n=1, cutoff=0.82)
+    matches += [ours for ours in words if sorted(ours) == sorted(word)]
+    if matches:
+        raise pytest.UsageError(
+            f"There is no {description}. If you meant llm_{matches[0]}, write that. "
+            "If it is your own, register it with pytest."
+        )
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -137,12 +209,33 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.fixture
 def llm_cassette(request: pytest.FixtureRequest) -> LiveCassette:
-    """Replay this test's LLM calls, or record them under --llm-record. Has their tokens too."""
+    """Replay this test's LLM calls, or record them under --llm-record.
+
+    The value tells what the test has sent, and can script the next answer:
+
+        def test_summary(llm_cassette):
+            summarise(article)
+            assert llm_cassette.usage.output_tokens < 200
+    """
+    if request.node.get_closest_marker("llm_live") and not _uses_a_cassette(request.node):
+        return cast("LiveCassette", _NoCassette())
     return _runner(request.config).cassette(request.node)
 
 
+class _NoCassette:
+    """The value of `llm_cassette` in a live test, for which an autouse fixture may ask."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise CassetteError(
+            f"llm_cassette.{name} can't be used in a test that is marked llm_live, which has no "
+            "cassette. Take the marker off, and run the test with --llm-live."
+        )
+
+
 class _VcrFixture:
-    """This lets a suite that reads `vcr` go on after pytest-recording has been uninstalled."""
+    """Lets a suite that reads `vcr` go on after pytest-recording has been uninstalled."""
 
     @pytest.fixture
     def vcr(self) -> None:
@@ -152,7 +245,13 @@ class _VcrFixture:
 
 @pytest.fixture(scope="session")
 def llm_server(request: pytest.FixtureRequest) -> Iterator[Server]:
-    """Serve the running test's cassette on loopback, for programs that aren't Python."""
+    """Serve the running test's cassette on loopback, for programs that ignore proxies.
+
+    Point the program's base URL at it:
+
+        def test_cli(llm_server):
+            subprocess.run(["my-agent", "hello"], env=llm_server.env(), check=True)
+    """
     from pytest_cassette_llm.intercept.remote.server import serving
     from pytest_cassette_llm.runner.settings import settings_of
 
@@ -162,23 +261,35 @@ def llm_server(request: pytest.FixtureRequest) -> Iterator[Server]:
         yield server
 
 
-def _remove_finder(finder: _OwnModules) -> None:
-    if finder in sys.meta_path:  # A test may have put back an earlier list.
-        sys.meta_path.remove(finder)
-
-
 def _uses_a_cassette(item: pytest.Item) -> bool:
-    """Return whether a test asks for a cassette, with a fixture or with a marker."""
-    markers = {marker.name for marker in item.iter_markers()}
-    fixtures = getattr(item, "fixturenames", ())
-    if "llm_cassette" in fixtures or "llm_server" in fixtures:
-        return True
-    if "vcr" in markers and item.config.getini("llm_observe_vcr"):
-        from pytest_cassette_llm.runner.settings import settings_of
-
-        if settings_of(item.config).observe_vcr:
+    """Return whether a test has a cassette. The marker or argument closest to it decides."""
+    deciding = item.config.stash[_MARKERS]
+    markers = [
+        (node, mark) for node, mark in item.iter_markers_with_node() if mark.name in deciding
+    ]
+    if markers:
+        closest = markers[0][0]
+        if all(mark.name != "llm_live" for node, mark in markers if node is closest):
             return True
-    return not markers.isdisjoint(item.config.stash[_CASSETTE_MARKERS])
+        function = getattr(item, "function", None)
+        arguments = inspect.signature(function).parameters if function else ()
+        return closest is not item and _asks_for_a_cassette(arguments)
+    if _asks_for_a_cassette(getattr(item, "fixturenames", ())):
+        return True
+    settings = item.config.stash.get(_SETTINGS, None)
+    if settings is None:
+        return False
+    if item.get_closest_marker("vcr") and _has_a_vcr_plugin(item.config):
+        return settings.observe_vcr
+    return settings.all_tests
+
+
+def _asks_for_a_cassette(fixtures: Iterable[str]) -> bool:
+    return "llm_cassette" in fixtures or "llm_server" in fixtures
+
+
+def _has_a_vcr_plugin(config: pytest.Config) -> bool:
+    return any(map(config.pluginmanager.hasplugin, _PLUGINS_WITH_A_VCR_FIXTURE))
 
 
 def _has_fixture_cassettes(session: pytest.Session) -> bool:
@@ -187,27 +298,13 @@ def _has_fixture_cassettes(session: pytest.Session) -> bool:
     A recorded fixture replays for any test, marked or not, so that no selection of tests makes it
     go live. Every run with no marked test asks this, so it only looks at the names of files.
     """
-    config = session.config
-    if config.getini("llm_cassette_dir"):
-        from pytest_cassette_llm.runner.settings import settings_of
-
-        folders = {settings_of(config).cassette_dir}
-    else:
-        modules = {item.path for item in session.items}
-        parents = {parent for module in modules for parent in module.parents}
-        folders = {each / "cassettes" for each in parents if each.is_relative_to(config.rootpath)}
-    return any(folder and any(folder.rglob("*fixture.*.llm.json")) for folder in folders)
-
-
-def _refuse_if_misspelled(name: str, known: Iterable[str], description: str) -> None:
-    """Raise a usage error if the name is very like a known one. Any other may be a plugin's."""
-    import difflib
-
-    matches = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85)
-    if matches:
-        raise pytest.UsageError(
-            f"There is no {description}. If you meant {matches[0]}, write that."
-        )
+    settings, root = session.config.stash.get(_SETTINGS, None), session.config.rootpath
+    if settings and settings.cassette_dir:
+        return any(settings.cassette_dir.rglob("*fixture.*.llm.json"))
+    folders = {module.parent for module in {item.path for item in session.items}}
+    folders |= {parent for folder in folders for parent in folder.parents}
+    inside = (folder / "cassettes" for folder in folders if folder.is_relative_to(root))
+    return any(any(folder.glob("*/*fixture.*.llm.json")) for folder in inside)
 
 
 def _runner(config: pytest.Config) -> Runner:

@@ -22,6 +22,7 @@ MARKERS = [
     "llm_drift(threshold, *, under=None, over=None, tolerance=None, estimator=None)",
     "llm_budget(*, calls=None, input_tokens=None, output_tokens=None, usd=None)",
     "llm_stable_prefix",
+    "llm_live",
 ]
 MEMBERS = {
     package.Call: """request response protocol model frames events text tool_calls finish_reason

@@ -16,10 +16,9 @@ from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
-from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_error
-from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import BASIC_MODES, Mode, Settings
 
@@ -68,18 +67,11 @@ def run(args: argparse.Namespace) -> int:
     """Serve until the command ends or a signal comes, save the cassette, and return the code."""
     if not 0 <= args.port <= _HIGHEST_PORT:
         raise CassetteError(f"{args.port} is not a port. Give a number up to {_HIGHEST_PORT}.")
-    note_opened(args.cassette)
-    session = Session.open(args.cassette.absolute(), _settings(args))
+    use = CassetteUse.of_file(args.cassette, _settings(args))
+    session = use.session
     shown: list[str] = []
-    passed = False
     with _noting_signals() as signals:
-        try:
-            exit_code = _serve(args, session, signals, partial(_show_once, shown))
-            # With no command, nothing says that the old calls which went unused may be dropped.
-            may_drop_calls = bool(args.command) or session.settings.mode is Mode.ALL
-            passed = may_drop_calls and exit_code == EXIT_FINE and not session.misses
-        finally:
-            session.finish(passed=passed)
+        exit_code = _serve(args, use, signals, partial(_show_once, shown))
     _summarise(session, shown)
     if session.misses:
         return exit_code or EXIT_FINDINGS
@@ -87,12 +79,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _serve(
-    args: argparse.Namespace, session: Session, signals: list[int], on_miss: Callable[[str], None]
+    args: argparse.Namespace, use: CassetteUse, signals: list[int], on_miss: Callable[[str], None]
 ) -> int:
     """Serve until the command ends or a signal comes, and return the exit code for that."""
     # asyncio is slow to import, and no other subcommand needs it.
     from pytest_cassette_llm.intercept.remote.server import serving
 
+    session = use.session
     with serving(
         hide_keys=not session.settings.mode.sends and bool(session.settings.placeholder_keys),
         port=args.port,
@@ -100,10 +93,14 @@ def _serve(
     ) as server:
         # Switching a cassette on changes our own environment, so it is compared before that.
         changes = sorted(server.env().items() - os.environ.items())
-        with switched_on(session):
-            if args.command:
-                return _run_command(args.command, server.env(), signals)
-            return _wait_until_stopped(changes, signals)
+        with use:
+            if not args.command:
+                # Nothing says that the old calls which went unused may be dropped.
+                use.passed = session.settings.mode is Mode.ALL
+                return _wait_until_stopped(changes, signals)
+            exit_code = _run_command(args.command, server.env(), signals)
+            use.passed = exit_code == EXIT_FINE
+            return exit_code
 
 
 def _settings(args: argparse.Namespace) -> Settings:

@@ -79,6 +79,11 @@ def as_the_fallback(session: Handler) -> contextlib.AbstractContextManager[None]
     return _listed_in(active.fallbacks, session)
 
 
+def for_leftover_threads(handler: Handler) -> contextlib.AbstractContextManager[None]:
+    """During the block, give `handler` what the threads of ended sessions send while none is on."""
+    return _listed_in(active.for_leftovers, handler)
+
+
 def hold_the_patches() -> Callable[[], None]:
     """Keep the patches on until the returned function is called, which it may be twice."""
     hold = object()

@@ -49,6 +49,8 @@ sessions: list[Session] = []
 """The sessions that are on, outermost first."""
 fallbacks: list[Handler] = []
 """The last one takes the requests that are made while no session is on."""
+for_leftovers: list[Handler] = []
+"""Failing those, the last one takes the requests of threads whose session has ended."""
 context_scope: ContextVar[Scope] = ContextVar("llm_cassette_scope", default=Scope())  # noqa: B039
 labels: weakref.WeakKeyDictionary[threading.Thread, Scope] = weakref.WeakKeyDictionary()
 
@@ -86,7 +88,8 @@ def current() -> Handler | None:
         if own is not None and has_ended(own):
             return _refusal_after(own)
     if not switched_on:
-        return next(reversed(fallbacks), None)
+        is_left_over = running.started_under is not None and has_ended(running.started_under)
+        return next(reversed(fallbacks or (for_leftovers if is_left_over else [])), None)
     innermost = switched_on[-1]
     if innermost in _blocks and own in switched_on:
         return own
@@ -116,6 +119,7 @@ def forget_every_session() -> None:
     """Switch all sessions off without saving them, as a forked process must."""
     sessions.clear()
     fallbacks.clear()
+    for_leftovers.clear()
     labels.clear()
     context_scope.set(replace(context_scope.get(), started_under=None, is_job=False))
 

@@ -11,11 +11,9 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.activation import switched_on
+from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
-from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import BASIC_MODES, TABLE, Mode, Settings
 from pytest_cassette_llm.settings.values import Given
 
@@ -121,25 +119,16 @@ class CassetteBlock(contextlib.AbstractContextManager[LiveCassette]):
 
 @contextlib.contextmanager
 def _block(path: Path, settings: Settings) -> Iterator[LiveCassette]:
-    note_opened(path)
-    session = Session.open(path.absolute(), settings)
-    passed, process = False, os.getpid()
+    use = CassetteUse.of_file(path, settings)
+    session = use.session
     try:
-        with active.block(session), switched_on(session):
-            try:
-                yield LiveCassette(session)
-            finally:
-                active.end(session)
-        unused = session.script.describe_unused()
-        if unused:
-            raise CassetteError(unused)
-        passed = not session.misses
+        with active.block(session), use:
+            yield LiveCassette(session)
+            if unused := session.script.describe_unused():
+                raise CassetteError(unused)
     except Exception:
         # After a miss, the app's own error is only a consequence, so the miss is raised instead.
         if not session.misses:
             raise
-    finally:
-        if os.getpid() == process:  # A forked process may leave the block too, but owns no file.
-            session.finish(passed=passed)
     if session.misses:
         raise session.misses.errors()[0]

@@ -15,8 +15,10 @@ A test that replayed before a run must still replay after it, unless it passed o
 """
 
 import contextlib
+import signal
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,14 +66,38 @@ def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
     return replace(settings, mode=Mode.ALL if is_stale else Mode.RECORD, renews_stale=True)
 
 
-def put_into_effect(path: Path, owner: str | None) -> None:
-    """Replace the calls of a test or fixture with those that are set aside for it."""
-    with locked(path):
-        contents = read_file(path)
+def put_into_effect(sections: Iterable[tuple[str, str | None]]) -> None:
+    """Replace the calls of each file and owner with those that are set aside for it.
+
+    Nothing is written until all files have been read, and no signal can come between two writes.
+    """
+    files: dict[Path, Contents] = {}
+    for name, owner in sections:
+        path = Path(name)
+        contents = files.get(path) or read_file(path)
         new = [call for call in contents.exchanges if call.test == owner and call.set_aside]
         if new:
             section = [replace(call, set_aside=False) for call in new]
-            write_file(path, _with_section(contents, owner, section))
+            files[path] = _with_section(contents, owner, section)
+    with _signals_deferred():
+        for path, contents in files.items():
+            write_file(path, contents)
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the end of the block."""
+    received: list[int] = []
+    try:
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in signal.SIGINT, signal.SIGTERM:
+                    before = signal.signal(number, lambda number, _: received.append(number))
+                    stack.callback(signal.signal, number, before)
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])
 
 
 class Saver:
@@ -107,11 +133,12 @@ class Saver:
 
     @property
     def renews_answers(self) -> bool:
-        """Whether the app has been told anew what a plain replay would have told it."""
+        """Whether the app got new answers in place of those that a plain replay still gives."""
         if not self._playable or not self._settings.mode.records:
             return False
-        if self._settings.mode is Mode.ALL:
-            return bool(self._calls.as_begun())
+        is_live = any(call.recording is None for call in self._calls.as_begun())
+        if is_live and (self._settings.mode is Mode.ALL or self.is_provisional):
+            return True
         return any(call.set_aside for call in self._recordings.played)
 
     def save(self, *, passed: bool, final: bool = True) -> None:

@@ -69,7 +69,7 @@ class Session:
         )
         self.timeline = Timeline(ordered=settings.mode is not Mode.LIVE)
         self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
-        self._saver = Saver(path, settings, stored, self._calls, self._recordings)
+        self.saver = Saver(path, settings, stored, self._calls, self._recordings)
         self._estimates = Estimates(settings.new_estimator, self._calls.timeline)
         self._accepting: AcceptingSource | None = None
         context = self._source_context()
@@ -197,16 +197,22 @@ class Session:
     def save_so_far(self) -> None:
         """Write what a fixture's set-up has recorded, while its teardown is still to come."""
         with self._lock:
-            self._saver.save(passed=True, final=False)
+            self.saver.save(passed=True, final=False)
 
-    def finish(self, *, passed: bool) -> None:
-        """End the calls that are still under way, and write what this run has recorded."""
+    def settle(self) -> None:
+        """Keep the calls that are still under way as they are now."""
         with self._lock:
             self.script.close()
             for answer in list(self._answers):
                 answer.abandon()
+            self._answers.clear()
+
+    def finish(self, *, passed: bool) -> None:
+        """Settle the calls, and write what this run has recorded."""
+        with self._lock:
+            self.settle()
             if passed and self._accepting:
                 self._accepting.note_doubts()
                 passed = not self.misses
-            self._saver.save(passed=passed)
+            self.saver.save(passed=passed)
             self._recordings.finish()

@@ -1,4 +1,4 @@
-"""This module remembers which tests each module has, also those that this run leaves out.
+"""The tests that each module has, also those that this run leaves out.
 
 Before a recording is replaced or deleted, it matters whether a test that isn't running needs it.
 """
@@ -15,14 +15,13 @@ class Tests(NamedTuple):
     """The tests that are known to be in a module or a class."""
 
     items: list[pytest.Item]
-    complete: bool
-    """This is false if a class in it was never looked into, as when a node id names one test."""
+    complete: bool  # False if a class was never looked into, as when a node id names one test.
 
 
 def section_of(item: pytest.Item) -> str:
     """Return the name under which a test's calls are kept in a file that tests share."""
     # xdist's loadgroup adds the group's name to a node id, so the id can't be used.
-    classes = [each.name for each in item.listchain() if isinstance(each, pytest.Class)]
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return "::".join([*classes, item.name])
 
 
@@ -62,9 +61,7 @@ class Collection:
             complete = complete and inner.complete
         return Tests(items, complete)
 
-    def leaves_out_a_user(self, scope: pytest.Collector, fixture: str) -> bool:
-        """Return whether a test in `scope` that may use the fixture is not part of this run."""
-        tests = self.tests_in(scope)
-        running = {id(item) for item in scope.session.items}
-        users = [item for item in tests.items if fixture in getattr(item, "fixturenames", ())]
-        return not tests.complete or any(id(item) not in running for item in users)
+    def users_of(self, scope: pytest.Collector, fixture: str) -> list[pytest.Item]:
+        """Return the collected tests in `scope` that ask for a fixture, running or not."""
+        items = self.tests_in(scope).items
+        return [item for item in items if fixture in getattr(item, "fixturenames", ())]

@@ -1,6 +1,8 @@
-"""This module enforces `--llm-max-calls` and `--llm-max-cost`.
+"""Enforce `--llm-max-calls` and `--llm-max-cost`.
 
-xdist workers share nothing, so each of them has an equal part of a limit.
+A call that is under way counts at the mean cost of the finished ones. If it still is when its test
+ends, its cost is unknown. xdist workers share nothing, so each of them has an equal part
+of a limit.
 """
 
 from __future__ import annotations
@@ -23,7 +25,7 @@ _NEXT = "What was recorded is kept. To go on from there, run again with --llm-re
 
 
 class LiveLimits:
-    """This counts the live calls of one process, and refuses those that are past a limit."""
+    """Counts the live calls of one process, and refuses those that are past a limit."""
 
     def __init__(self, settings: Settings, worker: Mapping[str, Any]) -> None:
         """`worker` is what xdist tells a worker about itself, and empty in any other process."""
@@ -36,11 +38,10 @@ class LiveLimits:
         self._started = 0
         self._prices = settings.prices
         self._lock = threading.Lock()
-        self._calls, self._cost = 0, 0.0
+        self._calls, self._priced_calls, self._cost = 0, 0, 0.0
+        # Each has the number of its responses that are in the cost, since a WebSocket has many.
         self._in_flight: dict[LiveCall, int] = {}
-        """For a WebSocket, this says how many of its responses have been added to the cost."""
-        self._unknown: list[tuple[Entry, str]] = []
-        """These calls have no known cost, each for this reason."""
+        self._unknown: list[tuple[Entry, str]] = []  # The calls of unknown cost, and why.
         self._refused: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -55,9 +56,8 @@ class LiveLimits:
         A WebSocket is given again for each further response that the app asks of it.
         """
         with self._lock:
-            self._add_up([each for each in self._in_flight if each.done])
-            if capture in self._in_flight:
-                self._add_calls(capture, has_ended=False)
+            for call in list(self._in_flight):
+                self._add_up(call, is_final=call.done)
             reason = self._reason(capture)
             if reason:
                 self._refused.append(reason)
@@ -70,7 +70,8 @@ class LiveLimits:
     def end_test(self) -> list[str]:
         """Return why each call was refused since the last test ended."""
         with self._lock:
-            self._add_up(list(self._in_flight))
+            for call in list(self._in_flight):
+                self._add_up(call, is_final=True)
             refused, self._refused = self._refused, []
             return refused
 
@@ -80,26 +81,33 @@ class LiveLimits:
 
         return Account()
 
-    def _add_up(self, ended: list[LiveCall]) -> None:
-        for capture in ended:
-            self._add_calls(capture, has_ended=True)
-            del self._in_flight[capture]
+    def _add_up(self, call: LiveCall, *, is_final: bool) -> None:
+        """Add what a call has cost since it was last added. `is_final` waits for no more usage."""
+        from pytest_cassette_llm.cassette.conversations import calls_in, is_conversation
 
-    def _add_calls(self, capture: LiveCall, *, has_ended: bool) -> None:
-        from pytest_cassette_llm.cassette.conversations import calls_in
-
-        calls = calls_in(filter(None, [capture.exchange]))
-        for exchange in calls[self._in_flight[capture] :]:
-            if not has_ended and (exchange.response.cut or exchange.bill is None):
+        is_done, whole = call.done, call.exchange
+        for exchange in calls_in(filter(None, [whole]))[self._in_flight[call] :]:
+            if not is_final and (exchange.response.cut or exchange.bill is None):
                 break  # Its usage may be yet to come.
-            self._in_flight[capture] += 1
+            self._in_flight[call] += 1
             entry = self._account.add(exchange)
             cost = self._prices.cost(entry)
-            self._cost += cost.usd or 0
+            if cost.usd:
+                self._priced_calls, self._cost = self._priced_calls + 1, self._cost + cost.usd
             if cost.unknown:
                 self._unknown.append((entry, cost.unknown))
         # A call that began background work is free once another has counted that work.
         self._unknown = [(entry, why) for entry, why in self._unknown if not entry.is_free]
+        # A wider fixture's connection goes on to serve later tests.
+        if is_final and (is_done or (whole and not is_conversation(whole))):
+            del self._in_flight[call]
+
+    def _cost_under_way(self, besides: LiveCall) -> float:
+        from pytest_cassette_llm.cassette.billing import is_billable
+
+        waiting = [call for call, added in self._in_flight.items() if not added]
+        count = sum(call is not besides and is_billable(call.request) for call in waiting)
+        return count * self._cost / max(self._priced_calls, 1)
 
     def _reason(self, capture: LiveCall) -> str | None:
         from pytest_cassette_llm.cassette.billing import is_billable
@@ -120,4 +128,9 @@ class LiveLimits:
                 return f"{cost} can't be held, as a call's cost is unknown ({why})"
             if self._cost >= self._most_cost / self._workers:
                 return f"{cost} is reached, at {usd(self._cost)}{share}"
+            expected = self._cost + self._cost_under_way(capture)
+            if expected >= self._most_cost / self._workers:
+                return (
+                    f"{cost} is reached with the calls under way, at about {usd(expected)}{share}"
+                )
         return None

@@ -1,7 +1,8 @@
-"""This module opens the session that a test's markers and the run's settings ask for."""
+"""Open the session that a test's markers and the run's settings ask for."""
 
-import contextlib
 import functools
+import warnings
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
-from pytest_cassette_llm.recorder.observed import observed_session
-from pytest_cassette_llm.recorder.placeholders import placeholder_keys
+from pytest_cassette_llm.cassette.model import own_calls
+from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.recorder.handler import Handler
+from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.collection import section_of
 from pytest_cassette_llm.runner.misses import MissOutcome
 from pytest_cassette_llm.runner.owners import Place
@@ -20,25 +23,34 @@ from pytest_cassette_llm.runner.paths import path_of_test
 from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
-from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, Node, read_settings, settings_for
-from pytest_cassette_llm.settings import MODE_FLAGS, Mode, Settings
+from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, Node, settings_for
+from pytest_cassette_llm.settings import MODE_FLAGS, LiveCall, Mode, Settings
 from pytest_cassette_llm.settings.values import temporary_folder
 
+_STRAYS = pytest.StashKey[dict[str, None]]()  # The finished tests whose threads called in this one.
+_tests: weakref.WeakKeyDictionary[Handler, str] = weakref.WeakKeyDictionary()
 
-def open_for_test(item: pytest.Item) -> CassetteUse:
+
+def open_for_test(item: pytest.Item, *, is_a_rerun: bool) -> CassetteUse:
     """Open the cassette of a test, without switching it on."""
     settings = session_settings(item, item)
     path = path_of_test(item, settings.name)
     if not is_for_vcr(item):
         if settings.name:
             settings = replace(settings, owner=section_of(item))
-        neighbours = Neighbours(item, Place(str(path), settings.owner))
-        return CassetteUse(item.nodeid, Session.open(path, settings, neighbours))
+        if is_a_rerun and settings.mode.records:
+            # The answers that it failed on would only fail it again.
+            settings = replace(settings, mode=Mode.ALL)
+        session = Session.open(path, settings, Neighbours(item, Place(str(path), settings.owner)))
+        _tests[session] = item.nodeid
+        return CassetteUse(item.nodeid, session)
     if item.config.pluginmanager.hasplugin("cassetter"):
         raise CassetteError(
             "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
             "its cassette with `llm-cassette import`, and swap the marker for llm_cassette."
         )
+    from pytest_cassette_llm.recorder.observed import observed_session
+
     # Under --disable-recording vcrpy patches nothing, so our own adapters must see the calls.
     disabled = item.config.getoption("--disable-recording", default=False)
     return CassetteUse(item.nodeid, observed_session(path, settings), by_vcr=not disabled)
@@ -46,9 +58,19 @@ def open_for_test(item: pytest.Item) -> CassetteUse:
 
 def is_for_vcr(item: pytest.Item) -> bool:
     """Return whether another recorder's plugin will replay this test."""
-    has_plugin = item.config.pluginmanager.hasplugin
-    loaded = any(has_plugin(name) for name in (*VCRPY_PLUGINS, "cassetter"))
-    return loaded and item.get_closest_marker("vcr") is not None
+    if item.get_closest_marker("vcr") is None:
+        return False
+    return any(map(item.config.pluginmanager.hasplugin, (*VCRPY_PLUGINS, "cassetter")))
+
+
+def has_a_recording(item: pytest.Item) -> bool:
+    """Return whether a test has calls of its own to replay. If that is unknown, it may have."""
+    try:
+        name = settings_for(item).name
+        stored = read_for(path_of_test(item, name), Mode.REPLAY)
+    except CassetteError:
+        return True
+    return bool(own_calls(stored.exchanges, section_of(item) if name else None))
 
 
 def session_settings(node: Node, item: pytest.Item) -> Settings:
@@ -57,19 +79,31 @@ def session_settings(node: Node, item: pytest.Item) -> Settings:
         settings_for(node),
         command=functools.partial(_command, item),
         can_accept=True,
-        may_send=results_of(item.config).may_send,
+        may_send=functools.partial(_may_send, item),
         miss_type=MissOutcome,
         miss_folder=functools.partial(_miss_folder, item.config),
     )
 
 
-def hold_session_placeholders(config: pytest.Config) -> None:
-    """Give unset API keys a placeholder for the whole of a replay, if the settings ask for it."""
-    settings = read_settings(config, config.known_args_namespace)
-    if settings.placeholder_keys == "session" and not settings.mode.sends:
-        held = contextlib.ExitStack()
-        held.enter_context(placeholder_keys())
-        config.add_cleanup(held.close)
+def _may_send(item: pytest.Item, call: LiveCall) -> str | None:
+    starter = active.scope().started_under
+    test = _tests.get(starter) if starter and active.has_ended(starter) else None
+    if test and test != item.nodeid:
+        item.stash.setdefault(_STRAYS, {})[test] = None
+    return results_of(item.config).may_send(call)
+
+
+def warn_of_strays(item: pytest.Item) -> None:
+    """Warn of the calls that a test recorded for the threads of earlier tests."""
+    starters = item.stash.get(_STRAYS, None)
+    if starters and settings_for(item).mode.records:
+        del item.stash[_STRAYS]
+        warnings.warn(
+            f"The cassette of {item.nodeid} has a call from a thread that {', '.join(starters)} "
+            "started and left running, so it may not replay alone or in another order. Have each "
+            "test wait for the work that it starts, or start the thread in a fixture.",
+            stacklevel=1,
+        )
 
 
 def _miss_folder(config: pytest.Config) -> Path:
@@ -77,11 +111,7 @@ def _miss_folder(config: pytest.Config) -> Path:
     return cache.mkdir("llm-misses") if cache else temporary_folder()
 
 
-def _argument_for(item: pytest.Item) -> str:
-    """Return what names this one test on pytest's command line."""
-    _, separator, test = item.nodeid.partition("::")
-    return from_root(item.path, item.config.invocation_params.dir) + separator + test
-
-
 def _command(item: pytest.Item, mode: Mode) -> str:
-    return command_line(["pytest", MODE_FLAGS[mode][0], _argument_for(item)])
+    _, separator, test = item.nodeid.partition("::")
+    argument = from_root(item.path, item.config.invocation_params.dir) + separator + test
+    return command_line(["pytest", MODE_FLAGS[mode][0], argument])

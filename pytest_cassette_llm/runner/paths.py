@@ -1,8 +1,7 @@
-"""This module says where the cassette of a test or of a fixture is kept. It writes no file.
+"""Where the cassette of a test or of a fixture is kept.
 
-This module gives each combination of a wider fixture's parameters a name of its own.
-
-The name must be the same on every machine, and whichever tests are run. So it comes from the
+Each combination of a wider fixture's parameters has a file of its own. Its
+name must be the same on every machine, and whichever tests are run. So it comes from the
 values, and not from the test that happens to need the fixture first.
 """
 
@@ -64,15 +63,15 @@ def path_of_fixture(
     """
     module = node.path
     if fixture.scope in ("package", "session"):
-        module = _defining_module(config, fixture)
+        module = defining_module(config, fixture)
     name = fixture.argname
     if ids:
         name += f"[{'-'.join(ids)}]"
     return folder_of(config, module) / file_name(name, f"{_class_prefix(node)}fixture.")
 
 
-def _defining_module(config: pytest.Config, fixture: pytest.FixtureDef[Any]) -> Path:
-    """Return the file that defines a fixture, or a stand-in for it inside the project."""
+def defining_module(config: pytest.Config, fixture: pytest.FixtureDef[Any]) -> Path:
+    """Return the file that defines a fixture, or a file of that name inside the project."""
     code = getattr(inspect.unwrap(fixture.func), "__code__", None)
     if code is None:
         return config.rootpath / "conftest.py"
@@ -96,7 +95,9 @@ def _pytest_recording_name(item: pytest.Item) -> str:
 
 def _class_prefix(node: Node) -> str:
     """Return the names of the classes around a node, each followed by a dot."""
-    return "".join(f"{each.name}." for each in node.listchain() if isinstance(each, pytest.Class))
+    return "".join(
+        f"{outer.name}." for outer in node.listchain() if isinstance(outer, pytest.Class)
+    )
 
 
 _LIKE_ANOTHER_TYPE = re.compile(r"None|True|False|-?\d+(\.\d+)?")
@@ -106,8 +107,7 @@ _DEEPEST = 8
 class Parameter(NamedTuple):
     """The parameter that one fixture has been given."""
 
-    short: str
-    """This goes into the file's name, but another value may have the same."""
+    short: str  # For the file's name. Another value may have the same.
     exact: str
     short_is_enough: bool
 
@@ -130,18 +130,18 @@ def _is_the_fixtures_own(value: Any, fixture: pytest.FixtureDef[Any]) -> bool:
     """Return whether the value is one of the fixture's `params`, bare or in a `pytest.param`."""
     wrapper = type(pytest.param(None))
     params = fixture.params or ()
-    return any(value is (each.values[0] if isinstance(each, wrapper) else each) for each in params)
+    return any(value is (own.values[0] if isinstance(own, wrapper) else own) for own in params)
 
 
 def ids_of(parameters: Mapping[str, Parameter]) -> tuple[list[str], list[str]]:
     """Return the ids for the file's name, and the shorter ones that format 1 files were given."""
-    short = list(dict.fromkeys(each.short for each in parameters.values()))
-    if len(parameters) <= 1 and all(each.short_is_enough for each in parameters.values()):
+    short = list(dict.fromkeys(given.short for given in parameters.values()))
+    if len(parameters) <= 1 and all(given.short_is_enough for given in parameters.values()):
         return short, short
-    exact = repr([each.exact for each in parameters.values()])
+    exact = repr([given.exact for given in parameters.values()])
     digest = hashlib.sha256(exact.encode(errors="backslashreplace")).hexdigest()[:8]
     # The index of an indirect parameter depends on the test, so it stays out of the name.
-    plain = [each.short for each in parameters.values() if each.short_is_enough]
+    plain = [given.short for given in parameters.values() if given.short_is_enough]
     return [*plain, digest], short
 
 

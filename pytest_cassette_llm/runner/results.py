@@ -29,7 +29,7 @@ from pytest_cassette_llm.runner.settings import as_usage_error, settings_of
 from pytest_cassette_llm.settings.values import set_by
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.runner.cassette_use import CassetteUse
+    from pytest_cassette_llm.intercept.cassette_use import CassetteUse
     from pytest_cassette_llm.runner.live_limits import LiveLimits
     from pytest_cassette_llm.runner.report_rows import RowBuilder
     from pytest_cassette_llm.runner.unused import Unused

@@ -13,7 +13,7 @@ from inspect import Parameter, Signature
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE, Mode, Settings
+from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE, Mode, Settings, dest_of
 from pytest_cassette_llm.settings.values import Given, is_blank, set_by
 
 Node = pytest.Item | pytest.Collector
@@ -68,16 +68,12 @@ def _ini_values(config: pytest.Config) -> Iterator[Given]:
 
 def _flag_values(config: pytest.Config, flags: argparse.Namespace) -> Iterator[Given]:
     for name, row in TABLE.items():
-        if row.flag and (value := _value_of(row.flag, flags)) is not None:
+        if row.flag and (value := getattr(flags, dest_of(row.flag))) is not None:
             yield Given(name, value, row.flag, "shell", config.invocation_params.dir)
 
 
-def _value_of(flag: str, flags: argparse.Namespace) -> object:
-    return getattr(flags, flag.removeprefix("--").replace("-", "_").replace("=", "_"))
-
-
 def _mode_of(flags: argparse.Namespace) -> Mode:
-    modes = [mode for mode, (flag, _) in MODE_FLAGS.items() if _value_of(flag, flags)]
+    modes = [mode for mode, (flag, _) in MODE_FLAGS.items() if getattr(flags, dest_of(flag))]
     if Mode.ALL in modes or Mode.STALE in modes:
         # These only add to --llm-record, which a project may have in its addopts.
         modes = [mode for mode in modes if mode is not Mode.RECORD]

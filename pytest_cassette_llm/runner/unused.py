@@ -47,10 +47,11 @@ from pytest_cassette_llm.cassette import open_log
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
+from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.runner import terminal
-from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.runner.collection import Collection
+from pytest_cassette_llm.runner.notices import contained
 from pytest_cassette_llm.runner.paths import folder_of, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.settings import settings_for, settings_of
@@ -505,7 +506,14 @@ class Unused:
         if self._why_incomplete:
             self._lines = [(f"Held back: {self._why_incomplete}, so nothing was judged.", "yellow")]
             return
+        faults: list[str] = []
+        with contained(faults, "looking for unused cassettes"):
+            self._judge(session)
+        self._lines += [(fault, "red") for fault in faults]
+        if faults and self._action != "report":
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def _judge(self, session: pytest.Session) -> None:
         facts = [*self._facts_of_workers, self.inventory.facts()]
         decisions = list(UnusedFinder(self._config, facts, self._outcomes).find())
         unused = [file for file in decisions if isinstance(file, UnusedFile)]

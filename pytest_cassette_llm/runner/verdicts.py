@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Exchange, own_calls
-from pytest_cassette_llm.checks.budget import check_budget
 from pytest_cassette_llm.checks.drift import check_drift
+from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.report.schema import Comparison
-from pytest_cassette_llm.runner.cassette_use import CassetteUse
 from pytest_cassette_llm.settings import Mode
 
 
@@ -35,8 +35,8 @@ def _verdicts(use: CassetteUse, fixtures: list[CassetteUse]) -> Iterator[str | N
         fixture_gate = settings.gate._replace(explicit=False)
         for fixture in fixtures:
             yield check_drift(fixture.session.measured(), fixture_gate, f" of {fixture.label}")
-    if settings.budget:
-        yield check_budget(session.measured(), settings.budget, settings.prices)
+    if settings.stale == "fail":
+        yield from map(_describe_stale, (use, *fixtures))
     if settings.stable_prefix:
         from pytest_cassette_llm.checks.prefix import describe_moved, moved_prefixes
 
@@ -86,3 +86,18 @@ def _check_changes(use: CassetteUse, gated: Sequence[str], *, is_a_fixture: bool
     command = use.session.settings.command(Mode.ALL)
     lines.append(f"If the change is fine, record it without --llm-fail-on-change: {command}")
     return "\n".join(lines)
+
+
+def _describe_stale(use: CassetteUse) -> str | None:
+    """Return the failure's message if a replayed call is stale."""
+    settings = use.session.settings
+    replayed = [call for call in use.session.measured() if not call._live]
+    lines = [
+        f"  call {call._number}: {reason}"
+        for call in replayed
+        if not call._exchange.scripted and (reason := why_stale(call._exchange, settings.max_age))
+    ]
+    if not lines:
+        return None
+    head = f"--llm-stale=fail: {use.label} has {counted(len(lines), 'stale call')}"
+    return "\n".join([head, *lines, f"To record it afresh: {settings.command(Mode.STALE)}"])

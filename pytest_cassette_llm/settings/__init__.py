@@ -99,7 +99,13 @@ MARKERS = {
     "llm_budget": "(*, calls=None, input_tokens=None, output_tokens=None, usd=None): "
     "fail if the test uses more",
     "llm_stable_prefix": ": fail if a later turn rewrites the prompt prefix that is cached",
+    "llm_live": ": give this test no cassette, even under llm_all_tests or its module's marker",
 }
+
+
+def dest_of(flag: str) -> str:
+    """Return the name under which argparse stores a flag's value."""
+    return flag.removeprefix("--").replace("-", "_").replace("=", "_")
 
 
 class LiveCall(Protocol):

@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import pytest
@@ -103,3 +104,33 @@ def test_a_bad_marker_is_an_error_before_anything_is_sent(project, marker, probl
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines([f"@pytest.mark.{marker.partition('(')[0]}: *{problem}*"])
     assert not project.server.seen
+
+
+def test_calls_in_flight_and_in_the_teardown_count(project):
+    release = threading.Event()
+    project.server.will(lambda seen: release.wait(20) and project.server.usual(seen))
+    project.tests("""
+        import threading
+
+        @pytest.fixture
+        def goodbye():
+            yield
+            ask("goodbye")
+
+        @pytest.mark.llm_budget(calls=0)
+        def test_in_flight(llm_cassette):
+            threading.Thread(target=ask).start()
+            while not llm_cassette._session.calls(): pass
+
+        @pytest.mark.llm_budget(output_tokens=10)
+        def test_teardown(goodbye): ask()
+    """)
+    try:
+        result = project.record("-k", "in_flight")
+    finally:
+        release.set()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["LLM budget exceeded: 1 call*over calls=0"])
+    result = project.record("-k", "teardown")
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["LLM budget exceeded: * output tokens, over output_tokens=10"])

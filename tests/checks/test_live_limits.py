@@ -1,6 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 
+from pytest_cassette_llm.runner.live_limits import LiveLimits
+from pytest_cassette_llm.settings import Settings
 from tests.support import replies
+from tests.support.calls import exchange
 
 FIVE = """
     @pytest.mark.llm_cassette
@@ -84,3 +89,13 @@ def test_a_crashed_workers_share_is_not_spent_twice(project):
     """)
     project.record("--llm-max-calls=1", "-n1").stdout.fnmatch_lines(["*replaces a crashed one*"])
     assert len(project.server.seen) == 1
+
+
+def test_calls_under_way_count_toward_the_cost():
+    limits = LiveLimits(Settings(max_cost=0.025, price_lines=("*: 1000, 0",)), {})
+    finished = exchange(tokens=10)
+    assert limits.may_send(Mock(request=finished.request, exchange=finished, done=True)) is None
+    waiting = [Mock(request=finished.request, exchange=None, done=False) for _ in range(3)]
+    reasons = [limits.may_send(call) for call in waiting]
+    assert reasons[:2] == [None, None]
+    assert "is reached with the calls under way, at about $0.03" in reasons[2]

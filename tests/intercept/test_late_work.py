@@ -76,7 +76,7 @@ def test_no_model_call_leaves_between_tests_or_at_exit(project):
     """)
     result = project.run(subprocess=True)
     result.assert_outcomes(passed=2)
-    result.stdout.fnmatch_lines(["*refused after their test had ended: 1. POST *no test was run*"])
+    result.stdout.fnmatch_lines(["*refused outside any test's cassette: 1. POST *no test was run*"])
     sent = [seen.json for seen in project.server.seen]
     assert sent == [{}, chat("left alone"), {}]
 

@@ -60,8 +60,8 @@ def test_a_failed_recording_leaves_the_old_cassette(project, flag, trouble):
     assert project.cassettes() == before
 
 
-@pytest.mark.parametrize("down", [False, True], ids=["wrong key", "server down"])
-def test_an_app_with_a_fallback_loses_no_answer_when_it_is_shut_out(project, down):
+@pytest.mark.parametrize("status", [None, 400, 401, 429, 503])
+def test_an_app_with_a_fallback_loses_no_answer_when_it_is_shut_out(project, status):
     project.tests("""
         import contextlib
         def test_it(llm_cassette):
@@ -70,7 +70,7 @@ def test_an_app_with_a_fallback_loses_no_answer_when_it_is_shut_out(project, dow
     """)
     project.record()
     before = project.cassettes()
-    project.server.stop() if down else project.server.will(replies.error(401))
+    project.server.will(replies.error(status)) if status else project.server.stop()
     result = project.record(flag="--llm-record=all")
     result.assert_outcomes(passed=1, warnings=1)
     result.stdout.fnmatch_lines(["*test_it.llm.json was left as it is*Check the key*"])

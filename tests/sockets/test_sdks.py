@@ -96,3 +96,29 @@ def test_a_runs_limits_stop_an_open_conversation(provider, path, calls, cost):
     with switched_on(session), pytest.raises(CassetteMiss, match="is reached"):
         apps.realtime(provider.address, "abc")
     assert len(session.measured()) == 2
+
+
+def test_a_budget_counts_its_own_responses_on_a_fixtures_connection(project, provider):
+    project.tests(f"""
+        import websockets.sync.client
+
+        def respond(connection):
+            connection.send('{{"type": "response.create"}}')
+            while "response.done" not in connection.recv(): pass
+
+        @pytest.fixture(scope="module")
+        def connection():
+            url = "ws://{provider.address}/v1/realtime?model=gpt-realtime"
+            with websockets.sync.client.connect(url) as opened:
+                respond(opened)
+                yield opened
+                respond(opened)
+
+        @pytest.mark.parametrize("responses", [1, 2, 1], ids=["first", "over", "last"])
+        @pytest.mark.llm_budget(calls=1)
+        def test_it(connection, responses):
+            for _ in range(responses): respond(connection)
+    """)
+    for result in project.record(), project.run():
+        result.assert_outcomes(passed=2, failed=1)
+        result.stdout.fnmatch_lines(["LLM budget exceeded: 2 calls, over calls=1"])
