@@ -34,6 +34,8 @@ BodyKind = Literal["json", "form", "text", "binary"]
 _NO_BODY = Body.of(None)
 MCP_METHOD = "MCP"
 """A request to an MCP server is stored with this in place of an HTTP method."""
+MCP_SERVER = "mcp-server"
+"""The header of an MCP call that says how its server is reached."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,7 +264,7 @@ class Exchange:
     def bill(self) -> Bill | None:
         """Return what the reply says is charged, which is quicker than reading all of it."""
         protocol, response = self._protocol_of_reply, self.response
-        if protocol is None:
+        if protocol is None or self.scripted:  # A script's counts are for the app alone.
             return None
         bill = read_bill(protocol, response.framing, response.chunks)
         if bill is None and protocol.charge_outside_reply and response.status == 200:

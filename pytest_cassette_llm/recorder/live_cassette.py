@@ -1,7 +1,7 @@
 """This module holds the object that the `llm_cassette` fixture and `use_cassette` give."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from pytest_cassette_llm.cassette.billing import total_usage
 from pytest_cassette_llm.cassette.call import BodyIndex, Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
-from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.recorder.script import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
@@ -87,24 +87,54 @@ class LiveCassette:
 
     def reply(
         self,
-        text: str = "",
+        text: str | Callable[[Request], str] = "",
         *,
         tool_calls: Iterable[tuple[str, Mapping[str, Any] | str]] = (),
         finish_reason: str | None = None,
+        usage: Mapping[str, int] | Usage | None = None,
+        when: Callable[[Request], object] | None = None,
     ) -> None:
         """Give the next model call this answer, in the protocol that it asks in.
 
-        A tool call is a name and its arguments. Arguments that are a `str` are sent as they are.
-        """
-        self._add_to_the_script(reply_step(_callers_line(), text, tool_calls, finish_reason))
+        The call is neither sent nor stored, in any mode. An unused answer fails the test.
 
-    def fail(self, how: Fault, *, after_frames: int | None = None) -> None:
-        """Make the next model call fail with a status, a `"timeout"` or a `"disconnect"`.
+        Args:
+            text: What the model says, or a function that makes it from the request.
+            tool_calls: Pairs of a name and arguments. Arguments in a `str` are sent as they are.
+            finish_reason: Such as "length", which is put into the provider's own word.
+            usage: Counts under the names of `Usage`'s fields. The others are zero.
+            when: A function of the request that says whether this answer is for it.
 
-        With `after_frames`, a stream first gives that many frames of the next scripted reply, or
-        of some filler text if there is none.
+        Example:
+            llm_cassette.reply(tool_calls=[("weather", {"city": "Oslo"})])
+            llm_cassette.reply("It is sunny.", usage={"input_tokens": 120_000})
         """
-        self._add_to_the_script(fail_step(_callers_line(), how, after_frames))
+        step = reply_step(_callers_line(), text, tool_calls, finish_reason, usage, when)
+        self._add_to_the_script(step)
+
+    def fail(
+        self,
+        how: Fault,
+        *,
+        after_frames: int | None = None,
+        code: str | None = None,
+        message: str | None = None,
+        when: Callable[[Request], object] | None = None,
+    ) -> None:
+        """Make the next model call fail.
+
+        Args:
+            how: A status from 400 to 599, "timeout" or "disconnect".
+            after_frames: A stream first gives this many frames of the next scripted reply, or of
+                some filler text if there is none.
+            code: The provider's name for the error, in place of the usual one for the status.
+            message: The error's words.
+            when: A function of the request that says whether this failure is for it.
+
+        Example:
+            llm_cassette.fail(400, code="context_length_exceeded", message="Too many tokens.")
+        """
+        self._add_to_the_script(fail_step(_callers_line(), how, after_frames, code, message, when))
 
     def _add_to_the_script(self, step: Step) -> None:
         if self._session.stored.foreign:

@@ -25,6 +25,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from pytest_cassette_llm.cassette.model import MCP_METHOD
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
 from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm._wording import counted
@@ -348,7 +349,7 @@ class Diagnosis:
 
     def _may_be_ignored(self, request: Request) -> bool:
         """Return whether no model call would go live if the request's host were ignored."""
-        host = urlsplit(request.url).hostname or ""
+        host = "" if request.method == MCP_METHOD else urlsplit(request.url).hostname
         if not host or is_loopback(host):  # Only a model's API is recorded on loopback.
             return False
         recorded = [exchange.request for exchange in self._recordings.exchanges]

@@ -41,7 +41,7 @@ def test_the_frameworks_replay_with_no_server(project, monkeypatch):
     monkeypatch.setenv("SERVER_PYTHON", sys.executable)
     project.record(subprocess=True).assert_outcomes(passed=3)
     project.server.stop()
-    monkeypatch.setenv("SERVER_PYTHON", "no-such-program")
+    monkeypatch.setenv("SERVER_PYTHON", "/no/such/folder/python")
     replayed = project.run(subprocess=True)
     replayed.assert_outcomes(passed=3)
     replayed.stdout.fnmatch_lines(["*3 calls replayed, 2 scripted; * MCP calls*"])

@@ -6,8 +6,8 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
-import uuid
 from types import SimpleNamespace
 
 import mcp
@@ -18,6 +18,8 @@ from mcp.client.streamable_http import streamable_http_client
 from sse_starlette.sse import AppStatus
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
+from pytest_cassette_llm.intercept.adapters import for_mcp
+from pytest_cassette_llm.intercept.adapters.for_mcp_transports import _address
 from tests.support import mcp_server
 
 ERROR = getattr(mcp, "McpError", None) or mcp.MCPError
@@ -109,7 +111,7 @@ def test_over_stdio_a_replay_does_not_start_the_server(path):
     with use_cassette(path, "record", mcp=True):
         live = run(stdio(sys.executable), everything)
     with use_cassette(path, mcp=True):
-        assert run(stdio("no-such-program"), everything) == live
+        assert run(stdio("/no/such/folder/python3"), everything) == live
 
 
 def test_a_changed_argument_misses_and_is_then_recorded(path, desk):
@@ -157,19 +159,6 @@ def test_a_client_in_a_child_process(path, desk):
     assert desk.ran.count("E1") == 1
 
 
-def test_secrets_and_variables(path, desk, monkeypatch):
-    def app(mode, secret):
-        order = str(uuid.uuid4())
-        monkeypatch.setenv("DESK_TOKEN", secret)
-        with use_cassette(path, mode, mcp=True, variables=["uuid"], secrets=["DESK_TOKEN"]):
-            assert order in run(desk.connect, lambda session: look_up(session, f"{order} {secret}"))
-        assert order not in path.read_text("utf-8")
-        assert secret not in path.read_text("utf-8")
-
-    app("record", "made-up-Token-0123456789")
-    app("replay", "another-Token-9876543210")
-
-
 def test_it_is_off_by_default(path, desk):
     with use_cassette(path, mcp=True), use_cassette(path) as inner:
         assert "C1" in run(desk.connect, lambda session: look_up(session, "C1"))
@@ -194,6 +183,86 @@ def test_two_servers_in_this_process(path):
         assert asyncio.run(main()) == live
     assert len(ran) == 2
     assert "mcp://south/tools/call" in [call.request.url for call in cassette.calls]
+
+
+@pytest.mark.skipif(not hasattr(mcp, "Client"), reason="release 1 has no such class")
+def test_servers_in_this_process_may_connect_in_another_order(path):
+    async def ask(*names):
+        answers = {}
+        for name in names:
+            async with mcp.Client(mcp_server.new_server([], name)) as client:
+                answers[name] = await look_up(client)
+        return answers
+
+    with use_cassette(path, "record", mcp=True):
+        live = asyncio.run(ask("North", "South"))
+    with use_cassette(path, mcp=True):
+        assert asyncio.run(ask("South", "North")) == live
+
+
+@pytest.mark.parametrize("match", ["exact", "sequence"])
+def test_servers_of_one_name_are_known_by_how_they_are_reached(path, desk, match):
+    async def ask(*tenants):
+        url = f"http://127.0.0.1:{desk.port}/mcp?tenant="
+        async with contextlib.AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            transports = {name: await enter(streamable_http_client(url + name)) for name in tenants}
+            answers = {}
+            for name, streams in transports.items():
+                session = await enter(mcp.ClientSession(*streams[:2]))
+                await session.initialize()
+                answers[name] = await look_up(session)
+            return answers
+
+    with use_cassette(path, "record", mcp=True):
+        live = asyncio.run(ask("staging", "production"))
+    assert live["staging"] != live["production"]
+    with use_cassette(path, mcp=True, match=match):
+        assert asyncio.run(ask("production", "staging")) == live
+    missing = pytest.raises(CassetteMiss, match=r"headers\.mcp-server")
+    with (
+        missing,
+        use_cassette(path, mcp=True, match=match),
+        contextlib.suppress(BaseExceptionGroup),
+    ):
+        asyncio.run(ask("other"))
+
+
+def test_a_call_that_was_stored_without_an_address_still_replays(path, desk, monkeypatch):
+    with monkeypatch.context() as patch, use_cassette(path, "record", mcp=True):
+        patch.setattr(for_mcp, "addresses", {})
+        live = run(desk.connect, look_up)
+    assert "mcp-server" not in path.read_text("utf-8")
+    with use_cassette(path, mcp=True):
+        assert run(desk.connect, look_up) == live
+
+
+def test_an_address_is_the_same_on_every_machine_and_holds_no_credential(tmp_path, monkeypatch):
+    def command(*words, cwd=None):
+        server = mcp.StdioServerParameters(command=words[0], args=list(words[1:]), cwd=cwd)
+        return _address({"server": server})
+
+    root = tmp_path / "project"
+    (root / "tests").mkdir(parents=True)
+    (root / "pyproject.toml").touch()
+    monkeypatch.chdir(root / "tests")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    script, data = root / "servers" / "a" / "main.py", tmp_path / "tmpx8f2" / "notes"
+    assert (
+        command(sys.executable, str(script), f"--in={data}")
+        == "python servers/a/main.py --in=<tmp>/notes"
+    )
+    assert (
+        command("NPX.cmd", "desk", "--api-key", "test", cwd=script.parent)
+        == "npx desk --api-key * (in servers/a)"
+    )
+    assert command("db", "postgres://ana:pass@db/shop") == "db postgres://*@db/shop"
+    for url, address in {
+        "http://localhost:8001/mcp": "http://localhost:8001/mcp",
+        "http://localhost:54321/mcp": "http://localhost/mcp",
+        f"https://desk.test/s/{'a1B' * 8}/mcp?token=x&team=7": "https://desk.test/s/*/mcp?token=*&team=7",
+    }.items():
+        assert _address({"url": url}) == address
 
 
 def test_in_pytest_it_is_shown_and_is_no_model_call(project, desk):

@@ -7,6 +7,7 @@ import time
 
 import anthropic
 import brotli
+import httpx
 import openai
 import pytest
 import zstandard
@@ -14,7 +15,7 @@ import zstandard
 from pytest_cassette_llm import Cassette, CassetteMiss
 from tests.support import replies
 from tests.support.replies import SSE, Reply
-from tests.support.stacks import STACKS, chat
+from tests.support.stacks import NO_CERTIFICATES, STACKS, chat
 
 STREAMED = chat(stream=True, stream_options={"include_usage": True})
 FRAMES = replies.openai_chat(STREAMED, "Grüße aus 東京 heute", 31).body
@@ -189,3 +190,13 @@ def test_an_sdk_does_not_sleep_for_a_replayed_retry_after(tape, monkeypatch, sdk
 
     tape.same(app)
     assert sleeps == [20, 0.001]
+
+
+def test_a_second_iteration_goes_on_from_the_first(tape):
+    def app():
+        with httpx.stream(
+            "POST", tape.url, json=chat(stream=True), verify=NO_CERTIFICATES
+        ) as response:
+            return [next(iter(response.stream)), *response.stream]
+
+    assert len(tape.same(app)) > 2

@@ -39,6 +39,77 @@ def test_a_scripted_call_needs_no_key_and_is_never_sent_or_stored(tape, mode):
     assert "OPENAI_API_KEY" not in os.environ
 
 
+def asks(model):
+    return lambda request: request.json["model"] == model
+
+
+def test_a_call_takes_the_first_step_that_serves_it(tape):
+    with tape.record() as cassette:
+        cassette.fail(503, when=asks("reviewer"))
+        cassette.reply("For the reviewer", when=asks("reviewer"))
+        cassette.reply(lambda request: request.json["model"].upper(), when=asks("planner"))
+        assert send(tape.url, chat(model="planner")).text == "PLANNER"
+        assert send(tape.url).text == "Answer 1 to: Hi"
+        assert send(tape.url, chat(model="reviewer")).status == 503
+        assert send(tape.url, chat(model="reviewer")).text == "For the reviewer"
+
+
+def test_a_function_cannot_change_the_call(tape):
+    with tape.record() as cassette:
+        cassette.reply(lambda request: request.json.pop("model"))
+        assert send(tape.url).text == cassette.calls[0].request.json["model"]
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        ({"text": lambda request: request.json["nothing"]}, r"raised KeyError\('nothing'\)"),
+        ({"when": lambda request: 1 / 0}, "raised ZeroDivisionError"),
+        ({"text": lambda request: {"a": 1}}, "which is no str"),
+    ],
+)
+def test_a_function_that_goes_wrong_fails_the_test_and_sends_nothing(tape, step, words):
+    def app():
+        with tape.record() as cassette:
+            cassette.reply(**step)
+            send(tape.url)
+
+    with pytest.raises(CassetteMiss, match=words):
+        app()
+    assert not tape.server.seen
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (lambda it: it.reply(usage={"prompt_tokens": 1}), "any of input_tokens, output_tokens"),
+        (lambda it: it.reply(usage={"input_tokens": "1"}), "whole numbers"),
+        (lambda it: it.reply(usage={"cache_read_tokens": 1}), "includes the cached tokens"),
+        (lambda it: it.reply(when="planner"), "can't be when"),
+        (lambda it: it.fail(400, code="two\nlines"), "can't be a code"),
+        (lambda it: it.fail("timeout", message="Slow"), "has no code and no message"),
+    ],
+)
+def test_a_wrong_option_is_refused_where_it_is_given(tape, script, words):
+    with tape.record() as cassette, pytest.raises(CassetteError, match=words):
+        script(cassette)
+
+
+def test_scripted_usage_counts_against_no_limit_and_no_gate(project):
+    project.tests("""
+        @pytest.mark.llm_budget(input_tokens=40)
+        def test_it(llm_cassette):
+            llm_cassette.reply("Made up", usage={"input_tokens": 120_000, "output_tokens": 5})
+            ask("Hi")
+            ask("Hi")
+            assert llm_cassette.usage.input_tokens == 31
+            assert llm_cassette.calls[1].estimate < 100
+    """)
+    result = project.record("--llm-drift-threshold=900%")
+    result.assert_outcomes(passed=1)
+    assert "120," not in result.stdout.str()
+
+
 def test_scripted_and_recorded_calls_mix(tape):
     def app(cassette):
         first = send(tape.url).text

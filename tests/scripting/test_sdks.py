@@ -15,7 +15,7 @@ import pytest
 import urllib3
 from google import genai
 
-from pytest_cassette_llm import use_cassette
+from pytest_cassette_llm import Usage, use_cassette
 from tests.support.stacks import NO_CERTIFICATES
 
 NOWHERE = "http://127.0.0.1:9"
@@ -213,6 +213,45 @@ def test_a_status_in_mid_stream_is_an_error_event(cassette, ask, error):
         ask(stream=True)
     [call] = cassette.calls
     assert (len(call.frames), call.events[-1].type) == (6, "error")
+
+
+@each_sdk
+@each_form
+def test_usage_is_written_as_each_provider_counts_it(cassette, ask, stream):
+    usage = {"input_tokens": 9510, "output_tokens": 120, "cache_read_tokens": 9000}
+    if ask is not gemini:
+        usage["cache_write_tokens"] = 500
+    if ask is not converse:
+        usage["reasoning_tokens"] = 100
+    cassette.reply("Hi", usage=usage)
+    assert ask(stream).text == "Hi"
+    [call] = cassette.calls
+    assert call._exchange.reply.bill.usage == Usage(**usage)
+    assert (call.usage, cassette.usage) == (None, None)  # Nothing was billed.
+
+
+@each_sdk
+@pytest.mark.parametrize("after_frames", [None, 2])
+def test_an_errors_code_and_words(cassette, ask, after_frames):
+    cassette.fail(400, code="too_long", message="Send fewer tokens.", after_frames=after_frames)
+    with pytest.raises(Exception) as raised:  # noqa: PT011
+        ask(stream=after_frames is not None)
+    error = raised.value
+    headers = getattr(getattr(error, "response", None), "headers", "")
+    told = f"{error} {getattr(error, 'body', '')} {headers}"
+    assert "Send fewer tokens." in told
+    assert "too_long" in told
+
+
+def test_mistral_gets_a_streamed_tool_call_whole(cassette):
+    mistral = pytest.importorskip("mistralai.client")
+    cassette.reply(tool_calls=[("weather", {"city": "Oslo"})], usage={"input_tokens": 7})
+    with httpx2.Client(verify=NO_CERTIFICATES) as http:
+        client = mistral.Mistral(server_url=NOWHERE, api_key="k", client=http)
+        chunks = [event.data for event in client.chat.stream(model="m", messages=HI)]
+    [call] = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+    assert (call.function.name, call.function.arguments) == ("weather", '{"city": "Oslo"}')
+    assert chunks[-1].usage.prompt_tokens == 7
 
 
 @each_sdk

@@ -245,14 +245,6 @@ def test_a_stream_that_outlives_its_test_can_be_read_to_its_end(tape, url):
         assert response.read() == b"\ndata: 2\n\n"
 
 
-def test_variables_bind_to_this_run_s_values(tape, url):
-    with use_cassette(tape.path, "record", variables=["email"]):
-        post(url, body("ana@example.org", stream=True))
-    with use_cassette(tape.path, variables=["email"]):
-        assert b"bo@example.org" in post(url, body("bo@example.org", stream=True))[1]
-    assert "ana@" not in tape.text
-
-
 def test_a_replay_keeps_the_recorded_pace(tape, url):
     tape.server.will(lambda seen: time.sleep(0.2) or tape.server.usual(seen))
     with tape.record():

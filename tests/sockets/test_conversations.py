@@ -13,6 +13,7 @@ import pytest
 from websockets.asyncio.client import connect as connect_async
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync import client as sync_client
+from websockets.sync.client import ClientConnection
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_lines
@@ -338,3 +339,30 @@ def test_a_childs_connection_is_refused_in_a_replay(provider, url, path):
     with pytest.raises(CassetteMiss, match="in a child process"), use_cassette(path):
         subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert provider.hits == 0
+
+
+def test_a_handshake_must_repeat_a_variable_as_it_did(provider, url, path):
+    def app(first, second):
+        for order in first, second:
+            with connect(f"{url}&order={order}"):
+                pass
+
+    with use_cassette(path, "record", variables=["uuid"]):
+        app(*[uuid.uuid4()] * 2)
+    with use_cassette(path, variables=["uuid"]):
+        app(*[uuid.uuid4()] * 2)
+    with pytest.raises(CassetteMiss), use_cassette(path, variables=["uuid"]):
+        app(uuid.uuid4(), uuid.uuid4())
+
+
+@pytest.mark.skipif(not hasattr(ClientConnection, "wait_closed"), reason="an older websockets")
+def test_the_sync_client_waits_for_the_close(provider, url, path):
+    def app():
+        with connect(url) as connection:
+            still_open = not connection.wait_closed(0.01)
+            connection.close()
+            return still_open, connection.wait_closed(5), connection.close_code
+
+    for mode in "record", "replay":
+        with use_cassette(path, mode):
+            assert app() == (True, True, 1000)

@@ -16,6 +16,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pytest_cassette_llm.cassette.model import MCP_METHOD, MCP_SERVER
 from pytest_cassette_llm.cassette.bodies import with_bare_labels
 from pytest_cassette_llm.cassette.matching.difference import (
     Difference,
@@ -104,6 +105,10 @@ class Matcher:
 
     def headers_agree(self, recorded: Request, sent: Request) -> bool:
         """Return whether no header that counts is known to differ."""
+        if recorded.method == MCP_METHOD:
+            # The server's address counts under any rule, if the recording has one.
+            has_an_address = MCP_SERVER in (recorded.counted_headers or {})
+            return not has_an_address or self.headers(recorded) == self.headers(sent)
         return (
             recorded.counted_headers == sent.counted_headers
             or not (recorded.has_known_headers and sent.has_known_headers)
@@ -280,7 +285,7 @@ _CHANGES_THE_ANSWER = re.compile(
     r"|x-vertex-ai-llm-(?:shared-)?request-type|azureml-model-deployment|extra-parameters"
     r"|x-ms-model-mesh-model-name|helicone-(?:target-url|target-provider|model-override)"
     r"|x-portkey-(?:provider|config|custom-host|azure-(?:model-name|deployment-id|api-version))"
-    r"|x-litellm-tags|x-llm-provider"
+    r"|x-litellm-tags|x-llm-provider|mcp-server"
 )
 # These hold a set of names, which SDKs often build in no fixed order.
 _LISTS = ("anthropic-beta", "openai-beta", "x-litellm-tags")

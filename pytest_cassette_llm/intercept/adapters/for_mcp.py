@@ -1,8 +1,9 @@
-"""This adapter covers the session of the official MCP client, above every transport.
+"""The adapter for the session of the official MCP client, above every transport.
 
 Each request becomes an ordinary exchange, such as `MCP mcp://weather/tools/call`, whose host is the
 name that the server gave itself and whose body is the request's parameters. A result is stored with
-the status 200, and an MCP error with 400. `for_mcp_transports.py` keeps the transports out of it.
+the status 200, and an MCP error with 400. The header `mcp-server` says how the server is reached
+(`for_mcp_transports.py`), so that no call gets the answer of another server.
 
 A handshake is replayed like any request, so the real server may not have heard it when a later
 request is to be recorded. The connection keeps what the server is owed, and sends that first.
@@ -12,13 +13,14 @@ import builtins
 import functools
 import re
 from collections.abc import Awaitable, Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import anyio
 
-from pytest_cassette_llm.cassette.model import MCP_METHOD, Failure
+from pytest_cassette_llm.cassette.model import MCP_METHOD, MCP_SERVER, Failure
 from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept.adapters.for_mcp_transports import OLDEST, addresses
 from pytest_cassette_llm.intercept.patches import Patches, require
 from pytest_cassette_llm.intercept.relay import rebuild, relay
 from pytest_cassette_llm.recorder.answers import LiveAnswer
@@ -26,11 +28,14 @@ from pytest_cassette_llm.recorder.handler import Answer, Outgoing, RequestHead
 from pytest_cassette_llm.wire.json_values import Object, at, decode, encode, string
 
 Send = Callable[[], Awaitable[Any]]
-"""This sends one message to the real server, and returns the result as plain data."""
+"""Send one message to the real server, and return the result as plain data."""
 
-_OLDEST = "1.30 or 2.4"
 _NAMES_IN_1 = ("ClientSession.send_request", "ClientSession.send_notification")
-_NAMES_IN_2 = ("ClientSession._run_middleware", "ClientSession._notify_raw")
+_NAMES_IN_2 = (
+    "ClientSession._run_middleware",
+    "ClientSession._notify_raw",
+    "Client._build_session",
+)
 _HANDSHAKES = ("initialize", "server/discover")
 # The client fills these in itself, with its version or with the ids of a trace.
 _CLIENTS_OWN_META = re.compile(
@@ -40,24 +45,25 @@ _AS_PLAIN_DATA = SimpleNamespace(model_validate=lambda result: result)
 _JSON = [("content-type", "application/json")]
 
 
-def install(mcp: Any, patches: Patches) -> None:
+def install(mcp: ModuleType, patches: Patches) -> None:
     """Patch the sending of requests and notifications, if a session records MCP calls."""
     if not active.any_records_mcp():
         return
     if hasattr(mcp, "McpError"):  # Release 2 spells it otherwise.
-        require(mcp, _NAMES_IN_1, _OLDEST)
+        require(mcp, _NAMES_IN_1, OLDEST)
         patches.wrap(mcp.ClientSession, "send_request", _request_in_1, mcp)
         patches.wrap(mcp.ClientSession, "send_notification", _notify)
     else:
-        require(mcp, _NAMES_IN_2, _OLDEST)
+        require(mcp, _NAMES_IN_2, OLDEST)
         patches.wrap(mcp.ClientSession, "_run_middleware", _request_in_2, mcp)
         patches.wrap(mcp.ClientSession, "_notify_raw", _notify)
+        patches.wrap(mcp.Client, "_build_session", _build_session)
 
 
 async def _request_in_1(
-    mcp: Any,
+    mcp: ModuleType,
     send: Callable[..., Any],
-    client: Any,
+    client: object,
     request: Any,
     result_type: Any,
     *args: Any,
@@ -70,9 +76,9 @@ async def _request_in_1(
 
 
 async def _request_in_2(
-    mcp: Any,
+    mcp: ModuleType,
     run: Callable[..., Any],
-    client: Any,
+    client: object,
     method: str,
     params: Object | None,
     options: Any,
@@ -87,47 +93,62 @@ async def _request_in_2(
     return await run(client, method, params, options, ours)
 
 
-async def _notify(send: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> None:
+async def _notify(send: Callable[..., Any], client: object, *args: Any, **kwargs: Any) -> None:
     await _connection(client).tell(functools.partial(send, client, *args, **kwargs))
 
 
-def _connection(client: Any) -> "_Connection":
+async def _build_session(
+    build: Callable[..., Any], client: Any, *args: object, **kwargs: object
+) -> object:
+    """Name a server in this process, which has no transport, by the name that it was made with."""
+    session = await build(client, *args, **kwargs)
+    if isinstance(name := getattr(client.server, "name", None), str):
+        _connection(session).address = f"{name} (in this process)"
+    return session
+
+
+def _connection(client: object) -> "_Connection":
     """Return what is known of a client's connection, which may outlive a cassette."""
     state: dict[str, _Connection] = vars(client)
     if "_llm_cassette" not in state:
-        state["_llm_cassette"] = _Connection()
+        writer = getattr(client, "_dispatcher", client)  # Release 1 has no dispatcher.
+        address = addresses.get(id(getattr(writer, "_write_stream", None)))
+        state["_llm_cassette"] = _Connection(address)
     return state["_llm_cassette"]
 
 
 class _Connection:
     """One client's connection to one server."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: str | None) -> None:
+        self.address = address
         self._server = "server"
-        self._owed: list[Send] = []
-        """These are a replayed handshake, and the notifications that came after it."""
+        self._owed: list[Send] = []  # A replayed handshake, and the notifications after it.
         self._lock = anyio.Lock()
 
-    async def ask(self, mcp: Any, method: str, params: Object | None, send: Send) -> Any:
+    async def ask(self, mcp: ModuleType, method: str, params: Object | None, send: Send) -> Any:
         """Return the result of a request, replayed or live, or raise the server's error."""
-        session, is_a_handshake = active.current(), method in _HANDSHAKES
+        handler, is_a_handshake = active.current(), method in _HANDSHAKES
         live = functools.partial(self._send_after_the_owed, send)
-        if session is None or not session.records_mcp:
+        if handler is None or not handler.records_mcp:
             return await live()
         # A handshake holds only the client's versions, which an upgrade must be free to change.
         body = {} if is_a_handshake else _without_the_clients_meta(params or {})
-        request = _Adapter(mcp, f"mcp://{self._server}/{method}", body, live)
-        answer = await relay(request)
-        result = request.result_or_error(await answer.read_all())
+        headers = [*_JSON, (MCP_SERVER, self.address)] if self.address else _JSON
+        head = RequestHead(MCP_METHOD, f"mcp://{self._server}/{method}", headers)
+        adapter = _Adapter(mcp, head, body, live)
+        answer = await relay(adapter)
+        result = adapter.result_or_error(await answer.read_all())
         if is_a_handshake:
             self._server = _name_of_the_server(result) or self._server
-            if not request.was_sent:
+            if not adapter.was_sent:
                 self._owed.append(send)
         return result
 
     async def tell(self, send: Send) -> None:
         """Send a notification, unless the real server has yet to hear of this client."""
-        if self._owed:
+        handler = active.current()
+        if self._owed or (handler and handler.records_mcp and handler.is_offline):
             self._owed.append(send)
         else:
             await send()
@@ -160,8 +181,7 @@ def _name_of_the_server(handshake: Object) -> str:
 
 
 class _Adapter:
-    def __init__(self, mcp: Any, url: str, body: Object, send: Send) -> None:
-        head = RequestHead(MCP_METHOD, url, _JSON)
+    def __init__(self, mcp: ModuleType, head: RequestHead, body: Object, send: Send) -> None:
         self.request = Outgoing.of(head, encode(body), self._error, sync=False)
         self.was_sent = False
         self._errors = mcp.shared.exceptions

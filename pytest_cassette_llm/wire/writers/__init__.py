@@ -1,4 +1,4 @@
-"""The table of the protocols that we can write. Each writer lies beside its protocol's reader."""
+"""The protocols in which a scripted answer can be written."""
 
 from pytest_cassette_llm.wire.writers import anthropic, bedrock, gemini, openai
 

@@ -1,7 +1,8 @@
-"""This module writes Anthropic's messages, as Anthropic, Vertex or Bedrock serves them."""
+"""Write Anthropic's messages, as Anthropic, Vertex or Bedrock serves them."""
 
 from collections.abc import Iterator
 
+from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
 from pytest_cassette_llm.wire.writers import bedrock
@@ -9,12 +10,13 @@ from pytest_cassette_llm.wire.writers.base import (
     Asked,
     Draft,
     DraftCall,
+    DraftError,
     Writer,
     Written,
-    by_status,
     event_stream,
     named_frame,
     plain,
+    uncached_tokens,
 )
 
 _REASONS = {
@@ -36,7 +38,6 @@ _ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
-_USAGE = {"input_tokens": 0, "output_tokens": 0}
 
 
 def _answer(draft: Draft, asked: Asked) -> Written:
@@ -51,15 +52,25 @@ def _answer(draft: Draft, asked: Asked) -> Written:
         "content": content,
         "stop_reason": draft.reason(_REASONS),
         "stop_sequence": None,
-        "usage": _USAGE,
+        "usage": _usage(draft.usage),
     }
     if path_ends_in("/invoke-with-response-stream", asked.url):
         # Bedrock wraps each of the model's own events in one of its messages.
         events = _events(draft, message)
-        return bedrock.stream([("chunk", {"bytes": encode(each)}) for each in events])
+        return bedrock.stream([("chunk", {"bytes": encode(event)}) for event in events])
     if asked.body.get("stream"):
-        return event_stream([named_frame(each) for each in _events(draft, message)])
+        return event_stream([named_frame(event) for event in _events(draft, message)])
     return plain(message)
+
+
+def _usage(usage: Usage) -> Object:
+    return {
+        "input_tokens": uncached_tokens(usage),
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+        "cache_read_input_tokens": usage.cache_read_tokens,
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+    }
 
 
 def _tool_use(call: DraftCall, arguments: object) -> Object:
@@ -67,14 +78,15 @@ def _tool_use(call: DraftCall, arguments: object) -> Object:
 
 
 def _events(draft: Draft, message: Object) -> Iterator[Object]:
-    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}}
+    begun = {"content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 0}}
+    yield {"type": "message_start", "message": {**message, **begun}}
     for index, (block, deltas) in enumerate(_blocks(draft)):
         yield {"type": "content_block_start", "index": index, "content_block": block}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
-    yield {"type": "message_delta", "delta": ending, "usage": _USAGE}
+    yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
     yield {"type": "message_stop"}
 
 
@@ -84,7 +96,7 @@ def _blocks(draft: Draft) -> Iterator[tuple[Object, list[Object]]]:
         words = [{"type": "text_delta", "text": word} for word in draft.words()]
         yield {"type": "text", "text": ""}, words
     for call in draft.tool_calls:
-        pieces = [{"type": "input_json_delta", "partial_json": each} for each in call.pieces()]
+        pieces = [{"type": "input_json_delta", "partial_json": piece} for piece in call.pieces()]
         yield _tool_use(call, {}), pieces
 
 
@@ -92,20 +104,20 @@ def _is_on_bedrock(asked: Asked) -> bool:
     return path_ends_in("/invoke(-with-response-stream)?", asked.url)
 
 
-def _error_event(status: int, message: str) -> Object:
-    return {"type": "error", "error": {"type": by_status(_ERROR_TYPES, status), "message": message}}
+def _error_event(error: DraftError) -> Object:
+    return {"type": "error", "error": {"type": error.name(_ERROR_TYPES), "message": error.message}}
 
 
-def _error(status: int, message: str, asked: Asked) -> Written:
+def _error(error: DraftError, asked: Asked) -> Written:
     if _is_on_bedrock(asked):
-        return bedrock.WRITER.error(status, message, asked)
-    return plain(_error_event(status, message))
+        return bedrock.WRITER.error(error, asked)
+    return plain(_error_event(error))
 
 
-def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
+def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
     if _is_on_bedrock(asked):
-        return bedrock.WRITER.error_frame(status, message, asked, frames_before)
-    return named_frame(_error_event(status, message))
+        return bedrock.WRITER.error_frame(error, asked, frames_before)
+    return named_frame(_error_event(error))
 
 
 WRITER = Writer(_answer, _error, _error_frame)

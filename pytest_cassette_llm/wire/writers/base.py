@@ -1,20 +1,20 @@
-"""This module holds what the protocols' writers share. A writer makes up a provider's answer.
+"""What the writers share. A writer makes up a provider's answer, or its error.
 
-Every token count that a writer gives is zero. The SDKs need the fields, and our readers take zeros
-for no usage, so a written answer is never mistaken for one that was billed.
+Token counts are zero unless the script gives some. The SDKs need the fields, and our readers take
+zeros for no usage.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object, encode, parse
 from pytest_cassette_llm.wire.parts import Body
 
-CREATED = 1_700_000_000
-"""Every answer has this time of creation, so that it is the same on each run."""
+CREATED = 1_700_000_000  # An answer is the same on every run.
 JSON = "application/json"
 SSE = "text/event-stream; charset=utf-8"
 
@@ -27,10 +27,9 @@ class DraftCall(msgspec.Struct, frozen=True):
 
     id: str
     name: str
-    arguments: str
-    """This is the text that the model is to have written, which need not be JSON."""
+    arguments: str  # As the model is to have written them, which need not be JSON.
 
-    def value(self) -> Any:
+    def value(self) -> Object | str:
         """Return the arguments as an object, or as their text if they spell none."""
         parsed = parse(self.arguments)
         return parsed if isinstance(parsed, dict) else self.arguments
@@ -48,6 +47,7 @@ class Draft(msgspec.Struct, frozen=True):
     text: str = ""
     tool_calls: tuple[DraftCall, ...] = ()
     finish_reason: str | None = None
+    usage: Usage = msgspec.field(default_factory=Usage)
 
     def words(self) -> list[str]:
         """Return the text in the pieces in which a stream gives it."""
@@ -60,12 +60,25 @@ class Draft(msgspec.Struct, frozen=True):
         return spellings.get(reason, reason)
 
 
+class DraftError(NamedTuple):
+    """An error that is to be written."""
+
+    status: int
+    message: str
+    code: str | None = None  # The provider's name for it, if not the usual one for the status.
+
+    def name(self, by_status: Mapping[int, str]) -> str:
+        """Return the code. A status that the provider doesn't list counts as a 400 or a 500."""
+        return self.code or by_status.get(self.status) or by_status[self.status // 100 * 100]
+
+
 class Asked(NamedTuple):
     """The request that is to be answered."""
 
     url: str
     body: Body
     model: str
+    user_agent: str = ""
 
 
 class Written(NamedTuple):
@@ -76,17 +89,14 @@ class Written(NamedTuple):
 
 
 class Writer(msgspec.Struct, frozen=True):
-    """The functions that write one protocol. An error is given as a status and a message."""
+    """The functions that write one protocol."""
 
-    answer: Callable[[Draft, Asked], Written]
-    """This function writes a successful answer, which is streamed if the request asks for that."""
-    error: Callable[[int, str, Asked], Written]
-    """This function writes the response with which the provider refuses a request."""
-    error_frame: Callable[[int, str, Asked, int], bytes]
-    """This function writes the frame that ends a stream in an error, after so many frames."""
+    answer: Callable[[Draft, Asked], Written]  # Streamed if the request asks for that.
+    error: Callable[[DraftError, Asked], Written]  # The response that refuses a request.
+    error_frame: Callable[[DraftError, Asked, int], bytes]  # Ends a stream after so many frames.
 
 
-def plain(document: Any) -> Written:
+def plain(document: object) -> Written:
     """Return a response whose body is one JSON value."""
     return Written({"content-type": JSON}, [encode(document)])
 
@@ -106,6 +116,6 @@ def named_frame(document: Object) -> bytes:
     return f"event: {document['type']}\n".encode() + data_frame(document)
 
 
-def by_status(names: Mapping[int, str], status: int) -> str:
-    """Return a provider's name for a status. One that it doesn't list counts as a 400 or a 500."""
-    return names.get(status) or names[status // 100 * 100]
+def uncached_tokens(usage: Usage) -> int:
+    """Return the input count of a provider that reports cached tokens apart from it."""
+    return usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens

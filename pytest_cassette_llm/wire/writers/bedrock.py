@@ -1,18 +1,20 @@
-"""This module writes Bedrock's Converse, and the streams and errors of all of Bedrock's APIs."""
+"""Write Bedrock's Converse, and the streams and errors of all of Bedrock's APIs."""
 
 from collections.abc import Iterable, Iterator
 
 from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
 from pytest_cassette_llm.wire.writers.base import (
     JSON,
     Asked,
     Draft,
+    DraftError,
     Writer,
     Written,
-    by_status,
     plain,
+    uncached_tokens,
 )
 
 _REASONS = {
@@ -39,10 +41,6 @@ _EXCEPTIONS_IN_A_STREAM = {
     500: "internalServerException",
     503: "serviceUnavailableException",
 }
-_METADATA = {
-    "usage": {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0},
-    "metrics": {"latencyMs": 0},
-}
 
 
 def _answer(draft: Draft, asked: Asked) -> Written:
@@ -55,7 +53,18 @@ def _answer(draft: Draft, asked: Asked) -> Written:
         use = {"toolUseId": call.id, "name": call.name, "input": call.value()}
         content.append({"toolUse": use})
     output = {"message": {"role": "assistant", "content": content}}
-    return plain({"output": output, "stopReason": draft.reason(_REASONS), **_METADATA})
+    return plain({"output": output, "stopReason": draft.reason(_REASONS), **_metadata(draft.usage)})
+
+
+def _metadata(usage: Usage) -> Object:
+    counts = {
+        "inputTokens": uncached_tokens(usage),
+        "outputTokens": usage.output_tokens,
+        "totalTokens": usage.input_tokens + usage.output_tokens,
+        "cacheReadInputTokens": usage.cache_read_tokens,
+        "cacheWriteInputTokens": usage.cache_write_tokens,
+    }
+    return {"usage": counts, "metrics": {"latencyMs": 0}}
 
 
 def _events(draft: Draft) -> Iterator[tuple[str, Object]]:
@@ -64,7 +73,7 @@ def _events(draft: Draft) -> Iterator[tuple[str, Object]]:
         for name, fields in [*events, ("contentBlockStop", {})]:
             yield name, {"contentBlockIndex": index, **fields}
     yield "messageStop", {"stopReason": draft.reason(_REASONS)}
-    yield "metadata", _METADATA
+    yield "metadata", _metadata(draft.usage)
 
 
 def _blocks(draft: Draft) -> Iterator[list[tuple[str, Object]]]:
@@ -90,13 +99,19 @@ def _frame(kind: str, name: str, payload: Object) -> bytes:
     return eventstream.encode(headers, encode(payload))
 
 
-def _error(status: int, message: str, asked: Asked) -> Written:
-    headers = {"content-type": JSON, "x-amzn-errortype": by_status(_EXCEPTIONS, status)}
-    return Written(headers, [encode({"message": message})])
+def _error(error: DraftError, asked: Asked) -> Written:
+    headers = {"content-type": JSON, "x-amzn-errortype": error.name(_EXCEPTIONS)}
+    return Written(headers, [encode({"message": error.message})])
 
 
-def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
-    return _frame("exception", by_status(_EXCEPTIONS_IN_A_STREAM, status), {"message": message})
+def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+    name = error.name(_EXCEPTIONS_IN_A_STREAM)
+    modelled = name[0].lower() + name[1:]
+    if modelled in _EXCEPTIONS_IN_A_STREAM.values():
+        return _frame("exception", modelled, {"message": error.message})
+    # An error that the API's model doesn't name has its words in the headers.
+    headers = {":message-type": "error", ":error-code": name, ":error-message": error.message}
+    return eventstream.encode(headers, b"")
 
 
 WRITER = Writer(_answer, _error, _error_frame)

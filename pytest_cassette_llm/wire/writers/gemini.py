@@ -1,15 +1,16 @@
-"""This module writes the answers of Gemini's generateContent."""
+"""Write the answers of Gemini's generateContent."""
 
 from urllib.parse import parse_qsl, urlsplit
 
+from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.protocols.gemini import PROTOCOL
 from pytest_cassette_llm.wire.writers.base import (
     Asked,
     Draft,
+    DraftError,
     Writer,
     Written,
-    by_status,
     data_frame,
     event_stream,
     plain,
@@ -35,7 +36,6 @@ _STATUSES = {
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
 }
-_USAGE = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0}
 
 
 def _answer(draft: Draft, asked: Asked) -> Written:
@@ -51,7 +51,7 @@ def _answer(draft: Draft, asked: Asked) -> Written:
     documents.append(_document(draft, asked, groups[-1], ending))
     if ("alt", "sse") not in parse_qsl(urlsplit(asked.url).query):
         return plain(documents)
-    return event_stream([data_frame(each) for each in documents])
+    return event_stream([data_frame(document) for document in documents])
 
 
 def _calls_and_ending(draft: Draft) -> tuple[list[Object], Object]:
@@ -74,22 +74,34 @@ def _document(draft: Draft, asked: Asked, parts: list[Object], ending: Object) -
     content = {"role": "model", "parts": parts or [{"text": ""}]}
     return {
         "candidates": [{"content": content, **ending, "index": 0}],
-        "usageMetadata": _USAGE,
+        "usageMetadata": _usage(draft.usage),
         "modelVersion": asked.model,
         "responseId": draft.id,
     }
 
 
-def _error_document(status: int, message: str) -> Object:
-    return {"error": {"code": status, "message": message, "status": by_status(_STATUSES, status)}}
+def _usage(usage: Usage) -> Object:
+    return {
+        "promptTokenCount": usage.input_tokens,
+        "cachedContentTokenCount": usage.cache_read_tokens,
+        "candidatesTokenCount": usage.output_tokens - usage.reasoning_tokens,
+        "thoughtsTokenCount": usage.reasoning_tokens,
+        "totalTokenCount": usage.input_tokens + usage.output_tokens,
+    }
 
 
-def _error(status: int, message: str, asked: Asked) -> Written:
-    return plain(_error_document(status, message))
+def _error_document(error: DraftError) -> Object:
+    return {
+        "error": {"code": error.status, "message": error.message, "status": error.name(_STATUSES)}
+    }
 
 
-def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
-    return data_frame(_error_document(status, message))
+def _error(error: DraftError, asked: Asked) -> Written:
+    return plain(_error_document(error))
+
+
+def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+    return data_frame(_error_document(error))
 
 
 WRITER = Writer(_answer, _error, _error_frame)

@@ -1,16 +1,20 @@
-"""This module writes OpenAI's chat completions, and the errors that all of OpenAI's APIs give.
+"""Write OpenAI's chat completions and Responses, and the errors that its APIs give.
 
-This module writes the answers of OpenAI's Responses API.
+Mistral speaks a dialect of chat completions: it streams a tool call whole, reports a stream's usage
+unasked, and has its error's fields at the top level.
 """
 
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
+from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object, at
 from pytest_cassette_llm.wire.writers.base import (
     CREATED,
     Asked,
     Draft,
     DraftCall,
+    DraftError,
     Writer,
     Written,
     data_frame,
@@ -22,7 +26,6 @@ from pytest_cassette_llm.wire.writers.base import (
 # A refusal has a field of its own, and ends as any other answer does.
 _REASONS = {"refusal": "stop"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
-_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
 def _answer(draft: Draft, asked: Asked) -> Written:
@@ -35,32 +38,60 @@ def _answer(draft: Draft, asked: Asked) -> Written:
     if draft.tool_calls:
         message["tool_calls"] = [_tool_call(call, call.arguments) for call in draft.tool_calls]
     choice = _choice(draft.reason(_REASONS), message=message)
-    return plain({**head, "object": "chat.completion", "choices": [choice], "usage": _USAGE})
+    return plain(
+        {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(draft.usage)}
+    )
 
 
 def _stream(draft: Draft, asked: Asked, head: Object) -> Written:
-    choices = [_choice(None, delta=delta) for delta in _deltas(draft)]
+    choices = [_choice(None, delta=delta) for delta in _deltas(draft, asked)]
     choices.append(_choice(draft.reason(_REASONS), delta={}))
-    frames = [data_frame({**head, "choices": [choice]}) for choice in choices]
-    if at(asked.body.get("stream_options"), "include_usage"):
-        frames.append(data_frame({**head, "choices": [], "usage": _USAGE}))
-    return event_stream([*frames, b"data: [DONE]\n\n"])
+    chunks: list[Object] = [{**head, "choices": [choice]} for choice in choices]
+    if _is_for_mistral(asked):
+        chunks[-1]["usage"] = _usage(draft.usage)
+    elif at(asked.body.get("stream_options"), "include_usage"):
+        chunks.append({**head, "choices": [], "usage": _usage(draft.usage)})
+    return event_stream([*map(data_frame, chunks), b"data: [DONE]\n\n"])
 
 
-def _deltas(draft: Draft) -> list[Object]:
+def _deltas(draft: Draft, asked: Asked) -> list[Object]:
     field = _text_field(draft)
     opening: Object = {"role": "assistant", "content": None, "refusal": None}
-    of_tools = list(_tool_deltas(draft))
+    of_tools = list(_tool_deltas(draft, whole=_is_for_mistral(asked)))
     if of_tools and not draft.text:
         # With no text, the frame that gives the role begins the first call too.
         return [opening | of_tools[0], *of_tools[1:]]
     return [opening | {field: ""}, *({field: word} for word in draft.words()), *of_tools]
 
 
-def _tool_deltas(draft: Draft) -> Iterator[Object]:
+def _is_for_mistral(asked: Asked) -> bool:
+    host = urlsplit(asked.url).hostname or ""
+    return host.endswith(".mistral.ai") or asked.user_agent.startswith("mistral-client")
+
+
+def _usage(usage: Usage) -> Object:
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "prompt_tokens_details": _cache_details(usage),
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
+
+
+def _cache_details(usage: Usage) -> Object:
+    return {
+        "cached_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+    }
+
+
+def _tool_deltas(draft: Draft, *, whole: bool) -> Iterator[Object]:
     for index, call in enumerate(draft.tool_calls):
-        yield {"tool_calls": [{"index": index, **_tool_call(call, "")}]}
-        for piece in call.pieces():
+        yield {
+            "tool_calls": [{"index": index, **_tool_call(call, call.arguments if whole else "")}]
+        }
+        for piece in () if whole else call.pieces():
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
 
 
@@ -77,22 +108,25 @@ def _choice(finish_reason: str | None, **content: Object) -> Object:
     return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
 
 
-def error_fields(status: int, message: str) -> Object:
+def _error_fields(error: DraftError) -> Object:
     """Return the object in which OpenAI describes an error."""
     kind = "invalid_request_error"
-    if status == 429:
+    if error.status == 429:
         kind = "requests"  # OpenAI names the limit that was reached.
-    elif status >= 500:
+    elif error.status >= 500:
         kind = "server_error"
-    return {"message": message, "type": kind, "param": None, "code": _ERROR_CODES.get(status)}
+    code = error.code or _ERROR_CODES.get(error.status)
+    return {"message": error.message, "type": kind, "param": None, "code": code}
 
 
-def _error(status: int, message: str, asked: Asked) -> Written:
-    return plain({"error": error_fields(status, message)})
+def _error(error: DraftError, asked: Asked) -> Written:
+    if _is_for_mistral(asked):
+        return plain({"object": "error", **_error_fields(error)})
+    return plain({"error": _error_fields(error)})
 
 
-def _error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
-    return data_frame({"error": error_fields(status, message)})
+def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+    return data_frame({"error": _error_fields(error)})
 
 
 CHAT = Writer(_answer, _error, _error_frame)
@@ -106,13 +140,6 @@ _RESPONSE_REASONS = {
     "refusal": _COMPLETED,
     "length": "max_output_tokens",
 }
-_RESPONSE_USAGE = {
-    "input_tokens": 0,
-    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-    "output_tokens": 0,
-    "output_tokens_details": {"reasoning_tokens": 0},
-    "total_tokens": 0,
-}
 
 
 def _responses_answer(draft: Draft, asked: Asked) -> Written:
@@ -120,7 +147,17 @@ def _responses_answer(draft: Draft, asked: Asked) -> Written:
     if not asked.body.get("stream"):
         return plain(response)
     events = enumerate(_events(draft, response))
-    return event_stream([named_frame({**each, "sequence_number": n}) for n, each in events])
+    return event_stream([named_frame({**event, "sequence_number": n}) for n, event in events])
+
+
+def _responses_usage(usage: Usage) -> Object:
+    return {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": _cache_details(usage),
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }
 
 
 def _response(draft: Draft, asked: Asked) -> Object:
@@ -141,7 +178,7 @@ def _response(draft: Draft, asked: Asked) -> Object:
         "parallel_tool_calls": asked.body.get("parallel_tool_calls") is not False,
         "tool_choice": asked.body.get("tool_choice") or "auto",
         "tools": asked.body.get("tools") or [],
-        "usage": _RESPONSE_USAGE,
+        "usage": _responses_usage(draft.usage),
     }
 
 
@@ -224,11 +261,13 @@ def _call_events(call: DraftCall) -> Iterator[Object]:
     yield {"type": "response.output_item.done", "item": item}
 
 
-def _responses_error_frame(status: int, message: str, asked: Asked, frames_before: int) -> bytes:
+def _responses_error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
     # The SDK's type has the fields at the top, and the SDK raises for the object that the API
     # sends under `error`, so the event has both.
-    error = error_fields(status, message)
-    return named_frame({**error, "type": "error", "error": error, "sequence_number": frames_before})
+    fields = _error_fields(error)
+    return named_frame(
+        {**fields, "type": "error", "error": fields, "sequence_number": frames_before}
+    )
 
 
 RESPONSES = Writer(_responses_answer, CHAT.error, _responses_error_frame)
