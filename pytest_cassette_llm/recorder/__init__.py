@@ -1,4 +1,4 @@
-"""This layer decides whether a request is replayed, recorded or refused, and what is saved.
+"""Decide whether a request is replayed, recorded or refused, and what is saved.
 
-It knows no HTTP library and no pytest. `session.py` is its entrance.
+Nothing here knows an HTTP library or pytest. Start with `handler.py`, and then `session.py`.
 """

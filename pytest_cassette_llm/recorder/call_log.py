@@ -1,4 +1,4 @@
-"""This module keeps the calls of one session, and puts them in an order that is not chance."""
+"""The calls of one session, in an order that is not chance."""
 
 from dataclasses import replace
 from itertools import groupby
@@ -12,8 +12,7 @@ from pytest_cassette_llm.recorder.answers import asked_delay
 from pytest_cassette_llm.recorder.ordering import Delivery, concurrent
 from pytest_cassette_llm.recorder.recordings import Recordings
 
-_NEARLY = 0.9
-"""A timer may fire a little early."""
+_NEARLY = 0.9  # A timer may fire a little early.
 
 
 class UnderWay(Protocol):
@@ -21,27 +20,23 @@ class UnderWay(Protocol):
 
     @property
     def exchange(self) -> Exchange | None:
-        """This is what has happened so far."""
+        """What has happened so far."""
 
 
 class LoggedCall(msgspec.Struct, eq=False):
     """One call that the app made in this run. It holds the request as it was sent now."""
 
     source: Exchange | UnderWay
-    recording: Exchange | None = None
-    """This is the stored call that answered it. A live call has none."""
-    delivery: Delivery | None = None
-    """This has the times of its steps. A call that another recorder answered has none."""
-    retried: bool = False
-    """It was replayed with a shortened delay."""
-    is_a_retry: bool = False
-    """The SDK says that it sent this call again of its own accord."""
+    recording: Exchange | None = None  # The stored call that answered it, unless it was live.
+    delivery: Delivery | None = None  # The times of its steps, unless another recorder answered.
+    retried: bool = False  # It was replayed with a shortened delay.
+    is_a_retry: bool = False  # The SDK says that it sent this call again of its own accord.
     keys: tuple[str, ...] | None = None
     """The key variables that were set for a live call."""
 
     @property
     def exchange(self) -> Exchange | None:
-        """This is the call so far. It is `None` while there is neither an answer nor an error."""
+        """The call so far, or `None` while there is neither an answer nor an error."""
         if isinstance(self.source, Exchange):
             return self.source
         return self.source.exchange
@@ -52,8 +47,8 @@ class CallLog:
 
     def __init__(self, recordings: Recordings) -> None:
         self._recordings = recordings
+        # Scripted calls are left out of this, so they bear on no file, order or estimate.
         self._calls: list[LoggedCall] = []
-        """Scripted calls are left out of this, so they bear on no file, order or estimate."""
         self._with_the_scripted: list[LoggedCall] = []
 
     def add(self, call: LoggedCall) -> None:
@@ -146,8 +141,8 @@ class CallLog:
         timeline: Timeline = []
         for recording, made in answered.items():
             # Later turns continue the request as it is sent now, unless the count isn't for that.
-            teacher = made[0] if made and made[0] not in stale else recording
-            timeline.append((teacher, made))
+            counted = made[0] if made and made[0] not in stale else recording
+            timeline.append((counted, made))
         return timeline
 
     def _retried(self) -> set[LoggedCall]:

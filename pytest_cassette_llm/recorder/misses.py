@@ -25,7 +25,6 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from pytest_cassette_llm.cassette.model import MCP_METHOD
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
 from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm._wording import counted
@@ -36,7 +35,7 @@ from pytest_cassette_llm.cassette.matching.fingerprint import masked
 from pytest_cassette_llm.cassette.matching.pairing import Match, Pairing
 from pytest_cassette_llm.cassette.matching.rules import VARIABLE_PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, LABELS
-from pytest_cassette_llm.cassette.model import BodyKind, Exchange, Request, Response
+from pytest_cassette_llm.cassette.model import MCP_METHOD, BodyKind, Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.rewriting import edit_value
 from pytest_cassette_llm.cassette.urls import is_loopback

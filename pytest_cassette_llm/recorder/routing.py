@@ -35,6 +35,7 @@ from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import is_on_loopback, port_of, stable_url
 from pytest_cassette_llm.recorder import side_traffic
 from pytest_cassette_llm.recorder.handler import Headers, Outgoing, RequestHead, header
+from pytest_cassette_llm.wire.frames import media_type
 from pytest_cassette_llm.wire.protocols import (
     find_protocol,
     find_socket_protocol,
@@ -53,6 +54,8 @@ _MODEL_UPLOAD_PATH = re.compile(
 )
 _MODEL_IN_A_FORM = b'name="model"\r\n'
 _PROMPT_FIELDS = ("messages", "input", "inputs", "prompt", "contents", "texts", "documents")
+# A body that the app has serialized itself is sent with one of these types, or with none.
+_UNDECLARED_TYPES = ("", "text/plain", "application/octet-stream")
 _SDK_AGENT = re.compile("openai|anthropic|google-genai|groq|cohere|mistral|ollama|litellm", re.I)
 _SDK_HEADERS = ("anthropic-version", "x-goog-api-key")
 
@@ -115,7 +118,7 @@ class Router:
         is_served = _SERVER_URL.match(url)
         if is_served or _has_a_listed_host(url, self._ignored) or side_traffic.is_download(url):
             return Route(Kind.NOT_OURS)
-        is_legible = request.in_memory and _is_small_and_plain(head.headers)
+        is_legible = request.in_memory and _may_have_fields(head.headers)
         content = await request.read() if is_legible else None
         if stand_in := side_traffic.stand_in(head, content or b""):
             return Route(Kind.SIDE_TRAFFIC, stand_in)
@@ -182,10 +185,13 @@ def _has_a_provider_key(head: RequestHead) -> bool:
     return PLACEHOLDER in sent or any(os.environ.get(name) in sent for name in PROVIDER_CREDENTIALS)
 
 
-def _is_small_and_plain(headers: Headers) -> bool:
+def _may_have_fields(headers: Headers) -> bool:
+    """Return whether a body may be JSON or a form. Any other says nothing about its request."""
     length = header(headers, "content-length")
-    is_too_large = length.isdecimal() and int(length) > BODY_BYTES
-    return not (is_too_large or header(headers, "content-encoding"))
+    if header(headers, "content-encoding") or (length.isdecimal() and int(length) > BODY_BYTES):
+        return False
+    kind = media_type(header(headers, "content-type"))
+    return "json" in kind or "form" in kind or kind in _UNDECLARED_TYPES
 
 
 def _top_level_fields(content: bytes) -> Container[str]:

@@ -10,14 +10,13 @@ A send waits only for a listener that is busy reading, so the two can't wait for
 """
 
 import contextlib
-import datetime
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm._real import real_now, real_seconds
 from pytest_cassette_llm.cassette.bodies import check_size
 from pytest_cassette_llm.cassette.conversations import (
     sent_messages,
@@ -30,7 +29,7 @@ from pytest_cassette_llm.cassette.matching.fingerprint import (
 )
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response, timestamp
 from pytest_cassette_llm.cassette.redaction.response_headers import as_pairs, kept_headers
-from pytest_cassette_llm.recorder.clock import Waiter, new_waiter, real_seconds
+from pytest_cassette_llm.recorder.clock import Waiter, new_waiter
 from pytest_cassette_llm.recorder.handler import (
     Answer,
     Send,
@@ -43,10 +42,12 @@ from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire import socket_frames
 from pytest_cassette_llm.wire.frames import check_frames
-from pytest_cassette_llm.wire.json_values import string
+from pytest_cassette_llm.wire.json_values import Object, string
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
 from pytest_cassette_llm.wire.socket_frames import SWITCHED, Close, Message
+
+StoredMessage = Object | str
 
 _GRACE = 3.0  # An app has this many seconds more for its next move than it took when recorded.
 _CATCHING_UP = 0.1  # A sender waits this long for a listener that has stopped taking messages.
@@ -74,7 +75,7 @@ class RecordedConversation:
         for place in places:
             sender = socket_frames.split(self._frames[place])[1]
             self._by_sender.setdefault(sender, deque()).append(place)
-        self._sent: dict[int, Any] = {}
+        self._sent: dict[int, StoredMessage] = {}
         self._given: dict[int, bytes] = {}
         # The URL may hold variables. The frames are filled in one by one, as their values come.
         no_frames = replace(recording.response, chunks=())
@@ -98,7 +99,7 @@ class RecordedConversation:
         return len(self._sent)
 
     @property
-    def awaited(self) -> Any:
+    def awaited(self) -> StoredMessage | None:
         """The message that holds up the next frame, or `None` if none does."""
         return self._expected.get(self.place)
 
@@ -119,7 +120,7 @@ class RecordedConversation:
         """Whether the app has sent every recorded message."""
         return not self._expected
 
-    def match(self, message: Any) -> str | None:
+    def match(self, message: StoredMessage) -> str | None:
         """Play a message, and return the word of its frame, or `None` if it is not expected."""
         sent = self._as_request(message)
         for sender, places in self._senders():
@@ -152,7 +153,7 @@ class RecordedConversation:
             f"({_kind_of(self.awaited)}), which came first while it was recorded"
         )
 
-    def why_unexpected(self, message: Any) -> tuple[str, list[Difference] | None]:
+    def why_unexpected(self, message: StoredMessage) -> tuple[str, list[Difference] | None]:
         """Return why a message doesn't match, and how it differs from the likeliest one."""
         which = f"WebSocket message {self.sent_count + 1} ({_kind_of(message)})"
         view = self._view(self._as_request(message))
@@ -182,7 +183,7 @@ class RecordedConversation:
         while self.place in self._sent:
             self.place += 1
 
-    def _as_request(self, message: Any) -> Request:
+    def _as_request(self, message: StoredMessage) -> Request:
         return replace(self._handshake, kind="json", parts=Body.of(message))
 
     def _part(self, request: Request, *frames: bytes) -> Exchange:
@@ -190,7 +191,7 @@ class RecordedConversation:
         response = Response(socket_frames.SWITCHED, chunks=frames)
         return Exchange(request, response, test=self.recording.test)
 
-    def _view(self, request: Request) -> dict[str, Any]:
+    def _view(self, request: Request) -> Object:
         return self._recordings.matcher.view(request)
 
     def _is_equal(self, recorded: Request, sent: Request) -> bool:
@@ -452,10 +453,10 @@ class SocketCapture(Answer):
         self._may_send = may_send
         self._unread = b""
         self._has_asked = False
-        self._opened_at = timestamp(datetime.datetime.now(datetime.UTC))
+        self._opened_at = timestamp(real_now())
         self._lock = threading.RLock()
         self._head: Response | None = None
-        self._sent: list[Any] = []
+        self._sent: list[StoredMessage] = []
         self._frames: list[bytes] = []
         self._size = 0
         self._server_close: Close | None = None
@@ -578,7 +579,7 @@ class SocketCapture(Answer):
                 self._snapshot = self._as_exchange(self._head)
             return self._snapshot
 
-    def _check_the_limits(self, message: Any) -> None:
+    def _check_the_limits(self, message: StoredMessage) -> None:
         """Refuse a message that asks for a response past the run's limit on calls or on cost."""
         protocol = find_socket_protocol(self.request.url)
         if not (protocol and isinstance(message, dict) and protocol.asks(message)):

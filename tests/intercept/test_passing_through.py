@@ -102,7 +102,7 @@ def test_side_traffic_bears_the_marks_of_its_protocol(path, body, headers, is_si
 def test_an_upload_is_still_streamed(tape, library):
     def rows():
         yield b"["
-        assert tape.server._connections or connected.wait(20)
+        assert connected.wait(20)
         yield b"]"
 
     connected = threading.Event()
@@ -129,6 +129,16 @@ def test_aiohttp_sends_the_whole_of_a_pipe(tape, path):
     with tape.record():
         asyncio.run(upload())
     assert tape.server.seen[0].json == chat()
+
+
+def test_aiohttp_sends_the_whole_of_a_buffer_that_was_looked_into(tape):
+    async def upload():
+        async with aiohttp.ClientSession() as session:
+            await session.post(f"{tape.server.url}/rows", data=io.BytesIO(b"[1]"), headers=JSON)
+
+    with tape.record():
+        asyncio.run(upload())
+    assert tape.server.seen[0].content == b"[1]"
 
 
 @pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="needs Unix sockets")

@@ -318,7 +318,11 @@ def test_an_unrecorded_connection_is_a_miss(provider, url, path):
         connect(url)
     with use_cassette(path, "record"), connect(url):
         pass
-    with pytest.raises(CassetteMiss, match="recorded once, used up"), use_cassette(path), connect(url):
+    with (
+        pytest.raises(CassetteMiss, match="recorded once, used up"),
+        use_cassette(path),
+        connect(url),
+    ):
         connect(url)
     assert provider.hits == 1
 

@@ -14,7 +14,7 @@ from pytest_cassette_llm.settings import Mode, Settings
 from tests.support import socket_apps as apps
 from tests.support.socket_server import SocketServer
 
-MANUAL = Path(__file__).parents[2] / "docs" / "websockets.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "other-traffic.md"
 REALTIME = "openai-realtime", "gpt-realtime", "message 3 (conversation.item.create) changed at item"
 RESPONSES = "openai-responses", "gpt-4o-mini", "message 2 (response.create) changed at input"
 GEMINI = "gemini-live", "gemini-live-2.5-flash", "message 3 (client_content) changed at client_"

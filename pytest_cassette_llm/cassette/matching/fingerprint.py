@@ -16,7 +16,6 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pytest_cassette_llm.cassette.model import MCP_METHOD, MCP_SERVER
 from pytest_cassette_llm.cassette.bodies import with_bare_labels
 from pytest_cassette_llm.cassette.matching.difference import (
     Difference,
@@ -33,7 +32,7 @@ from pytest_cassette_llm.cassette.matching.rules import (
     names_many,
     spelled,
 )
-from pytest_cassette_llm.cassette.model import Request
+from pytest_cassette_llm.cassette.model import MCP_METHOD, MCP_SERVER, Request
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, looks_random
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url

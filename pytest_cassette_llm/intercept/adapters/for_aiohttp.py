@@ -177,7 +177,7 @@ class _Reader(aiohttp.StreamReader):
         else:
             self.feed_eof()
 
-    def set_exception(self, exc: Any, *cause: Any) -> None:
+    def set_exception(self, exc: BaseException, *cause: BaseException) -> None:
         """Close the body. A response calls this when it is closed or released."""
         run_sync(self._answer.close())
         super().set_exception(exc, *cause)

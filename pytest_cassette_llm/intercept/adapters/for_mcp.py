@@ -14,7 +14,7 @@ import functools
 import re
 from collections.abc import Awaitable, Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -27,7 +27,10 @@ from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.handler import Answer, Outgoing, RequestHead
 from pytest_cassette_llm.wire.json_values import Object, at, decode, encode, string
 
-Send = Callable[[], Awaitable[Any]]
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Send = Callable[[], Awaitable[object]]
 """Send one message to the real server, and return the result as plain data."""
 
 _NAMES_IN_1 = ("ClientSession.send_request", "ClientSession.send_notification")
@@ -62,13 +65,13 @@ def install(mcp: ModuleType, patches: Patches) -> None:
 
 async def _request_in_1(
     mcp: ModuleType,
-    send: Callable[..., Any],
+    send: Callable[..., Awaitable[object]],
     client: object,
-    request: Any,
-    result_type: Any,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+    request: "BaseModel",
+    result_type: "type[BaseModel]",
+    *args: object,
+    **kwargs: object,
+) -> object:
     message = request.model_dump(by_alias=True, mode="json", exclude_none=True)
     live = functools.partial(send, client, request, _AS_PLAIN_DATA, *args, **kwargs)
     result = await _connection(client).ask(mcp, message["method"], message.get("params"), live)
@@ -77,28 +80,30 @@ async def _request_in_1(
 
 async def _request_in_2(
     mcp: ModuleType,
-    run: Callable[..., Any],
+    run: Callable[..., Awaitable[object]],
     client: object,
     method: str,
     params: Object | None,
-    options: Any,
-    write: Callable[..., Any],
-) -> Any:
+    options: object,
+    write: Callable[..., Awaitable[object]],
+) -> object:
     """Stand below the app's own middleware, which then runs in a replay too."""
 
-    async def ours(method: str, params: Object | None, options: Any) -> Any:
+    async def ours(method: str, params: Object | None, options: object) -> object:
         live = functools.partial(write, method, params, options)
         return await _connection(client).ask(mcp, method, params, live)
 
     return await run(client, method, params, options, ours)
 
 
-async def _notify(send: Callable[..., Any], client: object, *args: Any, **kwargs: Any) -> None:
+async def _notify(
+    send: Callable[..., Awaitable[object]], client: object, *args: object, **kwargs: object
+) -> None:
     await _connection(client).tell(functools.partial(send, client, *args, **kwargs))
 
 
 async def _build_session(
-    build: Callable[..., Any], client: Any, *args: object, **kwargs: object
+    build: Callable[..., Awaitable[object]], client: Any, *args: object, **kwargs: object
 ) -> object:
     """Name a server in this process, which has no transport, by the name that it was made with."""
     session = await build(client, *args, **kwargs)
@@ -126,7 +131,7 @@ class _Connection:
         self._owed: list[Send] = []  # A replayed handshake, and the notifications after it.
         self._lock = anyio.Lock()
 
-    async def ask(self, mcp: ModuleType, method: str, params: Object | None, send: Send) -> Any:
+    async def ask(self, mcp: ModuleType, method: str, params: Object | None, send: Send) -> object:
         """Return the result of a request, replayed or live, or raise the server's error."""
         handler, is_a_handshake = active.current(), method in _HANDSHAKES
         live = functools.partial(self._send_after_the_owed, send)
@@ -153,7 +158,7 @@ class _Connection:
         else:
             await send()
 
-    async def _send_after_the_owed(self, send: Send) -> Any:
+    async def _send_after_the_owed(self, send: Send) -> object:
         if self._owed:
             async with self._lock:
                 while self._owed:

@@ -66,7 +66,9 @@ def install(module: ModuleType, patches: Patches) -> None:
         patches.wrap(module, "connect", _call_connect)
 
 
-def _keep_arguments(init: Callable[..., None], connector: object, uri: str, **options: Any) -> None:
+def _keep_arguments(
+    init: Callable[..., None], connector: object, uri: str, **options: object
+) -> None:
     """Keep a connector's arguments, which each release stores in another way."""
     init(connector, uri, **options)
     setattr(connector, _ARGUMENTS, (uri, options))

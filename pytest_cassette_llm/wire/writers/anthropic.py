@@ -78,7 +78,11 @@ def _tool_use(call: DraftCall, arguments: object) -> Object:
 
 
 def _events(draft: Draft, message: Object) -> Iterator[Object]:
-    begun = {"content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 0}}
+    begun: Object = {
+        "content": [],
+        "stop_reason": None,
+        "usage": {**message["usage"], "output_tokens": 0},
+    }
     yield {"type": "message_start", "message": {**message, **begun}}
     for index, (block, deltas) in enumerate(_blocks(draft)):
         yield {"type": "content_block_start", "index": index, "content_block": block}
