@@ -12,6 +12,7 @@ one that its owner has given up, since two cases that both exist may be samples.
 Nothing is read until a request lacks a recording. The processes of a run share a `Ledger`, in which
 a call is claimed by one test only, and which keeps each cassette as it was before the run changed
 it. A test writes no file but its own. When the run ends, `_Settlement` removes what has been moved
+from pytest_cassette_llm.runner.notices import contained
 from where it was, and keeps in a spare file what a case that did not run may still need.
 """
 
@@ -239,10 +240,12 @@ class Renames:
         if self._is_worker or not self.writes or not self.ledger.folder.exists():
             return
         settlement = _Settlement(self.ledger, self.passed)
-        try:
-            settlement.settle()
-        except (CassetteError, OSError) as error:
-            settlement.problems.append(f"Moved recordings may still be in their old files: {error}")
+        with contained(settlement.problems, "removing moved recordings from their old files"):
+            try:
+                settlement.settle()
+            except (CassetteError, OSError) as error:
+                problem = f"Moved recordings may still be in their old files: {error}"
+                settlement.problems.append(problem)
         if settlement.moved:
             tests = counted(len(settlement.moved), "cassette")
             self._summary.append((f"{tests} took recordings of renamed tests or shifted cases", ""))

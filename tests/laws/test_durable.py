@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 
@@ -52,7 +53,7 @@ def write(project, tests):
 
 def passing(result):
     """The tests with no failure or error, which a fixture's teardown may add to a pass."""
-    named = [line.split()[:2] for line in result.outlines if "test_it.py::" in line]
+    named = re.findall(r"(?m)^(PASSED|ERROR) (test_it\S+)", result.stdout.str())
     passed = {test for outcome, test in named if outcome == "PASSED"}
     return passed - {test for outcome, test in named if outcome == "ERROR"}
 

@@ -207,7 +207,7 @@ def test_tests_that_share_a_named_cassette_keep_each_others_calls(project):
     [path] = project.path.rglob("*.llm.json")
     stored = [call.request.json["messages"][0]["content"] for call in Cassette.load(path).calls]
     assert sorted(stored) == ["new", "two", "two"]
-    assert len(project.server.seen) == 3
+    assert len(project.server.seen) == 4
     project.run().assert_outcomes(passed=3)
 
 

@@ -52,7 +52,7 @@ def test_it_loads_next_to_nothing_even_under_xdist(project):
     project.file("test_it.py", "import pytest\n@pytest.mark.llm_live\ndef test_it(): pass")
     project.run("-n1", subprocess=True).assert_outcomes(passed=1)
     loaded = (project.path / "loaded").read_text().splitlines()
-    assert loaded == ["_errors plugin runner runner.collection settings settings.values"] * 2
+    assert loaded == ["_errors _real plugin runner runner.collection settings settings.values"] * 2
 
 
 @pytest.mark.parametrize(
