@@ -179,7 +179,9 @@ def set_up_a_recorded_suite(project):
     project.record("--llm-report=shard-1.json", "--llm-report=shard-2.json")
     project.file("request.json", json.dumps(project.server.seen[0].json))
     if shutil.which("git"):
-        subprocess.run(["git", "init", "--quiet"], check=True)
+        identity = "-c user.name=test -c user.email=test@example.test"
+        for command in "init -qb main", "add .", f"{identity} commit -qm Record":
+            subprocess.run(["git", *command.split()], check=True)
 
 
 def set_up_a_vcr_suite(project):

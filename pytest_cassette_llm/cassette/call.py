@@ -9,6 +9,7 @@ Whatever is returned and can be changed is a copy, so a test cannot alter its re
 
 import copy
 import dataclasses
+import datetime
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -22,7 +23,7 @@ from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
-from pytest_cassette_llm.cassette.matching.staleness import describe_other_prompt
+from pytest_cassette_llm.cassette.matching.staleness import describe_other_prompt, why_stale
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
@@ -199,6 +200,11 @@ class Call:
         if estimate.lower_bound and estimate.tokens < reported:
             return f"the estimate is a lower bound: {estimate.lower_bound}"
         return None
+
+    def _why_stale(self, max_age: datetime.timedelta | None) -> str | None:
+        """Return why the answer is stale. One that was sent or scripted in this run never is."""
+        is_stored = not (self._live or self._exchange.scripted)
+        return why_stale(self._exchange, max_age) if is_stored else None
 
 
 def stored_calls(

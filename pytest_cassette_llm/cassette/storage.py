@@ -61,7 +61,7 @@ def once_it_is_free(use_the_file: Callable[[], _Result]) -> _Result:
 
 _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 _JSON_OBJECT = re.compile(rb"\s*\{")
-_ENDINGS = (".json", ".toml", ".yaml", ".yml", ".yaml.gz", ".yml.gz")
+ENDINGS = (".json", ".toml", ".yaml", ".yml", ".yaml.gz", ".yml.gz")
 _CASSETTE_START = re.compile(rb'\b(?:http_)?interactions"?\s*[:\]=]|^version https://git-lfs')
 _FILES_SAMPLED = 50
 _RESTORE = "Restore it from version control, or record it afresh with --llm-record=all"
@@ -85,14 +85,14 @@ def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
             raise CassetteError(f"{path} does not exist. Give a cassette, or a folder of them.")
         inside = [path]
         if path.is_dir():
-            inside = sorted(filter(_looks_like_a_cassette, path.rglob("*")))
+            inside = sorted(filter(looks_like_a_cassette, path.rglob("*")))
         found.update(dict.fromkeys(inside))
     return list(found)
 
 
 def unread_recording_in(folder: Path) -> tuple[Path, str] | None:
     """Return a file of another tool's that the folder holds, and why it can't be read."""
-    endings = (".har", *_ENDINGS)
+    endings = (".har", *ENDINGS)
     paths = (path for path in folder.rglob("*") if path.name.lower().endswith(endings))
     for path in sorted(itertools.islice(paths, _FILES_SAMPLED)):
         try:
@@ -104,8 +104,8 @@ def unread_recording_in(folder: Path) -> tuple[Path, str] | None:
     return None
 
 
-def _looks_like_a_cassette(path: Path) -> bool:
-    if not path.name.lower().endswith(_ENDINGS) or not path.is_file():
+def looks_like_a_cassette(path: Path) -> bool:
+    if not path.name.lower().endswith(ENDINGS) or not path.is_file():
         return False
     if path.name.endswith((SUFFIX, ".gz")):
         return True

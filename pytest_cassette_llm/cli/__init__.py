@@ -1,8 +1,7 @@
-"""This package is the `llm-cassette` command. It runs without pytest.
+"""The `llm-cassette` command, which runs without pytest.
 
-Each module here is one subcommand and is named for it. It has `add_parser(commands)`, which
-declares the arguments, and `run(args)`, which returns the exit code. What several subcommands need
-is in `shared/`.
+Each subcommand is a module that is named for it. It has `add_parser(commands)`, which declares the
+arguments, and `run(args)`, which returns the exit code.
 """
 
 import argparse

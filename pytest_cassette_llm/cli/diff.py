@@ -1,48 +1,87 @@
-"""`llm-cassette diff` prints what differs between two recordings. It writes no file."""
+"""`llm-cassette diff` prints what differs between two recordings.
+
+Files are paired before their calls are. A test that was renamed, or a case that an inserted one
+pushed along, has its recording in a file of another name, and that is no change of an answer. So
+files pair by what they hold before they pair by name.
+"""
 
 import argparse
-from pathlib import Path
-from typing import Any, NamedTuple
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._wording import counted
+from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.cassette.file_names import SUFFIX, imported_name
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import find_cassettes
 from pytest_cassette_llm.cli import parsers, reading
+from pytest_cassette_llm.cli.git import changed_cassettes
 from pytest_cassette_llm.cli.output import print_json, print_lines, progress_if_many
-from pytest_cassette_llm.report.comparison import (
-    compare,
-    describe_changes,
-    describe_requests,
-    tally,
-    total_changes,
-)
-from pytest_cassette_llm.report.markdown import markdown_of_comparisons
-from pytest_cassette_llm.report.schema import Comparison
+from pytest_cassette_llm.report import comparison, words
+from pytest_cassette_llm.report.markdown import review
+from pytest_cassette_llm.report.rows import Detail, call_rows
+from pytest_cassette_llm.report.schema import CallRow, Comparison, totals_of
+from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.tokens._estimators import Estimator
+from pytest_cassette_llm.wire.json_values import encode_sorted
 
 
-class _Pair(NamedTuple):
-    """A pair is two cassettes to compare. A side is `None` if its folder lacks the file."""
-
+class _File(NamedTuple):
     name: str
-    old: Path | None
-    new: Path | None
+    path: Path
+    label: str | None = None  # what an error calls a temporary copy
 
 
-def add_parser(commands: Any) -> argparse.ArgumentParser:
+class _Likeness(NamedTuple):
+    """What two files may have in common, the surest first. `None` is like nothing."""
+
+    calls: bytes | None
+    requests: bytes | None
+    name: str
+    answers: bytes | None
+    file_name: str
+
+
+_Pair = tuple[_File | None, _File | None]
+
+
+@dataclass
+class _Outcome:
+    compared: dict[str, Comparison] = field(default_factory=dict)
+    moved: dict[str, str] = field(default_factory=dict)  # each new name, with the old one
+    old_calls: list[CallRow] = field(default_factory=list)
+    new_calls: list[CallRow] = field(default_factory=list)
+
+    @property
+    def differing(self) -> dict[str, Comparison]:
+        return {
+            name: found
+            for name, found in self.compared.items()
+            if found["changes"] or "changed_requests" in found
+        }
+
+
+def add_parser(commands: parsers.Commands) -> argparse.ArgumentParser:
     parser = parsers.new_parser(
         commands,
         "diff",
-        "compare two cassettes, or two folders of them",
-        "List the calls that were added, removed, or changed (another answer at the same place in "
-        "the conversation). Ids, timestamps, token counts and the cut of a stream don't "
-        "count. Exits with 1 if anything differs.",
-        "diff old/cassettes tests/cassettes",
+        "compare cassettes with a git commit's, or with others",
+        "Show each edit of a prompt once, the answers that changed, and the change in tokens and "
+        "cost. Ids, timestamps and the cut of a stream don't count. Exits with 1 if a request or "
+        "an answer differs.",
+        "diff --git main --markdown",
     )
-    parser.add_argument("old", type=Path, metavar="OLD", help="a cassette or a folder")
-    parser.add_argument("new", type=Path, metavar="NEW", help="one of the same kind")
+    parser.usage = "%(prog)s [options] OLD NEW\n       %(prog)s [options] --git REF [PATH ...]"
+    text = "two cassettes or two folders; with --git, where to look (default: this folder)"
+    parsers.add_paths(parser, text, nargs="*")
+    parser.add_argument("--git", metavar="REF", help="compare the working tree with this commit")
     parsers.add_json(parser, "the differences")
     parser.add_argument("--markdown", action="store_true", help="print them for a pull request")
     return parser
@@ -52,65 +91,160 @@ def run(args: argparse.Namespace) -> int:
     """Compare each pair of cassettes, print the differences, and return the exit code."""
     if args.json and args.markdown:
         raise CassetteError("--json and --markdown each take standard output. Give one of them.")
-    rules = args.settings.rules
     reader = reading.TolerantReader()
-    compared: dict[str, Comparison] = {}
-    for pair in progress_if_many(_pairs(args.old, args.new), "Comparing"):
-        old = _read_side(reader, pair.old)
-        new = _read_side(reader, pair.new)
-        if old and new:
-            matcher = Matcher(rules, scrubber_for(args.settings.secrets, old, new))
-            compared[pair.name] = compare(old.exchanges, new.exchanges, matcher)
+    if args.git is None:
+        outcome = _compare(_pairs_of_paths(args.paths, reader), reader, args.settings)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            old, new = changed_cassettes(args.git, args.paths or [Path()], Path(scratch))
+            if not (old or new):
+                reading.cassettes_in(args.paths or [Path()])
+            pairs = _paired(_files(old, args.git), _files(new), reader)
+            outcome = _compare(pairs, reader, args.settings)
 
-    differing = {
-        name: found
-        for name, found in compared.items()
-        if found["changes"] or "changed_requests" in found
-    }
+    old_totals, new_totals = totals_of(outcome.old_calls), totals_of(outcome.new_calls)
     if args.json:
-        files = [{"file": name, **found} for name, found in differing.items()]
-        print_json({"totals": total_changes(compared.values()), "files": files})
+        print_json(
+            {
+                "totals": comparison.total_changes(outcome.compared.values()),
+                "edits": comparison.all_edits(outcome.compared.values()),
+                "usage": {"old": old_totals, "new": new_totals},
+                "moved": outcome.moved,
+                "files": [{"file": name, **found} for name, found in outcome.differing.items()],
+            }
+        )
     elif args.markdown:
-        print(markdown_of_comparisons(compared), end="")
-    elif compared:
-        for name, found in differing.items():
-            requests = [(f"  {line}", "") for line in describe_requests([found])]
-            print_lines([(name, "bold"), *requests, *describe_changes(found["changes"])])
-        print(tally(compared.values()))
-    return reader.exit_code(has_findings=bool(differing))
+        print(review(outcome.compared, old_totals, new_totals, len(outcome.moved)), end="")
+    elif outcome.compared or not reader.unreadable:
+        print_lines(_lines(outcome))
+    return reader.exit_code(has_findings=bool(outcome.differing))
 
 
-def _read_side(reader: reading.TolerantReader, path: Path | None) -> Contents | None:
-    """Read one side of a pair. A side that has no file counts as a cassette with no calls."""
-    if path is None:
-        return Contents([])
-    return reader.read(path)
+def _compare(pairs: list[_Pair], reader: reading.TolerantReader, settings: Settings) -> _Outcome:
+    outcome = _Outcome()
+    for old_file, new_file in progress_if_many(pairs, "Comparing"):
+        old, new = (
+            reader.read(file.path, file.label) if file else Contents([])
+            for file in (old_file, new_file)
+        )
+        named = new_file or old_file
+        if not (old and new and named):
+            continue
+        scrubber = scrubber_for(settings.secrets, old, new)
+        played = []
+        for contents, rows in (old, outcome.old_calls), (new, outcome.new_calls):
+            calls = stored_calls(contents.exchanges, Estimator)
+            rows += call_rows(calls, settings, scrubber, Detail(costs=True))
+            played.append([call._exchange for call in calls])
+        found = comparison.compare(played[0], played[1], Matcher(settings.rules, scrubber))
+        # A recording that was removed may share its name with one that has moved in.
+        name = named.name
+        if name in outcome.compared:
+            name += " (as it was)"
+        outcome.compared[name] = found
+        if old_file and new_file and _as_ours(old_file.name) != _as_ours(new_file.name):
+            outcome.moved[new_file.name] = old_file.name
+    return outcome
 
 
-def _pairs(old: Path, new: Path) -> list[_Pair]:
-    """Pair two files with each other, or the cassettes of two folders by their relative paths."""
-    before = _by_relative_path(old)
-    after = _by_relative_path(new)
+def _lines(outcome: _Outcome) -> Iterator[tuple[str, str]]:
+    comparisons = outcome.compared.values()
+    for edit in comparison.all_edits(comparisons):
+        yield f"{counted(edit['requests'], 'request')} changed at {edit['place']}", "bold"
+        yield f"    - {edit['old']}", "red"
+        yield f"    + {edit['new']}", "green"
+    for name, found in outcome.differing.items():
+        yield name, "bold"
+        for line in comparison.describe_requests(comparison.unexplained([found])):
+            yield f"  {line}", ""
+        for number in found.get("accepted", ()):
+            yield f"  accepted call {number}: stale, as it answers the earlier request", "yellow"
+        yield from comparison.describe_changes(found["changes"])
+        if found.get("edits") and not (found["changes"] or "accepted" in found):
+            yield "  the same answers to changed requests", ""
+    if outcome.moved:
+        yield f"{counted(len(outcome.moved), 'cassette')} moved", ""
+    yield comparison.tally(comparisons), ""
+    totals = totals_of(outcome.old_calls), totals_of(outcome.new_calls)
+    for name, was, now, change in words.usage_changes(*totals):
+        if was != now:
+            yield f"{name}: {was} before, {now} now" + (f" ({change})" if change else ""), ""
+
+
+def _pairs_of_paths(paths: list[Path], reader: reading.TolerantReader) -> list[_Pair]:
+    if len(paths) != 2:
+        raise CassetteError("Give two cassettes or two folders, or a commit with --git REF.")
+    old, new = paths
+    before, after = (
+        {path.relative_to(top).as_posix(): path for path in find_cassettes([top])} for top in paths
+    )
     if old.is_dir() != new.is_dir():
         raise CassetteError(f"Of {old} and {new}, only one is a folder. Give two of a kind.")
     if not old.is_dir():
-        return [_Pair(str(new), old, new)]
+        return [(_File(str(new), old), _File(str(new), new))]
     if not before and not after:
-        raise reading.no_cassette_in([old, new])
-
-    pairs = []
-    for old_name in sorted(before):
-        new_name = old_name
-        if old_name not in after and not old_name.name.endswith(SUFFIX):
-            # Another recorder's file is compared with the file that `import` made of it.
-            imported = old_name.with_name(imported_name(old_name.stem))
-            if imported in after and imported not in before:
-                new_name = imported
-        pairs.append(_Pair(new_name.as_posix(), before[old_name], after.pop(new_name, None)))
-    for new_name, path in after.items():
-        pairs.append(_Pair(new_name.as_posix(), None, path))
-    return pairs
+        raise reading.no_cassette_in(paths)
+    return _paired(_files(before), _files(after), reader)
 
 
-def _by_relative_path(top: Path) -> dict[Path, Path]:
-    return {path.relative_to(top): path for path in find_cassettes([top])}
+def _files(paths: Mapping[str, Path], ref: str | None = None) -> list[_File]:
+    return [_File(name, path, ref and f"{ref}:{name}") for name, path in paths.items()]
+
+
+def _paired(old: list[_File], new: list[_File], reader: reading.TolerantReader) -> list[_Pair]:
+    """Pair each file with the one that is most like it, or with `None` if there is none."""
+    # Only digests are kept, and the files are read again, so that memory holds one pair.
+    likeness: dict[_File, _Likeness] = {}
+    unreadable = set()
+    for file in progress_if_many(list(dict.fromkeys(old + new)), "Reading"):
+        contents = reader.read(file.path, file.label)
+        if contents is None:
+            unreadable.add(file.name)
+        else:
+            likeness[file] = _likeness(file.name, contents)
+    old, new = ([file for file in side if file.name not in unreadable] for side in (old, new))
+
+    partner: dict[_File, _File] = {}
+    for aspect in range(len(_Likeness._fields)):
+        for needs_its_name in (True, False):
+            taken = set(partner.values())
+            waiting: dict[object, list[_File]] = {}
+            for file in reversed(old):
+                if file not in taken and likeness[file][aspect] is not None:
+                    key = likeness[file][aspect], needs_its_name and file.name
+                    waiting.setdefault(key, []).append(file)
+            for file in new:
+                alike = waiting.get((likeness[file][aspect], needs_its_name and file.name))
+                if alike and file not in partner:
+                    partner[file] = alike.pop()
+    taken = set(partner.values())
+    pairs: list[_Pair] = [(partner.get(file), file) for file in new]
+    return pairs + [(file, None) for file in old if file not in taken]
+
+
+def _likeness(name: str, contents: Contents) -> _Likeness:
+    played = [exchange for exchange in contents.exchanges if not exchange.set_aside]
+    requests = [
+        call.request.url.encode() + encode_sorted(call.request.parts.value) for call in played
+    ]
+    answers = [call.response.content for call in played]
+    # Without its time, an answer such as "yes" would be no sign of the same recording.
+    dates = [call.recorded_at.encode() for call in played if call.recorded_at]
+    return _Likeness(
+        _digest(requests + answers),
+        _digest(requests),
+        _as_ours(name),
+        _digest(dates + answers) if dates else None,
+        PurePosixPath(_as_ours(name)).name,
+    )
+
+
+def _digest(pieces: Iterable[bytes]) -> bytes | None:
+    digests = b"".join(hashlib.sha256(piece).digest() for piece in pieces)
+    return hashlib.sha256(digests).digest() if digests else None
+
+
+def _as_ours(name: str) -> str:
+    """Return a cassette's name, or for another recorder's file the name that `import` gives it."""
+    path = PurePosixPath(name)
+    return name if name.endswith(SUFFIX) else str(path.with_name(imported_name(path.name)))

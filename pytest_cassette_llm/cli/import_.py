@@ -13,7 +13,6 @@ import re
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError, printable
 from pytest_cassette_llm.cassette.file_names import SUFFIX, imported_name
@@ -38,7 +37,7 @@ class _Outcome:
     bytes_after: int = 0
 
 
-def add_parser(commands: Any) -> argparse.ArgumentParser:
+def add_parser(commands: parsers.Commands) -> argparse.ArgumentParser:
     parser = parsers.new_parser(
         commands,
         "import",

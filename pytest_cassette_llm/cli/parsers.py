@@ -1,36 +1,39 @@
-"""This module declares the command-line arguments that several commands have in common."""
+"""The command-line arguments that several commands have in common."""
 
 import argparse
 import glob
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pytest_cassette_llm.settings import TABLE, Settings
 from pytest_cassette_llm.settings.values import Given
 
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
 
 def new_parser(
-    commands: Any, name: str, summary: str, description: str, example: str | None = None
+    commands: Commands, name: str, summary: str, description: str, example: str | None = None
 ) -> argparse.ArgumentParser:
     """Add a subcommand to `commands`, and return its parser."""
-    parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=description
-    )
+    parser = commands.add_parser(name, help=summary, description=description)
     if example:
         parser.epilog = f"Example: llm-cassette {example}"
     return parser
 
 
 def add_paths(
-    parser: argparse.ArgumentParser, text: str = "files or folders", metavar: str = "PATH"
+    parser: argparse.ArgumentParser,
+    text: str = "files or folders",
+    metavar: str = "PATH",
+    nargs: str = "+",
 ) -> None:
-    """Add the one or more paths that a command reads."""
-    parser.add_argument("paths", nargs="+", action=_Paths, metavar=metavar, help=text)
+    """Add the paths that a command reads."""
+    parser.add_argument("paths", nargs=nargs, action=_Paths, metavar=metavar, help=text)
 
 
 class _Paths(argparse.Action):
-    """This stores the paths for which the words stand."""
+    """Stores the paths for which the words stand."""
 
     def __call__(self, parser: Any, namespace: Any, words: Any, option_string: Any = None) -> None:
         namespace.paths = [Path(name) for word in words for name in _expanded(word)]
@@ -79,10 +82,7 @@ def settings_of(args: argparse.Namespace) -> Settings:
     """Return the pytest settings of the project that holds the input, overlaid with the options."""
     from pytest_cassette_llm.cli.project import project_values
 
-    inputs = [
-        *getattr(args, "paths", ()),
-        getattr(args, "cassette", None),
-        getattr(args, "new", None),
-    ]
+    # Of the two paths of `diff`, the last is the project's own.
+    inputs = [*getattr(args, "paths", ())[-1:], getattr(args, "cassette", None)]
     near = next(filter(None, inputs), Path())
     return Settings().overlaid(project_values(near)).overlaid(given_options(args))

@@ -6,7 +6,12 @@ from pathlib import Path
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.open_log import note_opened
-from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, unread_recording_in
+from pytest_cassette_llm.cassette.storage import (
+    find_cassettes,
+    path_to_show,
+    read_file,
+    unread_recording_in,
+)
 from pytest_cassette_llm.cli import output
 
 
@@ -34,13 +39,18 @@ class TolerantReader:
     def __init__(self) -> None:
         self.unreadable = 0
 
-    def read(self, path: Path) -> Contents | None:
-        """Return what the file holds, or print why it can't be read and return `None`."""
+    def read(self, path: Path, label: str | None = None) -> Contents | None:
+        """Return what the file holds, or print why it can't be read and return `None`.
+
+        `label` is what the message calls a file that is only a temporary copy.
+        """
         try:
             note_opened(path)  # A test may run the command on a cassette that it keeps.
             return read_file(path)
         except CassetteError as error:
-            output.print_error(str(error))
+            output.print_error(
+                str(error).replace(path_to_show(path), label) if label else str(error)
+            )
             self.unreadable += 1
             return None
 

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINE, print_json, print_table
@@ -10,7 +9,7 @@ from pytest_cassette_llm.report.files import read_report, report_path, write_rep
 from pytest_cassette_llm.report.schema import Row, add_row, report_of
 
 
-def add_parser(commands: Any) -> argparse.ArgumentParser:
+def add_parser(commands: parsers.Commands) -> argparse.ArgumentParser:
     parser = parsers.new_parser(
         commands,
         "report",

@@ -8,6 +8,7 @@ from typing import Any
 from pytest_cassette_llm._errors import printable
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.conversations import calls_in
+from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show
@@ -18,7 +19,7 @@ from pytest_cassette_llm.report.transcript import transcripts
 from pytest_cassette_llm.report.words import one_line
 
 
-def add_parser(commands: Any) -> argparse.ArgumentParser:
+def add_parser(commands: parsers.Commands) -> argparse.ArgumentParser:
     parser = parsers.new_parser(
         commands,
         "show",
@@ -66,6 +67,10 @@ def _calls(contents: Contents, secrets: list[str]) -> Iterator[dict[str, Any]]:
         call: dict[str, Any] = {"number": number, "model": exchange.model, "usage": None}
         if exchange.model:
             call["model"] = scrubber.secrets.text(exchange.model)
+        if stale := why_stale(exchange, max_age=None):  # A textconv must not depend on the day.
+            call["stale"] = stale
+        if exchange.set_aside:
+            call["set_aside"] = True
         if exchange.usage:
             call["usage"] = asdict(exchange.usage)
         yield {**call, **transcript}
@@ -75,6 +80,10 @@ def _call_lines(call: dict[str, Any]) -> Iterator[str]:
     """Yield the lines that show one call: its heading, its prompt, its answer and its usage."""
     heading = _joined("  ", f"call {call['number']}", call["model"], call["request"])
     yield coloured(one_line(heading), "bold")
+    if "stale" in call:
+        yield coloured(f"  accepted, so stale: {one_line(call['stale'])}", "yellow")
+    if "set_aside" in call:
+        yield coloured("  set aside by a run that failed, so no replay plays it", "yellow")
     if call["settings"]:
         yield f"  settings: {one_line(call['settings'])}"
     if call["repeats_call"]:

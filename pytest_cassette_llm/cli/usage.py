@@ -5,12 +5,13 @@ It runs no test and sends nothing. The only files that it writes are the reports
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.call import stored_calls
+from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.redaction.scrubber import scrubber_for
 from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.cli import parsers, reading
@@ -18,14 +19,12 @@ from pytest_cassette_llm.cli.output import print_error, print_json, print_table,
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
-from pytest_cassette_llm.settings import Settings
-from pytest_cassette_llm.cassette.model import Contents
-from pytest_cassette_llm.tokens._estimators import Estimator
-from collections.abc import Callable
 from pytest_cassette_llm.report.schema import Row, report_of
+from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.tokens._estimators import Estimator
 
 
-def add_parser(commands: Any) -> argparse.ArgumentParser:
+def add_parser(commands: parsers.Commands) -> argparse.ArgumentParser:
     parser = parsers.new_parser(
         commands,
         "usage",

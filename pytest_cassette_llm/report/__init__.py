@@ -1,1 +1,1 @@
-"""These modules turn calls into plain data, and that data into text, JSON, Markdown and HTML."""
+"""Turn calls into plain data, and that data into text, JSON, Markdown and HTML."""

@@ -1,5 +1,6 @@
 """Find what differs between two recordings, apart from ids and timestamps, and put it in words."""
 
+import functools
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +17,8 @@ from pytest_cassette_llm.cassette.matching.rules import PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, OWN_WORDS
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
-from pytest_cassette_llm.report.schema import AnswerDifference, Change, Comparison
+from pytest_cassette_llm.report.prompt_edits import merged, prompt_edits
+from pytest_cassette_llm.report.schema import AnswerDifference, Change, Comparison, Edit
 from pytest_cassette_llm.report.transcript import of_message
 from pytest_cassette_llm.wire.frames import parse_frames
 from pytest_cassette_llm.wire.json_values import Object, parse, without_fields
@@ -27,7 +29,8 @@ _PASSING = re.compile(
     r"id|\w+(_id|Id|_at|At|Time|_duration)|created|timestamp|timings|usage\w*|system_fingerprint"
 )
 _IN_TEXT = [
-    re.compile(p) for p in (*map(PRESETS.__getitem__, ("uuid", "date", "time")), r"req_\w+")
+    re.compile(pattern)
+    for pattern in (*map(PRESETS.__getitem__, ("uuid", "date", "time")), r"req_\w+")
 ]
 _HISTORY = ("messages", "input", "contents")
 _LABEL = 60
@@ -41,7 +44,7 @@ def compare(
     matcher: Matcher,
     callers: Sequence[str | None] | None = None,
 ) -> Comparison:
-    """Return the calls that were added, removed or answered differently.
+    """Return the calls that were added, removed, accepted or answered differently, and the edits.
 
     `callers` names the thread or task of each new call, where its timing doesn't. Nothing in the
     result holds a secret or the value of a variable.
@@ -52,28 +55,40 @@ def compare(
         with_stand_ins(side, matcher.variables, {}) for side in (both[: len(old)], both[len(old) :])
     )
     if callers is None:
-        callers = [each.caller for each in new]
+        callers = [exchange.caller for exchange in new]
     pairs = _Pairs(old, dict(zip(new, callers, strict=True)), matcher)
 
     same = 0
     changes: list[Change] = []
+    accepted: list[int] = []
     for number, exchange in enumerate(new, 1):
         earlier = pairs.recording_of.get(exchange)
+        # An accepted answer is the old one, which says nothing of what the model would answer.
+        is_accepted = exchange.accepted and (earlier is None or exchange in pairs.edited)
+        if is_accepted:
+            accepted.append(number)
         if earlier is None:
             changes.append(_on_one_side("added", number, exchange))
             continue
         change = _changed(number, earlier, exchange)
         if change:
             changes.append(change)
-        else:
+        elif not is_accepted:
             same += 1
     paired = set(pairs.recording_of.values())
     for number, exchange in enumerate(old, 1):
         if exchange not in paired:
             changes.append(_on_one_side("removed", number, exchange))
     comparison: Comparison = {"same": same, "changes": changes}
-    if pairs.changed_requests:
+    if pairs.edited:
         comparison["changed_requests"] = dict(pairs.changed_requests)
+        # A file lists concurrent calls by their content.
+        paired_calls = [exchange for exchange in new if exchange in pairs.recording_of]
+        paired_calls.sort(key=lambda call: call.timing.sent if call.timing else 0)
+        recording_of = {call: pairs.recording_of[call] for call in paired_calls}
+        comparison["edits"] = prompt_edits(recording_of, pairs.edited, matcher)
+    if accepted:
+        comparison["accepted"] = accepted
     return comparison
 
 
@@ -85,6 +100,7 @@ class _Pairs:
     ) -> None:
         """`new` has each new call with its caller."""
         self.recording_of: dict[Exchange, Exchange] = {}
+        self.edited: set[Exchange] = set()  # the new calls whose recording has another request
         self.changed_requests = Counter[str]()
         self._matcher = matcher
         self._without_ids = PartCache(_without_issued_ids)
@@ -93,7 +109,8 @@ class _Pairs:
         new_errors, new_calls = self._split_off_retried(list(new))
         self._pair_equal(old_errors, new_errors)
         self._pair_equal(old_calls, new_calls)
-        self._pair_changed(old_calls, {each: new[each] for each in new_calls})
+        if any(call not in self.recording_of for call in new_calls):
+            self._pair_changed(old_calls, {call: new[call] for call in new_calls})
 
     def _pair_equal(self, old: list[Exchange], new: list[Exchange]) -> None:
         waiting: dict[str, deque[Exchange]] = {}
@@ -105,30 +122,48 @@ class _Pairs:
                 self.recording_of[exchange] = equal.popleft()
 
     def _pair_changed(self, old: list[Exchange], new: dict[Exchange, str | None]) -> None:
-        pairing = Pairing(old, self._matcher)
+        self._pair_by_place(old, new, may_be_replaced=False)
+        # A question that was replaced gets only what no edited one needs. After a changed answer a
+        # request may differ in any way, so its likeness to a call that is taken says nothing.
+        if any(_answer(was) != _answer(now) for now, was in self.recording_of.items()):
+            taken = set(self.recording_of.values())
+            old = [recording for recording in old if recording not in taken]
+        self._pair_by_place(old, new, may_be_replaced=True)
+
+    def _pair_by_place(
+        self, old: list[Exchange], new: dict[Exchange, str | None], *, may_be_replaced: bool
+    ) -> None:
+        by_test: dict[str | None, list[Exchange]] = {}
+        for recording in old:
+            by_test.setdefault(recording.test, []).append(recording)
+        pairing_of = functools.cache(lambda test: Pairing(by_test.get(test, old), self._matcher))
         taken = set(self.recording_of.values())
         for exchange, caller in new.items():
             if exchange in self.recording_of:
                 continue
-            recording = pairing.find(exchange.request, caller, taken).recording
-            if recording is None:
-                continue
-            taken.add(recording)
-            self.recording_of[exchange] = recording
-            before = self._matcher.view(self._request(recording))
-            after = self._matcher.view(self._request(exchange))
-            places = [each.path.removeprefix("body.") for each in differences(before, after)]
-            # Another model gives other answers, which every later request then repeats.
-            self.changed_requests.update(["model"] if "model" in places else places[:1])
+            match = pairing_of(exchange.test).find(exchange.request, caller, taken)
+            recording = match.recording or (match.replaced if may_be_replaced else None)
+            if recording:
+                taken.add(recording)
+                self._note_changed(recording, exchange)
+
+    def _note_changed(self, recording: Exchange, exchange: Exchange) -> None:
+        self.recording_of[exchange] = recording
+        self.edited.add(exchange)
+        before = self._matcher.view(self._request(recording))
+        after = self._matcher.view(self._request(exchange))
+        places = [difference.name for difference in differences(before, after)]
+        # Another model gives other answers, which every later request then repeats.
+        self.changed_requests.update(["model"] if "model" in places else places[:1])
 
     def _split_off_retried(
         self, calls: Sequence[Exchange]
     ) -> tuple[list[Exchange], list[Exchange]]:
         """Return the errors after which the request came again, and the other calls."""
-        last = {self._key(each): each for each in calls}
-        errors = [each for each in calls if each.response.problem]
-        retried = [each for each in errors if last[self._key(each)] is not each]
-        return retried, [each for each in calls if each not in retried]
+        last = {self._key(call): call for call in calls}
+        errors = [call for call in calls if call.response.problem]
+        retried = [error for error in errors if last[self._key(error)] is not error]
+        return retried, [call for call in calls if call not in retried]
 
     def _key(self, exchange: Exchange) -> str:
         return self._matcher.key(self._request(exchange))
@@ -170,7 +205,7 @@ def _on_one_side(change: Literal["added", "removed"], number: int, exchange: Exc
 def _differs_in(old: Object, new: Object) -> list[str]:
     """Return the names that `--llm-fail-on-change` has for the parts in which answers differ."""
     names = [name for name in _NO_ANSWER if any(differences(old[name], new[name]))]
-    old_tools, new_tools = ([call["name"] for call in each["tool_calls"]] for each in (old, new))
+    old_tools, new_tools = ([call["name"] for call in side["tool_calls"]] for side in (old, new))
     if old_tools != new_tools:
         names.append("tool_names")
     return names
@@ -194,7 +229,9 @@ def _answer(exchange: Exchange) -> Object:
         "status": response.status,
         "error": masked(error, _IN_TEXT),
         "text": reply.text,
-        "tool_calls": [{"name": c.name, "arguments": c.arguments} for c in reply.tool_calls],
+        "tool_calls": [
+            {"name": call.name, "arguments": call.arguments} for call in reply.tool_calls
+        ],
         "finish_reason": reply.finish_reason,
         # Embeddings, and answers in no protocol that we read.
         "body": None if said else masked(without_fields(_body(exchange), _PASSING), _IN_TEXT),
@@ -204,9 +241,8 @@ def _answer(exchange: Exchange) -> Object:
 def _body(exchange: Exchange) -> Any:
     response = exchange.response
     if response.framing:
-        return [
-            parse(f.data or "") or f.data for f in parse_frames(response.framing, response.chunks)
-        ]
+        frames = parse_frames(response.framing, response.chunks)
+        return [parse(frame.data or "") or frame.data for frame in frames]
     try:
         return parse(response.content) or response.content.decode()
     except UnicodeError:
@@ -216,7 +252,7 @@ def _body(exchange: Exchange) -> Any:
 def _label(exchange: Exchange) -> str:
     """Return the end of the prompt, by which a person knows the call."""
     messages = exchange.prompt.history[-1:] if exchange.prompt else ()
-    texts = [said.text for message in messages for said in of_message(message)]
+    texts = [passage.text for message in messages for passage in of_message(message)]
     if not texts:
         return f"{exchange.request.method} {exchange.request.url}"
     text = " ".join(texts[-1].split())
@@ -229,9 +265,19 @@ def describe_changes(changes: Sequence[Change]) -> Iterator[tuple[str, str]]:
     """Yield the lines that show `changes`, each with the name of its colour."""
     for change in changes:
         yield f"  {change['change']} call {change['call']}: {change['request']}", ""
-        for each in change.get("differences", ()):
-            yield f"    - {each['path']}: {each['old']}", "red"
-            yield f"    + {each['path']}: {each['new']}", "green"
+        for found in change.get("differences", ()):
+            yield f"    - {found['path']}: {found['old']}", "red"
+            yield f"    + {found['path']}: {found['new']}", "green"
+
+
+def all_edits(comparisons: Iterable[Comparison]) -> list[Edit]:
+    """Return each edit of these comparisons once, the commonest first."""
+    return merged(edit for comparison in comparisons for edit in comparison.get("edits", ()))
+
+
+def unexplained(comparisons: Iterable[Comparison]) -> list[Comparison]:
+    """Return those whose requests differ in no edit that a person can read, and in no echo."""
+    return [found for found in comparisons if not (found.get("edits") or found["changes"])]
 
 
 def describe_requests(
@@ -250,10 +296,11 @@ def describe_requests(
 
 
 def total_changes(comparisons: Iterable[Comparison]) -> Counter[str]:
-    """Return how many calls were added, removed, changed and the same in all."""
-    counts = Counter(dict.fromkeys(("added", "removed", "changed", "same"), 0))
+    """Return how many calls were added, removed, changed, the same and accepted in all."""
+    counts = Counter(dict.fromkeys(("added", "removed", "changed", "same", "accepted"), 0))
     for comparison in comparisons:
         counts["same"] += comparison["same"]
+        counts["accepted"] += len(comparison.get("accepted", ()))
         counts.update(change["change"] for change in comparison["changes"])
     return counts
 
@@ -261,7 +308,8 @@ def total_changes(comparisons: Iterable[Comparison]) -> Counter[str]:
 def tally(comparisons: Iterable[Comparison]) -> str:
     """Return the totals of `comparisons` as one line."""
     counts = total_changes(comparisons)
+    accepted = f", {counts['accepted']:,} accepted and stale" if counts["accepted"] else ""
     return (
-        f"{counted(counts['changed'], 'answer')} changed, {counts['same']:,} the same; "
+        f"{counted(counts['changed'], 'answer')} changed, {counts['same']:,} the same{accepted}; "
         f"{counted(counts['added'], 'call')} added, {counts['removed']:,} removed"
     )

@@ -1,6 +1,6 @@
-"""This module renders a report as one HTML page that needs no other file and no network.
+"""Write and read report files. A file's ending says which kind of report it is.
 
-This module writes and reads report files. A file's ending says which kind of report it is.
+The HTML report is one page that needs no other file and no network. Its parts are in `assets/`.
 """
 
 import base64

@@ -1,15 +1,28 @@
-"""This module renders a report as Markdown that is short enough for a CI summary."""
+"""Markdown that is short enough for a CI summary, or for a comment on a pull request."""
 
+import bisect
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
 
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.report import words
-from pytest_cassette_llm.report.comparison import describe_requests, tally
-from pytest_cassette_llm.report.schema import Change, Comparison, Report, Row, Totals
+from pytest_cassette_llm.report.comparison import (
+    all_edits,
+    describe_requests,
+    tally,
+    total_changes,
+    unexplained,
+)
+from pytest_cassette_llm.report.schema import Change, Comparison, Edit, Report, Row, Totals
 
 _ROWS_SHOWN = 100
+_UNFOLDED = 10
 _LONGEST_NAME = 200
+_LONGEST_EDIT = 300
+_LONGEST_IN_LINE = 60
+_LONGEST_FOLD = 25_000  # Two of these fit in a comment on GitHub.
 
 
 def markdown(report: Report) -> str:
@@ -37,22 +50,75 @@ def markdown(report: Report) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def markdown_of_comparisons(compared: Mapping[str, Comparison]) -> str:
-    """Return a table of the calls that differ in these files, for a pull request."""
-    paragraphs = ["## LLM answers", f"{tally(compared.values())}."]
-    requests = [f"- {line}" for line in describe_requests(compared.values(), _code)]
-    if requests:
-        paragraphs.append("\n".join(requests))
-    lines = []
-    for name, comparison in compared.items():
-        for change in comparison["changes"]:
-            lines += [f"| {_cell(name)} | {cells} |" for cells in _cells_of(change)]
-    if lines:
-        head = ["| File | Call | Change | Old | New |", "| :-- | :-- | :-- | :-- | :-- |"]
-        paragraphs.append("\n".join(head + lines[:_ROWS_SHOWN]))
-    if len(lines) > _ROWS_SHOWN:
-        paragraphs.append(f"And {len(lines) - _ROWS_SHOWN:,} more.")
+def review(compared: Mapping[str, Comparison], old: Totals, new: Totals, moved: int) -> str:
+    """Return the comment for a pull request. What is more than one screen is folded."""
+    comparisons = compared.values()
+    paragraphs = ["## LLM answers", f"{tally(comparisons)}."]
+    if moved:
+        paragraphs[-1] += f" {counted(moved, 'cassette')} moved."
+    accepted = total_changes(comparisons)["accepted"]
+    if accepted:
+        names = [_code(name) for name, found in compared.items() if "accepted" in found]
+        paragraphs.append(
+            f"**Stale: {counted(accepted, 'call')} accepted, not recorded**, in "
+            f"{words.some(names)}. The answers and the figures are those of the earlier requests."
+        )
+
+    edits = [_edit(edit) for edit in all_edits(comparisons)]
+    edits += [f"- {line}" for line in describe_requests(unexplained(comparisons), _code)]
+    paragraphs += _folded([], edits, "more edit")
+
+    # Every answer's words may change in a new recording, so what else changed comes first.
+    changes = [(name, change) for name, found in compared.items() for change in found["changes"]]
+    changes.sort(key=lambda pair: _is_only_text(pair[1]))
+    folder = _shared_folder([name for name, _ in changes])
+    lines = [
+        f"| {_cell(name.removeprefix(folder))} | {cells} |"
+        for name, change in changes
+        for cells in _cells_of(change)
+    ]
+    title = f"File in {_cell(folder)}" if folder else "File"
+    head = [f"| {title} | Call | Change | Old | New |", "| :-- | :-- | :-- | :-- | :-- |"]
+    paragraphs += _folded(head, lines, "more change")
+
+    if old["calls"] or new["calls"]:
+        figures = ["| These cassettes | Old | New | Change |", "| :-- | --: | --: | --: |"]
+        figures += [f"| {' | '.join(cells)} |" for cells in words.usage_changes(old, new)]
+        paragraphs.append("\n".join(figures).replace("$", "\\$"))
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _edit(edit: Edit) -> str:
+    item = f"- {counted(edit['requests'], 'request')} changed at {_code(edit['place'])}"
+    old, new = _code(edit["old"], _LONGEST_EDIT), _code(edit["new"], _LONGEST_EDIT)
+    if len(old) + len(new) <= _LONGEST_IN_LINE:
+        return f"{item}: {old} is now {new}"
+    return f"{item}\n  - was {old}\n  - now {new}"
+
+
+def _folded(head: list[str], lines: list[str], noun: str) -> Iterator[str]:
+    """Yield the paragraphs of a list or a table: its first lines, and the rest behind a click."""
+    if lines:
+        yield "\n".join(head + lines[:_UNFOLDED])
+    rest = lines[_UNFOLDED:]
+    if not rest:
+        return
+    fitting = bisect.bisect(list(accumulate(map(len, rest))), _LONGEST_FOLD)
+    shown = rest[: min(fitting, _ROWS_SHOWN - _UNFOLDED)]
+    yield f"<details><summary>{counted(len(rest), noun)}</summary>"
+    yield "\n".join(head + shown)
+    if len(rest) > len(shown):
+        yield f"And {len(rest) - len(shown):,} more, which `llm-cassette diff` lists."
+    yield "</details>"
+
+
+def _is_only_text(change: Change) -> bool:
+    return [found["path"] for found in change.get("differences", ())] == ["text"]
+
+
+def _shared_folder(names: list[str]) -> str:
+    start = os.path.commonprefix(names)  # noqa: RUF071 (it is cut back to a whole folder)
+    return start[: start.rfind("/") + 1]
 
 
 def _cells_of(change: Change) -> Iterator[str]:
@@ -60,8 +126,8 @@ def _cells_of(change: Change) -> Iterator[str]:
     call = f"{change['call']}: {_cell(change['request'])}"
     if change["change"] != "changed":
         yield f"{call} | {change['change']} | |"
-    for each in change.get("differences", ()):
-        yield " | ".join([call, _cell(each["path"]), _cell(each["old"]), _cell(each["new"])])
+    for found in change.get("differences", ()):
+        yield " | ".join([call, _cell(found["path"]), _cell(found["old"]), _cell(found["new"])])
 
 
 def _needs_a_look(row: Row) -> bool:
@@ -70,7 +136,7 @@ def _needs_a_look(row: Row) -> bool:
 
 def _table_of_models(report: Report) -> str:
     models = report["models"][:_ROWS_SHOWN]
-    entries = [(_cell(each["model"] or "(no model)"), each["totals"]) for each in models]
+    entries = [(_cell(model["model"] or "(no model)"), model["totals"]) for model in models]
     return _table("Model", [*entries, ("**Total**", report["totals"])])
 
 
@@ -124,10 +190,10 @@ def _changed_answers(rows: list[Row]) -> Iterator[str]:
                 yield f"- {_code(row['id'])}, call {change['call']}: {old} is now {new}"
 
 
-def _code(text: str) -> str:
+def _code(text: str, longest: int = _LONGEST_NAME) -> str:
     """Return a user's text as a code span, in which nothing is markup, a link or a mention."""
-    if len(text) > _LONGEST_NAME:
-        text = text[:_LONGEST_NAME] + "..."
+    if len(text) > longest:
+        text = text[:longest] + "..."
     text = words.one_line(text)
     if text and "`" not in text:
         return f"`{text}`"

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from pytest_cassette_llm.cassette.billing import Entry, entries
 from pytest_cassette_llm.cassette.call import Call
-from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.drift import exceeded
 from pytest_cassette_llm.checks.prices import Prices, list_price, whole_bill
@@ -38,10 +37,8 @@ def call_rows(
     rows = []
     for call, entry in zip(calls, entries(call._exchange for call in calls), strict=True):
         row = _row(call, entry, source_of(call))
-        if not (call._live or call._exchange.scripted):
-            stale = why_stale(call._exchange, settings.max_age)
-            if stale:
-                row["stale"] = stale
+        if stale := call._why_stale(settings.max_age):
+            row["stale"] = stale
         if detail.drift:
             _add_drift(row, call, settings.gate)
         if detail.costs or call._live:

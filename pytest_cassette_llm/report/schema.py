@@ -92,6 +92,9 @@ class Edit(TypedDict):
     place: str  # such as "system", "tool definition weather" or "temperature"
     old: str
     new: str
+    # What the excerpts differ by, cut short. Equal edits have these in common, in any context.
+    removed: str
+    added: str
     requests: int  # how many have it
 
 

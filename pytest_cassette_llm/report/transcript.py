@@ -17,7 +17,7 @@ from pytest_cassette_llm.report.schema import ShownBlock, Transcript
 from pytest_cassette_llm.wire import events, messages
 from pytest_cassette_llm.wire.json_values import at, parse, string
 from pytest_cassette_llm.wire.message_reader import payload_of, read_block, read_tool_use
-from pytest_cassette_llm.wire.messages import Message, Tool, named_definitions
+from pytest_cassette_llm.wire.messages import named_definitions
 from pytest_cassette_llm.wire.provider_tools import ToolStep, tool_steps
 
 _ROLES = {"model": "assistant", "function": "tool"}
@@ -250,19 +250,20 @@ def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[T
         return [passage._replace(text=scrubber.secrets.text(passage.text)) for passage in blocks]
 
     @functools.cache
-    def blocks_of(item: Message | Tool) -> list[Passage]:
-        return clean(of_tool(item) if isinstance(item, Tool) else of_message(item))
+    def blocks_of(item: messages.Message | messages.Tool) -> list[Passage]:
+        return clean(_of_item(item))
 
     shown = _Shown()
     tool_names: dict[str, str] = {}
     for number, exchange in enumerate(scrubber.exchanges(exchanges), 1):
-        sent = _with_results_named(_sent(exchange, blocks_of), tool_names)
-        answer = _with_results_named(clean(of_answer(exchange)), tool_names)
+        sent = with_results_named(of_prompt(exchange, blocks_of), tool_names)
+        answer = with_results_named(clean(of_answer(exchange)), tool_names)
+        settings = settings_of(exchange).items()
         call, repeated = shown.find(sent)
         shown.add(sent, number).answers.update(dict.fromkeys(answer, number))
         yield {
             "request": f"{exchange.request.method} {exchange.request.url}",
-            "settings": _settings(exchange),
+            "settings": ", ".join(f"{name}={spelled(value)}" for name, value in settings),
             "repeats_call": call,
             "repeated_blocks": repeated,
             "sent": list(map(_as_data, sent[repeated:])),
@@ -271,7 +272,7 @@ def transcripts(exchanges: Sequence[Exchange], scrubber: Scrubber) -> Iterator[T
         }
 
 
-def _with_results_named(blocks: list[Passage], tool_names: dict[str, str]) -> list[Passage]:
+def with_results_named(blocks: list[Passage], tool_names: dict[str, str]) -> list[Passage]:
     """Return the blocks with each result named after its call, and note the calls among them.
 
     The ids are then dropped, since an app may send a call back under another.
@@ -289,9 +290,15 @@ def _with_results_named(blocks: list[Passage], tool_names: dict[str, str]) -> li
     return named
 
 
-def _sent(
-    exchange: Exchange, blocks_of: Callable[[Message | Tool], list[Passage]]
+def _of_item(item: messages.Message | messages.Tool) -> Iterator[Passage]:
+    return of_tool(item) if isinstance(item, messages.Tool) else of_message(item)
+
+
+def of_prompt(
+    exchange: Exchange,
+    blocks_of: Callable[[messages.Message | messages.Tool], Iterable[Passage]] = _of_item,
 ) -> list[Passage]:
+    """Return all that a call sent but its settings, in the order in which a model reads it."""
     prompt = exchange.prompt
     if prompt is None:
         body = exchange.request.parts.value
@@ -306,17 +313,16 @@ def _sent(
     return sent
 
 
-def _settings(exchange: Exchange) -> str:
+def settings_of(exchange: Exchange) -> dict[str, Any]:
+    """Return the fields of a request that are neither its prompt nor its model."""
     if exchange.prompt is None:
-        return ""
+        return {}
     body = exchange.prompt.parts
-    settings = []
-    for name in sorted(body.fields.keys() - _NOT_SETTINGS):
-        value = body.get(name)
-        if name == "toolConfig" and isinstance(value, dict):  # Bedrock keeps its tools in here
-            value = {key: item for key, item in value.items() if key != "tools"}
-        settings.append(f"{name}={spelled(value)}")
-    return ", ".join(settings)
+    settings = {name: body.get(name) for name in sorted(body.fields.keys() - _NOT_SETTINGS)}
+    config = settings.get("toolConfig")
+    if isinstance(config, dict):  # Bedrock keeps its tools in here.
+        settings["toolConfig"] = {key: item for key, item in config.items() if key != "tools"}
+    return settings
 
 
 def _as_data(passage: Passage) -> ShownBlock:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_cassette_llm._errors import printable
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.checks.prices import usd
 from pytest_cassette_llm.report.schema import (
     CallRow,
@@ -14,7 +13,6 @@ from pytest_cassette_llm.report.schema import (
     Totals,
     calls_of,
     model_calls,
-    totals_of,
 )
 
 COLUMNS = ("calls", "in", "cached", "out", "cost", "drift")
@@ -108,3 +106,26 @@ def tests_by_reason(
 
 def unchecked(rows: Iterable[Row]) -> dict[str, Counter[str]]:
     return tests_by_reason(rows, lambda call: call["unchecked"])
+
+
+def usage_changes(old: Totals, new: Totals) -> Iterator[tuple[str, str, str, str]]:
+    """Yield each figure's name, its old and its new text, and its change if both are whole."""
+    sides = old, new
+    yield "calls", f"{old['calls']:,}", f"{new['calls']:,}", _change(old["calls"], new["calls"])
+    is_partial = any(side["calls_without_usage"] for side in sides)
+    for name, counts in (
+        ("tokens in", [side["input_tokens"] for side in sides]),
+        ("tokens out", [side["output_tokens"] for side in sides]),
+    ):
+        was, now = (
+            f"{count:,}{'+' if side['calls_without_usage'] else ''}"
+            for count, side in zip(counts, sides, strict=True)
+        )
+        yield name, was, now, "" if is_partial else _change(*counts)
+    was, now = (cost(side) if side["calls"] else usd(0) for side in sides)
+    is_partial = any(map(is_cost_partial, sides))
+    yield "cost", was, now, "" if is_partial else _change(old["cost_usd"], new["cost_usd"])
+
+
+def _change(old: float | None, new: float | None) -> str:
+    return f"{(new - old) / old:+,.1%}" if old and new is not None and new != old else ""

@@ -9,22 +9,19 @@ in adding up is told in the summary instead, and fails the run only if a report 
 
 from __future__ import annotations
 
-import contextlib
 import time
-import traceback
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.report.schema import CallRow, Row, add_row, report_of, was_sent
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.collection import collection_of
 from pytest_cassette_llm.runner.misses import CauseSummary
+from pytest_cassette_llm.runner.notices import contained
 from pytest_cassette_llm.runner.settings import as_usage_error, settings_of
 from pytest_cassette_llm.settings.values import set_by
 
@@ -105,7 +102,7 @@ class Results:
         """Put a test's row on its last report, with those of the wider fixtures that have ended."""
         rows: list[Row] = []
         faults: list[str] = []
-        with _contained(faults, f"adding up the calls of {item.nodeid}"):
+        with contained(faults, f"adding up the calls of {item.nodeid}"):
             rows += [self._builder.of_fixture(ended) for ended in fixtures if ended.session.calls()]
             if use and (self._wants_figures or use.session.calls()):
                 rows.append(self._builder.of_test(use))
@@ -160,7 +157,7 @@ class Results:
         from pytest_cassette_llm.report.files import write_report
 
         for path in self._report_paths:
-            with _contained(self._faults, f"writing {path}"):
+            with contained(self._faults, f"writing {path}"):
                 write_report(path, report_of(self._rows.values()))
                 self._written.append((f"llm-cassette: wrote {path}", ""))
         if self._faults:
@@ -170,34 +167,18 @@ class Results:
         if self._is_worker:
             return
         rows, usage = list(self._rows.values()), self._settings.usage
-        with _contained(self._faults, "writing the tables"):
+        with contained(self._faults, "writing the tables"):
             if usage:
                 terminal.show_usage(terminalreporter, rows)
             terminal.show_changes(terminalreporter, rows)
         terminal.show(terminalreporter, self._written)
-        with _contained(self._faults, "writing the summary"):
+        with contained(self._faults, "writing the summary"):
             if self._used_a_cassette:
                 terminal.show_summary(
                     terminalreporter, rows, self._sent, self._refused, with_left_out=not usage
                 )
         faults = [f"llm-cassette: {fault}" for fault in self._faults[:_FAULTS_SHOWN]]
         terminal.show(terminalreporter, ((fault, "red") for fault in faults))
-
-
-@contextlib.contextmanager
-def _contained(faults: list[str], doing: str) -> Iterator[None]:
-    """Add what goes wrong in the block to `faults`, instead of raising it."""
-    try:
-        yield
-    except CassetteError as error:
-        faults.append(str(error))
-    except Exception as error:
-        # Its message is left out, since that may quote a secret.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        faults.append(
-            f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno} while {doing}, "
-            "so figures are missing. The tests' results stand. Please report this as a bug."
-        )
 
 
 def _without_transcript(call: CallRow) -> CallRow:

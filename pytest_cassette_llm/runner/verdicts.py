@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Exchange, own_calls
 from pytest_cassette_llm.checks.drift import check_drift
 from pytest_cassette_llm.intercept.cassette_use import CassetteUse
@@ -91,11 +90,10 @@ def _check_changes(use: CassetteUse, gated: Sequence[str], *, is_a_fixture: bool
 def _describe_stale(use: CassetteUse) -> str | None:
     """Return the failure's message if a replayed call is stale."""
     settings = use.session.settings
-    replayed = [call for call in use.session.measured() if not call._live]
     lines = [
         f"  call {call._number}: {reason}"
-        for call in replayed
-        if not call._exchange.scripted and (reason := why_stale(call._exchange, settings.max_age))
+        for call in use.session.measured()
+        if (reason := call._why_stale(settings.max_age))
     ]
     if not lines:
         return None

@@ -122,10 +122,10 @@ def test_folders(cli, tmp_path):
         '  changed call 1: "Hi"',
         '    - text: "Paris"',
         '    + text: "Lyon"',
-        "gone.llm.json",
-        '  removed call 1: "Bye"',
         "fresh.llm.json",
         f'  added call 1: "{"long " * 11}lo..."',
+        "gone.llm.json",
+        '  removed call 1: "Bye"',
         "1 answer changed, 1 the same; 1 call added, 1 removed",
     ]
     assert cli("diff", "old", "old").code == 0

@@ -90,7 +90,7 @@ def test_a_fault_in_adding_up_is_no_internal_error(project, monkeypatch, broken)
     monkeypatch.setitem(files._WRITERS, ".html", files.page)
     result = project.run("--llm-report=a.html")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["llm-cassette: TypeError at * so figures are missing*"])
+    result.stdout.fnmatch_lines(["llm-cassette: TypeError at * results stand*"])
     assert result.ret == (0 if broken == "summary.headline" else pytest.ExitCode.USAGE_ERROR)
 
 

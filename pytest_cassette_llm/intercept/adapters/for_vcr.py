@@ -1,4 +1,4 @@
-"""This adapter reads along while vcrpy replays or records. None of our other patches is on then."""
+"""Read along while vcrpy replays or records. None of our other patches is on then."""
 
 import contextlib
 import threading
