@@ -15,6 +15,7 @@ import pytest
 import uvicorn
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._httpx_utils import create_mcp_http_client
 from sse_starlette.sse import AppStatus
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
@@ -226,6 +227,24 @@ def test_servers_of_one_name_are_known_by_how_they_are_reached(path, desk, match
         contextlib.suppress(BaseExceptionGroup),
     ):
         asyncio.run(ask("other"))
+
+
+@pytest.mark.filterwarnings("ignore:.*secret")
+def test_a_credential_that_a_transport_was_given_is_not_stored(path, desk):
+    token = "Zq8" + "x7Lm2Pv9Rt4Wk6Yb"
+
+    @contextlib.asynccontextmanager
+    async def connect():
+        url = f"http://127.0.0.1:{desk.port}/mcp"
+        async with (
+            create_mcp_http_client(headers={"authorization": f"Bearer {token}"}) as client,
+            streamable_http_client(url, http_client=client) as streams,
+        ):
+            yield streams
+
+    with use_cassette(path, "record", mcp=True):
+        assert token in run(connect, lambda session: look_up(session, token))
+    assert token not in path.read_text("utf-8")
 
 
 def test_a_call_that_was_stored_without_an_address_still_replays(path, desk, monkeypatch):

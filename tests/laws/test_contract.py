@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 import mcp
 import pytest
 from mcp.server.mcpserver import MCPServer
-from websockets.sync.client import connect
+from websockets.sync import client as sockets
 from websockets.sync.server import serve
 
 from pytest_cassette_llm import CassetteMiss, use_cassette
@@ -63,7 +63,9 @@ def over_a_websocket(answer):
             connection.send(json.dumps({"text": answer(json.loads(message)["text"])}))
 
     def ask(prompt):
-        with connect(f"ws://127.0.0.1:{server.socket.getsockname()[1]}/v1/realtime") as connection:
+        with sockets.connect(
+            f"ws://127.0.0.1:{server.socket.getsockname()[1]}/v1/realtime"
+        ) as connection:
             connection.send(json.dumps({"text": prompt}))
             return json.loads(connection.recv(20))["text"]
 
