@@ -12,7 +12,9 @@ import pytest
 from hypothesis import settings
 
 import pytest_cassette_llm
+from pytest_cassette_llm.cassette.redaction import secrets
 from pytest_cassette_llm.cassette.redaction.credentials import SECRET_VARIABLES
+from pytest_cassette_llm.cassette.redaction.known_values import KnownValues
 from tests.support.project import Project
 from tests.support.server import Server
 from tests.support.tape import Tape
@@ -56,6 +58,12 @@ def _imported():
     # The SDKs' classes stay for good, and each full collection would spend a second on them.
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _a_run_of_its_own(monkeypatch):
+    """A run remembers the credentials that it has sent, and the tests use the same made-up ones."""
+    monkeypatch.setattr(secrets, "known_to_the_run", KnownValues())
 
 
 @pytest.fixture

@@ -1,27 +1,33 @@
-"""This module changes pieces of the text in a body, and leaves every other byte as it was.
+"""The one walk over a call's text. Secrets and variables are finders that it is given.
 
-Redaction and variables each supply a `Find`, which says what to replace in one plain string. This
-module brings it every string: those of a JSON document, and of JSON held in one of them. In JSON
-only strings are edited, so a value keeps its type and a document stays valid.
+A `Find` says what to replace in one plain string. `Rewriter` brings it every string of an exchange:
+those of the URL, the headers and the bodies, of JSON held in a string, and of text behind backslash
+escapes. Every other byte stays as it was. In JSON only strings are edited, so a value keeps its
+type and a document stays valid.
 
-This module makes the edits of `text_edits` in a response's body, which may be a stream.
-
-The text that a stream spells out over many frames is searched as a whole, and the stream keeps its
-number of frames. The frames of a run are taken together, and a string that they share is searched
-once.
+A model spells its text out in pieces, in the frames of a stream and in logprobs. Such a text is
+searched as a whole, and the new text goes into the piece in which the old one began, so a stream
+keeps its number of frames. A stream is recognised by its bytes, whatever its content type says.
 """
 
+import abc
+import contextlib
 import functools
 import itertools
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
+from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response
 from pytest_cassette_llm.wire import eventstream
 from pytest_cassette_llm.wire.frame_runs import Pieces, cut, runs_of
-from pytest_cassette_llm.wire.frames import Frame, Framing, parse_frames, with_data
-from pytest_cassette_llm.wire.json_values import is_valid
+from pytest_cassette_llm.wire.frames import Frame, Framing, parse_frames, split, with_data
+from pytest_cassette_llm.wire.json_values import Object, encode, is_valid, objects, parse
+from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
 
 class Edit(NamedTuple):
@@ -33,22 +39,113 @@ class Edit(NamedTuple):
 
 
 FieldNames = tuple[str, ...]
-"""These are the names of the fields around a string, outermost first. A field's name has none."""
+"""The names of the fields around a string, outermost first. A field's own name has none.
+
+Some data names a value by the string before it, and then that string is a step too. So the value of
+`{"name": "PORT", "value": "80"}` is at `("PORT", "value")`, and the second item of `["-p", "80"]`
+is at `(ITEM, "-p", NEXT)` as well as at `(ITEM,)`.
+"""
 
 ITEM = "[]"
-"""This is the step of a path into a list."""
+NEXT = "[+1]"
+URL_PATH = "[path]"
+QUERY = "[query]"
+HEADER = "[header]"
 
 Find = Callable[[str, FieldNames], list[Edit]]
-"""This returns the edits for one string, in order and without overlap."""
+"""Returns the edits for one string, in order and without overlap."""
 
-_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-"""This is the pattern of a string in a valid JSON text."""
+FindCutShort = Callable[[str], Edit | None]
+"""Returns the edit for a value of which the end of a text holds only the start."""
 
-# What lies between tokens is part of the match, since a search crosses a long vector more slowly.
-_TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({_STRING})(\s*:)?|([{{}}\[\]])|\Z)')
-_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.|.", re.DOTALL)
-_OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
-_DEEPEST_JSON_IN_JSON = 8
+
+class BulkFind(abc.ABC):
+    """A `Find` that finds the same in strings whether they are apart or joined by line ends.
+
+    Most documents hold nothing to find, and one search of all their strings shows that.
+    """
+
+    @abc.abstractmethod
+    def __call__(self, text: str, path: FieldNames) -> list[Edit]: ...
+
+    @abc.abstractmethod
+    def names_among(self, strings: Sequence[str]) -> set[str]:
+        """Return those of `strings` that change what is found, if they are on a string's path."""
+
+
+def _nothing(text: str) -> None:
+    return None
+
+
+class Rewriter:
+    """Replaces all that `find` finds. A message that many requests repeat is searched once."""
+
+    def __init__(self, find: Find, find_cut_short: FindCutShort = _nothing) -> None:
+        self._find = find
+        self._find_cut_short = find_cut_short
+        self._parts = PartCache(self._part)
+
+    def exchange(self, exchange: Exchange) -> Exchange:
+        request, response = self.request(exchange.request), self.response(exchange.response)
+        return replace(exchange, request=request, response=response)
+
+    def request(self, request: Request) -> Request:
+        # The body comes first, since a finder may learn from it what to look for in the URL.
+        body = self.body(request.parts)
+        headers = request.counted_headers and self._headers(request.counted_headers)
+        url = edit_url(request.url, self._find)
+        return replace(request, url=url, parts=body, counted_headers=headers)
+
+    def body(self, body: Body) -> Body:
+        edited = self._parts.rewrite(body)
+        fields = {edit_text(name, self._find): field for name, field in edited.fields.items()}
+        return Body(fields, edited.whole)
+
+    def response(self, response: Response) -> Response:
+        chunks = self._chunks(response)
+        failure = response.failure
+        if failure:
+            failure = Failure(failure.type, edit_text(failure.message, self._find))
+        headers = self._headers(response.headers)
+        return replace(response, headers=headers, chunks=chunks, failure=failure)
+
+    def _part(self, name: str, part: Part) -> Part:
+        path = (name,) if name else ()
+        is_nested = isinstance(part.value, dict | list) and part.size < _LARGEST_COPIED
+        suspects = is_nested and _suspects(encode(part.value).decode(), self._find, path)
+        if suspects and not any(suspects):
+            return part
+        edited = edit_value(part.value, self._find, path)
+        return part if edited == part.value else Part.adopt(edited)
+
+    def _headers(self, headers: dict[str, str]) -> dict[str, str]:
+        edited = dict(headers)
+        for name in sorted(headers.keys() - {"content-type", "content-length"}):
+            edited[name] = edit_text(headers[name], self._find, (HEADER, name))
+        return edited
+
+    def _chunks(self, response: Response) -> tuple[bytes, ...]:
+        declared, chunks = response.framing, response.chunks
+        is_broken_off = response.cut or response.failure
+        is_unfinished = is_broken_off or any(map(_OUT_OF_TOKENS.search, chunks[-4:]))
+        stream = _Stream(self._find, self._find_cut_short if is_unfinished else _nothing)
+        if declared in ("socket", "aws"):
+            return stream.edit_frames(declared, chunks)
+        framing = _framing_by_bytes(chunks[0] if chunks else b"") or declared
+        if framing is None:
+            return tuple(map(stream.edit_body, chunks))
+        if framing == declared:
+            return stream.edit_frames(framing, chunks)
+        content = response.content
+        edited = b"".join(stream.edit_frames(framing, split(framing, content)))
+        return chunks if edited == content else tuple(split(declared, edited))
+
+
+# Text
+
+_ESCAPE = re.compile(r'(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|["\\/bfnrt]))')
+_HIDING_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["/nrt])')
+_DEEPEST_ESCAPES = 2
 
 
 def apply(text: str, edits: Sequence[Edit]) -> str:
@@ -62,23 +159,132 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
     return "".join([*pieces, text[position:]])
 
 
-def edits_in(text: str, find: Find, path: FieldNames = (), depth: int = 0) -> list[Edit]:
-    """Return the edits for a text, or for each of its strings if it is a JSON document."""
-    if depth > _DEEPEST_JSON_IN_JSON or not is_json(text):
-        return find(text, path)
-    # A field that is replaced whatever it holds, as a password is, is not looked into.
-    if path and find("{}", path):
-        return find(text, path)
-    edits = []
-    for token, inner_path in strings_of(text, path):
-        found = edits_in(text_of(token[1]), find, inner_path, depth + 1)
-        edits += as_spelled(token[1], found, token.start(1))
-    return edits
+def without_overlap(edits: Iterable[Edit]) -> list[Edit]:
+    """Return edits in order. One that overlaps an earlier one becomes a part of that."""
+    merged: list[Edit] = []
+    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
+        if not merged or edit.start >= merged[-1].end:
+            merged.append(edit)
+        elif edit.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=edit.end)
+    return merged
+
+
+def edit_plain_text(text: str, find: Find) -> str:
+    """Return a text with all that `find` finds replaced. It is not read as a JSON document."""
+    return apply(text, _edits_in_plain_text(text, find, ()))
+
+
+def edit_url(url: str, find: Find) -> str:
+    """Return a URL with all that `find` finds in its path and in its query's values replaced."""
+
+    def edit(text: str, decoded: str, path: FieldNames, safe: str) -> str:
+        edited = edit_text(decoded, find, path)
+        return text if edited == decoded else quote(edited, safe=safe)
+
+    parts = urlsplit(url)
+    path = edit(parts.path, unquote(parts.path), (URL_PATH,), safe="<>:/")
+    query = "&".join(
+        name + sign + edit(value, unquote_plus(value), (QUERY, name), safe="<>:")
+        for name, sign, value in (pair.partition("=") for pair in parts.query.split("&"))
+    )
+    if (path, query) == (parts.path, parts.query):
+        return url
+    return parts._replace(path=path, query=query).geturl()
+
+
+def _edits_in_plain_text(text: str, find: Find, path: FieldNames, depth: int = 0) -> list[Edit]:
+    """Search a text as it is, and then as it reads without the escapes of any JSON inside it."""
+    edits = find(text, path)
+    if depth == _DEEPEST_ESCAPES or "\\" not in text or not _HIDING_ESCAPE.search(text):
+        return edits
+    # Only the lines with an escape read differently.
+    lines = text.split("\n")
+    escaped_lines = [line if "\\" in line else "" for line in lines]
+    escaped = "\n".join(escaped_lines)
+    pieces = _ESCAPE.split(escaped)
+    pieces[1::2] = map(_unescaped, pieces[1::2])
+    hidden = _edits_in_plain_text("".join(pieces), find, path, depth + 1)
+    if not hidden:
+        return edits
+    starts, escaped_starts = (
+        list(itertools.accumulate((len(line) + 1 for line in these), initial=0))
+        for these in (lines, escaped_lines)
+    )
+    for start, end, new in _as_escaped(escaped, hidden):
+        line = bisect_left(escaped_starts, start + 1) - 1
+        if end < escaped_starts[line + 1]:
+            shift = starts[line] - escaped_starts[line]
+            edits.append(Edit(start + shift, end + shift, new))
+    return without_overlap(edits)
+
+
+def _with_the_others(edits: list[Edit], others: list[Edit]) -> list[Edit]:
+    """Return `edits`, and those of `others` that overlap none of them."""
+    if not (edits and others):
+        return edits or others
+    starts = [edit.start for edit in edits]
+
+    def is_free(other: Edit) -> bool:
+        before = bisect_left(starts, other.end)
+        return not before or edits[before - 1].end <= other.start
+
+    return sorted([*edits, *filter(is_free, others)])
+
+
+@functools.lru_cache(maxsize=1024)
+def _unescaped(escape: str) -> str:
+    try:
+        return text_of(f'"{escape}"')
+    except ValueError:
+        return "\ufffd"
+
+
+def _as_escaped(escaped: str, edits: list[Edit], offset: int = 0) -> list[Edit]:
+    """Return the edits of a text as edits of a document that has it, escaped, at `offset`."""
+    if not edits:
+        return edits
+    pieces = _ESCAPE.split(escaped)
+    # Where each escape ends in the plain text, and how much longer the escaped text is by then.
+    ends = list(itertools.accumulate(len(plain) + 1 for plain in pieces[:-1:2]))
+    extra = list(itertools.accumulate((len(escape) - 1 for escape in pieces[1::2]), initial=offset))
+    return [
+        Edit(
+            start + extra[bisect_left(ends, start + 1)],
+            end + extra[bisect_left(ends, end + 1)],
+            _escaped(new),
+        )
+        for start, end, new in edits
+    ]
+
+
+@functools.lru_cache(maxsize=64)
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+# JSON
+
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+# What lies between tokens is part of the match, since a search crosses a long vector more slowly.
+_TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({_STRING})(\s*:)?|([{{}}\[\]])|\Z)')
+_OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
+_STRINGS = re.compile(_STRING)
+_APART = "\n\0\n"
+_HOLDS_JSON = re.compile(_APART + r'\ufeff?\s*+(?:\{|\[\s*+[{\["])')
+_LONGEST_IN_BULK = 2_000
+_LARGEST_COPIED = 2_000
+_DEEPEST_JSON_IN_JSON = 8
+_ANY_DOCUMENT = '{"":""}'
+_LABEL_FIELDS = ("name", "Name", "key", "Key")
+_VALUE_FIELDS = ("value", "Value")
+_LONGEST_LABEL = 64
+_SHORTEST_LABELLED = 8
 
 
 def edit_text(text: str, find: Find, path: FieldNames = ()) -> str:
     """Return a text, which may be a JSON document, with all that `find` finds replaced."""
-    return apply(text, edits_in(text, find, path))
+    return apply(text, _edits_in(text, find, path))
 
 
 def edit_value(value: Any, find: Find, path: FieldNames = ()) -> Any:
@@ -86,55 +292,27 @@ def edit_value(value: Any, find: Find, path: FieldNames = ()) -> Any:
     if isinstance(value, str):
         return edit_text(value, find, path)
     if isinstance(value, list):
-        return [edit_value(item, find, (*path, ITEM)) for item in value]
-    if isinstance(value, dict):
-        return {
-            edit_text(name, find): edit_value(item, find, (*path, name))
-            for name, item in value.items()
-        }
-    return value
-
-
-def edit_bytes(content: bytes, find: Find) -> bytes:
-    """Return bytes, which need not be text, with all that `find` finds replaced."""
-    text = content.decode(errors="surrogateescape")
-    edits = edits_in(text, find)
-    return apply(text, edits).encode(errors="surrogateescape") if edits else content
-
-
-def without_overlap(edits: Iterable[Edit]) -> list[Edit]:
-    """Return edits in order. One that overlaps an earlier one becomes a part of that."""
-    merged: list[Edit] = []
-    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
-        if merged and edit.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(edit.end, merged[-1].end))
-        else:
-            merged.append(edit)
-    return merged
+        inner = (*path, ITEM)
+        return [
+            edit_text(item, _after(previous, item, find), inner)
+            if isinstance(item, str)
+            else edit_value(item, find, inner)
+            for previous, item in itertools.pairwise([None, *value])
+        ]
+    if not isinstance(value, dict):
+        return value
+    edited, label = {}, None
+    for name, item in value.items():
+        inner = _path_of_field(path, label, name)
+        edited[edit_text(name, find)] = edit_value(item, find, inner)
+        if isinstance(item, str) and name.endswith(_LABEL_FIELDS):
+            label = item[-_LONGEST_LABEL:]
+    return edited
 
 
 def is_json(text: str) -> bool:
     """Return whether a text is a JSON object or list."""
     return bool(_OPENS_JSON.match(text)) and is_valid(text.removeprefix("\ufeff"))
-
-
-def strings_of(document: str, outer: FieldNames) -> Iterator[tuple[re.Match[str], FieldNames]]:
-    """Yield every string of a valid JSON text with its path, field names too.
-
-    The first group of each match is the string as it is spelled, with its quotes.
-    """
-    path = list(outer)
-    for token in _TOKEN.finditer(document):
-        quoted, colon, bracket = token.groups()
-        if colon:
-            path[-1] = text_of(quoted)
-            yield token, ()
-        elif quoted:
-            yield token, tuple(path)
-        elif bracket in ("{", "["):
-            path.append(ITEM)  # In an object, each field's name takes this place in turn.
-        elif bracket:
-            path.pop()
 
 
 def text_of(quoted: str) -> str:
@@ -143,93 +321,307 @@ def text_of(quoted: str) -> str:
     return text
 
 
-def as_spelled(quoted: str, edits: list[Edit], offset: int = 0) -> list[Edit]:
-    """Return the edits of a string's text as edits of a document that spells it at `offset`."""
-    if not edits:
-        return edits
-    widths = map(len, _CHARACTER.findall(quoted[1:-1]))
-    offsets = list(itertools.accumulate(widths, initial=offset + 1))
-    return [
-        Edit(offsets[start], offsets[end], json.dumps(new, ensure_ascii=False)[1:-1])
-        for start, end, new in edits
-    ]
+def _path_of_field(parent: FieldNames, label: str | None, name: str) -> FieldNames:
+    return (*parent, label, name) if label and name.endswith(_VALUE_FIELDS) else (*parent, name)
 
 
-_DELTA_FIELDS = frozenset(
+def _after(previous: object, item: str, find: Find) -> Find:
+    """Return the finder for an item of a list, which the item before it may name."""
+    if not isinstance(previous, str) or len(previous) > _LONGEST_LABEL:
+        return find
+    if len(item) < _SHORTEST_LABELLED or not previous.lstrip("-")[:1].isalpha():
+        return find
+    return lambda text, path: find(text, path) or find(text, (*path, previous, NEXT))
+
+
+def _edits_in(text: str, find: Find, path: FieldNames = (), depth: int = 0) -> list[Edit]:
+    """Return the edits for a text, or for each of its strings if it is a JSON document."""
+    if depth > _DEEPEST_JSON_IN_JSON or not is_json(text):
+        return _edits_in_plain_text(text, find, path)
+    # A field that is replaced whatever it holds, as a password is, is not looked into.
+    if path and (whole := find(_ANY_DOCUMENT, path)):
+        return [Edit(0, len(text), whole[0].new)]
+    suspects = _suspects(text, find, path)
+    if suspects and not any(suspects):
+        return []
+    edits = []
+    searched: dict[tuple[str, FieldNames, str | None], list[Edit]] = {}
+    for token, inner_path, previous in _strings_of(text, path):
+        quoted = token[1]
+        if (
+            suspects
+            and quoted not in suspects.spellings
+            and previous not in suspects.spellings
+            and suspects.names.isdisjoint(inner_path)
+        ):
+            continue
+        found = searched.get((quoted, inner_path, previous))
+        if found is None:
+            inner = text_of(quoted)
+            finder = _after(text_of(previous), inner, find) if previous else find
+            found = _as_escaped(quoted[1:-1], _edits_in(inner, finder, inner_path, depth + 1), 1)
+            searched[quoted, inner_path, previous] = found
+        if found:
+            at = token.start(1)
+            edits += [Edit(at + start, at + end, new) for start, end, new in found]
+    return edits
+
+
+class _Suspects(NamedTuple):
+    """What has to be looked at in a JSON text. Both are empty if it holds nothing to find."""
+
+    spellings: set[str]  # Strings as they are spelled, with their quotes.
+    names: set[str]  # Any string below one of these counts too.
+
+
+def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
+    """Search all of a document's strings at once, or return `None` if `find` can't do that."""
+    if not isinstance(find, BulkFind):
+        return None
+    spellings = list(dict.fromkeys(_STRINGS.findall(document)))
+    strings = json.loads(f"[{','.join(spellings)}]")
+    names = find.names_among([*path, *strings])
+    # Searching a long string twice would cost more than all the short ones.
+    short = [text if len(text) < _LONGEST_IN_BULK else "{" for text in strings]
+    joined = _APART + _APART.join(short)
+    spans = [edit[:2] for edit in _edits_in_plain_text(joined, find, ())]
+    spans += [match.span() for match in _HOLDS_JSON.finditer(joined)]
+    suspects = set(itertools.compress(spellings, map(names.__contains__, strings)))
+    if spans:
+        ends = list(itertools.accumulate(len(_APART) + len(text) for text in short))
+        for start, end in spans:
+            suspects.update(spellings[bisect_left(ends, start + 1) : bisect_left(ends, end) + 1])
+    return _Suspects(suspects, names)
+
+
+def _strings_of(
+    document: str, outer: FieldNames
+) -> Iterator[tuple[re.Match[str], FieldNames, str | None]]:
+    """Yield every string of a valid JSON text, field names too, with its path.
+
+    The first group of each match is the string as it is spelled, with its quotes. The third item is
+    the string before it in a list.
+    """
+    parent = path = outer
+    label: str | None = None
+    previous = None
+    enclosing = []
+    for token in _TOKEN.finditer(document):
+        quoted, colon, bracket = token.groups()
+        if colon:
+            name = text_of(quoted)
+            path = _path_of_field(parent, label, name)
+            yield token, (), None
+        elif not quoted:
+            if bracket in ("{", "["):
+                enclosing.append((parent, path, label))
+                parent, path, label = path, (*path, ITEM), None
+            elif bracket:
+                parent, path, label = enclosing.pop()
+            previous = None
+        elif path[-1] is ITEM:
+            yield token, path, previous
+            previous = quoted
+        else:
+            yield token, path, None
+            if path[-1].endswith(_LABEL_FIELDS):
+                label = text_of(quoted)[-_LONGEST_LABEL:]
+
+
+# Streams
+
+# A string in any other field may be whole in its frame, so it is also searched alone.
+_PIECE_FIELDS = frozenset(
     "content text delta response arguments input partial_json thinking reasoning "  # noqa: SIM905
     "reasoning_content refusal transcript completion generation outputText tool_plan".split()
 )
+_WHOLE_FIELDS = ("id", "Id", "type", "model", "obfuscation", "p")
 # These tell apart the choices, blocks and tool calls whose pieces one stream may interleave.
 _POSITION = re.compile(r'"\w*[iI]ndex"\s*:\s*[1-9]\d*')
 _EVENT_TYPE = re.compile(r'"type"\s*:\s*"(response\.[\w.]+)"')
+_OUT_OF_TOKENS = re.compile(rb'eason"\s*:\s*"(?:length|max_tokens|MAX_TOKENS|max_output_tokens)"')
+_OPENS_EVENTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:(?:id|retry|):[^\n]*+\s++)*+(?:data|event):")
+_OPENS_LINES = re.compile(rb"\s*+\{[^\n]*\}[ \r]*+\n\s*+\{")
+_OPENS_ARRAY = re.compile(r'\s*+\[\s*+\{.{0,500}?"(?:candidates|choices|delta)"', re.DOTALL)
 
 _Place = tuple[int, int]
-"""This is the number of a frame, and the place of a string among the frame's pieces."""
+"""The number of a frame, and the place of a string among the frame's pieces."""
 
 
-def edit_chunks(framing: Framing | None, chunks: Sequence[bytes], find: Find) -> tuple[bytes, ...]:
-    """Return the chunks of a response's body with all that `find` finds replaced."""
-    if framing is None:
-        return tuple(edit_bytes(chunk, find) for chunk in chunks)
-    frames = list(parse_frames(framing, chunks))
-    edited = _edit_data([frame.data or "" for frame in frames], find)
-    edit_the_rest = functools.cache(functools.partial(edit_bytes, find=find))
-    return tuple(
-        _aws_frame(frame, data, find)
-        if framing == "aws" and frame.data is not None
-        else _text_frame(framing, frame, data, edit_the_rest)
-        for frame, data in zip(frames, edited, strict=True)
-    )
+def _framing_by_bytes(start: bytes) -> Framing | None:
+    if _OPENS_EVENTS.match(start):
+        return "sse"
+    if _OPENS_LINES.match(start):
+        return "lines"
+    size = int.from_bytes(start[:4])
+    return "aws" if size <= len(start) and eventstream.decode(start[:size]) else None
 
 
-def _edit_data(data: list[str], find: Find) -> list[str]:
-    """Return the data of each frame of a stream, with all that `find` finds replaced."""
-    edited = list(data)
-    documents: dict[int, str] = {}
-    for number, text in enumerate(data):
-        if is_json(text):
-            documents[number] = text + "\n"  # Padding is known by the line end after it.
+class _Stream:
+    """Edits the body of one response."""
+
+    def __init__(self, find: Find, find_cut_short: FindCutShort) -> None:
+        self._find = find
+        self._find_cut_short = find_cut_short
+        self._around_data: dict[bytes, bytes] = {}
+
+    def edit_body(self, content: bytes) -> bytes:
+        """Edit a body that has no frames, and need not be text."""
+        text = content.decode(errors="surrogateescape")
+        if _OPENS_ARRAY.match(text):  # Gemini streams so, unless it is asked for events.
+            pieces = _cut_at_items(text)
+            pieces[1::2] = self._edit_data(pieces[1::2])
+            pieces[-1] = self._edit_to_the_end(pieces[-1])
+            edited = "".join(pieces)
         else:
-            edited[number] = apply(text, find(text, ()))
-    changed: dict[int, Pieces] = {}
-    for (number, place), edits in _edits_of_strings(documents, find):
-        if edits:
-            if number not in changed:
-                changed[number] = cut(documents[number])
-            pieces = changed[number]
-            pieces[place] = apply(pieces[place], as_spelled(pieces[place], edits))
-    for number, pieces in changed.items():
-        edited[number] = "".join(pieces).removesuffix("\n")
-    return edited
+            [edited] = _edit_logprobs([text], self._edits_of_pieces)
+            edited = self._edit_to_the_end(edited)
+        return content if edited == text else edited.encode(errors="surrogateescape")
+
+    def edit_frames(self, framing: Framing, chunks: Sequence[bytes]) -> tuple[bytes, ...]:
+        frames = list(parse_frames(framing, chunks))
+        edited = self._edit_data([frame.data or "" for frame in frames])
+        return tuple(
+            self._aws_frame(frame, data)
+            if framing == "aws" and frame.data is not None
+            else self._text_frame(framing, frame, data)
+            for frame, data in zip(frames, edited, strict=True)
+        )
+
+    def _edit_to_the_end(self, text: str) -> str:
+        return apply(text, self._edits_to_the_end(text, ()))
+
+    def _edits_to_the_end(self, text: str, path: FieldNames) -> list[Edit]:
+        """Return the edits of a text that may break off in the middle of a value."""
+        edits = _edits_in(text, self._find, path)
+        last = self._find_cut_short(text)
+        if last is None or any(edit.start < last.start < edit.end for edit in edits[-2:]):
+            return edits
+        return [*(edit for edit in edits if edit.end <= last.start), last]
+
+    def _edits_of_pieces(self, texts: list[str], path: FieldNames = ()) -> list[list[Edit]]:
+        """Return each piece's edits, for a text that is spelled out in pieces."""
+        edits = self._edits_to_the_end("".join(texts), path)
+        return list(_shared_out(edits, texts)) if edits else []
+
+    def _edits_of_pieces_or_wholes(self, texts: list[str], path: FieldNames) -> list[list[Edit]]:
+        """Return each string's edits, where it is unknown whether they continue one text."""
+        edits_of = functools.cache(lambda text: _edits_in(text, self._find, path))
+        if len(set(texts)) == 1 or (path and path[-1].endswith(_WHOLE_FIELDS)):
+            return list(map(edits_of, texts))
+        starts = itertools.accumulate(map(len, texts), initial=0)
+        alone = [
+            Edit(at + start, at + end, new)
+            for at, text in zip(starts, texts, strict=False)
+            for start, end, new in edits_of(text)
+        ]
+        edits = _with_the_others(alone, self._edits_to_the_end("".join(texts), path))
+        return list(_shared_out(edits, texts)) if edits else []
+
+    def _edit_data(self, data: list[str]) -> list[str]:
+        """Return the data of each frame, edited."""
+        edited = _edit_logprobs(data, self._edits_of_pieces)
+        documents: dict[int, str] = {}
+        texts: dict[int, str] = {}
+        for number, text in enumerate(edited):
+            if is_json(text):
+                documents[number] = text + "\n"  # Padding is known by the line end after it.
+            elif text and text != "[DONE]":
+                texts[number] = text
+        in_texts = self._edits_of_pieces_or_wholes(list(texts.values()), ()) if texts else []
+        for number, edits in zip(texts, in_texts, strict=False):
+            edited[number] = apply(texts[number], edits)
+        changed: dict[int, Pieces] = {}
+        for (number, place), edits in self._edits_of_strings(documents):
+            if edits:
+                if number not in changed:
+                    changed[number] = cut(documents[number])
+                pieces = changed[number]
+                pieces[place] = apply(pieces[place], _as_escaped(pieces[place][1:-1], edits, 1))
+        for number, pieces in changed.items():
+            edited[number] = "".join(pieces).removesuffix("\n")
+        return edited
+
+    def _edits_of_strings(self, documents: dict[int, str]) -> Iterator[tuple[_Place, list[Edit]]]:
+        """Yield the place of each string that may have to change, with the edits of its text.
+
+        The frames of a run are taken together, so a string that they share is searched once.
+        """
+        edits_of = functools.cache(lambda quoted: _edits_in(text_of(quoted), self._find))
+        columns: dict[tuple[FieldNames, FieldNames], list[tuple[int, int, str]]] = {}
+        unseen = iter(documents)
+        for run in runs_of(documents.values(), _may_vary):
+            numbers = list(itertools.islice(unseen, run.length))
+            first = documents[numbers[0]]
+            event, position = _EVENT_TYPE.findall(first), tuple(_POSITION.findall(first))
+            places = (place for place, piece in enumerate(run.first) if piece.startswith('"'))
+            for place, (_, path, _) in zip(places, _strings_of(first, ()), strict=True):
+                if path:
+                    column = columns.setdefault(((*event, *path), position), [])
+                    column += zip(numbers, itertools.repeat(place), run.column(place))
+                elif edits := edits_of(run.first[place]):
+                    yield from (((number, place), edits) for number in numbers)
+        for (path, _), column in columns.items():
+            spellings = {quoted: text_of(quoted) for quoted in {piece[2] for piece in column}}
+            if len(spellings) == 1 and path[-1] not in _PIECE_FIELDS:
+                if edits := _edits_in(spellings[column[0][2]], self._find, path):
+                    yield from ((piece[:2], edits) for piece in column)
+                continue
+            column.sort()
+            texts = [spellings[quoted] for _, _, quoted in column]
+            if all(map(is_json, filter(None, texts))):  # Such as the arguments of several calls.
+                shares = [_edits_in(text, self._find, path) for text in texts]
+            elif path[-1] in _PIECE_FIELDS:
+                shares = self._edits_of_pieces(texts, path)
+            else:
+                shares = self._edits_of_pieces_or_wholes(texts, path)
+            yield from zip((piece[:2] for piece in column), shares, strict=False)
+
+    def _aws_frame(self, frame: Frame, data: str) -> bytes:
+        raw = frame.raw if data == frame.data else with_data("aws", frame, data)
+        headers, payload = eventstream.decode(raw) or ({}, b"")
+        edited = {name: self._edit_rest(value.encode()).decode() for name, value in headers.items()}
+        return raw if edited == headers else eventstream.encode(edited, payload)
+
+    def _text_frame(self, framing: Framing, frame: Frame, data: str) -> bytes:
+        """Return the bytes of a frame with this data, and with all around the data edited."""
+        edit_rest = self._edit_rest
+        if frame.data is None:
+            return edit_rest(frame.raw)
+        if data and data is frame.data:  # Nearly every frame stays as it is, which is quickly seen.
+            before, found, after = frame.raw.partition(data.encode())
+            if found and edit_rest(before) == before and edit_rest(after) == after:
+                return frame.raw
+        # Data of several lines has a field name before each, so the lines are replaced one by one.
+        pieces, rest = [], frame.raw
+        lines = frame.data.encode().split(b"\n"), data.encode().split(b"\n")
+        for old, new in itertools.zip_longest(*lines, fillvalue=b""):
+            field = rest.find(b"data:") + len(b"data:") if framing == "sse" else 0
+            start = rest.find(old, field)
+            if start == -1:  # The frame is not UTF-8.
+                return edit_rest(frame.raw)
+            pieces += [edit_rest(rest[:start]), new]
+            rest = rest[start + len(old) :]
+        return b"".join([*pieces, edit_rest(rest)])
+
+    def _edit_rest(self, content: bytes) -> bytes:
+        """Edit bytes that are no frame's data, such as a comment or a frame that was cut short."""
+        edited = self._around_data.get(content)
+        if edited is None:
+            text = self._edit_to_the_end(content.decode(errors="surrogateescape"))
+            edited = self._around_data[content] = text.encode(errors="surrogateescape")
+        return edited
 
 
-def _edits_of_strings(documents: dict[int, str], find: Find) -> Iterator[tuple[_Place, list[Edit]]]:
-    """Yield the place of each string that may have to change, with the edits of its text."""
-
-    @functools.cache
-    def edits_of(quoted: str, path: FieldNames) -> list[Edit]:
-        return edits_in(text_of(quoted), find, path)
-
-    deltas: dict[tuple[FieldNames, FieldNames], list[tuple[int, int, str]]] = {}
-    unseen = iter(documents)
-    for run in runs_of(documents.values(), _may_vary):
-        numbers = list(itertools.islice(unseen, run.length))
-        first = documents[numbers[0]]
-        event, positions = _EVENT_TYPE.findall(first), tuple(_POSITION.findall(first))
-        places = (place for place, piece in enumerate(run.first) if piece.startswith('"'))
-        for place, (_, path) in zip(places, strings_of(first, ()), strict=True):
-            if path and path[-1] in _DELTA_FIELDS:
-                pieces = deltas.setdefault(((*event, *path), positions), [])
-                pieces += zip(numbers, itertools.repeat(place), run.column(place))
-            elif place in run.columns or edits_of(run.first[place], path):
-                for number, quoted in zip(numbers, run.column(place), strict=True):
-                    yield (number, place), edits_of(quoted, path)
-    for (path, _), pieces in deltas.items():
-        pieces.sort()
-        texts = [text_of(quoted) for _, _, quoted in pieces]
-        edits = edits_in("".join(texts), find, path)
-        if edits:
-            yield from zip((piece[:2] for piece in pieces), _shared_out(edits, texts), strict=True)
+def _cut_at_items(array: str) -> Pieces:
+    """Return a JSON list of objects, which may be cut short, with those at the odd places."""
+    decode, pieces, end = json.JSONDecoder().raw_decode, [], 0
+    with contextlib.suppress(ValueError, RecursionError):
+        while (start := array.find("{", end)) != -1 and not array[end:start].strip("[, \t\r\n"):
+            stop = decode(array, start)[1]
+            pieces += [array[end:start], array[start:stop]]
+            end = stop
+    return [*pieces, array[end:]]
 
 
 def _may_vary(pieces: Pieces, place: int) -> bool:
@@ -237,14 +629,11 @@ def _may_vary(pieces: Pieces, place: int) -> bool:
     if pieces[place + 1].lstrip().startswith(":"):
         return False  # It is the name of a field.
     name = pieces[place - 2] if place > 1 else ""
-    return name != '"type"' and not name.endswith('ndex"')
+    return name != '"type"' and not name[:-1].endswith(("ndex", *_LABEL_FIELDS))
 
 
 def _shared_out(edits: list[Edit], pieces: list[str]) -> Iterator[list[Edit]]:
-    """Yield each piece's part of the edits of their joined text.
-
-    The new text goes whole into the piece in which the old text began.
-    """
+    """Yield each piece's part of the edits of their joined text."""
     waiting = edits[::-1]
     end = 0
     for piece in pieces:
@@ -258,31 +647,89 @@ def _shared_out(edits: list[Edit], pieces: list[str]) -> Iterator[list[Edit]]:
         yield share
 
 
-def _aws_frame(frame: Frame, data: str, find: Find) -> bytes:
-    """Return the bytes of an AWS message with this data, and with its headers edited."""
-    raw = frame.raw if data == frame.data else with_data("aws", frame, data)
-    headers, payload = eventstream.decode(raw) or ({}, b"")
-    edited = {name: edit_text(value, find) for name, value in headers.items()}
-    return raw if edited == headers else eventstream.encode(edited, payload)
+# Logprobs
+
+_HAS_LOGPROBS = re.compile(r'ogprobs(?:Result)?"\s*:\s*(?:\{|\[\s*\{)')
 
 
-def _text_frame(
-    framing: Framing, frame: Frame, data: str, edit_the_rest: Callable[[bytes], bytes]
-) -> bytes:
-    """Return the bytes of a frame with this data, and with all that surrounds the data edited."""
-    if frame.data is None:
-        return edit_the_rest(frame.raw)
-    if data and data is frame.data:  # Nearly every frame stays as it is, which is quickly seen.
-        before, found, after = frame.raw.partition(data.encode())
-        if found and edit_the_rest(before) == before and edit_the_rest(after) == after:
-            return frame.raw
-    # Data of several lines has a field name before each, so the lines are replaced one by one.
-    pieces, rest = [], frame.raw
-    for old, new in zip(frame.data.encode().split(b"\n"), data.encode().split(b"\n"), strict=False):
-        field = rest.find(b"data:") + len(b"data:") if framing == "sse" else 0
-        start = rest.find(old, field)
-        if start == -1:  # The frame is not UTF-8.
-            return edit_the_rest(frame.raw)
-        pieces += [edit_the_rest(rest[:start]), new]
-        rest = rest[start + len(old) :]
-    return b"".join([*pieces, edit_the_rest(rest)])
+class _Token(NamedTuple):
+    """One token of a model's text in logprobs, with the number of the document that holds it."""
+
+    document: int
+    text: str
+    change: Callable[[str], None]
+
+
+def _edit_logprobs(
+    data: list[str], edits_of_pieces: Callable[[list[str]], list[list[Edit]]]
+) -> list[str]:
+    """Return documents with the text that their logprobs spell out edited.
+
+    A token that changes loses its id and its alternatives, which would give it away.
+    """
+    edited = list(data)
+    documents = {
+        number: parse(text.encode(errors="replace"))
+        for number, text in enumerate(data)
+        if "ogprobs" in text and _HAS_LOGPROBS.search(text)
+    }
+    sequences: dict[object, list[_Token]] = {}
+    for number, document in documents.items():
+        for position, text, change in _tokens_in(document, ()):
+            sequences.setdefault(position, []).append(_Token(number, text, change))
+    changed = set()
+    for tokens in sequences.values():
+        shares = edits_of_pieces([token.text for token in tokens])
+        for token, edits in zip(tokens, shares, strict=False):
+            if edits:
+                token.change(apply(token.text, edits))
+                changed.add(token.document)
+    for number in changed:
+        edited[number] = json.dumps(documents[number], ensure_ascii=False, separators=(",", ":"))
+    return edited
+
+
+def _tokens_in(
+    value: Any, position: tuple[object, ...]
+) -> Iterator[tuple[object, str, Callable[[str], None]]]:
+    """Yield the chosen tokens in a document, each with the sequence that it belongs to."""
+    if isinstance(value, list):
+        for item in objects(value):
+            yield from _tokens_in(item, position)
+    elif not isinstance(value, dict):
+        return
+    elif isinstance(value.get("token"), str):
+        yield position, value["token"], functools.partial(_change_token, value)
+    elif isinstance(value.get("tokens"), list) or "chosenCandidates" in value:
+        # Here the alternatives are a second list beside the tokens.
+        listed = value.get("tokens") or value.get("chosenCandidates")
+        chosen = listed if isinstance(listed, list) else []
+        for index, token in enumerate(chosen):
+            text = token.get("token") if isinstance(token, dict) else token
+            if isinstance(text, str):
+                yield position, text, functools.partial(_change_listed, value, chosen, index)
+    else:
+        for name, item in value.items():
+            yield from _tokens_in(item, (*position, str(value.get("index", 0)), name))
+
+
+def _change_token(token: Object, text: str) -> None:
+    blanks = {
+        "token": text,
+        "bytes": list(text.encode()),
+        "top_logprobs": [],
+        "tokenId": 0,
+        "id": 0,
+    }
+    token.update({name: blank for name, blank in blanks.items() if token.get(name) is not None})
+
+
+def _change_listed(logprobs: Object, chosen: list[Any], index: int, text: str) -> None:
+    if isinstance(chosen[index], dict):
+        _change_token(chosen[index], text)
+    else:
+        chosen[index] = text
+    for name in "top_logprobs", "topCandidates":
+        alternatives = logprobs.get(name)
+        if isinstance(alternatives, list) and index < len(alternatives):
+            alternatives[index] = {}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import counted
-from pytest_cassette_llm.cassette.formats.writer import digest_of
+from pytest_cassette_llm.cassette.formats.digest import digest_of
 from pytest_cassette_llm.cassette.leaks import leaks
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file

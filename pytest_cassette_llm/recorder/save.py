@@ -28,7 +28,7 @@ from pytest_cassette_llm.cassette.matching.staleness import why_stale
 from pytest_cassette_llm.cassette.model import Contents, Exchange, own_calls
 from pytest_cassette_llm.cassette.redaction.scrubber import notices
 from pytest_cassette_llm.cassette.storage import locked, path_to_show, read_file, write_file
-from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
+from pytest_cassette_llm.cassette.variables.numbering import Numbering
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
@@ -265,7 +265,8 @@ class Saver:
             for call in section
         ]
         scrubbed = scrubber.exchanges(section)
-        hidden = with_stand_ins(scrubbed, recordings.matcher.variables, bindings.stand_ins(owner))
+        numbering = Numbering(recordings.matcher.variables, bindings.stand_ins(owner))
+        hidden = numbering.hide(scrubbed)
         with locked(self._path) if owner else contextlib.nullcontext():
             if owner:
                 # Another worker may have saved its own tests to a shared file in the meantime.
@@ -274,7 +275,8 @@ class Saver:
                 contents = replace(self._stored, exchanges=hidden)
             write_file(self._path, contents)
         # These come last, so that a run that turns warnings into errors loses no call.
-        for notice in notices(zip(section, scrubbed, strict=True), scrubber.secrets):
+        removed = notices(zip(section, scrubbed, strict=True), scrubber.secrets)
+        for notice in [*removed, *numbering.notices()]:
             self._warn(f"{path_to_show(self._path)}: {notice}")
         if call := self._calls.mistakable():
             self._warn(

@@ -201,6 +201,7 @@ class NetworkSource:
     def _admit(self, question: Question, capture: LiveCall) -> None:
         """Log a call that is about to be sent, or raise a miss if it must not be."""
         context, request = self._context, question.request
+        context.secrets.learn_environment()  # The test may unset a variable before the save.
         url = context.matcher.shown_url(request.url)
         if _holds_the_placeholder(question):
             raise context.misses.add(

@@ -11,20 +11,23 @@ says when the new answers take effect.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._real import real_now
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Contents, own_calls
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import locked, path_to_show
+from pytest_cassette_llm.cassette.variables.undeclared import undeclared_variables
 from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.recorder.save import afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.session import Session
@@ -36,11 +39,13 @@ from pytest_cassette_llm.runner.owners import Place
 from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.renewals import renewals_of
 from pytest_cassette_llm.runner.results import results_of
+from pytest_cassette_llm.runner.settings import settings_for
 from pytest_cassette_llm.settings import Mode, Settings
 
 if TYPE_CHECKING:
     from _pytest.fixtures import SubRequest
 
+    from pytest_cassette_llm.cassette.variables.variable import Variable
     from pytest_cassette_llm.runner.budgets import Spending
 
 
@@ -103,7 +108,8 @@ class WideFixtures:
         A fixture has a cassette if it was recorded, or if a test with a cassette uses it. So it
         doesn't matter which test comes first.
         """
-        path, former_path = self._paths(fixture, request)
+        variables = functools.partial(_variables_of_users, request, item)
+        path, former_path = self._paths(fixture, request, variables)
         users = self._users.get(fixture.argname, ())
         wanted = in_a_cassette or any(request.node in user.listchain() for user in users)
         if not (wanted or path.exists() or former_path.exists()):
@@ -111,11 +117,13 @@ class WideFixtures:
         with contextlib.ExitStack() as stack:
             try:
                 with as_failure():
-                    settings = session_settings(request.node, item)
+                    settings = replace(session_settings(request.node, item), variables=variables())
                     if settings.mode.records and hasattr(self._config, "workerinput"):
                         # The other workers wait here, and then replay what this one has saved.
                         stack.enter_context(locked(path))
                     settings, stored = self._read(fixture, request, settings, path, former_path)
+                    more = undeclared_variables(stored, settings.variables, settings.presets)
+                    settings = replace(settings, variables=(*settings.variables, *more))
                     neighbours = Neighbours(item, Place(str(path), None), is_a_fixture=True)
                     session = Session(path, settings, stored, neighbours)
             except pytest.fail.Exception as error:
@@ -154,7 +162,12 @@ class WideFixtures:
         users = collection_of(self._config).users_of(request.node, str(request.fixturename))
         renewals_of(self._config).begin(use, [user.nodeid for user in [item, *users]])
 
-    def _paths(self, fixture: pytest.FixtureDef[Any], request: SubRequest) -> tuple[Path, Path]:
+    def _paths(
+        self,
+        fixture: pytest.FixtureDef[Any],
+        request: SubRequest,
+        variables: Callable[[], Iterable[Variable]],
+    ) -> tuple[Path, Path]:
         """Return the fixture's file, and the one in which format 1 kept the same calls."""
         parameters: dict[str, paths.Parameter] = {}
         for name in fixture.argnames:
@@ -163,10 +176,12 @@ class WideFixtures:
             parameters[fixture.argname] = paths.parameter_of(fixture, request)
         self._parameters[fixture.argname] = parameters
         ids, former_ids = paths.ids_of(parameters)
-        path = paths.path_of_fixture(self._config, request.node, fixture, ids)
+        path = paths.path_of_fixture(self._config, request.node, fixture, ids, variables)
         if former_ids == ids:
             return path, path
-        return path, paths.path_of_fixture(self._config, request.node, fixture, former_ids)
+        return path, paths.path_of_fixture(
+            self._config, request.node, fixture, former_ids, variables
+        )
 
     def _read(
         self,
@@ -228,6 +243,16 @@ class WideFixtures:
         message = describe_misses([use.session], swallowed=False)
         if message:
             fail(message)
+
+
+def _variables_of_users(request: SubRequest, item: pytest.Item) -> tuple[Variable, ...]:
+    """Return the variables of a fixture: those of its scope, and of each test that uses it."""
+    users = collection_of(item.config).users_of(request.node, str(request.fixturename))
+    variables: dict[Variable, None] = {}
+    for node in request.node, *users, item:
+        with contextlib.suppress(CassetteError):  # The test reports it, if it runs.
+            variables |= dict.fromkeys(settings_for(node).variables)
+    return tuple(variables)
 
 
 def _leaves_out_a_user(scope: pytest.Collector, fixture: pytest.FixtureDef[Any]) -> bool:

@@ -11,7 +11,7 @@ import functools
 import hashlib
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -20,7 +20,12 @@ import pytest
 from pytest_cassette_llm.cassette.file_names import file_name, imported_name, vcr_name
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import read_file
-from pytest_cassette_llm.runner.settings import Node, settings_of
+from pytest_cassette_llm.cassette.variables.variable import (
+    Variable,
+    has_a_private_value,
+    with_hidden_parameters,
+)
+from pytest_cassette_llm.runner.settings import Node, settings_for, settings_of
 
 
 def folder_of(config: pytest.Config, module: Path) -> Path:
@@ -50,11 +55,15 @@ def path_of_test(item: pytest.Item, name: str | None) -> Path:
     imported = folder / imported_name(_pytest_recording_name(item))
     if imported.exists() and read_file(imported).imported_from:
         return imported
-    return path
+    return _new_path(folder, item.name, _class_prefix(item), lambda: settings_for(item).variables)
 
 
 def path_of_fixture(
-    config: pytest.Config, node: Node, fixture: pytest.FixtureDef[Any], ids: list[str]
+    config: pytest.Config,
+    node: Node,
+    fixture: pytest.FixtureDef[Any],
+    ids: list[str],
+    variables: Callable[[], Iterable[Variable]],
 ) -> Path:
     """Return the path of a fixture's cassette. `ids` are the ids of its parameters.
 
@@ -67,7 +76,21 @@ def path_of_fixture(
     name = fixture.argname
     if ids:
         name += f"[{'-'.join(ids)}]"
-    return folder_of(config, module) / file_name(name, f"{_class_prefix(node)}fixture.")
+    folder, prefix = folder_of(config, module), f"{_class_prefix(node)}fixture."
+    path = folder / file_name(name, prefix)
+    return path if not ids or path.exists() else _new_path(folder, name, prefix, variables)
+
+
+def _new_path(
+    folder: Path, name: str, prefix: str, variables: Callable[[], Iterable[Variable]]
+) -> Path:
+    """Return the path for a name that no file has, which keeps the values of variables out."""
+    if "[" in name:
+        hidden = folder / file_name(with_hidden_parameters(name), prefix)
+        # The test that declares a fixture's variable may not be part of this run.
+        if has_a_private_value(name, variables()) or hidden.exists():
+            return hidden
+    return folder / file_name(name, prefix)
 
 
 def defining_module(config: pytest.Config, fixture: pytest.FixtureDef[Any]) -> Path:
@@ -160,7 +183,7 @@ def _describe(value: Any, place: str, depth: int = 0) -> str:
         fields = _fields_of(value)
         if fields is not None:
             # A key is real on the machine that records, and absent on the one that replays.
-            public = [pair for pair in fields.items() if not Secrets().is_parameter(str(pair[0]))]
+            public = [pair for pair in fields.items() if not Secrets().is_secret_name(str(pair[0]))]
             return _describe(public, place, depth + 1)
     return place
 

@@ -66,7 +66,7 @@ def test_order_spacing_escapes_and_number_form_do_not(body):
     ("url", "same"),
     [
         ("https://LLM.example.test:443/v1/chat?b=2&a=1", True),
-        ("https://me:pw@llm.example.test/v1/%63hat?a=1&key=k&b=2#top", True),
+        ("https://me:pw@llm.example.test/v1/%63hat?a=1&key=dummy&b=2#top", True),
         ("http://llm.example.test/v1/chat?a=1&b=2", False),
         ("https://llm.example.test:8443/v1/chat?a=1&b=2", False),
         ("https://other.example.test/v1/chat?a=1&b=2", False),

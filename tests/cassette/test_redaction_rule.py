@@ -120,9 +120,12 @@ def test_a_secret_beside_the_data_of_a_frame_is_found():
     assert chunks == (frame(PLACEHOLDER).encode(),)
 
 
-def test_a_tool_calls_arguments_are_the_models_words():
-    call = {"function": {"arguments": json.dumps({"password": KEY})}}
-    assert scrubbed({"messages": [call]}, [])[0] == {"messages": [call]}
+@pytest.mark.parametrize(("password", "stored"), [("mellon", "mellon"), (KEY, PLACEHOLDER)])
+def test_a_tool_calls_arguments_keep_only_a_plain_word(password, stored):
+    def body(password):
+        return {"messages": [{"function": {"arguments": json.dumps({"password": password})}}]}
+
+    assert scrubbed(body(password), [])[0] == body(stored)
 
 
 PLANTINGS = [
@@ -217,7 +220,7 @@ def test_a_request_that_format_1_redacted_too_widely_still_replays(tape):
 
 
 def test_recording_warns_of_a_changed_answer(tape):
-    with pytest.warns(UserWarning, match="from the model's answer in call 1"), tape.record():
+    with pytest.warns(UserWarning, match="from the answer in call 1"), tape.record():
         send(tape.url, chat(KEY), headers={"api-key": KEY})
 
 

@@ -137,6 +137,7 @@ def test_a_miss_hides_a_key_in_the_path_that_only_the_body_names(tape):
 
 
 def test_a_key_in_a_redirect(tape):
+    tape.store_everything()
     link = f"/v1/files/1?sig={quote(KEY)}"
     tape.server.will(Reply(status=302, headers={"location": link}))
     url = f"{tape.server.url}/v1/files/0"

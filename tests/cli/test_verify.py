@@ -74,9 +74,9 @@ def test_a_secret_in_a_history_is_found_once(cli, tmp_path):
 
 
 def test_a_secret_that_the_user_names(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("MY_PASS", PLAIN_KEY)
+    monkeypatch.setenv("MY_TENANT", PLAIN_KEY)
     save(tmp_path / "a.llm.json", exchange(chat(PLAIN_KEY)))
-    assert (len(findings(cli)), len(findings(cli, "--secret=MY_PASS"))) == (0, 1)
+    assert (len(findings(cli)), len(findings(cli, "--secret=MY_TENANT"))) == (0, 1)
 
 
 def test_what_another_recorder_left(cli, tmp_path):

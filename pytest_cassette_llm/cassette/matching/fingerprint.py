@@ -33,8 +33,13 @@ from pytest_cassette_llm.cassette.matching.rules import (
     spelled,
 )
 from pytest_cassette_llm.cassette.model import MCP_METHOD, MCP_SERVER, Request
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, looks_random
+from pytest_cassette_llm.cassette.redaction.credentials import (
+    PLACEHOLDER,
+    SHORTEST,
+    looks_like_a_key,
+)
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.rewriting import HEADER, edit_value
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
 from pytest_cassette_llm.wire.json_values import (
@@ -100,6 +105,8 @@ class Matcher:
         # A name that has since been taken off `llm_match_headers` counts no longer.
         counted = counted_headers((request.counted_headers or {}).items(), self.rules.match_headers)
         clean = {name: self.scrubber.secrets.text(value) for name, value in counted.items()}
+        if self.rules.variables:
+            clean = edit_value(clean, self.variables.replacing(mask), (HEADER,))
         return {name: masked(value, self.rules.ignore_patterns) for name, value in clean.items()}
 
     def headers_agree(self, recorded: Request, sent: Request) -> bool:
@@ -124,7 +131,7 @@ class Matcher:
 
     def shown_url(self, url: str) -> str:
         """Return a URL without its secrets and the values of variables."""
-        return self.variables.edit_url(self.scrubber.secrets.url(url), mask)
+        return self.variables.edit_url(self.scrubber.secrets.url(url, any_key=True), mask)
 
     def counted_fields(self, body: Body) -> Body:
         """Return the fields of a body that count, without their secrets."""
@@ -313,11 +320,11 @@ def _changes_the_answer(name: str) -> bool:
     return _CHANGES_THE_ANSWER.fullmatch(name) is not None
 
 
-_WORD = rf"([\w.~+/=%:-]{{{SHORTEST},2048}})"
+_WORD = rf"(\S{{{SHORTEST},2048}})"
 
 
 def differ_only_in_secrets(recorded: Any, sent: Any, *, any_word: bool) -> bool:
-    """Return whether `sent` is `recorded` with a random-looking key in each redacted span.
+    """Return whether `sent` is `recorded` with a key or a password in each redacted span.
 
     A secret that this run knows is redacted before requests are compared, so this is for one that
     only the recording machine knew. `any_word` is `Exchange.may_hide_plain_words`.
@@ -329,6 +336,6 @@ def differ_only_in_secrets(recorded: Any, sent: Any, *, any_word: bool) -> bool:
         if match is None:
             return False
         unknown = [word for word in match.groups() if word != PLACEHOLDER]
-        if not (any_word or all(map(looks_random, unknown))):
+        if not (any_word or all(map(looks_like_a_key, unknown))):
             return False
     return True

@@ -1,14 +1,19 @@
-"""This module says which names are those of credentials, and which shapes are those of keys.
+"""What a credential's name is, and what a value under such a name must look like to be secret.
 
 A name is read as words, so `X-Api-Key`, `x_api_key` and `xApiKey` are one name. Its last words say
 what it holds: `x-litellm-key` holds a key, `x-litellm-key-spend` a sum, and `x-portkey` neither.
+The vaguer the name, the more the value has to show. `Holds` has the steps.
 """
 
+import enum
 import functools
+import itertools
 import re
+import string
+from collections.abc import Iterable, Iterator
 
 PLACEHOLDER = "llm-cassette-redacted"
-"""This stands for a secret in a cassette, and for an unset key while replaying."""
+"""Stands for a secret in a cassette, and for an unset key in a replay."""
 
 KEY_VARIABLES = (
     "ANTHROPIC_API_KEY",
@@ -50,42 +55,84 @@ SECRET_VARIABLES = (
     "OPENAI_PROJECT_ID",
 )
 
-SHORTEST = 8
-"""A shorter value would be found by chance in other text."""
-_SHORTEST_WORD = 16
+SHORTEST = 8  # A shorter value would be found by chance in other text.
+_SHORTEST_SCRAMBLED = 12
+_SHORTEST_TOKEN = 16
 
-KEY_PREFIXES = ("sk-", "xai-", "gsk_", "ek_", "hf_", "org-", "AIza", "AKIA", "ASIA", "ya29.")
-# Few texts have one of the prefixes, so this is not compiled until it is needed.
-KEY_SHAPE = (
-    # A key begins a word, since base64 holds these prefixes by chance.
-    r"(?a)(?:(?<![\w+/-])|(?<=\\[nrt]))(?:"
-    # A long run that is no word tells a key from a slug such as sk-learn-pipelines-guide-2024.
-    r"(?:sk-|xai-)(?=[\w-]{0,80}?(?=[a-z]{0,40}[A-Z0-9])[A-Za-z0-9]{16})[\w-]{20,}"
-    r"|sk-(?:proj|svcacct|admin|ant-[a-z]+\d\d)-[\w-]{20,}"
-    r"|(?:gsk_|ek_|hf_)[A-Za-z0-9]{30,}"
-    r"|(?:org-[A-Za-z0-9]{24}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16})(?![\w+/-])"
-    r"|ya29\.[\w.-]{20,})"
-)
+
+class Holds(enum.IntEnum):
+    """What a name says about its value, from the least to the most."""
+
+    NOTHING = 0
+    KEY = 1  # Perhaps a key to a table. The value must be random, and no digest, UUID or id.
+    TOKEN = 2  # The value must look random.
+    CREDENTIAL = 3  # The value must look random, or like a password.
+    PASSWORD = 4  # Any value counts, except a placeholder or a sentence.
+
+
+class Lazy:
+    """A regular expression that is compiled at its first use, which most replays never reach."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    @functools.cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self._source, re.ASCII)
+
+
+# Names
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_CREDENTIAL = re.compile(
-    r"\b(?:password|passwd|passphrase|(?:client ?)?secret|authorization|cookie"
-    r"|(?:api|access|secret|private|subscription) ?key|client ?assertion|connection ?string"
-    r"|(?:access|refresh|^id|auth|authorization|api|bearer|security|session|subject) ?token)$"
+_ANY_NAME = re.compile(r"key|token|secret|pass|pw|auth|cred|cookie|jwt|bearer|sig|pat|assert|conn")
+_LONGEST_NAME = 128
+_VARIANT = Lazy(
+    r"(?: (?:\d+|v|value|val|data|string|str|raw|plain|text|plaintext|base|b|hex|header|old|new"
+    r"|prod|production|live|dev|staging|test|backup|primary|secondary|confirm|confirmation))+$"
 )
-# Headers and URLs are where credentials are sent, so vaguer words are enough there.
-_IN_A_URL = re.compile(r"^(?:key|token|auth|jwt|sig)$|\b(?:signature|credential)$")
-_IN_A_HEADER = re.compile(r"\b(?:key|token|auth|authentication|jwt|signature|credentials?)$")
-_NO_CREDENTIAL = re.compile(
-    r"\b(?:idempotency|cache|surrogate|partition|routing|public|socket|websocket"
-    r"|next|page|continuation|rate ?limit)\b"
+_NAMES = {
+    Holds.PASSWORD: Lazy(
+        r"(?:pass ?(?:word|wd|phrase|code)|\bpwd|(?:db|root|bind|admin|user) ?pw"
+        r"|\b(?:db|database|sql|mysql|pg|postgres|redis|mongo|smtp|mail|email|ftp|ssh|ldap|proxy"
+        r"|admin|root|user|auth|key|store|require) ?pass)$"
+    ),
+    Holds.CREDENTIAL: Lazy(
+        r"(?:secret|\b(?:pass|pw|cookie|bearer|masterauth|client ?assertion|connection ?string)"
+        r"|(?:api|access|secret|private|subscription|account|master|signing|encryption|auth) ?key"
+        r"|(?:access|refresh|^id|auth|authorization|api|bearer|security|session|subject) ?token)$"
+    ),
+    Holds.TOKEN: Lazy(
+        r"(?:token|\b(?:auth|authorization|authentication|jwt|pat|creds?|credentials?)"
+        r"|(?:secret|password|token|api ?key|access key)s|\w key|(?:app|license|ssh|priv)key)$"
+    ),
+    Holds.KEY: Lazy(r"^key$|\b(?:api ?key|password|secret|token) "),
+}
+_HARMLESS_NAME = Lazy(
+    r"(?:\b(?:idempotency|idempotence|cache|surrogate|partition|routing|public|pub|publishable|site"
+    r"|socket|websocket|next|prev|previous|page|paging|pagination|continuation|continue|cursor"
+    r"|sync|delta|skip|resume|request|limit|ratelimit|primary|foreign|sort|row|range|hash|shard"
+    r"|unique|lookup|dedup|dedupe|deduplication|object|s 3|file|blob|storage|bucket|item|record"
+    r"|issue|project|message|group|index|query|translation|evaluated|start|host|gpg|kms|lock"
+    r"|cancel|cancellation|progress) ?(?:key|token)"
+    r"|\b(?:ids?|sid|uuid|names?|arn|ref|path|file|dir|url|uri|endpoint|type|hash|digest|sha|md"
+    r"|salt|fingerprint|prefix|hint|address|mint|version|count|length|at|public))$"
 )
+_ABOUT_A_PASSWORD = Lazy(r"^(?:has|is|use|show|hide|ask|needs?|requires?|forgot|reset|change|no) ")
+_SIGNATURE = Lazy(r"^sig$|\bsignature$")
+_HEADER = re.compile(r"\b(?:key|token|auth|authentication|authorization|signature|credentials?)$")
 _ACCOUNT = re.compile(
     r"\b(?:organi[sz]ation|org|account|tenant|subscription)(?: id| name)?$|^openai project$"
 )
-_MASK = re.compile(r"\W*(?:redacted|filtered|scrubbed|censored|x+)\W*", re.IGNORECASE)
-_FRACTION = re.compile(r"-?\d+\.\d+(?:e-?\d+)?")
-_LONG_RUN = re.compile(r"[A-Za-z0-9]{12}")
+_HARMLESS_HEADER = re.compile(
+    r"\b(?:idempotency|cache|surrogate|partition|routing|public|socket|websocket"
+    r"|next|page|continuation|rate ?limit)\b"
+)
+_OTHER_HEADER = re.compile(
+    r"\b(?:password|passwd|passphrase|(?:client ?)?secret|cookie|jwt|client ?assertion"
+    r"|connection ?string|(?:api|access|secret|private|subscription)key"
+    r"|(?:access|refresh|id|auth|authorization|api|bearer|security|session|subject)token)$"
+)
+_SESSION_COOKIE = Lazy(r"(?:sess(?:ion)? ?(?:id)?|\bsid)$")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -95,22 +142,42 @@ def words(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def is_secret_field(name: str) -> bool:
-    """Return whether a name is a credential's wherever it stands."""
-    return bool(_CREDENTIAL.search(words(name)))
+def field_holds(name: str) -> Holds:
+    """Return what a field, a variable or a flag with this name holds."""
+    if not _ANY_NAME.search(name.lower()) or len(name) > _LONGEST_NAME:
+        return Holds.NOTHING
+    name = _VARIANT.pattern.sub("", words(name))
+    holds = next((holds for holds, names in _NAMES.items() if names.pattern.search(name)), None)
+    if holds is None or (holds < Holds.CREDENTIAL and _HARMLESS_NAME.pattern.search(name)):
+        return Holds.NOTHING
+    if holds is Holds.PASSWORD and _ABOUT_A_PASSWORD.pattern.match(name):
+        return Holds.CREDENTIAL
+    return holds
 
 
-def is_secret_parameter(name: str) -> bool:
-    """Return whether a parameter of a URL holds a credential."""
-    return is_secret_field(name) or bool(_IN_A_URL.search(words(name)))
+def names_among(strings: Iterable[str]) -> Iterator[str]:
+    """Yield those of `strings` that are a credential's name, as a field's or as a header's."""
+    short = [text for text in strings if len(text) <= _LONGEST_NAME]
+    for text in itertools.compress(short, map(_ANY_NAME.search, map(str.lower, short))):
+        if field_holds(text) or is_secret_header(text):
+            yield text
+
+
+@functools.lru_cache(maxsize=512)
+def parameter_holds(name: str) -> Holds:
+    """Return what a URL's parameter holds. Credentials are sent there, so `key` says more."""
+    if _SIGNATURE.pattern.search(words(name)):
+        return Holds.CREDENTIAL
+    return Holds.TOKEN if words(name) == "key" else field_holds(name)
 
 
 @functools.lru_cache(maxsize=512)
 def is_secret_header(name: str) -> bool:
     """Return whether a header of a request or a response holds a credential."""
-    if is_secret_field(name):
+    name = words(name)
+    if _OTHER_HEADER.search(name):
         return True
-    return bool(_IN_A_HEADER.search(words(name))) and not _NO_CREDENTIAL.search(words(name))
+    return bool(_HEADER.search(name)) and not _HARMLESS_HEADER.search(name)
 
 
 @functools.lru_cache(maxsize=512)
@@ -119,37 +186,170 @@ def is_account_header(name: str) -> bool:
     return bool(_ACCOUNT.search(words(name)))
 
 
-def is_mask(value: str) -> bool:
-    """Return whether a value is what we, or another recorder, store in place of a secret."""
-    return PLACEHOLDER in value or bool(_MASK.fullmatch(value))
+def secret_cookies(header: str) -> Iterator[re.Match[str]]:
+    """Yield a match for each cookie that is a credential, with its name and value as groups.
+
+    Other cookies hold a region, a language or a theme.
+    """
+    for cookie in _COOKIE.pattern.finditer(header):
+        name, value = cookie.groups()
+        is_named = is_secret_header(name) or _SESSION_COOKIE.pattern.search(words(name))
+        if is_secret(value, Holds.CREDENTIAL if is_named else Holds.TOKEN):
+            yield cookie
+
+
+# Values
+
+_COOKIE = Lazy(r"""(?<![\w.-])([\w.-]++)="?([^\s;"'\\]{8,}+)""")
+_TEMPLATE = Lazy(
+    r"(?s)<.*>|\{.*\}|\[.*\]|\(.*\)|[$#%]\{.*|\$\(.*|\$(?:env:)?(?:[A-Z_][A-Z_\d]*|[a-z_][A-Za-z_]*|\d)"
+    r"|%\w+%|%(?:\(\w+\))?[sdrv]|__\w+__|@\w+@|[\W_]*|[xX]+"
+)
+_BLANK = Lazy(r"\*\*\*|\.\.\.|\u2026|\u2022\u2022|xxxxxx|XXXXXX|EXAMPLE|<llm:|\{\{|\$\{")
+_DUMMY_WORD = Lazy(
+    r"\b(?:your|here|example|sample|dummy|fake|mock|test|testing|placeholder|redacted|filtered"
+    r"|scrubbed|censored|masked|hidden|removed|change ?(?:me|it|this)|replace|insert|todo|tbd|xxx+"
+    r"|none|null|empty|unset|unused|not (?:needed|set|used|required)|no key|ollama|lm studio)\b"
+)
+_DUMMY_KEY = Lazy(r"\b(?:test|dummy|fake|mock|placeholder|xxx+|not needed|no key|api key)\b")
+_NOT_A_PASSWORD = Lazy(
+    r"(?i)(?:my|the|a|new|old|some)?[_-]?(?:pass(?:word|wd|phrase)?|pwd?|secret)|string|str|text"
+    r"|bytes|bool|boolean|int|integer|number|any|object|varchar|true|false|yes|no|on|off|nil"
+    r"|undefined|required|optional|missing|invalid|incorrect|n/a"
+)
+_FUNCTION_WORD = Lazy(
+    r"(?i)\b(?:the|a|an|is|are|was|be|has|must|should|can|cannot|not|no|to|of|for|in|at|and|or|too"
+    r"|your|this|that|it|please|with|if)\b"
+)
+_LOCATION = Lazy(
+    r"[a-z][a-z\d+.-]*://.*|arn:.*|(?:~|\.{1,2}|[A-Z]:)[/\\].*|/(?:\.?[a-z_-]{3,}|Users)(?:/.*)?"
+    r"|[\w./-]+\.(?:pem|key|crt|json|ya?ml|txt|csv|pdf|png|jpe?g|gz|zip|parquet|html|md|py|js|log)"
+    r"|[\w.+-]+@[a-z\d-]+(?:\.[a-z]{2,})+"
+)
+_NAME_PART = r"(?>[A-Za-z]{1,32}(?:\d{1,3}[A-Z][a-z][A-Za-z]++)?\d{0,4}|\d{1,8}(?:T\d\d|[a-zZ])?)"
+_NAME = Lazy(rf"[_.:@-]*+{_NAME_PART}(?:[_./:-]++{_NAME_PART})*+[_/]*+")
+_ONE_WORD = Lazy(r"[A-Z]?[a-z]+|[A-Z]+")
+# A word with a number, or more letters than a word has.
+_NO_NAME = Lazy(r"(?:[A-Z][A-Za-z]++|[a-z]++)\d+|[A-Za-z]++\d{3,}|[a-z]{16,}")
+_ID = Lazy(
+    r"(?:[A-Za-z]+\d{0,3}[_:/-])*+(?:0x)?[\da-fA-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,29}|[\dA-Z]{26}"
+    r"|.*[\da-f]{8}-[\da-f]{4}-.*"
+)
+_TOKEN_CHARACTERS = Lazy(r"[\w.~+/=:|%!$-]+")
+_LONG_RUN = Lazy(r"[A-Za-z\d]{12}")
+# Each of these is common in random text, and rare in words and in names made of words.
+_ODDITY = Lazy(
+    r"\d(?=[A-Za-z])|[A-Za-z](?=\d)|[a-z](?=[A-Z](?![a-z]{2}))|[jqxz](?=[b-df-hj-np-tv-z])"
+    r"|[b-df-hj-np-tv-xz](?=[b-df-hj-np-tv-xz]{3})|[B-DF-HJ-NP-TV-XZ](?=[B-DF-HJ-NP-TV-XZ]{3})"
+    r"|[A-Za-z](?=[A-Z][a-z](?![a-z]))|[b-df-hj-np-tv-z](?=[jqxz])"
+)
+_LETTER_OR_DIGIT = bytes.maketrans(
+    (string.ascii_letters + string.digits).encode(), b"a" * 52 + b"0" * 10
+)
+_JUDGED = 96  # So much of a longer value says enough.
+_FRACTION = re.compile(r"-?\d+\.\d+(?:e-?\d+)?")
+
+
+def is_secret(value: str, holds: Holds) -> bool:
+    """Return whether a value is a secret, given what its name says."""
+    if holds is Holds.PASSWORD:
+        return not (
+            is_placeholder(value)
+            or _NOT_A_PASSWORD.pattern.fullmatch(value)
+            or _is_a_sentence(value)
+            or (_LOCATION.pattern.fullmatch(value) and "/" in value)
+        )
+    if holds is Holds.CREDENTIAL:
+        looks_secret = looks_like_a_password(value)
+    elif holds is Holds.TOKEN:
+        looks_secret = looks_random(value)
+    else:
+        looks_secret = holds is Holds.KEY and _is_scrambled(value) and not _looks_like_an_id(value)
+    return looks_secret and not (is_placeholder(value) or _LOCATION.pattern.fullmatch(value))
+
+
+def is_placeholder(value: str) -> bool:
+    """Return whether a value only stands where a secret would, as `$TOKEN` or `YOUR_KEY` does."""
+    if value == PLACEHOLDER or _TEMPLATE.pattern.fullmatch(value) or _BLANK.pattern.search(value):
+        return True
+    return is_a_name(value) and bool(_DUMMY_WORD.pattern.search(words(value)))
+
+
+def is_a_dummy_key(value: str) -> bool:
+    """Return whether a value is what a test gives an SDK that won't start without a key."""
+    return bool(_DUMMY_KEY.pattern.search(words(value[:_JUDGED]))) and not _is_scrambled(value)
+
+
+def is_a_name(value: str) -> bool:
+    """Return whether a value is made of words and short numbers, as `gpt-4o-mini` is."""
+    if not _NAME.pattern.fullmatch(value) or _NO_NAME.pattern.fullmatch(value):
+        return False
+    return not _is_scrambled(value)
+
+
+def is_one_word(value: str) -> bool:
+    return bool(_ONE_WORD.pattern.fullmatch(value))
+
+
+def looks_like_a_password(value: str) -> bool:
+    """Return whether a value is one run of characters that is neither a word nor a name."""
+    if len(value) < SHORTEST or not value.isascii() or len(value.split(None, 1)) > 1:
+        return False
+    return not (is_a_name(value) or _FRACTION.fullmatch(value))
+
+
+def looks_random(value: str) -> bool:
+    """Return whether a value was generated by a machine."""
+    if len(value) < _SHORTEST_SCRAMBLED or not _TOKEN_CHARACTERS.pattern.fullmatch(value):
+        return False
+    if _is_scrambled(value):
+        return True
+    if len(value) < _SHORTEST_TOKEN:
+        return False
+    has_both_cases = value not in (value.lower(), value.upper())
+    is_dense = has_both_cases or _LONG_RUN.pattern.search(value)
+    return bool(is_dense) and not value.isdigit() and not _NAME.pattern.fullmatch(value)
+
+
+def looks_like_a_key(value: str) -> bool:
+    """Return whether a value with no name beside it could be a key or a password."""
+    if looks_random(value):
+        return True
+    has_letters_and_digits = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return has_letters_and_digits and is_secret(value, Holds.CREDENTIAL)
 
 
 def is_searchable(value: str) -> bool:
     """Return whether a credential is unlike ordinary text. The key `ollama` is not."""
-    if value in PLACEHOLDER or is_mask(value) or _FRACTION.fullmatch(value):
+    if len(value) < SHORTEST or value in PLACEHOLDER or PLACEHOLDER in value:
         return False
-    is_a_word = value.isalpha() and value.islower()
-    return len(value) >= (_SHORTEST_WORD if is_a_word else SHORTEST)
-
-
-def could_be_generated(value: str) -> bool:
-    """Return whether a value is one word of letters and digits, as `YOUR_API_KEY` is not."""
-    if len(value) < SHORTEST or len(value.split()) > 1 or value[0] in "<{$":
+    if value.isalpha() and value.islower() and len(value) < _SHORTEST_TOKEN:
         return False
-    has_digits = any(map(str.isdigit, value))
-    if has_digits:
-        return any(map(str.isalpha, value))
-    return len(value) >= _SHORTEST_WORD and _has_both_cases(value)
+    return not _FRACTION.fullmatch(value)
 
 
-def looks_random(value: str) -> bool:
-    """Return whether a value is generated, and is no name such as `us-east-1` or `gpt-4o-mini`."""
-    if not could_be_generated(value) or not any(map(str.isdigit, value)):
+@functools.lru_cache(maxsize=64)
+def _is_scrambled(value: str) -> bool:
+    sample = value[-_JUDGED:]
+    if len(sample) < _SHORTEST_SCRAMBLED or " " in sample:
         return False
-    return bool(_LONG_RUN.search(value)) or (
-        len(value) >= _SHORTEST_WORD and _has_both_cases(value)
-    )
+    classes = sample.encode("ascii", "replace").translate(_LETTER_OR_DIGIT)
+    if classes.count(b"a0") + classes.count(b"0a") >= 8:  # The quickest way to the usual answer.
+        return True
+    oddities = len(_ODDITY.pattern.findall(sample))
+    return oddities >= 8 or (oddities >= 4 and oddities * 4 >= len(sample))
 
 
-def _has_both_cases(value: str) -> bool:
-    return value not in (value.lower(), value.upper())
+def _looks_like_an_id(value: str) -> bool:
+    return len(value) < _SHORTEST_TOKEN + 4 or bool(_ID.pattern.fullmatch(value))
+
+
+def _is_a_sentence(value: str) -> bool:
+    """Tell a message or a label from a passphrase, which is unrelated words in lower case."""
+    parts = value.split(None, 12)
+    if len(parts) < 2:
+        return not value.isascii() and value.isalpha()  # Many scripts put no space between words.
+    if _FUNCTION_WORD.pattern.search(value):
+        return True
+    is_a_passphrase = len(parts) > 3 and value.islower()
+    return not (is_a_passphrase or any(map(looks_like_a_password, value.strip(".:?!").split())))

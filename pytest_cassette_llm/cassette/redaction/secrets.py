@@ -1,328 +1,344 @@
-"""This module finds the values that are known to be secret, however a server has spelled them.
+"""The finder of secrets: it applies the rule to one string, and remembers what it has met.
 
-This module applies the rule for secrets to one string, and remembers the secrets that it meets.
-
-A value that was sent as a credential, or found under a credential's name, is from then on removed
-wherever else it appears.
+A value that is once known to be secret is removed wherever else it appears. A credential that was
+sent, granted or put in an environment is known to the whole run. One that merely stood in a text is
+known to its own cassette, since an example such as `password=abc12345` must not reach into the
+tests that happen to come later.
 """
 
 import base64
 import contextlib
 import functools
-import html
-import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.redaction import credentials
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, words
-from pytest_cassette_llm.cassette.rewriting import ITEM, Edit, FieldNames, apply, without_overlap
-
-Span = tuple[int, int]
-
-_BASE64_RUN = re.compile(r"(?<!\\)[\w+/-]{8,}={0,2}", re.ASCII)
-_SEARCHED_ONE_BY_ONE = 64
-_STRIDE = 8
-
-
-class KnownValues:
-    """A growing set of secrets. The time to search a text does not grow with their number."""
-
-    def __init__(self) -> None:
-        self.values: list[str] = []
-        self._seen: set[str] = set()
-        self._base64_cores: set[str] = set()
-        self._few: list[str] = []
-        self._by_piece: dict[str, list[str]] = {}
-
-    def __contains__(self, value: str) -> bool:
-        return value in self._seen
-
-    def add(self, value: str) -> None:
-        """Search for `value` from now on."""
-        if value in self:
-            return
-        self._seen.add(value)
-        self.values.append(value)
-        self._base64_cores |= _in_base64(value)
-        for needle in _spellings(value) | _in_base64(value):
-            if len(self._few) < _SEARCHED_ONE_BY_ONE or len(needle) < 2 * _STRIDE:
-                self._few.append(needle)
-                continue
-            # A cookie may be new on every call. Wherever such a needle lies in a text, one of
-            # these pieces starts at a multiple of the stride, so only those places are looked up.
-            for offset in range(_STRIDE):
-                self._by_piece.setdefault(needle[offset : offset + _STRIDE], []).append(needle)
-
-    def spans(self, text: str) -> Iterator[Span]:
-        """Yield the place of each secret in `text`. Base64 that holds one is taken whole."""
-        needles = [*filter(text.__contains__, self._few)]
-        if self._by_piece:
-            pieces = (text[start : start + _STRIDE] for start in range(0, len(text), _STRIDE))
-            needles += {needle for piece in pieces for needle in self._by_piece.get(piece, ())}
-        for needle in needles:
-            if needle in self._base64_cores:
-                yield from (run.span() for run in _BASE64_RUN.finditer(text) if needle in run[0])
-                continue
-            start = text.find(needle)
-            while start != -1:
-                yield start, start + len(needle)
-                start = text.find(needle, start + len(needle))
-
-
-def occurs_in(text: str, value: str) -> bool:
-    """Return whether `text` holds any spelling of `value`."""
-    return any(needle in text for needle in _spellings(value) | _in_base64(value))
-
-
-@functools.lru_cache(maxsize=256)
-def _spellings(secret: str) -> set[str]:
-    """Return the ways in which a server or a client library may write `secret`."""
-    raw = secret.encode(errors="replace")
-    in_url = {quote(raw), quote(raw, safe=""), quote_plus(raw), quote(quote(raw, safe=""))}
-    in_json = json.dumps(secret)[1:-1]
-    return {
-        secret,
-        *in_url,
-        *(re.sub("%[0-9A-F]{2}", lambda escape: escape[0].lower(), text) for text in in_url),
-        in_json,
-        in_json.replace("/", "\\/"),
-        *(_escape(secret, chars, case) for chars in ("<>&", "<>&='", "<>&'+") for case in "xX"),
-        html.escape(secret),
-        raw.hex(),
-        raw.hex().upper(),
-    }
-
-
-def _escape(text: str, chars: str, case: str) -> str:
-    """Return text as the JSON encoders of Go, Gson and .NET write it."""
-    return "".join(f"\\u{ord(char):04{case}}" if char in chars else char for char in text)
-
-
-@functools.lru_cache(maxsize=256)
-def _in_base64(secret: str) -> set[str]:
-    """Return the characters that `secret` alone decides, at its three offsets in base64."""
-    raw = secret.encode(errors="replace")
-    return {
-        encode(bytes(offset) + raw).decode()[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
-        for encode in (base64.b64encode, base64.urlsafe_b64encode)
-        for offset in range(3)
-    }
-
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, Holds
+from pytest_cassette_llm.cassette.redaction.known_values import KnownValues
+from pytest_cassette_llm.cassette.redaction.scanning import Scanner
+from pytest_cassette_llm.cassette.rewriting import (
+    ITEM,
+    NEXT,
+    QUERY,
+    Edit,
+    FieldNames,
+    apply,
+    edit_plain_text,
+    without_overlap,
+)
+from pytest_cassette_llm.wire.protocols import find_protocol
 
 Headers = Iterable[tuple[str, str]]
 
+known_to_the_run = KnownValues()
+
 _BEYOND_THE_PATH = re.compile("[?#@]")
-_AWS_KEY_ID = re.compile(r"Credential=([^/]+)")
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ", re.IGNORECASE)
-_SESSION_COOKIE = re.compile(r"\b(?:session ?(?:id)?|sid)$")
-_PARAMETER = re.compile(
-    r"(?:[?&#]|&amp;|\\u0026)([\w.-]{1,64})=([\w.~+/=%:@!*-]*[\w~+/=-])", re.ASCII
-)
-_URL_PASSWORD = re.compile(r"://[^\s/:@\"'<>]{0,256}:([^\s/@\"'<>]{1,2048})@")
-_QUOTED_FIELD = re.compile(
-    r"""["']([\w.-]{1,64})\\*["']\s*:\s*\\*["'](?:Bearer |Basic )?([^\s"'\\]+)\\*["']"""
-)
-_EXAMPLE_PASSWORD = re.compile(r"[<{$\[*].*|(?:your|my)?[_-]?(?:pass|password|pwd|secret)", re.I)
+_ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
+_ADDRESS_VARIABLES = ("url", "uri", "dsn", "proxy", "endpoint")
+_CONVERSATION = ("messages", "contents", "input", "arguments")
 _ARGUMENTS = ("args", "arguments", "partial_json", "response.function_call_arguments.delta")
-_SHORTEST_BARE_TOKEN = 16
+_MOST_ENCODED = 200  # A dump of thousands of secrets is not also searched for their encodings.
 
 
 class Secrets:
-    """The rule for secrets, with the user's own names and the values that have been met so far."""
+    """The rule for secrets, with the user's own names and the values that have been met so far.
 
-    def __init__(self, names: Iterable[str] = ()) -> None:
-        """`names` are further headers, fields and environment variables that hold secrets."""
-        names = list(names)
-        self._names = {_folded(name): name for name in names}
-        self._variables = {*credentials.SECRET_VARIABLES, *names, *map(str.upper, names)}
-        self._known = KnownValues()
+    `names` are further headers, fields and environment variables that hold secrets. `shared` is
+    what the run knows, if this belongs to one.
+    """
+
+    def __init__(self, names: Iterable[str] = (), shared: KnownValues | None = None) -> None:
+        self._names = list(names)
+        self._scanner = Scanner(self._names)
+        self._shared = KnownValues() if shared is None else shared
+        self._in_texts = KnownValues(most_encoded=_MOST_ENCODED)
+        self._reads_the_environment = False
+        self._environment_may_be_new = False
         self.too_short: set[str] = set()
-        """These of the user's names have had a value that can't be searched for."""
+        """The user's names that have had a value which can't be searched for."""
 
-    def __len__(self) -> int:
-        return len(self._known.values)
+    # Learning
 
-    def learned_since(self, count: int) -> list[str]:
-        """Return the secrets that were learned after the first `count`."""
-        return self._known.values[count:]
-
-    def learn(self, value: str, name: str = "") -> None:
-        """Remove a credential's value from all text, unless it might be an ordinary word."""
-        value = value.strip()
-        if value in self._known or credentials.is_searchable(value):
-            self._known.add(value)
-        elif value and self._is_users(name) and not credentials.is_mask(value):
-            self.too_short.add(self._names[_folded(name)])
+    def watch_the_environment(self) -> None:
+        """Learn from this process's environment when a text is next searched, and not before."""
+        self._reads_the_environment = self._environment_may_be_new = True
 
     def learn_environment(self, environment: Mapping[str, str] | None = None) -> None:
         """Learn the credentials in a child's environment, or else in this process's."""
-        environment = os.environ if environment is None else environment
-        for name in self._variables.intersection(environment):
-            self.learn(environment[name], name)
+        if environment is None:
+            environment, self._environment_may_be_new = os.environ, False
+        for name in list(environment):
+            if self._scanner.own_name(name):
+                self._learn(environment.get(name, ""), name)
+            elif _may_be_a_secret_variable(name):
+                for value in _secrets_in_variable(name, environment.get(name, "")):
+                    self._learn(value)
 
     def learn_sent(self, url: str, headers: Headers) -> None:
         """Learn the credentials in a URL and its headers. A response's headers have no URL."""
-        for name, value in self._credentials(url, headers):
-            self.learn(value, name)
-
-    def sent_in(self, url: str, headers: Headers) -> list[str]:
-        """Return the credentials in a URL and its headers."""
-        return [value for _, value in self._credentials(url, headers)]
+        for name, value in self.credentials_in(url, headers):
+            self._learn(value, name)
+        self._environment_may_be_new = self._reads_the_environment
+        if self._names:  # A test may unset its variable again before anything is searched.
+            self.catch_up()
 
     @staticmethod
     def granted_by(headers: Headers) -> list[tuple[str, str]]:
         """Return the response headers that may hold a credential. An account's name is a word."""
         return [(name, value) for name, value in headers if not credentials.is_account_header(name)]
 
+    def catch_up(self) -> None:
+        """Learn what has been put off until a text is searched."""
+        if self._environment_may_be_new:
+            self.learn_environment()
+
+    def progress(self) -> tuple[int, int]:
+        """Return a mark of how much is known, for `learned_since`."""
+        return len(self._shared.values), len(self._in_texts.values)
+
+    def learned_since(self, progress: tuple[int, int]) -> list[KnownValues]:
+        """Return the secrets that are new since a mark, ready to be searched for."""
+        if progress == self.progress():
+            return []
+        shared, in_texts = progress
+        # Indexing thousands of values again would take longer than searching for the older ones.
+        if len(self._in_texts.values) - in_texts > _MOST_ENCODED:
+            return [self._shared, self._in_texts]
+        return [KnownValues(self._shared.values[shared:] + self._in_texts.values[in_texts:])]
+
+    def credentials_in(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
+        """Yield the name and the value of each credential in a URL and its headers."""
+        if _BEYOND_THE_PATH.search(url):
+            parts = urlsplit(url)
+            if "@" in parts.netloc:
+                yield "", unquote(parts.password or parts.username or "")
+            for pair in parts.query.split("&"):
+                name, _, value = pair.partition("=")
+                if self._is_secret(unquote(value), (QUERY, name)):
+                    yield name, unquote(value)
+                    yield name, unquote_plus(value)
+        for name, value in headers:
+            if _may_be_a_secret_header(name) or self._scanner.own_name(name):
+                yield from self._in_header(name, value)
+
+    def _in_header(self, name: str, value: str) -> Iterator[tuple[str, str]]:
+        if name.lower() in ("cookie", "set-cookie"):
+            # What follows the first of a `set-cookie` are its attributes.
+            cookies = value.split(";")[: 1 if name.lower() == "set-cookie" else None]
+            for cookie in cookies:
+                cookie_name, _, content = cookie.strip().partition("=")
+                if self._scanner.own_name(cookie_name) or any(credentials.secret_cookies(cookie)):
+                    yield cookie_name, content.strip('"')
+        elif credentials.is_secret_header(name) or self._scanner.own_name(name):
+            yield from ((name, credential) for credential in _without_scheme(value))
+        elif not value.replace("-", "").isalpha():  # An account's id counts, and its name doesn't.
+            yield name, value
+
+    def _learn(self, value: str, name: str = "", known: KnownValues | None = None) -> None:
+        """Remove a value from all text, unless it might be ordinary text."""
+        value = value.strip()
+        if value in self._shared or PLACEHOLDER in value:
+            return
+        own_name = self._scanner.own_name(name)
+        if not credentials.is_searchable(value):
+            if own_name and value and not credentials.is_placeholder(value):
+                self.too_short.add(own_name)
+        elif known or own_name or not credentials.is_placeholder(value):
+            (known or self._shared).add(value)
+
+    # Finding
+
     def find(self, text: str, path: FieldNames = ()) -> list[Edit]:
         """Return the edits that remove the secrets from one string, which stands at `path`."""
-        if path and text and self._is_under_a_secret_name(text, path):
-            self._learn_named(_SCHEME.sub("", text), path)
-            return [Edit(0, len(text), PLACEHOLDER)]
+        holds = self._holds(path) if path else Holds.NOTHING
+        if holds and self._is_secret(text, path):
+            self._learn_field(_SCHEME.sub("", text), path)
+            return [] if text == PLACEHOLDER else [Edit(0, len(text), PLACEHOLDER)]
         if len(text) < SHORTEST:
             return []
+        spans = self._scanner.spans(text)
         # This comes first, since what it learns may stand elsewhere in the same text.
-        spans = [*self._named_inside(text, path), *self._known.spans(text)]
-        if any(map(text.__contains__, credentials.KEY_PREFIXES)):
-            spans += [match.span() for match in re.finditer(credentials.KEY_SHAPE, text)]
+        for value in {text[start:end] for start, end in spans}:
+            if value not in self._in_texts and credentials.looks_like_a_password(value):
+                self._learn(unquote(value), known=self._in_texts)
+        for known in self._shared, self._in_texts:
+            if known.values:
+                spans += known.spans(text)
         if not spans:
             return []
-        return without_overlap(Edit(start, end, PLACEHOLDER) for start, end in spans)
+        if holds >= Holds.CREDENTIAL:  # Such as a private key or a connection string.
+            spans = [(0, len(text))]
+        return without_overlap(Edit(start, end, PLACEHOLDER) for start, end in set(spans))
+
+    def names_among(self, strings: Sequence[str]) -> set[str]:
+        """Return those of `strings` that are the names of credentials."""
+        names = set(filter(self._scanner.own_name, strings)) if self._names else set()
+        return names | set(credentials.names_among(strings))
+
+    def find_cut_short(self, text: str) -> Edit | None:
+        """Return the edit for a known secret of which the end of a text holds only the start."""
+        for known in self._shared, self._in_texts:
+            start = known.beginning_at_the_end(text)
+            if start is not None:
+                return Edit(start, len(text), PLACEHOLDER)
+        return None
 
     def text(self, text: str) -> str:
         """Return plain text, such as a message, without its secrets."""
-        return apply(text, self.find(text))
+        self.catch_up()
+        return edit_plain_text(text, self.find)
 
-    def url(self, url: str) -> str:
-        """Return the URL of a request without its secrets, its user and its fragment."""
+    def url(self, url: str, *, any_key: bool = False) -> str:
+        """Return the URL of a request without its secrets, its user and its fragment.
+
+        With `any_key`, a parameter also goes if another run would have its real key there.
+        """
+        if any_key:
+            self.catch_up()
         if not _BEYOND_THE_PATH.search(url) and not self.find(url):
             return url
         parts = urlsplit(url)
+        is_for_a_model = any_key and find_protocol("POST", url)
         pairs = []
         for pair in parts.query.split("&"):
-            name = pair.partition("=")[0]
-            pairs.append(f"{name}={PLACEHOLDER}" if self.is_parameter(name) else pair)
-        host = parts.netloc.rpartition("@")[2]
-        path, query = self.text(parts.path), self.text("&".join(pairs))
-        return parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
-
-    def _is_users(self, name: str) -> bool:
-        return bool(self._names) and _folded(name) in self._names
-
-    def is_parameter(self, name: str) -> bool:
-        """Return whether a parameter with this name holds a secret."""
-        return credentials.is_secret_parameter(name) or self._is_users(name)
-
-    def _credentials(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
-        """Yield the name and the value of each credential in a URL and its headers."""
-        parts = urlsplit(url)
-        if "@" in parts.netloc:
-            yield "", unquote(parts.password or parts.username or "")
-        for pair in filter(None, parts.query.split("&")):
             name, _, value = pair.partition("=")
-            if self.is_parameter(name):
-                yield name, unquote(value)
-                yield name, unquote_plus(value)
-        for name, value in headers:
-            if name.lower() in ("cookie", "set-cookie"):
-                yield from self._cookies(name.lower(), value)
-            elif credentials.is_secret_header(name) or self._is_users(name):
-                yield from ((name, each) for each in _header_values(value))
-            elif credentials.is_account_header(name) and not value.replace("-", "").isalpha():
-                yield name, value
-
-    def _cookies(self, header: str, value: str) -> Iterator[tuple[str, str]]:
-        """Yield the cookies that are credentials. Others hold a region, a language or a theme."""
-        cookies = value.split(";")
-        if header == "set-cookie":
-            cookies = cookies[:1]  # The rest are its attributes.
-        for cookie in cookies:
-            name, _, content = cookie.strip().partition("=")
-            content = content.strip('"')
-            is_named = credentials.is_secret_header(name) or _SESSION_COOKIE.search(words(name))
-            if is_named or self._is_users(name) or credentials.looks_random(content):
-                yield name, content
-
-    def _is_under_a_secret_name(self, text: str, path: FieldNames) -> bool:
-        if self._names and self._users_name_in(path):
-            return True
-        name = path[-1]
-        parent = path[-2] if len(path) > 1 else ""
-        if name == "token":  # This is also the name of a piece of a model's text.
-            is_named = len(text) >= _SHORTEST_BARE_TOKEN and credentials.could_be_generated(text)
-        elif parent.endswith("headers"):
-            is_named = credentials.is_secret_header(name)
-        elif name == "value":
-            is_named = credentials.is_secret_field(parent)
-        else:
-            is_named = credentials.is_secret_field(name) or (parent, name) == (
-                "authentication",
-                "key",
+            value, path = unquote(value), (QUERY, name)
+            is_secret = self._is_secret(value, path) or (
+                any_key and self.stands_for_a_key(value, path)
             )
-        return is_named and not _is_in_arguments(path)
+            is_secret = is_secret or bool(is_for_a_model and self.is_secret_name(name))
+            pairs.append(f"{name}={PLACEHOLDER}" if is_secret else pair)
+        host = parts.netloc.rpartition("@")[2]
+        url = parts._replace(netloc=host, query="&".join(pairs), fragment="").geturl()
+        path_start = url.find(host) + len(host)
+        return apply(url, [edit for edit in self.find(url) if edit.start >= path_start])
 
-    def _users_name_in(self, path: FieldNames) -> str:
+    def is_secret_name(self, name: str) -> bool:
+        """Return whether a setting with this name may hold a credential."""
+        return self._holds((QUERY, name)) >= Holds.TOKEN
+
+    def stands_for_a_key(self, value: str, path: FieldNames) -> bool:
+        """Return whether a value that is no secret stands where another run has its real key.
+
+        A cassette replays with any key or none, so such a value must not count in matching.
+        """
+        holds = self._holds(path) if path and path[0] not in _CONVERSATION else Holds.NOTHING
+        if holds >= Holds.CREDENTIAL and _is_the_requests_own(path):
+            return True
+        return holds >= Holds.TOKEN and credentials.is_a_dummy_key(_SCHEME.sub("", value))
+
+    def _holds(self, path: FieldNames) -> Holds:
+        if self._names and self._own_name_in(path):
+            return Holds.PASSWORD
+        holds = _holds_at(path[-3:])
+        if holds and any("ogprobs" in name for name in path):
+            return Holds.NOTHING  # There a `token` is a piece of the model's text.
+        # A model copies a plain word from its prompt, where it stays, and the app needs it back.
+        return Holds.CREDENTIAL if holds is Holds.PASSWORD and _is_in_a_tool_call(path) else holds
+
+    def _is_secret(self, text: str, path: FieldNames) -> bool:
+        """Return whether the whole of a string is a secret, by the name that it stands under."""
+        holds = self._holds(path)
+        if not (holds and text):
+            return False
+        if self._names and self._own_name_in(path):
+            return not credentials.is_placeholder(text) or credentials.is_a_name(text)
+        if text.startswith('{"'):
+            return holds >= Holds.CREDENTIAL
+        value = _SCHEME.sub("", text)
+        if holds is Holds.CREDENTIAL and _is_the_requests_own(path) and " " not in value:
+            return credentials.is_searchable(value) and not credentials.is_placeholder(value)
+        if holds >= Holds.TOKEN and ("=" in value or value != text):
+            if any(credentials.secret_cookies(value)) and " " in value:
+                return True
+            holds = max(holds, Holds.CREDENTIAL) if value != text else holds
+        return credentials.is_secret(value, holds)
+
+    def _own_name_in(self, path: FieldNames) -> str:
         """Return the name on a path that is in `llm_secrets`, or "" if there is none."""
-        for parent, name in pairwise(("", *path)):
+        for parent, name in pairwise(("", *path[: -2 if path[-1] == NEXT else None])):
             # Under `properties`, a schema only describes such a field.
-            if self._is_users(name) and parent != "properties":
+            if self._scanner.own_name(name) and parent != "properties":
                 return name
         return ""
 
-    def _learn_named(self, value: str, path: FieldNames) -> None:
-        """Learn a value that stood under a secret name, unless it may be a label or a message."""
-        users_name = self._users_name_in(path)
-        if users_name or credentials.could_be_generated(value):
-            self.learn(value, users_name)
-
-    def _named_inside(self, text: str, path: FieldNames) -> list[Span]:
-        """Return the secrets of the URLs and the pieces of JSON in a text.
-
-        Prose and code show such things with made-up values, as in `?key=YOUR_KEY`, which stay.
-        """
-        found = []
-        if "://" in text and "@" in text:
-            for match in _URL_PASSWORD.finditer(text):
-                if not _EXAMPLE_PASSWORD.fullmatch(match[1]):
-                    self._learn_named(unquote(match[1]), ())
-                    found.append(match.span(1))
-        named = []
-        if "=" in text:
-            named += [each for each in _PARAMETER.finditer(text) if self.is_parameter(each[1])]
-        if ('":' in text or "':" in text) and not _is_in_arguments(path):
-            for match in _QUOTED_FIELD.finditer(text):
-                if self._is_under_a_secret_name(match[2], (match[1],)):
-                    named.append(match)
-        for match in named:
-            name, value = match[1], unquote(match[2])
-            if self._is_users(name) or credentials.could_be_generated(value):
-                self.learn(value, name)
-                found.append(match.span(2))
-        return found
+    def _learn_field(self, value: str, path: FieldNames) -> None:
+        own_name = self._own_name_in(path)
+        if value.startswith('{"'):
+            return
+        if own_name:
+            self._learn(value, own_name)
+        elif credentials.looks_like_a_password(value) or _is_the_requests_own(path):
+            # Deeper down are the messages, which only tell of a credential.
+            is_sent = len(path) <= 2 or path[-2].endswith("headers")
+            self._learn(value, known=None if is_sent else self._in_texts)
 
 
-def _folded(name: str) -> str:
-    return name.lower().replace("-", "").replace("_", "")
+def _is_the_requests_own(path: FieldNames) -> bool:
+    return len(path) == 1 or path[0] == QUERY
 
 
-def _is_in_arguments(path: FieldNames) -> bool:
-    """Return whether a path leads into a tool call's arguments, which the app needs back."""
-    if any(name in _ARGUMENTS for name in path):
-        return True
+def _is_in_a_tool_call(path: FieldNames) -> bool:
+    """Return whether a path leads into the arguments that a model gave for a tool."""
+    if path[0] in ("arguments", "params"):  # These are sent to an MCP server.
+        return False
     # `input` is a tool call's too, unless it is a request's own field or a list of messages.
-    inner = pairwise(path[1:])
-    return any(name == "input" and child != ITEM for name, child in inner)
+    has_input = any(name == "input" and child != ITEM for name, child in pairwise(path[1:]))
+    return has_input or any(name in _ARGUMENTS for name in path)
 
 
-def _header_values(value: str) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)
+def _holds_at(path: FieldNames) -> Holds:
+    """Return what the last steps of a path say about the string there."""
+    grandparent, parent, name = ("", "", *path)[-3:]
+    if parent == QUERY:
+        return credentials.parameter_holds(name)
+    if name == NEXT:  # `["--token", "..."]`, or a pair of a header's name and its value.
+        holds = credentials.field_holds(parent)
+        return holds if parent.startswith("-") else min(holds, Holds.TOKEN)
+    if name == ITEM:
+        return min(_holds_at((grandparent, parent)), Holds.CREDENTIAL) if parent else Holds.NOTHING
+    if parent.endswith("headers") and credentials.is_secret_header(name):
+        return max(Holds.CREDENTIAL, credentials.field_holds(name))
+    if name.lower().endswith("value") and not credentials.field_holds(name):
+        return credentials.field_holds(parent)
+    if (parent, name) == ("authentication", "key"):
+        return Holds.CREDENTIAL
+    return credentials.field_holds(name)
+
+
+@functools.lru_cache(maxsize=512)
+def _may_be_a_secret_header(name: str) -> bool:
+    return credentials.is_secret_header(name) or credentials.is_account_header(name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_be_a_secret_variable(name: str) -> bool:
+    if name in _ACCOUNT_VARIABLES or name.lower().endswith(_ADDRESS_VARIABLES):
+        return True
+    return bool(credentials.field_holds(name))
+
+
+@functools.lru_cache(maxsize=256)
+def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
+    """Return a variable's value if it is a secret, and the secrets within it."""
+    holds = Holds.CREDENTIAL if name in _ACCOUNT_VARIABLES else credentials.field_holds(name)
+    # `POSTGRES_PASSWORD=test_user` is no reason to remove those words from every prompt.
+    holds = min(holds, Holds.CREDENTIAL)
+    whole = [value] if credentials.is_secret(value.strip(), holds) else []
+    inner = [unquote(value[start:end]) for start, end in Scanner().spans(value)]
+    return (*whole, *filter(credentials.looks_like_a_password, inner))
+
+
+def _without_scheme(header: str) -> Iterator[str]:
     """Yield the credentials in the value of a header, without a scheme such as `Bearer`."""
-    scheme, _, rest = value.strip().partition(" ")
+    scheme, _, rest = header.strip().partition(" ")
     if scheme.startswith("AWS4-"):  # The signature is new each time and gives nothing away.
-        yield from _AWS_KEY_ID.findall(rest)
+        yield from re.findall(r"Credential=([^/]+)", rest)
         return
     yield rest or scheme
     if scheme.lower() == "basic":

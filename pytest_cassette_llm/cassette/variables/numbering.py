@@ -1,73 +1,133 @@
-"""This module puts numbered stand-ins in place of values, in calls that are stored or shown.
-
-This module invents a value with the form of a real one, for a stand-in that no request binds.
-"""
+"""Put numbered stand-ins in place of values, in calls that are stored or shown."""
 
 import collections
-import datetime
 import re
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pytest_cassette_llm.cassette.model import Exchange
+from pytest_cassette_llm.cassette.model import Exchange, Request
+from pytest_cassette_llm.cassette.redaction.known_values import cut_short_at
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
-from pytest_cassette_llm.cassette.variables.finder import Finder, Occurrence, is_stand_in, stand_in
-from pytest_cassette_llm.cassette.variables.variable import Variable
+from pytest_cassette_llm.cassette.rewriting import Edit, Rewriter
+from pytest_cassette_llm.cassette.variables.finder import (
+    Finder,
+    Occurrence,
+    is_stand_in,
+    number_of,
+    stand_in,
+)
+from pytest_cassette_llm.cassette.variables.made_up import made_up
 from pytest_cassette_llm.wire.parts import Body
+
+_SHORTEST_START = 4
+_SHORTEST_FRESH_START = 8
+_EMAIL_CUT_SHORT = re.compile(r"(?<![\w.+%-])[\w.+-]{1,64}@[\w-]{0,63}\.?[^\W\d_]?\Z")
 
 
 def with_stand_ins(
     exchanges: Sequence[Exchange], finder: Finder, bound: Mapping[str, str]
 ) -> list[Exchange]:
-    """Return one test's calls without their values. `bound` has the stand-ins that are taken.
-
-    Requests are numbered before answers, so that what a model says moves no number in a request.
-    """
-    if not finder.variables:
-        return list(exchanges)
-    numbering = _Numbering(finder, bound)
-    for exchange in exchanges:
-        finder.masked(exchange.request.parts)  # This finds the values to remember.
-    sent = [numbering.number_request(exchange) for exchange in exchanges]
-    return [numbering.hide(*pair) for pair in zip(exchanges, sent, strict=True)]
+    """Return one test's calls without their values. `bound` has the stand-ins that are taken."""
+    return Numbering(finder, bound).hide(exchanges)
 
 
-class _Numbering:
-    """This gives each new value the lowest number of its kind that is free."""
+class Numbering:
+    """Gives each new value of one test the lowest number of its kind that is free."""
 
     def __init__(self, finder: Finder, bound: Mapping[str, str]) -> None:
         self._finder = finder
         self._stand_ins = dict(bound)
         self._taken = set(bound.values())
         self._counts: collections.Counter[str] = collections.Counter()
+        self._as_recorded: set[str] = set()  # Fresh values that an answer was the first to hold.
+        self._known = set(bound)  # The values that a replay has by the call that is being hidden.
+        self._changed_calls: list[int] = []
 
-    def number_request(self, exchange: Exchange) -> set[str]:
-        """Number the values in a call's request, and return their stand-ins."""
-        request = exchange.request
+    def hide(self, exchanges: Sequence[Exchange]) -> list[Exchange]:
+        """Return the calls with stand-ins.
+
+        Requests are numbered before answers, so that what a model says moves no number in one.
+        """
+        if not self._finder.variables:
+            return list(exchanges)
+        for exchange in exchanges:
+            self._finder.masked(exchange.request.parts)  # It finds the values to remember.
+        sent = []
+        reader = Rewriter(self._finder.replacing(self._note_in_an_answer))
+        for exchange in exchanges:
+            sent.append(self._number(exchange.request))
+            reader.response(exchange.response)
+        requests = Rewriter(self._finder.replacing(self._stand_in))
+        return [
+            replace(self._hide_answer(call, number, values), request=requests.request(call.request))
+            for number, (call, values) in enumerate(zip(exchanges, sent, strict=True), 1)
+        ]
+
+    def notices(self) -> list[str]:
+        """Return the warning for the answers that a replay can't give as they were."""
+        if not self._changed_calls:
+            return []
+        return [
+            f"the answer in call {', '.join(map(str, self._changed_calls))} holds a variable's "
+            "value that no request had sent. A replay gives a made-up one in its place, so the "
+            "test must not depend on that text."
+        ]
+
+    def _number(self, request: Request) -> set[str]:
+        """Number the values in a request, and return them."""
         found = self._finder.in_url(request.url) | self._finder.in_body(request.parts)
-        return {self._stand_in(occurrence) for occurrence in found.values()}
+        found |= self._finder.in_headers(request.counted_headers)
+        return {occurrence.text for occurrence in found.values() if self._stand_in(occurrence)}
 
-    def hide(self, exchange: Exchange, sent: set[str]) -> Exchange:
-        """Return a call with stand-ins. One that its request lacks carries a made-up value."""
+    def _note_in_an_answer(self, occurrence: Occurrence) -> None:
+        if occurrence.text not in self._stand_ins and not self._finder.is_private(occurrence):
+            self._as_recorded.add(occurrence.text)
 
-        def in_the_answer(occurrence: Occurrence) -> str | None:
-            if is_stand_in(occurrence.text):
-                return None
+    def _hide_answer(self, call: Exchange, number: int, sent: set[str]) -> Exchange:
+        """Return a call with its answer hidden. `sent` are the values in its own request."""
+        self._known |= sent
+        unknown: set[bytes] = set()
+
+        def hide(occurrence: Occurrence) -> str | None:
             name = self._stand_in(occurrence)
-            if name in sent:
-                return name
-            number = int(name[:-1].rpartition(":")[2])
-            value = made_up(occurrence, number, self._finder.variables)
-            return f"{name[:-1]}={value}>" if value else name
+            if name is None:
+                return None
+            text = name[:-1] + (f":{occurrence.length}" if occurrence.length else "")
+            if occurrence.text not in self._known:
+                unknown.add(f"{text}=".encode())
+            if occurrence.text not in sent:  # A run may play this call without the earlier ones.
+                text += "=" + made_up(occurrence, number_of(name), self._finder.variables)
+            return text + ">"
 
-        request = self._finder.edit_request(exchange.request, self._stand_in)
-        response = self._finder.edit_response(exchange.response, in_the_answer)
-        return replace(exchange, request=request, response=response)
+        def find_cut_short(text: str) -> Edit | None:
+            start, occurrence = self._cut_short(text) or (0, None)
+            new = occurrence and hide(occurrence)
+            return Edit(start, len(text), new) if new else None
 
-    def _stand_in(self, occurrence: Occurrence) -> str:
-        if is_stand_in(occurrence.text):
-            return occurrence.text
+        response = Rewriter(self._finder.replacing(hide), find_cut_short).response(call.response)
+        if unknown and any(map(response.content.__contains__, unknown)):
+            self._changed_calls.append(number)
+        return replace(call, response=response)
+
+    def _cut_short(self, text: str) -> tuple[int, Occurrence] | None:
+        """Return the value of which a text ends with only the start, and where that begins."""
+        for value, name in self._stand_ins.items():
+            occurrence = Occurrence(name.split(":")[1], value)
+            is_private = self._finder.is_private(occurrence)
+            start = cut_short_at(
+                text, value, _SHORTEST_START if is_private else _SHORTEST_FRESH_START
+            )
+            if start is not None and not text[:start][-1:].isalnum():
+                return start, occurrence._replace(length=len(text) - start)
+        if any(variable.kind == "email" for variable in self._finder.variables):
+            address = _EMAIL_CUT_SHORT.search(text, max(len(text) - 200, 0))
+            return address and (address.start(), Occurrence("email", address[0]))
+        return None
+
+    def _stand_in(self, occurrence: Occurrence) -> str | None:
+        """Return a value's stand-in, or `None` for what is stored as it is."""
+        if is_stand_in(occurrence.text) or occurrence.text in self._as_recorded:
+            return None
         while occurrence.text not in self._stand_ins:
             self._counts[occurrence.kind] += 1
             name = stand_in(occurrence.kind, self._counts[occurrence.kind])
@@ -77,7 +137,7 @@ class _Numbering:
 
 
 class ReportScrubber(Scrubber):
-    """This scrubber is for what is shown. It hides the values of variables as well as secrets."""
+    """The scrubber for what is shown. It hides the values of variables as well as secrets."""
 
     def __init__(self, scrubber: Scrubber, finder: Finder) -> None:
         super().__init__(scrubber.secrets)
@@ -92,74 +152,3 @@ class ReportScrubber(Scrubber):
         """Return a request's body with no secrets, and with only the kind of each value."""
         body = self._scrubber.body(body)
         return self._finder.masked(body) if self._finder.variables else body
-
-
-_LONGEST = 200
-
-
-def made_up(real: Occurrence, number: int, variables: Sequence[Variable]) -> str | None:
-    """Return the value for a stand-in's number, or `None` if its pattern allows no other."""
-    patterns = [each.pattern for each in variables if each.kind == real.kind]
-    pattern = next((each for each in patterns if each.fullmatch(real.text)), None)
-    if pattern is None or len(real.text) > _LONGEST:
-        return None
-    if real.kind == "uuid":
-        value = f"00000000-0000-4000-8000-{number:012}"
-        return value if "-" in real.text else value.replace("-", "")
-    if real.kind == "email":
-        return f"person{number}{'@' if '@' in real.text else '%40'}example.com"
-    if real.kind == "date":
-        return _date(real.text, number)
-    if real.kind == "time":
-        return _time(real.text, number)
-    if real.kind == "tmp_path":
-        return f"/tmp/pytest-of-user/pytest-0/test{number}"
-    if re.search("[<>]", real.text):  # These would end the stand-in that carries the value.
-        return None
-    return _like(real.text, number, pattern)
-
-
-def _date(real: str, number: int) -> str:
-    """Return the first of January, which reads the same with the day or the month first."""
-    day = datetime.date(2000 + number, 1, 1)
-    value = re.sub(r"(?<!\d)\d{1,2}(?!\d)", lambda digits: "1".zfill(len(digits[0])), real)
-    value = re.sub(r"\d{4}", str(day.year), value)
-    value = re.sub(r"0?1(?:st|nd|rd|th)", "1st", value)
-    weekday = ("Mon", "Tues", "Wednes", "Thurs", "Fri", "Satur", "Sun")[day.weekday()] + "day"
-
-    def rename(word: re.Match[str]) -> str:
-        name = weekday if re.match("Mon|Tue|Wed|Thu|Fri|Sat|Sun", word[0]) else "January"
-        return name[:3] if len(word[0]) == 3 else name
-
-    return re.sub("[A-Z][a-z]+", rename, value)
-
-
-def _time(real: str, number: int) -> str:
-    hours, minutes = divmod(number, 60)
-    rest = re.sub(r"^\d+:\d\d", "", real)
-    return f"{hours % 12 + 1:02}:{minutes:02}" + re.sub(r"\d", "0", rest)
-
-
-def _like(real: str, number: int, pattern: re.Pattern[str]) -> str | None:
-    """Return `real` with each letter and digit replaced, as far as the pattern still matches.
-
-    The last ones spell out `number`, so that two values get two different ones.
-    """
-    value, had_a_choice = real, False
-    for index in reversed(range(len(real))):
-        alphabet = _alphabet_of(real[index])
-        shift = number % len(alphabet) if alphabet else 0
-        options = [value[:index] + new + value[index + 1 :] for new in alphabet]
-        fitting = list(filter(pattern.fullmatch, options[shift:] + options[:shift]))
-        if len(fitting) > 1:
-            value, had_a_choice = fitting[0], True
-            number //= len(alphabet)
-    return value if had_a_choice else None
-
-
-def _alphabet_of(character: str) -> str:
-    if character.isdigit():
-        return string.digits
-    if character.isupper():
-        return string.ascii_uppercase
-    return string.ascii_lowercase if character.isalpha() else ""

@@ -1,0 +1,148 @@
+"""Find the values that are known to be secret, however a server or a client has spelled them."""
+
+import base64
+import html
+import itertools
+import json
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
+
+from pytest_cassette_llm.cassette.redaction.credentials import SHORTEST, Lazy
+
+_BASE64_RUN = Lazy(r"(?<!\\)[\w+/-]{8,}={0,2}")
+_SEARCHED_ONE_BY_ONE = 32
+
+
+class KnownValues:
+    """A growing set of secrets. The time to search a text does not grow with their number.
+
+    Only the first `most_encoded` are also searched for in their encodings, if that is given.
+    """
+
+    def __init__(self, values: Iterable[str] = (), most_encoded: int | None = None) -> None:
+        self.values = list(values)
+        self._seen = set(self.values)
+        self._most_encoded = most_encoded
+        self._lock = threading.RLock()
+        self._indexed = 0
+        self._in_base64: set[str] = set()
+        self._few: list[str] = []
+        self._indexes: dict[int, dict[str, list[str]]] = {}
+
+    def __contains__(self, value: str) -> bool:
+        return value in self._seen
+
+    def add(self, value: str) -> None:
+        if value not in self._seen:
+            self._seen.add(value)
+            self.values.append(value)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Return the place of each secret in `text`. Base64 that holds one is taken whole."""
+        if self._indexed < len(self.values):
+            self._index_new_values()
+        found = [
+            (start, needle)
+            for needle in filter(text.__contains__, self._few)
+            for start in _starts(needle, text)
+        ]
+        if self._indexes:
+            found += self._look_up(text)
+        if not found:
+            return []
+        spans = [(at, at + len(needle)) for at, needle in found if needle not in self._in_base64]
+        if len(spans) < len(found):
+            starts = sorted(at for at, needle in found if needle in self._in_base64)
+            spans += _base64_around(starts, text)
+        return spans
+
+    def beginning_at_the_end(self, text: str) -> int | None:
+        """Return where a secret begins that the end of `text` cuts short, if one does."""
+        starts = (cut_short_at(text, value, SHORTEST) for value in self.values)
+        return min((start for start in starts if start is not None), default=None)
+
+    def _index_new_values(self) -> None:
+        with self._lock:
+            for value in self.values[self._indexed :]:
+                needles = {value}
+                if self._most_encoded is None or self._indexed < self._most_encoded:
+                    in_base64 = _in_base64(value)
+                    self._in_base64 |= in_base64
+                    needles = _spellings(value) | in_base64
+                for needle in needles:
+                    self._index(needle)
+                self._indexed += 1
+
+    def _index(self, needle: str) -> None:
+        if len(self._few) < _SEARCHED_ONE_BY_ONE:
+            self._few.append(needle)
+            return
+        # A cookie may be new on every call. Wherever a needle lies in a text, one of these pieces
+        # starts at a multiple of the stride, so only those places are looked up. They are taken
+        # from its end, since a vendor's keys all begin alike.
+        stride = 8 if len(needle) >= 15 else 4
+        index = self._indexes.setdefault(stride, {})
+        for start in range(len(needle) - 2 * stride + 1, len(needle) - stride + 1):
+            index.setdefault(needle[start : start + stride], []).append(needle)
+
+    def _look_up(self, text: str) -> Iterator[tuple[int, str]]:
+        for stride, index in list(self._indexes.items()):
+            pieces = re.findall(f"(?s).{{{stride}}}", text)
+            for number in itertools.compress(itertools.count(), map(index.__contains__, pieces)):
+                for needle in index[pieces[number]]:
+                    end = (number + 2) * stride
+                    start = text.find(needle, max(end - stride - len(needle), 0), end)
+                    if start != -1:
+                        yield start, needle
+
+
+def cut_short_at(text: str, value: str, shortest: int) -> int | None:
+    """Return where `value` begins, if `text` ends after `shortest` or more of its characters."""
+    start = text.find(value[:shortest], max(len(text) - len(value) + 1, 0))
+    while start != -1 and not value.startswith(text[start:]):
+        start = text.find(value[:shortest], start + 1)
+    return None if start == -1 else start
+
+
+def _starts(needle: str, text: str) -> Iterator[int]:
+    start = text.find(needle)
+    while start != -1:
+        yield start
+        start = text.find(needle, start + len(needle))
+
+
+def _base64_around(starts: list[int], text: str) -> Iterator[tuple[int, int]]:
+    waiting = starts[::-1]
+    for run in _BASE64_RUN.pattern.finditer(text):
+        if waiting and waiting[-1] < run.end():
+            yield run.span()
+        while waiting and waiting[-1] < run.end():
+            waiting.pop()
+
+
+def _spellings(secret: str) -> set[str]:
+    raw = secret.encode(errors="replace")
+    spellings = {secret, raw.hex(), raw.hex().upper()}
+    if not raw.translate(None, b"-_.").isalnum():
+        in_url = {quote(raw), quote(raw, safe=""), quote_plus(raw), quote(quote(raw, safe=""))}
+        in_json = json.dumps(secret)[1:-1]
+        spellings |= {
+            *in_url,
+            *(re.sub("%[0-9A-F]{2}", lambda escape: escape[0].lower(), text) for text in in_url),
+            in_json,
+            in_json.replace("/", "\\/"),
+            html.escape(secret),
+        }
+    return spellings
+
+
+def _in_base64(secret: str) -> set[str]:
+    """Return the characters that `secret` alone decides, at its three offsets in base64."""
+    raw = secret.encode(errors="replace")
+    return {
+        encode(bytes(offset) + raw).decode()[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
+        for encode in (base64.b64encode, base64.urlsafe_b64encode)
+        for offset in range(3)
+    }

@@ -1,0 +1,426 @@
+"""Find the secrets in a text whose syntax is unknown.
+
+A secret shows in one of four ways:
+
+- It has the shape of a vendor's token, a JWT or a private key.
+- It has the place of a password in a URL, a command or the like.
+- It follows a credential's name. Whatever stands between the two is read as a link, and no syntax
+  is parsed. A link that is no plain assignment asks more of the value.
+- It stands in a table, in the column of a credential's name.
+
+The texts come from tools and models, so every search takes time in step with the text's length: a
+pattern either fails within a bounded distance, or consumes what it has read.
+"""
+
+import functools
+import re
+import string
+from collections.abc import Generator, Iterable, Iterator
+from urllib.parse import unquote
+
+from pytest_cassette_llm.cassette.redaction import credentials
+from pytest_cassette_llm.cassette.redaction.credentials import (
+    PLACEHOLDER,
+    Holds,
+    Lazy,
+    is_a_name,
+    is_secret,
+    looks_random,
+)
+
+Span = tuple[int, int]
+
+# Shapes
+
+_PREFIXES = (
+    r"gh[pousr]_|github_pat_|gl(?:pat|dt|rt|ptt|cbt|oas|soat|agent)-|gl(?:sa|c)_|xox[a-z][.-]|xapp-"
+    r"|[sr]k_(?:live|test|prod)_|whsec_|npm_|pypi-|rubygems_|dckr_(?:pat|oat)_|do[opr]_v1_|gsk_"
+    r"|shp(?:at|ss|ca|pa)_|sq0(?:atp|csp)-|lin_(?:api|oauth)_|sntry[su]_|sb_secret_|sbp_|lsv2_"
+    r"|pplx-|tvly-|nvapi-|pcsk_|tskey-|GOCSPX-|PMAK-|NRAK-|ATATT3|AGE-SECRET-KEY-|pscale_[a-z]+_"
+    r"|xkeysib-|figd_|bkua_|CCIPAT_|cfut_|jina_|hv[sbr]\.|dp\.(?:pt|st|sa|ct)\.|ya29\.|ops_eyJ"
+)
+# Base64 holds these by chance, so they count only at the start of a word.
+_SHORT_PREFIXES = r"c?sk-|xai-|hf_|ek_|r8_|fw_|ntn_|phx_|pul-|pat-(?:na|eu)\d-|ABSK|SG\.|1//0"
+_WHOLE_TOKENS = (
+    r"org-[A-Za-z\d]{24}|AIza[\w-]{35}|A[KS]IA[A-Z\d]{16}|LTAI[A-Za-z\d]{20}|dapi[\da-f]{32}(?:-\d)?"
+    r"|(?:SK|key-|fc-)[\da-f]{32}|[\da-f]{32}-us\d\d?|secret_[A-Za-z\d]{43}|re_[^\W_]{8}_[^\W_]{24}"
+    r"|pat[A-Za-z\d]{14}\.[\da-f]{64}|[A-Za-z\d]{14}\.atlasv1\.[\w=-]{60,}+|[\w~.]{3}\dQ~[\w~.-]{31,34}"
+    r"|(?:bot)?\d{8,10}:AA[\w-]{33}|[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,38}"
+    r"|eyJ[\w-]{8,}+=*+\.[\w=-]*+(?:\.[\w-]++){1,3}"
+)
+_SHAPE = Lazy(
+    r"(?<![A-Za-z\d])(?=[\w.~:/-]{20})"
+    rf"(?:(?:{_PREFIXES}|(?:(?<![\w+/-])|(?<=\n[+-])|(?<=^[+-]))(?:{_SHORT_PREFIXES}))"
+    r"(?P<body>[\w-]++(?:(?:\.|[+/](?=[\w+/]{0,200}+=))[\w-]{16,}+)*+(?:=++(?![\w\"']))?)"
+    rf"|(?:(?<![\w+/-])|(?<=\n[+-])|(?<=^[+-])|(?=bot))(?:{_WHOLE_TOKENS})(?![\w+-]))"
+)
+_LONG_RUNS = Lazy(r"[A-Za-z\d]{16,}")
+_FILLER = Lazy(r"[xX]{8}|0{16}|EXAMPLE")
+_TOKEN_BYTES = (string.ascii_letters + string.digits + "_-").encode()
+_AS_RUNS = bytes(ord("a") if byte in _TOKEN_BYTES else ord(" ") for byte in range(256))
+_PRIVATE_KEY = Lazy(r"PRIVATE KEY(?: BLOCK)?-----((?:[^-]++|-(?!---))*+)(-----END)?")
+_NEXT_LINE = r"(?:\\+[nr]|[^A-Za-z]){1,24}?"
+_KEY_LINES = Lazy(
+    rf"(?<!\\)[A-Za-z\d+/]{{32,}}+=*+(?:{_NEXT_LINE}[A-Za-z\d+/]{{32,}}+=*+)*+"
+    rf"(?:{_NEXT_LINE}[A-Za-z\d+/=]++(?=(?:\\+[nr]|[^A-Za-z]|(?<==)\w{{4}}){{0,24}}\Z))?"
+)
+
+# Places. Each pattern is tried only on a text that has its cue, and its groups are the secrets.
+
+_ARGUMENT = r"""["']?((?<=["'])[^"'\n]{1,256}|[^\s"'`]{1,256})"""
+_IN_THE_COMMAND = r"(?: [^\s|;]{1,80}+){0,8}?"
+_PLACES = [
+    ("://", r"""://[^\s/:@"'<>]{0,256}+:(?!\d+[?#,])([^\s/"'`]{3,2048})@""", Holds.PASSWORD),
+    ("://", r"""://([^\s/:@"'<>]{16,2048}+)(?::[^\s/@]{0,32}+)?@""", Holds.TOKEN),
+    ("@tcp(", r"\w:([^\s:/]{1,128})@tcp\(", Holds.PASSWORD),
+    ("jdbc:oracle", r"jdbc:oracle:\w{1,8}:\w{1,64}/([^\s@]{1,128})@", Holds.PASSWORD),
+    ("hooks.slack", r"hooks\.slack\.com/\w{1,16}/(?:[A-Z\d]{1,20}/){1,3}(\w+)", Holds.TOKEN),
+    ("/api/webhooks/", r"/api/webhooks/\d{1,24}/([\w-]+)", Holds.TOKEN),
+    (
+        "curl",
+        r"""\s(?:-u ?|--user[ =])["']?[^\s:"']{0,128}+:(?!\d+\s)([^\s"'`]+)""",
+        Holds.PASSWORD,
+    ),
+    ("curl", r"""\s(?:-u ?|--user[ =])["']?([^\s:"']{16,256}+):""", Holds.TOKEN),
+    ("mysql", rf"mysql\w{{0,8}}{_IN_THE_COMMAND} -p{_ARGUMENT}", Holds.PASSWORD),
+    ("sshpass", rf"sshpass -p ?{_ARGUMENT}", Holds.PASSWORD),
+    ("redis-cli", rf"redis-cli{_IN_THE_COMMAND} -a {_ARGUMENT}", Holds.PASSWORD),
+    ("login ", rf"login{_IN_THE_COMMAND} -p {_ARGUMENT}", Holds.CREDENTIAL),
+    ("identified ", r"(?i)identified (?:with \w{1,32} )?by '([^'\n]{1,256})'", Holds.PASSWORD),
+    ("auth", r"""[Aa]uth ?=? ?\([^,()\n]{1,64}, ?["']([^"'\n]{1,256})["']""", Holds.CREDENTIAL),
+    ("login(", r"""login\([^,()\n]{1,64}, ?["']([^"'\n]{1,256})["']""", Holds.CREDENTIAL),
+    (":5432:", r":5432:[\w*-]{1,64}:[\w*-]{1,64}:(\S+)", Holds.PASSWORD),
+]
+_COMPILED_PLACES = [(cue, Lazy(source), holds) for cue, source, holds in _PLACES]
+_COOKIE_LINE = Lazy(r"""cookie["']?[:=] ?["']?([^\n]++)""")
+
+# Names and links. These patterns are applied to the text in lower case.
+
+_KEYWORDS = ("key", "token", "secret", "auth", "cred", "bearer", "jwt", "sig", "_pat")
+_PASSWORD_KEYWORDS = ("pass", "pw")
+_SPACE = r"[ \t]{0,120}+"
+_QUOTE = r"""\\{0,7}+["'`]"""
+_LINE_BREAK = rf"\r?\n(?:{_SPACE}\d{{1,6}}[\t:|\u2192 -])?[+>]?{_SPACE}(?:- {_SPACE})?"
+_TYPE = (
+    r"(?:(?=[^=\n]{3,32}+=):? ?[\w&'\[. ]{0,12}?(?:str|final)"
+    r"[\w\[\]| ?]{0,16}+(?==)|\[\d{0,4}\] ?)"
+)
+_ASSIGNMENT = (
+    rf"{_TYPE}?(?:=>|[:?]?={{1,3}}|:-?|<-|%3d|\uff1a)"
+    r'|(?: [\w:-]{1,20}="[^"\n]{0,40}"){0,3}>(?:<!\[cdata\[)?(?!<)'
+    # The name is itself a value, as in `name: API_KEY` with `value: ...` after it.
+    rf"""|,?(?:</\w{{1,12}}>)?{_SPACE}(?:{_LINE_BREAK})?[<"']?(?:value|string)["']? ?[:=>]"""
+)
+_MENTION = (
+    r"\|\||\?\?|->|[,|(\u2502\u2192]|- |or |</t[dh]>\s{0,40}+<td>|</\w{1,8}>:?"
+    r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used)?"
+    r"(?::|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
+)
+_OPENING = (
+    rf"(?:\*\* )?{_SPACE}(?P<indirect>(?:[|>]-?|\\)?{_LINE_BREAK}|\[(?=[\"'])|\*\*|<code>"
+    r"|(?=[\w.:\[\] ]{3,28}+\()(?:new )?"
+    r"(?:[\w.:]{0,12}(?:secret|str|some|from)\w{0,6}|\[\]byte)\()?"
+    rf"(?:[bru@]?(?P<quote>{_QUOTE})(?:(?P=quote){{2}})?)?"
+    r"(?P<scheme>(?:bearer|basic|token|bot|api-?key|key|ssws|oauth|splunk|negotiate|ntlm)"
+    r"(?: |%20))?"
+)
+# A bare value ends where the next parameter, a closing tag or an escaped line end begins.
+_BARE = (
+    r"""(?:[^\s"'`\\<&;,|]++|[&;,|](?![a-z_][\w.-]{2,40}+[=:]|amp;)|<(?!/|br)"""
+    r"""|\\(?![nrt"'\\]|u00))++"""
+)
+_ANOTHER_NAME = r"""[a-z_.-]{1,40}+(?:=[^=\s"']|[:=]["']|:\s)"""
+_VALUE = (
+    rf"""(?(password)|(?=[^\s"']{{8}})(?!{_ANOTHER_NAME}))"""
+    rf"(?P<value>(?(quote)(?:[^\n\"'`\\]++|(?!(?P=quote))(?:\\.|[^\n]))++|{_BARE}))"
+)
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_CONTEXT = 48
+_MOST_NESTED = 2
+_EXPRESSION = Lazy(
+    r"[!*&@$(\[{-]{0,2}(?:[A-Za-z_]{3,}+|[a-z]{1,2}(?=[.\[(][a-z]{2}|[.\[(]$))\d{0,3}"
+    r"(?:(?:\??\.|::|->)\w++)*+"
+    r"(?:[(\[<{](?:[\w.,=*:/ (\[{-]*+(?:[)\]>}][\w.()\[\]]*+|$))+|[)\]}:,]*+)$"
+)
+_OPENS_A_SETTING = Lazy(r"[+-]{0,2}[a-z_][a-z_.-]{2,40}+(?:=[^=]|[:=]$)")
+_OPERATORS = frozenset("([<{.")
+_END_OF_A_SETTING = Lazy(r"[ \t]*+(?:[\r\n<&\"'`]|\\[nr]|$)|;\w| +(?:#|--?\w|\\|\w+=)")
+_VARIABLE = Lazy(
+    r"(?i).*(?:pass|pw|secret|key|token|auth|cred|hash).*|val(?:ue)?|data|input|.{1,3}"
+)
+
+# Tables
+
+_DELIMITERS = {"|": r"\|", "\u2502": "\u2502", "\t": "\t", ",": ",", ";": ";", "  ": " {2,}"}
+_HEADING = Lazy(r"[\w .*`\"-]{0,40}")
+_RULE = Lazy(r"[\W_]*")
+_COLUMN_NAME = Lazy(
+    r"(?:key|token|secret|pass|pwd)\w{0,12}+[\"*`]{0,2}+(?: ?[|\u2502\t;\r\n]|,\S|  )"
+)
+_LONGEST_HEADER = 300
+
+
+class Scanner:
+    """Finds secrets in text. `names` are further names that always hold one."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._names = {_folded(name): name for name in names}
+        self._own_keywords = tuple(
+            credentials.words(name).rpartition(" ")[2] or name.lower()
+            for name in self._names.values()
+        )
+        self._keywords = (*_KEYWORDS, *_PASSWORD_KEYWORDS, *self._own_keywords)
+
+    def own_name(self, name: str) -> str:
+        """Return the user's spelling of a name if it is one of `names`, and otherwise ""."""
+        return self._names.get(_folded(name), "") if self._names else ""
+
+    def spans(self, text: str) -> list[Span]:
+        """Return the place of each secret. The places may overlap, and are in no order."""
+        # "İ" is the one letter whose lower case is longer.
+        lower = text.replace("\u0130", "I").lower()
+        found = token_shapes(text)
+        if any(map(lower.__contains__, self._keywords)):
+            found += self._after_names(text, lower)
+            if "\n" in text:
+                found += _in_columns(text, lower)
+            if "PRIVATE KEY" in text:
+                found += _private_keys(text)
+        for cue, place, holds in _COMPILED_PLACES:
+            if cue in lower and (cue != "://" or "@" in text):
+                values = {
+                    value for value in set(place.pattern.findall(text)) if _is_secret(value, holds)
+                }
+                matches = place.pattern.finditer(text) if values else ()
+                found += [match.span(1) for match in matches if match[1] in values]
+        if "cookie" in lower:
+            found += _cookies(text, lower)
+        return found
+
+    def _after_names(self, text: str, lower: str) -> Iterator[Span]:
+        search = _named_value(self._own_keywords).search
+        lengths: dict[tuple[str, int], int] = {}  # A log repeats itself, and is judged once.
+        position = rejected_until = nested = 0
+        while match := search(lower, position):
+            start, (value_start, end) = match.start(), match.span("value")
+            passage = text[max(start - _CONTEXT, 0) : end + 4], end - start
+            length = lengths.get(passage)
+            if length is None:
+                length = lengths[passage] = len(self._secret_in(text, match))
+            if length:
+                position = value_start + length
+                yield value_start, position
+                continue
+            # A harmless value may hold a secret with a name of its own.
+            nested = nested + 1 if start < rejected_until else 0
+            rejected_until = end
+            position = match.end("name") if nested < _MOST_NESTED else end
+
+    def _secret_in(self, text: str, match: re.Match[str]) -> str:
+        """Return the secret with which a match's value begins, or "" if it has none."""
+        start = match.start()
+        before = text[max(start - _CONTEXT, 0) : start]
+        lead = before.rstrip(_NAME_CHARACTERS)
+        name = before[len(lead) :] + text[start : match.end("name")]
+        is_parameter = lead.endswith(("?", "&", "&amp;")) and match["assignment"] == "="
+        holds = self._holds(name, lead, match, is_parameter=is_parameter)
+        if not holds or lead.endswith("</"):
+            return ""
+        value = text[match.start("value") : match.end("value")]
+        if is_parameter:
+            value = value.partition("&")[0].partition("#")[0].rstrip(".,;:)]}>")
+        elif not match["quote"]:
+            is_apart = text[match.start("value") - 1].isspace() or match["indirect"]
+            if is_apart and _OPENS_A_SETTING.pattern.match(match["value"]):
+                return ""
+            is_environment = name.isupper() and text[match.end("name")] == "="
+            if not (is_environment and holds >= Holds.CREDENTIAL):
+                value = _without_punctuation(value)
+            if _is_code(value, holds, is_environment=is_environment):
+                return ""
+            if holds is Holds.PASSWORD and is_a_name(value) and not is_environment:
+                ends = _END_OF_A_SETTING.pattern.match(text, match.start("value") + len(value))
+                if not ends or name.startswith(("self.", "this.")):
+                    return ""
+        elif holds is Holds.PASSWORD and value[0] in " ,)+":
+            return ""  # The quote closes a text such as "Password: ", and opens none.
+        return value if _is_secret(value, holds) else ""
+
+    def _holds(self, name: str, lead: str, match: re.Match[str], *, is_parameter: bool) -> Holds:
+        """Return what a name says about the value, given the link between them."""
+        if self.own_name(name.rpartition(".")[2]):
+            holds = Holds.PASSWORD
+        elif is_parameter:
+            holds = credentials.parameter_holds(name)
+        elif name.isalpha() and lead[-2:-1].isalnum() and lead[-1] == " ":
+            holds = _phrase_holds(lead.rsplit(None, 1)[-1], name)
+        else:
+            holds = credentials.field_holds(name)
+        if not holds:
+            return holds
+        if match["scheme"]:
+            return Holds.CREDENTIAL
+        is_a_flag = name.startswith("-") and not match["mention"]
+        if (match["assignment"] or is_a_flag) and not match["indirect"]:
+            return holds
+        if holds is Holds.PASSWORD:
+            is_a_statement = match["quote"] == "'" and name == "PASSWORD" and not match["mention"]
+            return holds if is_a_statement else Holds.CREDENTIAL
+        is_only_a_space = not (match["assignment"] or match["mention"] or match["quote"])
+        is_in_a_sentence = name.isalpha() and name.islower() and lead.strip(" \t")[-1:].isalnum()
+        if is_only_a_space and is_in_a_sentence:  # As in `fix token 3f2a9c...`.
+            return Holds.TOKEN if holds is Holds.CREDENTIAL else Holds.KEY
+        return holds
+
+
+@functools.cache
+def _named_value(own_keywords: tuple[str, ...]) -> re.Pattern[str]:
+    """Return the pattern of a keyword, the rest of its name, a link and a value."""
+    passwords = [*_PASSWORD_KEYWORDS, *map(re.escape, own_keywords)]
+    # Every branch begins with a literal, which lets the search skip quickly over other text.
+    is_a_password = "|".join(f"(?<={keyword})" for keyword in passwords)
+    return re.compile(
+        rf"(?:{'|'.join([*_KEYWORDS, *passwords])})(?P<password>{is_a_password})?+"
+        rf"(?P<name>[\w-]{{0,32}}+)(?![\w.-])(?:{_QUOTE}|[\])]|\*\*){{0,3}}+"
+        rf"(?>{_SPACE}(?:(?P<assignment>{_ASSIGNMENT})|(?P<mention>{_MENTION}))|[ \t])"
+        rf"(?>{_OPENING}){_VALUE}",
+        re.ASCII,
+    )
+
+
+def _phrase_holds(previous: str, word: str) -> Holds:
+    """Return what the last word of a phrase holds: "API key" more than "key", "page token" less."""
+    alone, together = credentials.field_holds(word), credentials.field_holds(f"{previous} {word}")
+    return together if together is not Holds.TOKEN else alone
+
+
+def _is_secret(value: str, holds: Holds) -> bool:
+    if PLACEHOLDER in value:
+        # An earlier release may have removed only a piece. The rest goes too, as it does from the
+        # request that is sent now.
+        return holds >= Holds.TOKEN and value != PLACEHOLDER and _is_secret(_refilled(value), holds)
+    return is_secret(unquote(value) if "%" in value else value, holds)
+
+
+def _refilled(value: str) -> str:
+    return value.replace(PLACEHOLDER, "a1B2" * 6)
+
+
+def _without_punctuation(value: str) -> str:
+    """Return a bare value without what closes the sentence or the brackets around it."""
+    value = value.rstrip(".,;:|").removesuffix("**").removesuffix("]]>").removesuffix("/>")
+    for opening, closing in "()", "[]", "{}", "<>", "()":
+        if value.endswith(closing) and opening not in value:
+            value = value.rstrip(closing + ".,;")
+    return value
+
+
+def _is_code(value: str, holds: Holds, *, is_environment: bool) -> bool:
+    """Return whether a bare value is a variable, an attribute, a call or a type."""
+    if not _EXPRESSION.pattern.match(value[:200]):
+        return holds is Holds.PASSWORD and len(value) < 4
+    if not _OPERATORS.isdisjoint(value):
+        return not looks_random(value)
+    name = value.strip("!*&@$-)]}:,")
+    if not is_a_name(name):
+        return False
+    if is_environment:
+        return name.isupper() and "_" in name
+    is_plain = name == value and credentials.is_one_word(name)
+    return not is_plain or bool(_VARIABLE.pattern.fullmatch(name))
+
+
+def token_shapes(text: str) -> list[Span]:
+    """Return the place of each token that its shape gives away."""
+    has_a_long_run = b"a" * 18 in text.encode("ascii", "replace").translate(_AS_RUNS)
+    return list(_shapes(text)) if has_a_long_run else []
+
+
+def _shapes(text: str) -> Iterator[Span]:
+    for match in _SHAPE.pattern.finditer(text):
+        body = match["body"]
+        # A slug or a variable may begin as a token does, as `sk-learn-pipelines-guide` shows.
+        is_a_token = body is None or (
+            len(body) >= 16
+            and (
+                not all(map(is_a_name, _LONG_RUNS.pattern.findall(body[:200])))
+                or looks_random(body)
+            )
+        )
+        if is_a_token and not _FILLER.pattern.search(match[0]) and PLACEHOLDER not in match[0]:
+            yield match.start() + 3 * match[0].startswith("bot"), match.end()
+
+
+def _private_keys(text: str) -> Iterator[Span]:
+    """Yield the lines between a key's markers. The text may be cut short, or number its lines."""
+    for block in _PRIVATE_KEY.pattern.finditer(text):
+        start, end = block.span(1)
+        lines = _KEY_LINES.pattern.search(text, start, end)
+        if lines and lines.start() - start < 200 and looks_random(lines[0][:32]):
+            has_more = block[2] and _LONG_RUNS.pattern.search(text, lines.end(), end)
+            yield lines.start(), end if has_more else lines.end()
+
+
+def _cookies(text: str, lower: str) -> Iterator[Span]:
+    for line in _COOKIE_LINE.pattern.finditer(lower):
+        start, end = line.span(1)
+        for cookie in credentials.secret_cookies(text[start:end]):
+            yield start + cookie.start(2), start + cookie.end(2)
+
+
+def _in_columns(text: str, lower: str) -> Iterator[Span]:
+    """Yield the secrets in each table that has a credential's name in its first row."""
+    position = 0
+    while name := _COLUMN_NAME.pattern.search(lower, position):
+        start = text.rfind("\n", 0, name.start()) + 1
+        position = text.find("\n", name.start()) + 1
+        if not position:
+            return
+        header = text[start : position - 1].rstrip("\r")
+        layout = _layout(header) if len(header) <= _LONGEST_HEADER else None
+        if layout:
+            delimiter, columns = layout
+            position = yield from _in_rows(text, position, delimiter, columns)
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(header: str) -> tuple[re.Pattern[str], list[Holds]] | None:
+    """Return a table's delimiter and what each column holds, or `None` if a line is no header."""
+    for sign, source in _DELIMITERS.items():
+        if sign not in header.strip() or ", " in header:
+            continue
+        delimiter = re.compile(f"({source})")
+        headings = delimiter.split(header)[::2]
+        names = [heading.strip(' *`"') for heading in headings]
+        if sum(map(bool, names)) > 1 and all(map(_HEADING.pattern.fullmatch, names)):
+            columns = [credentials.field_holds(name) for name in names]
+            # Only a table of accounts has passwords that are plain words.
+            if not any(name.lower().startswith(("user", "login", "email")) for name in names):
+                columns = [min(holds, Holds.CREDENTIAL) for holds in columns]
+            return (delimiter, columns) if any(columns) else None
+    return None
+
+
+def _in_rows(
+    text: str, position: int, delimiter: re.Pattern[str], columns: list[Holds]
+) -> Generator[Span, None, int]:
+    """Yield the secrets in the rows from `position` on, and return where the table ends."""
+    wanted = [(2 * index, holds) for index, holds in enumerate(columns) if holds]
+    while position < len(text):
+        end = text.find("\n", position) + 1 or len(text)
+        row = text[position:end].rstrip("\r\n")
+        pieces = delimiter.split(row)
+        if len(pieces) == 2 * len(columns) - 1:
+            for index, holds in wanted:
+                value = pieces[index].strip(' `"')
+                if len(value) >= 4 and _is_secret(value, holds):
+                    start = position + sum(map(len, pieces[:index])) + pieces[index].find(value)
+                    yield start, start + len(value)
+        elif not (row and _RULE.pattern.fullmatch(row)):
+            break
+        position = end
+    return position
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
