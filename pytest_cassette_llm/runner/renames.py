@@ -12,7 +12,6 @@ one that its owner has given up, since two cases that both exist may be samples.
 Nothing is read until a request lacks a recording. The processes of a run share a `Ledger`, in which
 a call is claimed by one test only, and which keeps each cassette as it was before the run changed
 it. A test writes no file but its own. When the run ends, `_Settlement` removes what has been moved
-from pytest_cassette_llm.runner.notices import contained
 from where it was, and keeps in a spare file what a case that did not run may still need.
 """
 
@@ -48,6 +47,7 @@ from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, own_
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
 from pytest_cassette_llm.recorder.recordings import Moved, Recordings, as_matched
 from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner.notices import contained
 from pytest_cassette_llm.runner.owners import Owners, Place, case_of, group_of
 from pytest_cassette_llm.runner.settings import settings_of
 
