@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
+from rich.segment import Segments
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -16,6 +17,9 @@ from pytest_cassette_llm.checks.prices import how_to_price
 from pytest_cassette_llm.report import words
 from pytest_cassette_llm.report.schema import Report, Row, Totals, calls_of
 
+_Line = tuple[Text, list[Text]]  # a name and its figures, of which a heading has none
+
+_GAP = 2
 _TESTS_NAMED = 3
 _NARROWEST = 80  # With less room, rich would cut digits off the figures.
 
@@ -36,7 +40,7 @@ def usage_table(report: Report, width: int, price_setting: str, *, colour: bool 
         color_system="standard" if colour else None,
         legacy_windows=False,
     )
-    console.print(_table(report, rows))
+    _print_table(console, list(_lines(report, rows)))
     console.line()
     for note in _notes(report, price_setting):
         console.print(note)
@@ -44,26 +48,41 @@ def usage_table(report: Report, width: int, price_setting: str, *, colour: bool 
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _table(report: Report, rows: list[Row]) -> Table:
-    figures = (Column(justify="right", no_wrap=True) for _ in words.COLUMNS)
-    table = Table.grid(Column(overflow="fold"), *figures, padding=(0, 2))
-    table.add_row("file" if rows[0]["kind"] == "file" else "test", *words.COLUMNS, style="bold")
+def _print_table(console: Console, lines: list[_Line]) -> None:
+    """Print the figures in columns. A name that doesn't fit beside them gets a line of its own."""
+    columns = zip(*(figures for _, figures in lines if figures), strict=True)
+    room = console.width - sum(max(map(len, column)) + _GAP for column in columns)
+    table = Table.grid(
+        Column(), *(Column(justify="right") for _ in words.COLUMNS), padding=(0, _GAP)
+    )
+    for name, figures in lines:
+        table.add_row(name if name.cell_len <= room else "", *figures)
+    laid_out = console.render_lines(table, pad=False, new_lines=True)
+    for (name, figures), segments in zip(lines, laid_out, strict=True):
+        if name.cell_len > room:
+            console.print(name, overflow="fold")
+        if figures or name.cell_len <= room:
+            console.print(Segments(segments))
+
+
+def _lines(report: Report, rows: list[Row]) -> Iterator[_Line]:
+    titles = [_text(title, "bold") for title in words.COLUMNS]
+    yield _text("file" if rows[0]["kind"] == "file" else "test", "bold"), titles
     # A heading for each module or folder keeps the names short.
     last_heading = ""
     for row in sorted(rows, key=_split_id):
         group, separator, name = _split_id(row)
         heading = group + separator
         if heading not in ("", last_heading):
-            table.add_row(_text(heading.removesuffix("::"), "cyan"))
+            yield _text(heading.removesuffix("::"), "cyan"), []
         last_heading = heading
-        label = _text(name, "red" if words.has_failed(row) else "")
-        table.add_row(_indented(label, 2) if heading else label, *_cells(row["totals"]))
-    table.add_row()
-    table.add_row("model", *words.COLUMNS, style="bold")
+        style = "red" if words.has_failed(row) else ""
+        yield _text(f"  {name}" if heading else name, style), _cells(row["totals"])
+    yield Text(), []
+    yield _text("model", "bold"), titles
     for model in report["models"]:
-        table.add_row(_text(model["model"] or "(no model)"), *_cells(model["totals"]))
-    table.add_row("total", *_cells(report["totals"]), style="bold")
-    return table
+        yield _text(model["model"] or "(no model)"), _cells(model["totals"])
+    yield _text("total", "bold"), _cells(report["totals"])
 
 
 def _split_id(row: Row) -> tuple[str, str, str]:

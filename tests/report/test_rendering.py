@@ -212,6 +212,13 @@ def test_the_table_fits_80_columns(name):
         assert text.isprintable()
 
 
+def test_a_long_name_stays_whole_on_a_line_of_its_own():
+    name = "test_" + "x" * 60
+    lines = usage_table(report_of([row(f"a.py::{name}", exchange())]), 80, "").splitlines()
+    assert lines[1:3] == ["a.py", f"  {name}"]
+    assert lines[3].split()[:2] == ["1", "31"]
+
+
 def test_in_the_table_names_are_never_markup():
     name = "test_it[bold red]:smile:[/x] [link=https://example.com]"
     report = report_of([row(name, exchange(chat(model="[/]"), tokens=1))])
