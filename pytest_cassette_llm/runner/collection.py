@@ -68,7 +68,13 @@ class Collection:
             complete = complete and inner.complete
         return Tests(items, complete)
 
+    def modules(self) -> list[pytest.Collector]:
+        """Return the test files that were looked into."""
+        return [node for node in self.children if isinstance(node, pytest.File)]
+
     def users_of(self, scope: pytest.Collector, fixture: str) -> list[pytest.Item]:
         """Return the collected tests in `scope` that ask for a fixture, running or not."""
-        items = self.tests_in(scope).items
+        # A session has as its children only what the command line names.
+        collectors = self.modules() if isinstance(scope, pytest.Session) else [scope]
+        items = [item for collector in collectors for item in self.tests_in(collector).items]
         return [item for item in items if fixture in getattr(item, "fixturenames", ())]

@@ -263,15 +263,14 @@ def _leaves_out_a_user(scope: pytest.Collector, fixture: pytest.FixtureDef[Any])
         return True
     if not isinstance(scope, pytest.Session):
         return not collection.tests_in(scope).complete
-    # A session has as its children only what the command line names.
-    modules = [node for node in collection.children if isinstance(node, pytest.File)]
-    whole = {module.path for module in modules if collection.tests_in(module).complete}
+    is_whole = {
+        module.path: collection.tests_in(module).complete for module in collection.modules()
+    }
     source = paths.defining_module(scope.config, fixture)
-    if source in {module.path for module in modules}:
-        return source not in whole
+    if source in is_whole:
+        return not is_whole[source]
     reach = source.parent if source.name == "conftest.py" else scope.config.rootpath
-    recorded = _recorded_modules(scope.config, reach)
-    return not collection.tests_in(scope).complete or any(path not in whole for path in recorded)
+    return not all(is_whole.get(module) for module in _recorded_modules(scope.config, reach))
 
 
 def _recorded_modules(config: pytest.Config, folder: Path) -> Iterator[Path]:

@@ -154,10 +154,10 @@ def test_the_gate_fails_on_the_named_parts_only(project):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--llm-accept --llm-record=stale", "--llm-accept sends nothing"),
-        ("--llm-accept --llm-live", "--llm-accept sends nothing"),
-        ("--llm-record=stale --llm-live", "--llm-live writes nothing"),
-        ("--llm-record=stale --llm-record=all", "keeps what is fresh"),
+        ("--llm-accept --llm-record=stale", "--llm-record=stale and --llm-accept are different"),
+        ("--llm-accept --llm-live", "--llm-accept and --llm-live are different modes"),
+        ("--llm-record=stale --llm-live", "--llm-record=stale and --llm-live are different"),
+        ("--llm-record=stale --llm-record=all", "Give one of them"),
         ("--llm-fail-on-change=text", "Add --llm-live or --llm-record=all"),
         ("--llm-fail-on-change=txt --llm-live", "'txt' is not one of"),
         ("--llm-fail-on-change= --llm-live", "'' is not one of"),

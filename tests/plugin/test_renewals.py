@@ -69,6 +69,11 @@ def test_a_part_of_the_suite_does_not_finish_it(project, renew):
     replays(project, OLD)
 
 
+def test_nor_does_a_node_id_begin_it_for_a_session_fixture(project, renew):
+    renew("test_it.py::test_last", scope="session")
+    replays(project, OLD)
+
+
 def test_a_rerun_that_passes_is_a_pass(project, renew):
     renew("--reruns=1", last="tries.append(1); assert len(tries) > 1")
     replays(project, NEW)
