@@ -2,7 +2,7 @@
 
 import importlib
 
-from pytest_cassette_llm import _real  # noqa: F401 - It takes the clock before a test can freeze it.
+from pytest_cassette_llm import _real  # It takes the clock before a test can freeze it.
 
 # Every Python child of a test imports this package as it starts, and `typing` is slow to import.
 TYPE_CHECKING = False
@@ -52,5 +52,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+        with (
+            _real.real_files()
+        ):  # A module that is loaded under pyfakefs gets a fake `os` for good.
+            module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
         return getattr(module, name)

@@ -40,15 +40,21 @@ def real_module(name: str) -> "ModuleType | None":
 
 
 class real_files:
-    """A context manager that pauses pyfakefs, if it is on."""
+    """A context manager that pauses pyfakefs, if it is on. Other threads see the real files too."""
 
     def __enter__(self) -> None:
         pyfakefs = real_module("pyfakefs.fake_filesystem_unittest")
         patcher = pyfakefs.Patcher.PATCHER if pyfakefs else None
         self._paused = patcher if patcher and patcher.is_patching else None
         if self._paused:
+            before = dict(sys.modules)
             self._paused.pause()
+            # A pause drops what the test has imported, which the app would then import twice.
+            self._dropped = {name: before[name] for name in before.keys() - sys.modules.keys()}
+            sys.modules.update(self._dropped)
 
     def __exit__(self, *exception: object) -> None:
         if self._paused:
             self._paused.resume()
+            for name in self._dropped:
+                sys.meta_path[0].find_spec(name, None)  # Its finder notes what to drop in the end.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import switched_on
@@ -38,8 +39,10 @@ class CassetteUse:
     @classmethod
     def of_file(cls, path: Path, settings: Settings) -> Self:
         """Open a cassette that is named by its path, and not by a test."""
-        note_opened(path)
-        return cls(path.name, Session.open(path.absolute(), settings))
+        with real_files():
+            path = Path(os.fspath(path))  # pyfakefs has a class of its own for paths.
+            note_opened(path)
+            return cls(path.name, Session.open(path.absolute(), settings))
 
     def __enter__(self) -> Self:
         self.switch_on()
@@ -66,7 +69,7 @@ class CassetteUse:
     def save_so_far(self) -> None:
         """Save a fixture's set-up, so that other workers can replay it and a crash keeps it."""
         if self.passed and not self.session.misses:
-            with contextlib.suppress(CassetteError):  # It is raised again at the teardown.
+            with real_files(), contextlib.suppress(CassetteError):  # The teardown raises it again.
                 self.session.save_so_far()
 
     def stop(self) -> None:
@@ -80,4 +83,5 @@ class CassetteUse:
         """Stop the session, and save what it recorded."""
         self.stop()
         if os.getpid() == self._process:  # A forked process may get here too, but owns no file.
-            self.session.finish(passed=self.passed and not self.session.misses)
+            with real_files():
+                self.session.finish(passed=self.passed and not self.session.misses)

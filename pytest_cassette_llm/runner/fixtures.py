@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm._real import real_now
+from pytest_cassette_llm._real import real_files, real_now
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Contents, own_calls
 from pytest_cassette_llm.cassette.open_log import note_opened
@@ -112,7 +112,9 @@ class WideFixtures:
         path, former_path = self._paths(fixture, request, variables)
         users = self._users.get(fixture.argname, ())
         wanted = in_a_cassette or any(request.node in user.listchain() for user in users)
-        if not (wanted or path.exists() or former_path.exists()):
+        with real_files():
+            wanted = wanted or path.exists() or former_path.exists()
+        if not wanted:
             return (yield)
         with contextlib.ExitStack() as stack:
             try:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
+from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm._wording import counted, plural
 from pytest_cassette_llm.checks.prices import Prices, usd
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
@@ -49,9 +50,10 @@ def fail(message: str) -> NoReturn:
 
 @contextlib.contextmanager
 def as_failure() -> Iterator[None]:
-    """Turn a `CassetteError` in the block into a failure with no traceback."""
+    """Run a block on the real files, and turn its `CassetteError` into a plain failure."""
     try:
-        yield
+        with real_files():
+            yield
     except UnsupportedLibrary:
         raise  # The runner must see this one, since it ends the run.
     except CassetteError as error:

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm.tokens._media import MEDIA_COUNTS
 from pytest_cassette_llm.tokens._tally import (
     ALL_TEXT,
@@ -158,7 +159,8 @@ def _grows_with_length(feature: str) -> bool:
 
 def packaged_groups(name: str) -> list[Group]:
     """Return the groups of one of the files in `rates/`."""
-    return msgspec.json.decode((FOLDER / f"{name}.json").read_bytes(), type=RatesFile).groups
+    with real_files():
+        return msgspec.json.decode((FOLDER / f"{name}.json").read_bytes(), type=RatesFile).groups
 
 
 @functools.cache

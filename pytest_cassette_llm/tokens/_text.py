@@ -24,6 +24,8 @@ import zlib
 from itertools import accumulate, filterfalse
 from pathlib import Path
 
+from pytest_cassette_llm._real import real_files
+
 BUCKETS = 1 << 14
 """A word's hash chooses one of this many buckets, in which its fingerprint is looked for."""
 SPELLINGS = (str.lower, str.capitalize, str.upper)
@@ -238,14 +240,20 @@ class TextTable:
 @functools.cache
 def text_table(name: str) -> TextTable:
     """Return the shipped table for the tokenizer of this name."""
-    return TextTable(zlib.decompress((FOLDER / f"{name}.zlib").read_bytes()), _words())
+    return TextTable(_unpacked(name), _words())
 
 
 def table_names() -> list[str]:
     """Return the names of the tokenizers that have a table."""
-    return sorted(path.stem for path in FOLDER.glob("*.zlib") if path.stem != "words")
+    with real_files():
+        return sorted(path.stem for path in FOLDER.glob("*.zlib") if path.stem != "words")
 
 
 @functools.cache
 def _words() -> WordList:
-    return WordList(zlib.decompress((FOLDER / "words.zlib").read_bytes()))
+    return WordList(_unpacked("words"))
+
+
+def _unpacked(name: str) -> bytes:
+    with real_files():
+        return zlib.decompress((FOLDER / f"{name}.zlib").read_bytes())
