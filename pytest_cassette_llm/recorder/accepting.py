@@ -12,7 +12,7 @@ import msgspec
 from pytest_cassette_llm._real import real_now
 from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.formats.digest import digest_of
-from pytest_cassette_llm.cassette.matching.staleness import NEVER_SENT
+from pytest_cassette_llm.cassette.matching.staleness import HISTORY_FIELDS, NEVER_SENT
 from pytest_cassette_llm.cassette.model import MCP_METHOD, Exchange, Response, timestamp
 from pytest_cassette_llm.recorder.answers import Playback
 from pytest_cassette_llm.recorder.call_log import LoggedCall
@@ -28,6 +28,7 @@ _NOT_FOUND = Response(
     {"content-type": "application/json", "x-should-retry": "false"},
     (b'{"error":{"message":"This request was never sent. pytest --llm-accept made this up."}}',),
 )
+_PROMPT = (*HISTORY_FIELDS, "prompt", "system", "instructions", "systemInstruction", "model")
 
 
 class _Pair(msgspec.Struct, frozen=True):
@@ -109,7 +110,9 @@ class AcceptingSource:
         """Return why the order of two recordings doesn't show which one a request came from."""
         if rival not in self._recordings.played:
             # Another recorder may have appended the same prompt again, which no test plays.
-            if rival.is_untimed and _history(rival) == _history(recording):
+            essentials = self._recordings.essentials
+            old, other = (essentials.of(call.request) for call in (recording, rival))
+            if rival.is_untimed and all(old.get(name) == other.get(name) for name in _PROMPT):
                 return None
             return "the test made only one of those calls"
         if rival not in self._pairs:
@@ -132,8 +135,3 @@ class AcceptingSource:
             url = matcher.shown_url(call.request.url)
             causes.append(plain_cause(f"{call.request.method} {url} gets a made-up 404"))
         return causes
-
-
-def _history(recording: Exchange) -> object:
-    prompt = recording.prompt
-    return prompt and (prompt.system, prompt.messages)

@@ -49,6 +49,7 @@ def test_an_edited_question_finds_its_conversation_in_any_order():
 def test_a_replaced_question_gets_no_answer():
     assert paired(["Spell cat", "Spell dog"], ["Spell hen", "Spell fox"]) == [None, None]
     assert paired(["capital of France"], ["speed of light"]) == [None]
+    assert paired(["What is 2+2?"], ["What is the speed of light?"]) == [None]
 
 
 TEMPLATE = "You are a careful tutor. Answer in one short sentence, for a child.\nQuestion: {}"

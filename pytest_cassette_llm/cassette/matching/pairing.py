@@ -20,6 +20,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
@@ -66,6 +67,7 @@ class _Reading(NamedTuple):
     inputs: Object = {}  # noqa: RUF012
     """What can be replaced but not edited: media, and the input of what is no conversation."""
     answers: tuple[str, ...] = ()
+    """A digest of each earlier answer, which the app sends back as a replay gave it."""
     system: str = ""
     by_position: bool = False
     """The answer has, or may have, an item for each item of the input."""
@@ -165,8 +167,8 @@ class Pairing:
         own = [recording for recording in waiting if recording.caller in (caller, None)]
         first, *later = own or waiting
         # Equal requests take their answers in turn, as in any replay.
-        fields = self._read(first.request).fields
-        rivals = [other for other in later if self._read(other.request).fields != fields]
+        key = self.essentials.matcher.key
+        rivals = [other for other in later if key(other.request) != key(first.request)]
         if rivals and not own:
             return Match(None, [first, *rivals])  # They ran side by side, so they have no order.
         return Match(first, rivals)
@@ -194,7 +196,8 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
 
     `others` are questions that are asked elsewhere. What `old` shares with them is a template,
     which may be rewritten freely. Of the rest, an edit may add or drop anything and change a word,
-    but it rewrites no sentence, and keeps half of the words that tell `old` from the others.
+    but it rewrites at most a third of a sentence, and keeps half of the words that tell `old` from
+    the others.
     """
     others = [other for other in others if other != old]
     if new in others:
@@ -202,11 +205,13 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
     old_words, new_words = _words(old), _words(new)
     lost = {word for word, _ in old_words - new_words}
     gained = {word for word, _ in new_words - old_words}
-    for sentence in _sentences(old).difference(*map(_sentences, others)) if gained else ():
-        words = {word for word, _ in _words(sentence)}
-        changed = words & lost
-        is_more_than_a_word = len(changed) > 1 or (changed == words and len(gained) > 1)
-        if is_more_than_a_word and 3 * sum(map(len, changed)) > sum(map(len, words)):
+    written = [_distinct(sentence) for sentence in sorted(_sentences(new) - _sentences(old))]
+    for sentence in _sentences(old).difference(_sentences(new), *map(_sentences, others)):
+        was = _distinct(sentence)
+        now = max(written, key=lambda words: len(words & was), default=set())
+        dropped, added = was & lost, now & gained
+        is_more_than_a_word = dropped and added and len(dropped) + len(added) > 2
+        if is_more_than_a_word and 3 * _letters(dropped, added) > _letters(was, now):
             return False
     # Some of the others may have the edited template already, so either side may be the witness.
     return _keeps_its_own(old_words, new_words, others) or (
@@ -215,6 +220,14 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
 
 
 _Words = frozenset[tuple[str, int]]
+
+
+def _distinct(sentence: str) -> set[str]:
+    return {word for word, _ in _words(sentence)}
+
+
+def _letters(*words: set[str]) -> int:
+    return sum(map(len, chain(*words)))
 
 
 def _keeps_its_own(words: _Words, kept: _Words, others: Iterable[str]) -> bool:
@@ -296,7 +309,7 @@ def _read_conversation(endpoint: tuple[object, ...], fields: Object, given: Sect
         if is_answering:
             if not was_answering:
                 said.append([])
-            answers += _texts(message)
+            answers.append(message.digest)
         elif message.is_system:
             system += _texts(message)
         else:
