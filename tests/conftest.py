@@ -45,7 +45,7 @@ def _imported():
     """pytester forgets the modules that a run imports, so each run would import them again."""
     own = pkgutil.walk_packages(pytest_cassette_llm.__path__, "pytest_cassette_llm.")
     sdks = "anthropic", "google.genai", "openai"
-    libraries = "genai_prices.data", "httpx", "httpx2", "requests", "trio"
+    libraries = "genai_prices.data", "httpx", "httpx2", "requests", "trio", "trustme"
     for name in (
         *sdks,
         *libraries,

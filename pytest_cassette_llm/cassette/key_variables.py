@@ -68,6 +68,7 @@ _PROVIDERS = (
     ),
     _Provider(r"api\.voyageai\.com/", "openai", ("VOYAGE_API_KEY",)),
     _Provider(r"api\.x\.ai/", "openai", ("XAI_API_KEY",)),
+    _Provider(r"ai-gateway\.vercel\.sh/", "openai", (), ("AI_GATEWAY_API_KEY",)),
 )
 
 PROVIDER_CREDENTIALS = frozenset(

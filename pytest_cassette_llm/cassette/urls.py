@@ -45,3 +45,17 @@ def checked_url(url: str) -> str:
     """Return `url`. Raise `ValueError` at once if matching it would raise that later."""
     _ = urlsplit(url).port
     return url
+
+
+def is_an_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def authority_of(host: str, port: int) -> str:
+    """Return a host and a port as a URL has them."""
+    name = f"[{host}]" if ":" in host else host.encode("idna").decode()
+    return f"{name}:{port}"

@@ -38,7 +38,9 @@ _ADAPTERS = {
     "mcp.client.sse": "adapters.for_mcp_transports",
     "mcp.client.stdio": "adapters.for_mcp_transports",
     "mcp.client.streamable_http": "adapters.for_mcp_transports",
-    "socket": "safety_net",
+    "socket": "remote.safety_net",
+    "ssl": "remote.safety_net",
+    "asyncio.windows_events": "remote.safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
     "os": "remote.launching",
     "subprocess": "remote.launching",
@@ -50,11 +52,12 @@ _ADAPTERS = {
     "concurrent.futures": "caller_tracking",
     "concurrent.futures.thread": "caller_tracking",
     "asyncio": "caller_tracking",
-    "uvloop": "caller_tracking",
+    "uvloop": "caller_tracking remote.launching remote.safety_net",
     "trio": "caller_tracking",
 }
-"""A library's adapter is loaded when the app imports that library, before or during the test."""
+"""A library's adapters are loaded when the app imports that library, before or during the test."""
 
+_watcher = Watcher(_ADAPTERS, lambda library, _: _install(library))
 _patches = Patches()
 _lock = threading.RLock()
 _holds: set[object] = set()
@@ -101,6 +104,7 @@ def renew_the_lock() -> None:
 @contextlib.contextmanager
 def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
     _watch_imports()
+    launching = _adapter("remote.launching")  # It imports this module.
     release = hold_the_patches()
     sessions.append(session)
     try:
@@ -109,10 +113,13 @@ def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
                 _patches.forget_the_replaced()
             for library in _ADAPTERS:
                 _install(library)
+        launching.handlers_changed()
         yield
     finally:
+        launching.handlers_will_change()
         if session in sessions:  # A forked process has dropped it.
             sessions.remove(session)
+        launching.handlers_changed()
         release()
 
 
@@ -123,19 +130,19 @@ def _release(hold: object) -> None:
             _patches.undo()
 
 
-@functools.cache
 def _watch_imports() -> None:
-    sys.meta_path.insert(0, Watcher(_ADAPTERS, lambda library, _: _install(library)))
+    if _watcher not in sys.meta_path:  # pytester puts back an earlier list.
+        sys.meta_path.insert(0, _watcher)
 
 
 def _install(library: str) -> None:
     module = real_module(library)
     if module and _holds:
-        adapter = _adapter(library)
-        with _lock:
-            adapter.install(module, _patches)
+        for adapter in map(_adapter, _ADAPTERS[library].split()):
+            with _lock:
+                adapter.install(module, _patches)
 
 
 @functools.cache
-def _adapter(library: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{_ADAPTERS[library]}")
+def _adapter(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name}")

@@ -30,27 +30,27 @@ class Barrier:
         self.records_mcp = settings.mcp and not model_calls_only
         self._reason = reason
         self._model_calls_only = model_calls_only
-        self._router = Router(settings.ignore_hosts, record_hosts=settings.record_hosts)
+        self.router = Router(settings.ignore_hosts, record_hosts=settings.record_hosts)
 
     async def handle(self, request: Outgoing, send: Send) -> Answer | None:
-        route = await self._router.classify(request)
+        route = await self.router.classify(request)
         if self._model_calls_only and route.kind is not Kind.MODEL_CALL:
             return None
         if not route.is_stored:
-            return answer_unstored(request, route, self, Timeline(), self._matcher)
+            return answer_unstored(request, route, self, Timeline(), self.matcher)
         method, url, headers = request.head
-        self._matcher.scrubber.secrets.learn_sent(url, headers)
-        raise self.miss(f"{method} {self._matcher.shown_url(url)} was not sent: {self._reason}")
+        self.matcher.scrubber.secrets.learn_sent(url, headers)
+        raise self.miss(f"{method} {self.matcher.shown_url(url)} was not sent: {self._reason}")
 
     def ignores(self, host: str, port: int | None) -> bool:
         # A bare connection can't be told from another plugin's.
-        return self._model_calls_only or self._router.ignores(host, port)
+        return self._model_calls_only or self.router.ignores(host, port)
 
     def miss(self, message: str) -> CassetteMiss:
-        error = CassetteMiss(self._matcher.scrubber.secrets.text(message))
+        error = CassetteMiss(self.matcher.scrubber.secrets.text(message))
         refusals.append(str(error))
         return error
 
     @cached_property
-    def _matcher(self) -> Matcher:
+    def matcher(self) -> Matcher:
         return Matcher(self.settings.rules, scrubber_for(self.settings.secrets, Contents([])))

@@ -118,6 +118,8 @@ class Router:
         is_served = _SERVER_URL.match(url)
         if is_served or _has_a_listed_host(url, self._ignored) or side_traffic.is_download(url):
             return Route(Kind.NOT_OURS)
+        if side_traffic.is_from_a_package_manager(head.headers):
+            return Route(Kind.NOT_OURS)
         is_legible = request.in_memory and _may_have_fields(head.headers)
         content = await request.read() if is_legible else None
         if stand_in := side_traffic.stand_in(head, content or b""):

@@ -13,11 +13,12 @@ A session reads the file when it is opened, and writes it only through `save.py`
 from __future__ import annotations
 
 import threading
+import warnings
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm._errors import CassetteError, CassetteMiss, printable
 from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.estimates import Estimates
@@ -72,6 +73,7 @@ class Session:
         self.saver = Saver(path, settings, stored, self._calls, self._recordings)
         self._estimates = Estimates(settings.new_estimator, self._calls.timeline)
         self._accepting: AcceptingSource | None = None
+        self._warnings: dict[str, None] = {}
         context = self._source_context()
         self.script = Script(context)
         self._sources = self._sources_for_the_mode(context)
@@ -131,6 +133,10 @@ class Session:
 
     def miss(self, message: str) -> CassetteMiss:
         return self.misses.add(message)
+
+    def warn(self, message: str) -> None:
+        """Issue a warning when the session ends, since this thread may be none of the test's."""
+        self._warnings[message] = None
 
     async def handle(self, request: Outgoing, send: Send) -> Answer | None:
         route = await self.router.classify(request)
@@ -215,4 +221,6 @@ class Session:
                 self._accepting.note_doubts()
                 passed = not self.misses
             self.saver.save(passed=passed)
+        for message in list(self._warnings):
+            warnings.warn(printable(self._scrubber.secrets.text(message)), stacklevel=1)
             self._recordings.finish()

@@ -22,7 +22,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from pytest_cassette_llm.cassette.model import Request, Response
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import is_loopback, port_of
-from pytest_cassette_llm.recorder.handler import RequestHead, header
+from pytest_cassette_llm.recorder.handler import Headers, RequestHead, header
 from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols import find_protocol
 
@@ -68,6 +68,13 @@ _LIFETIME = 1
 # botocore refuses credentials that have expired, and renews any that last under 15 minutes.
 _AWS_LIFETIME = 120
 _ACCOUNT_EMAIL = "llm-cassette@example.com"
+# Bun and Deno are missing, since they announce themselves alike when they fetch for a program.
+_PACKAGE_MANAGER = re.compile(
+    r"(git|git-lfs|pip|uv|poetry|pdm|conda|(lib|micro)?mamba|pixi|npm|pnpm|yarn|cargo|rustup"
+    r"|gocommand|bundler|(ruby, )?rubygems|composer|homebrew|(debian|ubuntu) apt-(http|curl))/"
+    r"|cargo \d",
+    re.I,
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,6 +87,11 @@ def _place(url: str) -> str:
 def is_download(url: str) -> bool:
     """Return whether a URL is that of a public file that SDKs fetch, such as a vocabulary."""
     return bool(_DOWNLOAD.match(_place(url)))
+
+
+def is_from_a_package_manager(headers: Headers) -> bool:
+    """Return whether a request is that of git or of a package manager, whatever its host."""
+    return bool(_PACKAGE_MANAGER.match(header(headers, "user-agent")))
 
 
 def stand_in(head: RequestHead, content: bytes) -> Response | None:

@@ -16,6 +16,7 @@ import pytest
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
+from pytest_cassette_llm.intercept.remote import server
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner.barriers import barriers_of
@@ -145,6 +146,7 @@ class Runner:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         """Apply the checks. Failing here works with xfail, unittest, subtests and reruns."""
         result = yield
+        server.settle()
         message = describe_misses(self._sessions(item), swallowed=False)
         if message:
             fail(message)

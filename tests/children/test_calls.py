@@ -2,10 +2,12 @@
 
 import asyncio
 import multiprocessing
+import multiprocessing.pool
 import signal
 import sys
 import threading
 import time
+import traceback
 import urllib.request
 from concurrent.futures import ProcessPoolExecutor
 
@@ -118,7 +120,10 @@ def _swallow_a_refusal():
 
 
 def test_the_safety_net_of_a_child_fails_the_parent(tape, fake_resolver):
-    with pytest.raises(CassetteMiss, match=r"llm\.example\.test:80 was refused"), tape.replay():
+    with (
+        pytest.raises(CassetteMiss, match=r"llm\.example\.test:80 was refused"),
+        use_cassette(tape.path, proxy=False),
+    ):
         in_a_child(_swallow_a_refusal)
 
 
@@ -163,7 +168,27 @@ def test_a_child_that_is_killed_in_a_stream_leaves_a_whole_file_and_no_thread(ta
             time.sleep(0.01)
     assert child.exitcode == -(signal.SIGTERM if WINDOWS else signal.SIGKILL)
     assert Cassette.load(tape.path).calls[0].text == "Answer 1 to: before"
-    for thread in threading.enumerate():
-        if thread.name == "llm-cassette-children" and "accept_for_ever" not in repr(thread.run):
-            thread.join(20)
-            assert not thread.is_alive()
+    deadline = time.monotonic() + 20
+    while _threads_in("_serve", "_take_steps"):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def _threads_in(*functions):
+    stacks = map(traceback.extract_stack, sys._current_frames().values())
+    ours = [frame.name for stack in stacks for frame in stack if "remote" in frame.filename]
+    return set(ours) & set(functions)
+
+
+@pytest.mark.parametrize("pool", [CONTEXT.Pool, multiprocessing.pool.ThreadPool])
+@pytest.mark.parametrize("method", ["apply", "map", "imap", "starmap"])
+def test_a_pool_hands_a_miss_to_whoever_waits_though_it_is_older(tape, pool, method):
+    arguments = [[tape.url]] if method == "starmap" else [tape.url]
+    with (
+        pool(1) as workers,
+        pytest.raises(CassetteMiss),
+        use_cassette(tape.path),
+        pytest.raises(CassetteMiss, match="no cassette"),
+    ):
+        list(getattr(workers, method)(ask, arguments))
+    assert not tape.server.seen

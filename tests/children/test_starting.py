@@ -12,7 +12,7 @@ import time
 import pytest
 
 from pytest_cassette_llm import Cassette, use_cassette
-from pytest_cassette_llm.intercept.remote import channel, host, joining
+from pytest_cassette_llm.intercept.remote import channel, joining
 from tests.support.platforms import needs_signals
 
 
@@ -44,11 +44,13 @@ def test_a_python_of_another_environment_starts_silently(tape, tmp_path):
         assert python("-c", "print('ran')", executable=other, cwd=tmp_path) == ["ran"]
 
 
-def test_a_stranger_is_not_answered():
-    port, _, key = host.link().partition(":")
+def test_a_stranger_is_not_answered(tape):
+    with use_cassette(tape.path):
+        code = "import os; print(os.environ['LLM_CASSETTE_PARENT'])"
+        address = python("-S", "-c", code)[0]
     with pytest.raises(channel.BROKEN):
-        channel.connect(f"{port}:{key[::-1]}x")
-    channel.connect(host.link()).close()
+        channel.connect(address.replace(":", ":x", 1))
+    channel.connect(address).close()
 
 
 def test_the_setting_leaves_children_alone(project):

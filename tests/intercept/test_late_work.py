@@ -99,7 +99,7 @@ def test_a_request_that_passes_through_opens_the_net_for_itself_only(tape, fake_
 
     # The server's thread tries its connection while the request is still being sent.
     tape.server.will(lambda seen: connect() or tape.server.usual(seen))
-    block = use_cassette(tape.path, ignore_hosts=["ours.example.test"])
+    block = use_cassette(tape.path, ignore_hosts=["ours.example.test"], proxy=False)
     with pytest.raises(CassetteMiss, match=r"llm\.example\.test:443"), block:
         send("http://ours.example.test/v1/chat/completions", proxy="http://proxy.example.test:3128")
     assert len(refused) == 1

@@ -1,4 +1,4 @@
-"""Every name here is made up, and resolves to the stand-in provider on loopback."""
+"""With the proxy off. Each made-up name resolves to the stand-in provider on loopback."""
 
 import asyncio
 import http.client
@@ -28,7 +28,10 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_replay_refuses_a_web_connection_that_no_adapter_saw(tape, fake_resolver, way):
-    with pytest.raises(CassetteMiss, match=rf"(?s){HOST}.*llm_ignore_hosts"), tape.replay():
+    with (
+        pytest.raises(CassetteMiss, match=rf"(?s){HOST}.*llm_ignore_hosts"),
+        use_cassette(tape.path, proxy=False),
+    ):
         WAYS[way]()
     assert not fake_resolver
 
@@ -37,21 +40,24 @@ def test_an_address_is_refused_with_no_look_up(tape, monkeypatch):
     connected = []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: connected.append(address))
     with socket.socket() as sock:
-        with tape.replay():
+        with use_cassette(tape.path, proxy=False):
             sock.connect(("192.0.2.1", 5432))
-        with pytest.raises(CassetteMiss, match=r"192\.0\.2\.1:443"), tape.replay():
+        with (
+            pytest.raises(CassetteMiss, match=r"192\.0\.2\.1:443"),
+            use_cassette(tape.path, proxy=False),
+        ):
             sock.connect(("192.0.2.1", 443))
     assert connected == [("192.0.2.1", 5432)]
 
 
 def test_a_database_is_left_alone(tape, fake_resolver):
-    with use_cassette(tape.path):
+    with use_cassette(tape.path, proxy=False):
         socket.create_connection(("db.example.test", 5432)).close()
     assert fake_resolver == ["db.example.test"]
 
 
 def test_recording_refuses_nothing(tape, fake_resolver):
-    with tape.record():
+    with use_cassette(tape.path, "record", proxy=False):
         WAYS["urllib"]()
     assert len(tape.server.seen) == 1
 
@@ -64,9 +70,10 @@ def test_it_fails_a_test_that_swallows_it_until_the_host_is_listed(project, fake
             with contextlib.suppress(BaseException):
                 urllib.request.urlopen("http://{HOST}/x").close()
     """)
+    project.ini("llm_proxy = false")
     result = project.run()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines([f"A connection to {HOST}:80 was refused*", "*llm_ignore_hosts*"])
-    project.ini("llm_ignore_hosts = *.Example.test")
+    project.ini("llm_proxy = false", "llm_ignore_hosts = *.Example.test")
     project.run().assert_outcomes(passed=1)
     assert len(project.server.seen) == 1

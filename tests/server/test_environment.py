@@ -9,6 +9,7 @@ import pytest
 from pytest_cassette_llm import CassetteError
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.intercept.remote.addresses import Addresses
+from pytest_cassette_llm.intercept.remote.joining import BOOTSTRAP
 from pytest_cassette_llm.intercept.remote.server import Server, serving
 from tests.support.project import KEY
 
@@ -37,21 +38,56 @@ def test_an_unset_base_url_stands_for_the_provider(environment):
         "OPENAI_BASE_URL": "<https://api.openai.com/v1>",
         "ANTHROPIC_BASE_URL": "<https://api.anthropic.com>",
         "GOOGLE_GEMINI_BASE_URL": "<https://generativelanguage.googleapis.com>",
+        "GOOGLE_VERTEX_BASE_URL": "<https://aiplatform.googleapis.com>",
         "GROQ_BASE_URL": "<https://api.groq.com>",
+        "NODE_OPTIONS": f'--require "{os.path.join(BOOTSTRAP, "azure.cjs")}"'.replace("\\", "\\\\"),
     }
 
 
-@pytest.mark.parametrize("name", ["OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT"])
+@pytest.mark.parametrize("name", ["OPENAI_BASE_URL", "OPENAI_API_BASE"])
 def test_the_user_s_base_url_is_neither_lost_nor_overridden(environment, name):
     result = environment(**{name: "https://gateway.test:8443/team/v1/"})
     assert result[name] == "<https://gateway.test:8443/team/v1/>"
     assert "<https://api.openai.com/v1>" not in result.values()
 
 
+def test_azure_s_endpoint_leaves_openai_s_own_api_served(environment):
+    result = environment(AZURE_OPENAI_ENDPOINT="https://team.azure.test")
+    assert result["AZURE_OPENAI_ENDPOINT"] == "<https://team.azure.test>"
+    assert result["OPENAI_BASE_URL"] == "<https://api.openai.com/v1>"
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "origin"),
+    [
+        ("ANTHROPIC", "/v1/messages?beta=true", "https://api.anthropic.com"),
+        ("ANTHROPIC", "/messages", "https://api.anthropic.com/v1"),
+        ("ANTHROPIC", "/api/hello", "https://api.anthropic.com"),
+        ("GOOGLE_VERTEX", "/v1/publishers/google/models/m", "https://aiplatform.googleapis.com"),
+        ("GOOGLE_VERTEX", "/v1/projects/p/locations/global", "https://aiplatform.googleapis.com"),
+        (
+            "GOOGLE_VERTEX",
+            "/v1/projects/p/locations/eu",
+            "https://aiplatform.eu.rep.googleapis.com",
+        ),
+        (
+            "GOOGLE_VERTEX",
+            "/v1/projects/p/locations/a-1.b",
+            "https://a-1-aiplatform.googleapis.com",
+        ),
+    ],
+)
+def test_one_base_url_serves_each_sdk_and_each_location(name, path, origin):
+    addresses = Addresses(1)
+    address = Server(addresses, hide_keys=False).env()[f"{name}_BASE_URL"]
+    assert addresses.resolve(urlsplit(address).path + path).url == origin + path
+
+
 def test_keys_are_placeholders_only_in_a_replay(environment):
-    mine = {"OPENAI_API_KEY": KEY, "AWS_ACCESS_KEY_ID": KEY}
+    mine = {"OPENAI_API_KEY": KEY, "AI_GATEWAY_API_KEY": KEY, "AWS_ACCESS_KEY_ID": KEY}
     replaying = environment(hide_keys=True, **mine)
     assert replaying["OPENAI_API_KEY"] == replaying["ANTHROPIC_API_KEY"] == PLACEHOLDER
+    assert replaying["AI_GATEWAY_API_KEY"] == PLACEHOLDER
     assert replaying["AWS_ACCESS_KEY_ID"] == KEY
     recording = environment(**mine)
     assert recording["OPENAI_API_KEY"] == KEY

@@ -170,9 +170,11 @@ def test_a_large_body_is_refused_before_its_end_and_fails_the_test(tape, url, mo
     assert tape.server.seen == []
 
 
-def test_a_websocket_is_refused_and_fails_the_test(tape, url):
-    with pytest.raises(CassetteMiss, match="no WebSockets"), tape.record():
-        assert post(url, method="GET", upgrade="websocket", connection="upgrade")[0] == 400
+def test_a_websocket_is_turned_down_so_that_the_client_can_fall_back(tape, url):
+    with tape.record():
+        assert post(url, method="GET", upgrade="websocket", connection="upgrade")[0] == 426
+        assert post(url)[0] == 200
+    assert [seen.method for seen in tape.server.seen] == ["POST"]
 
 
 def test_one_connection_takes_continue_chunks_and_pipelined_requests(tape, url):

@@ -1,10 +1,8 @@
-"""This module gives out the server's URLs, and tells which URL a request to one of them stands for.
+"""The URLs that `llm_server` gives out, and the environment that leads SDKs to them.
 
 An address is `http://127.0.0.1:PORT/llm-cassette-TOKEN/NUMBER/PATH`. The token is new for each
 server, and the number names an origin in a list that no request can add to. So the server relays
 for nobody who wasn't given an address, and to no host that it wasn't told of.
-
-This module builds the environment in which a program's SDKs call the server.
 """
 
 import os
@@ -16,11 +14,10 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.cassette.redaction.credentials import (
-    KEY_VARIABLES_WITHOUT_AWS,
-    PLACEHOLDER,
-)
+from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS, usual_keys
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import checked_url
+from pytest_cassette_llm.intercept.remote.joining import ANY_VERTEX_HOST, with_node_script
 from pytest_cassette_llm.recorder.routing import SERVER_PATH
 
 # What follows the number can only be a path or a query, and so can't change the host.
@@ -31,8 +28,7 @@ class Destination(NamedTuple):
     """A URL for which an address stands."""
 
     url: str
-    gets_credentials: bool = True
-    """This is false after a redirect to another origin, where a client would withhold them."""
+    gets_credentials: bool = True  # A client withholds them after a redirect to another origin.
 
 
 class Addresses:
@@ -73,7 +69,7 @@ class Addresses:
         if number >= len(self._origins):
             return None
         origin = self._origins[number]
-        return origin._replace(url=origin.url + found["rest"])
+        return origin._replace(url=_as_the_provider_has_it(origin.url + found["rest"]))
 
     def _address_of(self, destination: Destination) -> str:
         # The path stays in the address, since some SDKs look at how their base URL ends.
@@ -100,47 +96,73 @@ def _is_a_web_url(url: str) -> bool:
     return parts.scheme in ("http", "https") and bool(parts.hostname)
 
 
-# Each provider has its usual base URL, and the variables from which SDKs read another.
+# Vertex AI has a host for each location, which a request's path names. Google's SDK for Python
+# builds that path only if the base URL ends as Google's own do.
+_VERTEX = "https://aiplatform.googleapis.com" + ANY_VERTEX_HOST
+_LOCATION = re.compile(r"/\w+/projects/[^/]+/locations/([a-z0-9-]+)")
+# Vercel's provider takes a base URL to end in /v1, and Anthropic's own SDKs take it not to.
+_WITHOUT_ANTHROPICS_VERSION = re.compile(
+    r"^(https://api\.anthropic\.com)(?=/(messages|files|skills)\b)"
+)
+# Each usual base URL, with the variables from which SDKs read another.
 _PROVIDERS = {
-    "https://api.openai.com/v1": (
-        "OPENAI_BASE_URL",
-        "OPENAI_API_BASE",
-        "AZURE_OPENAI_ENDPOINT",
-        "AZURE_API_BASE",
-    ),
+    "https://api.openai.com/v1": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "https://api.anthropic.com": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
-    "https://generativelanguage.googleapis.com": (
-        "GOOGLE_GEMINI_BASE_URL",
-        "GOOGLE_VERTEX_BASE_URL",
-    ),
+    "https://generativelanguage.googleapis.com": ("GOOGLE_GEMINI_BASE_URL",),
+    _VERTEX: ("GOOGLE_VERTEX_BASE_URL",),
     "https://api.groq.com": ("GROQ_BASE_URL", "GROQ_API_BASE"),
 }
+_WITH_NO_USUAL_URL = (
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "ANTHROPIC_VERTEX_BASE_URL",
+    "AZURE_API_BASE",
+    "AZURE_OPENAI_ENDPOINT",
+)
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 
-def served_environment(url_for: Callable[[str], str], *, hide_keys: bool) -> dict[str, str]:
+def _as_the_provider_has_it(url: str) -> str:
+    """Undo what one base URL for many SDKs, or for many hosts, did to a URL."""
+    if not url.startswith(_VERTEX):
+        return _WITHOUT_ANTHROPICS_VERSION.sub(r"\1/v1", url)
+    path = url.removeprefix(_VERTEX)
+    location = found[1] if (found := _LOCATION.match(path)) else "global"
+    hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+    host = hosts.get(location, f"{location}-aiplatform")
+    return f"https://{host}.googleapis.com{path if path[:1] in '/?' else f'/{path}'}"
+
+
+def served_environment(
+    url_for: Callable[[str], str], *, hide_keys: bool, fill_keys: bool
+) -> dict[str, str]:
     """Return a copy of the environment whose base URLs are addresses of the server."""
     environment = dict(os.environ)
-    for name, base_url in _base_urls(environment).items():
+    if hide_keys:
+        names = {name for name in PROVIDER_CREDENTIALS if environment.get(name)}
+        names |= usual_keys(environment) if fill_keys else set()
+        environment.update(dict.fromkeys(names, PLACEHOLDER))
+    base_urls = _base_urls(environment)
+    if "OPENAI_BASE_URL" in base_urls and not environment.get("OPENAI_BASE_URL", "").strip():
+        environment["NODE_OPTIONS"] = with_node_script(environment, "azure.cjs")
+    for name, base_url in base_urls.items():
         try:
             environment[name] = url_for(base_url)
         except CassetteError as error:
             raise CassetteError(f"The variable {name} can't be used. {error}") from None
-    if hide_keys:
-        # A real key is replaced too, so that a call which goes round the server isn't billed.
-        # AWS's keys stay, since they are for more than models.
-        environment.update(dict.fromkeys(KEY_VARIABLES_WITHOUT_AWS, PLACEHOLDER))
     _bypass_the_proxy(environment)
     return environment
 
 
 def _base_urls(environment: dict[str, str]) -> dict[str, str]:
     """Return the variables to point at the server, each with the URL that it is to stand for."""
-    base_urls = {}
+
+    def chosen(names: tuple[str, ...]) -> dict[str, str]:
+        return {name: environment[name] for name in names if environment.get(name, "").strip()}
+
+    base_urls = chosen(_WITH_NO_USUAL_URL)
     for usual_url, names in _PROVIDERS.items():
-        chosen = {name: environment[name] for name in names if environment.get(name, "").strip()}
         # SDKs prefer the first variable to the others, so setting it would override a choice.
-        base_urls.update(chosen or {names[0]: usual_url})
+        base_urls.update(chosen(names) or {names[0]: usual_url})
     return base_urls
 
 

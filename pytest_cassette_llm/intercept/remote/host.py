@@ -16,7 +16,6 @@ The child returns the result, or its exception as `Raised`.
 import contextlib
 import functools
 import itertools
-import os
 import queue
 import threading
 import weakref
@@ -27,28 +26,22 @@ from typing import Any
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.remote.channel import BROKEN, Listener, Origin, Raised
+from pytest_cassette_llm.intercept.remote.channel import BROKEN, Origin, Raised, greet
+from pytest_cassette_llm.intercept.remote.listener import Socket, start_thread
 from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.handler import Answer, Handler, Headers, Outgoing, RequestHead
 from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.session import Session
 
-THREAD_NAME = "llm-cassette-children"
 _LINGER = 0.1
 """A thread that has ended frees the turnstile at once, but the child still has to act on its step.
 So the thread that took the steps of a call stays for this many seconds more."""
-_ACCEPT_AGAIN = 0.05
 
 _tickets: dict[int, Handler] = {}
 _ticket_numbers = itertools.count()
 _callers: weakref.WeakKeyDictionary[Session, dict[tuple[int, ...], Caller]]
 _callers = weakref.WeakKeyDictionary()
-
-
-def link() -> str:
-    """Return the link to this process, which listens from the first time that this is asked."""
-    return _listener(os.getpid()).link
 
 
 def issue_ticket(session: Handler) -> int:
@@ -63,37 +56,17 @@ def withdraw_ticket(number: int) -> None:
     _tickets.pop(number, None)
 
 
-@functools.cache
-def _listener(process: int) -> Listener:
-    """Start listening. A forked process has another id, and so gets a listener of its own."""
-    listener = Listener()
-
-    def accept_for_ever() -> None:
-        while True:
-            try:
-                _start_thread(functools.partial(_serve, listener, listener.accept()))
-            except OSError:  # The child has hung up, or this process is out of descriptors.
-                threading.Event().wait(_ACCEPT_AGAIN)
-
-    _start_thread(accept_for_ever)
-    return listener
-
-
-def _start_thread(run: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(name=THREAD_NAME, daemon=True)
-    # A thread with a `run` of its own isn't counted among those that the app starts.
-    vars(thread)["run"] = run
+def serve(child: Socket, key: str) -> None:
+    """Start to answer one connection."""
     with contextlib.suppress(RuntimeError):  # Python starts no thread once it is shutting down.
-        thread.start()
-    return thread
+        start_thread(functools.partial(_serve, child, key))
 
 
-def _serve(listener: Listener, connection: Connection) -> None:
-    with connection, contextlib.suppress(*BROKEN):
-        listener.greet(connection)
+def _serve(child: Socket, key: str) -> None:
+    with contextlib.suppress(*BROKEN, RuntimeError), greet(child, key) as connection:
         name, arguments, ticket = connection.recv()
-        with active.running_a_job(_tickets.get(ticket)):
-            handler = active.current()
+        active.context_scope.set(active.Scope(started_under=_tickets.get(ticket), is_job=True))
+        handler = active.current()
         if handler is None:  # With no cassette on, the child is left alone.
             connection.send(("value", name == "ignores" or None))
         elif name == "handle":
@@ -159,7 +132,7 @@ class _Call:
         if isinstance(self._handler, Session):
             request.caller = _caller_for(self._handler, origin)
         self._inbox.put(("handle", request))
-        stepper = _start_thread(self._take_steps)
+        start_thread(self._take_steps)
         is_cancelled = False
         try:
             while (message := self._connection.recv())[0] != "close":
@@ -168,8 +141,7 @@ class _Call:
         finally:
             self._close(is_cancelled)
             self._inbox.put(None)
-            if stepper.is_alive():
-                self._steps_are_over.wait()
+            self._steps_are_over.wait()
 
     def _take_steps(self) -> None:
         try:

@@ -1,25 +1,50 @@
-"""This module gives each process that the app starts the link to the session that is on.
+"""Giving the link to every process that the app starts, and the proxy to native code.
 
-A program gets the link in its environment, and a process of `multiprocessing` with the data that
-prepares it. A fork has a copy of the sessions, which it drops for the link. The parent starts to
-listen only when the first process is started.
+While a handler is on, the link is exported with `putenv`. So it is inherited however a process is
+started, and `os.environ` stays the user's. A process that is given an environment of its own gets
+the link merged in, and one of `multiprocessing` gets it with the data that prepares it. A fork has
+a copy of the sessions, which it drops for the link.
+
+In a replay, the placeholder takes the place of every provider's credential in the same way. A call
+that gets past all else is then turned down by its provider, and isn't billed.
 """
 
+import atexit
 import functools
 import os
+import secrets
 import threading
-import warnings
-from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, Future
+from types import ModuleType
 
-from pytest_cassette_llm._errors import CassetteMiss
+from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.intercept import activation, active
-from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.remote import joining
-from pytest_cassette_llm.recorder.barrier import Barrier
+from pytest_cassette_llm.intercept.patches import Function, Patches
+from pytest_cassette_llm.intercept.remote import joining, server
+from pytest_cassette_llm.intercept.remote.listener import Listener, Socket
+from pytest_cassette_llm.intercept.remote.proxy import NETWORK_VARIABLES, Owner
+from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.session import Session
 
+Link = Mapping[str, str]
+Environment = Mapping[str, str] | Mapping[bytes, bytes]
+
+_POOL_METHODS = (
+    "apply_async",
+    "imap",
+    "imap_unordered",
+    "map",
+    "map_async",
+    "starmap",
+    "starmap_async",
+)
+_FOLLOWED = PROVIDER_CREDENTIALS.union(NETWORK_VARIABLES, joining.EXTENDED_VARIABLES)
+
+_own: dict[str, str] = {}
+"""While we export, the user's values of the variables that we replace."""
+_lock = threading.RLock()
 _forking = threading.local()
 
 
@@ -27,72 +52,137 @@ def install(module: ModuleType, patches: Patches) -> None:
     """Patch the functions with which `module` starts a process, or gives one a job."""
     match module.__name__:
         case "os":
-            _watch_forks()
-            _wrap(patches, module, "system", _system)
-            _wrap(patches, module, "posix_spawn", _posix_spawn)
-            _wrap(patches, module, "posix_spawnp", _posix_spawn)
+            _watch_the_process()
+            for name in "putenv", "unsetenv":
+                patches.wrap(module, name, _set_variable)
+            for name in "execve", "posix_spawn", "posix_spawnp":
+                if hasattr(module, name):
+                    patches.wrap(module, name, _execute)
         case "subprocess":
-            _wrap(patches, module.Popen, "__init__", _popen)
+            if isinstance(module.Popen, type):  # A test may have put a mock in its place.
+                patches.wrap(module.Popen, "__init__", joining.popen_with, _environment_for)
+        case "uvloop":
+            for name in "subprocess_exec", "subprocess_shell":
+                patches.wrap(module.Loop, name, _start_on_a_loop)
         case "concurrent.futures.process":
-            _wrap(patches, module.ProcessPoolExecutor, "submit", _submit)
+            patches.wrap(module.ProcessPoolExecutor, "submit", _submit)
         case "multiprocessing.pool":
-            # A worker hands on only what `except Exception` catches. A miss would end the worker,
-            # and the pool would wait for its result for ever.
-            patches.replace(module, "Exception", (Exception, CassetteMiss))
+            for name in _POOL_METHODS:
+                patches.wrap(module.Pool, name, _give_to_a_pool, module.ThreadPool)
         case _:
-            _wrap(patches, module, "get_preparation_data", _preparation_data)
+            patches.wrap(module, "get_preparation_data", _preparation_data)
 
 
-def _wrap(patches: Patches, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Patch a function, unless this platform lacks it or a test has put a mock in its place."""
-    if isinstance(vars(owner).get(name), FunctionType | BuiltinFunctionType):
-        patches.wrap(owner, name, wrapper)
+def proxy_variables(handler: Handler, environment: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the variables that lead to the proxy that serves a handler, if there is one."""
+    if not isinstance(handler, Owner):  # It is this process's parent.
+        return joining.link or {}
+    # A process that is ending can start no thread to serve on.
+    if not (handler.settings.proxy and threading.main_thread().is_alive()):
+        return {}
+    return server.the_proxy().variables(environment)
 
 
-def _link() -> str | None:
-    """Return the link for a process that is started here and now, if it is to have one."""
-    session = active.current()
-    if session is None:
-        return None
-    # These are slow to import, and most runs start no process.
-    from pytest_cassette_llm.intercept.remote import host
-
-    if not isinstance(session, Session | Barrier):  # It is this process's parent.
+def _link(handler: Handler | None, environment: Mapping[str, str]) -> Link | None:
+    if not isinstance(handler, Owner):
         return joining.link
-    return host.link() if session.settings.subprocesses else None
+    if not handler.settings.subprocesses:
+        return None
+    return {joining.PARENT_VARIABLE: _address(os.getpid()), **proxy_variables(handler, environment)}
 
 
-def _popen(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-    joining.popen_linked(_link(), start, *args, **kwargs)
+@functools.cache
+def _address(process: int) -> str:
+    """Start listening for children. A fork has another id, and so gets a port of its own."""
+    key = secrets.token_hex(16)
+
+    def serve(child: Socket) -> None:
+        from pytest_cassette_llm.intercept.remote import host
+
+        host.serve(child, key)
+
+    return f"{Listener(serve).port}:{key}:{joining.BOOTSTRAP}"
 
 
-def _posix_spawn(spawn: Callable[..., int], path: Any, argv: Any, env: Any, **kwargs: Any) -> int:
-    link = _link()
-    if link:
-        env = joining.linked(os.environ if env is None else env, link)
-    return spawn(path, argv, env, **kwargs)
+def _variables(handler: Handler | None, own: Mapping[str, str]) -> dict[str, str]:
+    """Return what to lay over the user's environment for a child."""
+    link = _link(handler, own)
+    return {**joining.link_variables(own, link), **_hidden_keys(handler, own)} if link else {}
 
 
-def _system(system: Callable[..., int], command: Any) -> int:
-    link = _link()
-    if link is None:
-        return system(command)
-    linked = joining.linked(os.environ, link)
-    changed = [name for name, value in linked.items() if os.environ.get(name) != value]
-    try:
-        for name in changed:
-            os.putenv(name, linked[name])  # The shell sees this, and `os.environ` doesn't.
-        return system(command)
-    finally:
-        for name in changed:
-            if name in os.environ:
-                os.putenv(name, os.environ[name])
+def _hidden_keys(handler: Handler | None, own: Mapping[str, str]) -> dict[str, str]:
+    # A process that is started outside a cassette may go on to serve live tests.
+    if not (
+        isinstance(handler, Session) and handler.is_offline and handler.settings.placeholder_keys
+    ):
+        return {}
+    return {name: PLACEHOLDER for name in PROVIDER_CREDENTIALS.intersection(own) if own[name]}
+
+
+def handlers_will_change() -> None:
+    server.settle()
+
+
+def handlers_changed() -> None:
+    """Export the variables for the handler that is now innermost, or take ours back."""
+    handler = next(reversed([*active.fallbacks, *active.sessions]), None)
+    with _lock:
+        if not joining.has_a_handler:
+            _own.clear()
+            _own.update(os.environ)
+        joining.has_a_handler = handler is not None
+        joining.export(_variables(handler, _own), _own)
+    server.review_tunnels()
+
+
+def _set_variable(set_variable: Function, name: str | bytes, *value: str | bytes) -> None:
+    """Keep ours on top of a variable that the app sets or unsets, as `os.environ` does here."""
+    set_variable(name, *value)
+    name = os.fsdecode(name)
+    if joining.has_a_handler and name in _FOLLOWED:
+        with _lock:
+            if value:
+                _own[name] = os.fsdecode(value[0])
             else:
-                os.unsetenv(name)
+                _own.pop(name, None)
+            handlers_changed()
 
 
-def _preparation_data(prepare: Callable[..., dict[str, Any]], *args: Any, **kwargs: Any) -> Any:
-    data, link = prepare(*args, **kwargs), _link()
+def _environment_for(given: Environment | None) -> Environment | None:
+    """Return the environment for a process that is started here and now. `None` inherits."""
+    if active.scope().captured:  # It is part of a call that is being recorded, such as an MCP one.
+        return os.environ if given is None else given
+    handler = active.current()
+    if given is None or handler is None:
+        return given
+    own = joining.unlinked(given)
+    if isinstance(handler, Session):
+        handler.matcher.scrubber.secrets.learn_environment(own)
+    variables = _variables(handler, own)
+    return own | variables if variables else given
+
+
+def _execute(
+    execute: Function, path: object, argv: object, env: Environment | None, **kwargs: object
+) -> object:
+    return execute(path, argv, _environment_for(env), **kwargs)
+
+
+def _start_on_a_loop(
+    start: Function, /, *args: object, env: Environment | None = None, **kwargs: object
+) -> object:
+    return start(*args, env=_environment_for(env), **kwargs)
+
+
+def _current_link() -> Link | None:
+    handler = active.current()
+    return _link(handler, os.environ) if handler else None
+
+
+def _preparation_data(
+    prepare: Callable[..., dict[str, object]], *args: object, **kwargs: object
+) -> dict[str, object]:
+    data, link = prepare(*args, **kwargs), _current_link()
     if link:
         data["llm_cassette"] = _Bootstrap(link)
     return data
@@ -104,10 +194,10 @@ class _Bootstrap:
     The environment would not do, since a fork server keeps the one that it was started with.
     """
 
-    def __init__(self, link: str) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Function, tuple[object, ...]]:
         import runpy
 
         path = os.path.join(joining.BOOTSTRAP, "sitecustomize.py")
@@ -115,44 +205,52 @@ class _Bootstrap:
 
 
 def _submit(
-    submit: Callable[..., Any], executor: Any, function: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    session, link = active.current(), _link()
-    if session is None or link is None or link == joining.link:
+    submit: Callable[..., Future[object]],
+    executor: Executor,
+    function: Function,
+    /,
+    *args: object,
+    **kwargs: object,
+) -> Future[object]:
+    handler, link = active.current(), _current_link()
+    if handler is None or link is None or link == joining.link:
         return submit(executor, function, *args, **kwargs)
     from pytest_cassette_llm.intercept.remote import host
 
-    ticket = host.issue_ticket(session)
+    ticket = host.issue_ticket(handler)
     future = submit(executor, joining.run_job, link, ticket, function, *args, **kwargs)
     future.add_done_callback(lambda _: host.withdraw_ticket(ticket))
     return future
 
 
+def _give_to_a_pool(
+    thread_pool: type, give: Function, pool: object, func: Function, *args: object, **kwargs: object
+) -> object:
+    from pytest_cassette_llm.intercept.remote.stand_ins import run_for_a_pool
+
+    link = None if isinstance(pool, thread_pool) else _current_link()
+    return give(pool, functools.partial(run_for_a_pool, link, func), *args, **kwargs)
+
+
 @functools.cache
-def _watch_forks() -> None:
+def _watch_the_process() -> None:
+    atexit.register(handlers_changed)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_before_a_fork, after_in_child=_in_a_fork)
 
 
 def _before_a_fork() -> None:
-    _forking.link = _link()
-    if _forking.link is None:
-        return
-    from pytest_cassette_llm.intercept.remote.host import THREAD_NAME
-
-    # Python warns of a fork among threads. The host's hold nothing that the fork will use.
-    if sum(thread.name != THREAD_NAME for thread in threading.enumerate()) == 1:
-        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+    _forking.link = _current_link()
+    _forking.keys = _hidden_keys(active.current(), os.environ)
 
 
 def _in_a_fork() -> None:
+    global _lock
+    _lock, joining.has_a_handler = threading.RLock(), False
     activation.renew_the_lock()
-    link = getattr(_forking, "link", None)
-    if link is None:
+    if not getattr(_forking, "link", None):
         return
-    from pytest_cassette_llm.intercept.remote import stand_ins
-
     # The copies can save nothing, and their locks may be held by threads that weren't copied.
     active.forget_every_session()
-    joining.prepare(link)
-    stand_ins.join()
+    os.environ.update(_forking.keys)
+    joining.prepare(_forking.link, joins_now=True)

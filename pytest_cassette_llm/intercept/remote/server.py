@@ -1,28 +1,36 @@
-"""This module holds the object that the `llm_server` fixture gives, and the thread that serves.
+"""The two ports that serve other programs: `llm_server`'s, and the proxy's.
 
-The server is a thread of the process that owns the cassette. So it ends with that process, however
-that ends, and its calls are counted and checked like the process's own. That process is pytest
-or `llm-cassette serve`.
+Each is served by a thread of the process that owns the cassette, which is pytest or
+`llm-cassette serve`. So it ends with that process, however that ends, and its calls are counted and
+checked like the process's own. The event loop is loaded and started for the first connection.
 """
 
-import asyncio
+from __future__ import annotations
+
 import contextlib
-import socket
+import os
+import ssl
 import threading
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm._real import real_seconds
-from pytest_cassette_llm.intercept import active, caller_tracking
+from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
-from pytest_cassette_llm.intercept.remote.answering import Answering
-from pytest_cassette_llm.intercept.remote.connection import Connection
+from pytest_cassette_llm.intercept.remote.listener import Listener, Socket
+from pytest_cassette_llm.intercept.remote.proxy import Proxy
 
-_BACKLOG = 1024
+if TYPE_CHECKING:
+    from pytest_cassette_llm.intercept.remote.answering import Service
+    from pytest_cassette_llm.intercept.remote.streams import Loop
+    from pytest_cassette_llm.intercept.remote.tunnels import ProxyService
 
 
 class Server:
-    """A server on loopback that answers from the cassette of whichever test is running."""
+    """A server on loopback that answers from the cassette of whichever test is running.
+
+    Most programs need none of this, since their calls reach the cassette through the proxy. It is
+    for those that ignore proxies, and for a model server on this machine.
+    """
 
     def __init__(self, addresses: Addresses, *, hide_keys: bool) -> None:
         self._addresses = addresses
@@ -32,16 +40,28 @@ class Server:
         return "<llm_server>"
 
     def url(self, base_url: str) -> str:
-        """Return a loopback URL that stands for `base_url` for the rest of this run."""
+        """Return a loopback URL that stands for `base_url` for the rest of this run.
+
+            def test_agent(llm_server):
+                base_url = llm_server.url("http://localhost:11434/v1")
+                subprocess.run(["java", "-jar", "agent.jar", base_url], check=True)
+
+        The cassette holds the URL that a request stands for, and never the server's.
+        """
         return self._addresses.url_for(base_url)
 
     def env(self) -> dict[str, str]:
         """Return a copy of the environment in which the SDKs' base URLs lead to this server.
 
+            def test_agent(llm_server):
+                subprocess.run(["java", "-jar", "agent.jar"], env=llm_server.env(), check=True)
+
         If a base URL's variable is set already, the server stands for that URL and not for the
-        provider's usual one. In a replay, the providers' keys are placeholders.
+        provider's usual one. In a replay, the providers' credentials are placeholders.
         """
-        return served_environment(self.url, hide_keys=self._hide_keys)
+        # A cassette with calls has set the keys that they had. A fixture's backend may need any.
+        has_calls = any(session.expected_calls for session in active.sessions[-1:])
+        return served_environment(self.url, hide_keys=self._hide_keys, fill_keys=not has_calls)
 
 
 @contextlib.contextmanager
@@ -53,48 +73,91 @@ def serving(
     `hide_keys` has `Server.env` give placeholders for the providers' keys. `on_miss` is called with
     the message of each miss.
     """
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        # Python adds the address to the cause, and our message has it already. `os.strerror`
-        # would give the cause alone, but it knows none of the socket codes of Windows.
-        cause = str(error.strerror).partition(" (while attempting")[0]
-        raise CassetteError(f"The server can't listen on 127.0.0.1:{port}: {cause}.") from None
-    addresses = Addresses(listener.getsockname()[1])
-    loop, stop = _Loop(), asyncio.Event()
 
-    def run() -> None:
-        # This keeps the adapters and the safety net off the server's own tasks and connections,
-        # which are no part of the test that is running.
-        active.context_scope.set(active.Scope(captured=True))
-        with asyncio.Runner(loop_factory=lambda: loop, debug=False) as runner:
-            runner.run(_serve(listener, Answering(addresses, on_miss), stop))
+    def new_service() -> Service:
+        from pytest_cassette_llm.intercept.remote.answering import AddressService
 
-    thread = threading.Thread(target=run, name="llm-cassette-server", daemon=True)
-    caller_tracking.unlabelled(thread).start()
-    try:
+        return AddressService(addresses, on_miss)
+
+    with contextlib.closing(_Port(new_service, port)) as served:
+        addresses = Addresses(served.number)
         yield Server(addresses, hide_keys=hide_keys)
-    finally:
-        loop.call_soon_threadsafe(stop.set)
-        thread.join()
 
 
-class _Loop(asyncio.SelectorEventLoop):
-    """An event loop that keeps time even if a test has frozen the clock."""
+class _Port:
+    def __init__(self, new_service: Callable[[], Service], number: int = 0) -> None:
+        self._new_service = new_service
+        self.running: tuple[Loop, Service] | None = None
+        self._listener = Listener(self._serve, number)
+        self.number = self._listener.port
 
-    def time(self) -> float:
-        return real_seconds()
+    def close(self) -> None:
+        self._listener.close()
+        if self.running:
+            loop, service = self.running
+            loop.shut_down(service.close)
+
+    def _serve(self, client: Socket) -> None:
+        try:
+            if self.running is None:
+                from pytest_cassette_llm.intercept.remote.streams import Loop
+
+                self.running = Loop(), self._new_service()
+        except Exception as error:  # A tool such as pytest-socket has taken sockets away.
+            for session in active.sessions[-1:]:
+                session.miss(f"A connection was refused, since the server can't start: {error!r}")
+            client.close()
+            return
+        loop, service = self.running
+        loop.serve(client, service.serve)
 
 
-async def _serve(listener: socket.socket, answering: Answering, stop: asyncio.Event) -> None:
-    """Answer requests until `stop` is set, and then close every connection."""
-    server = await asyncio.get_running_loop().create_server(
-        lambda: Connection(answering.answer), sock=listener, backlog=_BACKLOG
-    )
-    await stop.wait()
-    server.close()
-    connections = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in connections:
-        task.cancel()
-    await asyncio.gather(*connections, return_exceptions=True)
-    await answering.close()
+class _ProxyPort(_Port):
+    def __init__(self) -> None:
+        self.service: ProxyService | None = None
+        super().__init__(self._start)
+        self.proxy = Proxy(self.number)
+
+    def _start(self) -> Service:
+        from pytest_cassette_llm.intercept.remote.tunnels import ProxyService
+
+        self.service = ProxyService(self.proxy)
+        return self.service
+
+
+_proxies: dict[int, _ProxyPort] = {}  # By process, since a fork has no use for its parent's.
+_starting: dict[int, threading.RLock] = {}
+
+
+def the_proxy() -> Proxy:
+    """Return this process's proxy, which listens from now until the process ends."""
+    process = os.getpid()
+    if process not in _proxies:
+        with _starting.setdefault(process, threading.RLock()):
+            if process not in _proxies:
+                _proxies[process] = _ProxyPort()
+    return _proxies[process].proxy
+
+
+def note_context(host: str, context: ssl.SSLContext) -> None:
+    """Have the proxy check a host as a diverted socket of this process would have."""
+    if port := _proxies.get(os.getpid()):
+        port.proxy.client_contexts[host] = context
+
+
+def review_tunnels() -> None:
+    """Close the tunnels through which a client could get past a cassette that has come on."""
+    port = _proxies.get(os.getpid())
+    if port and port.running and port.service and port.service.has_tunnels:
+        port.running[0].call_soon_threadsafe(port.service.review_tunnels)
+        port.running[0].catch_up()
+
+
+def settle() -> None:
+    """Wait until the proxy has heard from any client that has rejected its certificate.
+
+    That client doesn't wait for a reply, so its test could end before the miss is noted.
+    """
+    port = _proxies.get(os.getpid())
+    if port and port.running and port.service and port.service.handshakes:
+        port.running[0].catch_up()

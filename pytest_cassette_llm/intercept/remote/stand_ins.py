@@ -4,17 +4,19 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
 from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+from pytest_cassette_llm._real import real_seconds
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.remote import channel, joining
 from pytest_cassette_llm.intercept.remote.channel import BROKEN, Invocation, Origin, Raised
 from pytest_cassette_llm.recorder.answers import is_being_cancelled
 from pytest_cassette_llm.recorder.barrier import Barrier
-from pytest_cassette_llm.recorder.clock import new_waiter, real_seconds
+from pytest_cassette_llm.recorder.clock import new_waiter
 from pytest_cassette_llm.recorder.handler import Answer, Outgoing, Send
 from pytest_cassette_llm.settings import Settings
 
@@ -55,6 +57,26 @@ class ChildMiss(CassetteMiss):
 def _as_raised_here(message: str) -> CassetteMiss:
     session = next(reversed(active.sessions), None)
     return session.settings.miss_type(message) if session else ChildMiss(message)
+
+
+class _MissInAPool(ChildMiss, Exception):
+    """A miss as a pool's worker must raise it, which hands on only an `Exception`."""
+
+
+def run_for_a_pool(
+    link: Mapping[str, str] | None,
+    function: Callable[..., object],
+    /,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    """Run a job of a `multiprocessing` pool, which would hang if a miss ended the worker."""
+    try:
+        if link:
+            return joining.run_job(link, None, function, *args, **kwargs)
+        return function(*args, **kwargs)
+    except CassetteMiss as miss:
+        raise _MissInAPool(str(miss)) from miss
 
 
 class Parent:
@@ -106,7 +128,7 @@ class Parent:
 def _open(name: str, *arguments: Any) -> Connection:
     if joining.link is None:
         raise ConnectionError
-    connection = channel.connect(joining.link)
+    connection = channel.connect(joining.link[joining.PARENT_VARIABLE])
     connection.send(Invocation(name, arguments, joining.ticket))
     return connection
 

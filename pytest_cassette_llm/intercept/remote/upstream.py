@@ -1,108 +1,180 @@
-"""The adapter for a request that reached the server, and the client that sends it on.
+"""The server's connections to the world, through a client's own proxy and with its own trust.
 
-httpx is imported for the first request that is sent, so a replay doesn't pay for it.
+Only what is sent imports this module, so a replay doesn't pay for httpx.
 """
 
-from typing import TYPE_CHECKING
+import contextlib
+import functools
+import socket
+import ssl
+import urllib.request
+from collections.abc import AsyncIterable
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from pytest_cassette_llm.intercept.adapters.for_httpx import async_answer
-from pytest_cassette_llm.intercept.relay import for_body
-from pytest_cassette_llm.intercept.remote.addresses import Destination
-from pytest_cassette_llm.recorder.handler import Answer, Headers, Outgoing, RequestHead, without
+import httpcore
+import httpx
 
-if TYPE_CHECKING:
-    import httpx
+from pytest_cassette_llm.cassette.urls import authority_of, port_of
+from pytest_cassette_llm.intercept.remote.certificates import client_context
+from pytest_cassette_llm.intercept.remote.proxy import Network, basic
+from pytest_cassette_llm.recorder.handler import RequestHead
 
-# These describe one connection, or the body as it was framed on that connection.
-_OF_ONE_HOP = (
-    "connection",
-    "content-length",
-    "expect",
-    "host",
-    "http2-settings",
-    "keep-alive",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
+FAILURES = (
+    httpx.RequestError,
+    httpcore.NetworkError,
+    httpcore.TimeoutException,
+    OSError,
 )
-_CREDENTIALS = ("authorization", "cookie")
+"""What is raised when the network fails, through no fault of the server's."""
+
+_SOCKS_PORT = 1080
+_PIECE = 64 * 1024
+# The program that calls us has its own time limits and its own limit on connections.
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
 
-class Broken(Exception):
-    """A call ended in a failure of the connection, live or as it was recorded."""
+class Peer:
+    """The far end of a tunnel."""
+
+    def __init__(
+        self, stream: httpcore.AsyncNetworkStream, response: httpx.Response | None = None
+    ) -> None:
+        """`response` is the one that handed the stream over. Its pool keeps it until it closes."""
+        self._stream = stream
+        self._response = response
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        self._stream = await self._stream.start_tls(context, host)
+
+    async def read(self) -> bytes:
+        return await self._stream.read(_PIECE)
+
+    async def write(self, data: bytes) -> None:
+        await self._stream.write(data)
+
+    def write_eof(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.get_extra_info("socket").shutdown(socket.SHUT_WR)
+
+    async def aclose(self) -> None:
+        await (self._response or self._stream).aclose()
 
 
 class Upstream:
-    """The server's connections to providers."""
-
     def __init__(self) -> None:
-        self._client: httpx.AsyncClient | None = None
+        self._transports: dict[tuple[Network, str | None], httpx.AsyncHTTPTransport] = {}
 
-    async def send(self, head: RequestHead, content: bytes) -> Answer:
-        """Send a request, and return when the head of its answer has come."""
-        import httpx
+    async def send(
+        self, network: Network, head: RequestHead, body: bytes | AsyncIterable[bytes]
+    ) -> httpx.Response:
+        """Send a request as it is given, and return when the head of its answer has come."""
+        url = httpx.URL(head.url)
+        headers = [(name.encode(), value.encode("latin-1")) for name, value in head.headers]
+        request = httpx.Request(head.method, url, headers=headers, content=body)
+        if url.userinfo:
+            request.headers["authorization"] = basic(f"{url.username}:{url.password}")
+        proxy = _proxy_for(network, url.scheme, url.host, port_of(urlsplit(head.url)))
+        response = await self._transport(network, proxy).handle_async_request(request)
+        response.request = request
+        return response
 
-        if self._client is None:
-            # The program that calls us has its own time limits and its own limit on connections.
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
-            self._client = httpx.AsyncClient(timeout=None, limits=limits)
-        # The body is stored decoded, so only an encoding that httpx always undoes is asked for.
-        headers = [*without(head.headers, "accept-encoding"), ("accept-encoding", "gzip")]
-        encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers]
-        # Building the request apart from the client keeps the client's cookies out of it.
-        request = httpx.Request(head.method, head.url, headers=encoded, content=content)
-        return async_answer(await self._client.send(request, stream=True))
+    async def connect(self, network: Network, host: str, port: int, *, in_tls: bool) -> Peer:
+        """Open a tunnel."""
+        peer = await self._connect(network, host, port)
+        if in_tls:
+            await peer.start_tls(_trust(network.variables), host)
+        return peer
 
-    def is_a_failure(self, error: Exception) -> bool:
-        """Return whether an error is a failure of the network, and no fault of the server's."""
-        if isinstance(error, Broken):
-            return True
-        import httpx
+    @staticmethod
+    def upgraded(response: httpx.Response) -> Peer:
+        """Return the connection of a response that switches protocols."""
+        return Peer(response.extensions["network_stream"], response)
 
-        return isinstance(error, httpx.RequestError)
+    async def _connect(self, network: Network, host: str, port: int) -> Peer:
+        proxy = _proxy_for(network, "https", host, port)
+        if proxy is None:
+            return Peer(await httpcore.AnyIOBackend().connect_tcp(host, port))
+        if proxy.startswith("socks"):
+            return await _through_socks(proxy, host, port)
+        target, via = authority_of(host, port), _described(network, proxy)
+        headers = {"host": target, **via.headers}
+        if via.auth:
+            headers["proxy-authorization"] = basic(":".join(via.auth))
+        extensions = {"target": target.encode()}
+        request = httpx.Request("CONNECT", via.url, headers=headers, extensions=extensions)
+        response = await self._transport(network, None).handle_async_request(request)
+        if not response.is_success:
+            await response.aclose()
+            raise httpx.ProxyError(f"your proxy answered with status {response.status_code}")
+        return self.upgraded(response)
 
     async def close(self) -> None:
-        """Close the connections that are kept for later requests."""
-        if self._client:
-            await self._client.aclose()
+        for transport in self._transports.values():
+            await transport.aclose()
+
+    def _transport(self, network: Network, proxy: str | None) -> httpx.AsyncHTTPTransport:
+        # urllib makes a context for each connection, and a pool for each would never be closed.
+        if network.context or (network, proxy) not in self._transports:
+            transport = httpx.AsyncHTTPTransport(
+                verify=network.context or _trust(network.variables),
+                proxy=_described(network, proxy) if proxy else None,
+                limits=httpx.Limits(max_keepalive_connections=0) if network.context else _LIMITS,
+            )
+            if network.context:
+                return transport
+            self._transports[network, proxy] = transport
+        return self._transports[network, proxy]
 
 
-class ServedRequest:
-    """The adapter for a request that reached the server, under the URL that it stands for."""
-
-    def __init__(
-        self, head: RequestHead, content: bytes, destination: Destination, upstream: Upstream
-    ) -> None:
-        headers = end_to_end(head.headers)
-        if not destination.gets_credentials:
-            headers = without(headers, *_CREDENTIALS)
-        self.request = Outgoing.of(
-            RequestHead(head.method, destination.url, headers),
-            content,
-            lambda failure: Broken(failure.message),
-            sync=False,
-        )
-        self._content = content
-        self._upstream = upstream
-
-    async def send(self, body: bytes | None) -> Answer:
-        if body is None:
-            return await self.forward([])
-        head = self.request.head
-        return await self._upstream.send(head._replace(headers=for_body(head.headers, body)), body)
-
-    def respond(self, answer: Answer) -> Answer:
-        return answer
-
-    async def forward(self, drop_headers: list[str]) -> Answer:
-        head = self.request.head
-        headers = without(head.headers, *map(str.lower, drop_headers))
-        return await self._upstream.send(head._replace(headers=headers), self._content)
+@functools.cache
+def _trust(variables: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
+    return client_context(dict(variables))
 
 
-def end_to_end(headers: Headers) -> Headers:
-    """Return the headers that are passed from one connection to the next."""
-    return without(headers, *_OF_ONE_HOP)
+def _proxy_for(network: Network, scheme: str, host: str, port: int) -> str | None:
+    proxy = network.proxy_for(scheme, host, port)
+    if proxy or urllib.request.getproxies_environment() or urllib.request.proxy_bypass(host):
+        return proxy
+    return urllib.request.getproxies().get(scheme)  # The settings of macOS or Windows.
+
+
+def _described(network: Network, proxy: str) -> httpx.Proxy:
+    given = network.proxy_authorization
+    return httpx.Proxy(
+        proxy.replace("socks5h:", "socks5:", 1),
+        headers={"proxy-authorization": given} if given else None,
+        ssl_context=_trust(network.variables) if proxy.startswith("https:") else None,
+    )
+
+
+async def _through_socks(proxy: str, host: str, port: int) -> Peer:
+    import socksio
+
+    via, socks = urlsplit(proxy), socksio.SOCKS5Connection()
+    address = via.hostname or "", via.port or _SOCKS_PORT
+    peer = Peer(await httpcore.AnyIOBackend().connect_tcp(*address))
+
+    async def ask(request: Any) -> object:
+        socks.send(request)
+        await peer.write(socks.data_to_send())
+        try:
+            return socks.receive_data(await peer.read())
+        except socksio.ProtocolError as error:
+            raise httpx.ProxyError("your proxy doesn't speak SOCKS 5") from error
+
+    try:
+        methods = socksio.SOCKS5AuthMethod
+        method = methods.USERNAME_PASSWORD if via.username else methods.NO_AUTH_REQUIRED
+        await ask(socksio.SOCKS5AuthMethodsRequest([method]))
+        if via.username:
+            name, password = (unquote(part or "").encode() for part in (via.username, via.password))
+            await ask(socksio.SOCKS5UsernamePasswordRequest(name, password))
+        connect = socksio.SOCKS5Command.CONNECT
+        reply = await ask(socksio.SOCKS5CommandRequest.from_address(connect, (host, port)))
+        if getattr(reply, "reply_code", None) != socksio.SOCKS5ReplyCode.SUCCEEDED:
+            raise httpx.ProxyError("your SOCKS proxy turned the connection down")
+    except BaseException:
+        await peer.aclose()
+        raise
+    return peer

@@ -1,7 +1,8 @@
 """A Python child runs this file as it starts, since its folder is first on PYTHONPATH.
 
-That Python may be of any version and from any environment, so this file keeps to old syntax and
-says nothing if it can't join. It then runs the `sitecustomize` that it has hidden, if there is one.
+It serves where the package can be imported but its .pth file isn't read, as in a zipped app. That
+Python may be of any version and from any environment, so this file keeps to old syntax and says
+nothing if it can't join. It also runs the `sitecustomize` that it has hidden, if there is one.
 """
 
 import os
@@ -12,16 +13,17 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 def _prepare_to_join(link):  # type: ignore[no-untyped-def]
     try:
-        from pytest_cassette_llm.intercept.remote import joining
+        from pytest_cassette_llm.intercept.remote.joining import prepare, start
     except Exception:
         return
-    # Another installed copy may be of another release, whose messages differ.
-    if os.path.realpath(joining.BOOTSTRAP) == os.path.realpath(_FOLDER):
-        joining.prepare(link)
+    if link:
+        prepare(link)
+    else:
+        start()
 
 
 def _step_aside():  # type: ignore[no-untyped-def]
-    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _FOLDER]
+    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _FOLDER]
     ours = sys.modules.pop("sitecustomize")
     try:
         import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
@@ -33,11 +35,9 @@ def _step_aside():  # type: ignore[no-untyped-def]
         sys.modules.setdefault("sitecustomize", ours)
 
 
-# multiprocessing runs this file by its path, and gives it the link as a global.
-_link = globals().get("LINK") or os.environ.get("LLM_CASSETTE_PARENT")
 try:
     if __name__ == "sitecustomize":
         _step_aside()  # type: ignore[no-untyped-call]
 finally:
-    if _link:
-        _prepare_to_join(_link)  # type: ignore[no-untyped-call]
+    # multiprocessing runs this file by its path, and gives it the link as a global.
+    _prepare_to_join(globals().get("LINK"))  # type: ignore[no-untyped-call]
