@@ -360,6 +360,11 @@ def _with_our_authority_unknown(sock, company):
     in_tls(sock, company.certificate)
 
 
+def _with_a_check_after_the_handshake(sock, company):
+    in_tls(sock, remote_server.the_proxy().authority.bundle()).close()
+    raise ssl.SSLCertVerificationError
+
+
 def _with_only_http_2(sock, company):
     in_tls(sock, company.certificate, ["h2"]).close()
 
@@ -375,6 +380,7 @@ def _with_no_http(sock, company):
     ("client", "reason", "works"),
     [
         (_with_our_authority_unknown, "doesn't trust the certificate", False),
+        (_with_a_check_after_the_handshake, "doesn't trust the certificate", False),
         (_with_only_http_2, "only HTTP/2, as gRPC", True),
         (_with_no_http, "doesn't speak HTTP", True),
     ],
@@ -391,6 +397,17 @@ def test_what_cannot_be_recorded_is_a_miss_or_a_warning(company, path, client, r
     assert company.tunnels == []
     with pytest.warns(UserWarning, match=reason), use_cassette(path, "record"):
         assert call() == works
+
+
+def test_a_spare_connection_is_no_miss(path):
+    with use_cassette(path, "record"):
+        by_urllib(prompt())
+    with (
+        use_cassette(path),
+        to_the_proxy(f"CONNECT {HOST}:443") as (sock, _),
+        in_tls(sock, remote_server.the_proxy().authority.bundle()),
+    ):
+        assert text_of(by_urllib(prompt())) == "Answer 1 to: Hi"
 
 
 @pytest.mark.parametrize("mode", ["replay", "record"])

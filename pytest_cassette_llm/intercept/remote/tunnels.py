@@ -13,6 +13,7 @@ all. A client that rejects our certificate shows that too late, and its connecti
 import contextlib
 import re
 import ssl
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -86,7 +87,8 @@ class ProxyService(Service):
     def __init__(self, proxy: Proxy) -> None:
         super().__init__()
         self.proxy = proxy
-        self.handshakes = 0  # under way
+        self.handshakes = 0  # Begun, and not yet followed by a request.
+        self.traffic: Counter[str] = Counter()  # The starts and ends of requests, by host.
         self.blind: dict[Tcp, Callable[[], bool]] = {}  # Each with whether it may stay open.
 
     async def serve(self, tcp: Tcp) -> None:
@@ -108,6 +110,7 @@ class _Client:
     def __init__(self, service: ProxyService) -> None:
         self._service = service
         self._tunnel: Tunnel | None = None
+        self._is_diverted = False  # We have added our certificate to what it trusts.
         self._is_diverted_here = False
         self._first_handler: Owner | None = None
 
@@ -123,7 +126,9 @@ class _Client:
         handler, self._first_handler = self._handler(), None
         # Plain HTTP shows what it is, so a model call is known on any port.
         if handler and _wants(handler, head, target, any_port=is_unmistakable(url)):
+            self._service.traffic[target.host] += 1
             await self._service.relay(handler, served)
+            self._service.traffic[target.host] += 1
             return
         try:
             await served.pass_through()
@@ -156,6 +161,7 @@ class _Client:
     ) -> None:
         await client.read_body(head)
         diversion = header(head.headers, DIVERTED)
+        self._is_diverted |= bool(diversion)
         if diversion and (handler := self._service.proxy.claim_diversion(diversion)):
             self._first_handler, self._is_diverted_here = handler, True
 
@@ -207,17 +213,35 @@ class _Client:
             if self._may_go_unrecorded(target, reason):
                 await self._send_unrecorded(Connection(client.tcp, client.stream), target, network)
             return None
-        handler = self._handler()
-        self._service.handshakes += 1
-        try:
-            await tls.finish_handshake()
-        except OSError:
-            self._report(handler, target, _REJECTED)
+        if not await self._is_trusted(tls, target):
             return None
-        finally:
-            self._service.handshakes -= 1
         # The client may have looked the name up where we couldn't see it.
         return tls, target._replace(host=tls.host) if is_an_address(target.host) else target
+
+    async def _is_trusted(self, tls: Tls, target: Target) -> bool:
+        """Finish the handshake, and report a client that rejects our certificate.
+
+        Some say so with an alert. Others just hang up, before or after the handshake, as does one
+        that had opened a spare connection beside a busy one.
+        """
+        service, handler = self._service, self._handler()
+        traffic = service.traffic[target.host]
+        service.handshakes += 1
+        try:
+            await tls.finish_handshake()
+            if await _peek(tls):
+                return True
+        except ssl.SSLError:
+            self._report(handler, target, _REJECTED)
+            return False
+        except ConnectionError:
+            pass
+        finally:
+            service.handshakes -= 1
+        was_spare = service.traffic[target.host] != traffic
+        if not (was_spare or self._is_diverted) and handler is self._handler():
+            self._report(handler, target, _REJECTED)
+        return False
 
     def _may_go_unrecorded(self, target: Target, reason: str) -> bool:
         self._report(self._handler(), target, reason)
