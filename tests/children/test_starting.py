@@ -12,7 +12,7 @@ import time
 import pytest
 
 from pytest_cassette_llm import Cassette, use_cassette
-from pytest_cassette_llm.intercept.remote import channel, joining
+from pytest_cassette_llm.intercept.remote import children, joining
 from tests.support.platforms import needs_signals
 
 
@@ -48,9 +48,9 @@ def test_a_stranger_is_not_answered(tape):
     with use_cassette(tape.path):
         code = "import os; print(os.environ['LLM_CASSETTE_PARENT'])"
         address = python("-S", "-c", code)[0]
-    with pytest.raises(channel.BROKEN):
-        channel.connect(address.replace(":", ":x", 1))
-    channel.connect(address).close()
+    with pytest.raises(children.BROKEN):
+        children.connect(address.replace(":", ":x", 1))
+    children.connect(address).close()
 
 
 def test_the_setting_leaves_children_alone(project):

@@ -9,8 +9,7 @@ from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Resp
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import write_file
-from pytest_cassette_llm.checks.prices import Prices
-from pytest_cassette_llm.checks.thresholds import Gate, Threshold
+from pytest_cassette_llm.checks.thresholds import Threshold
 from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
 from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
@@ -92,7 +91,9 @@ def save_as_vcr(path, *exchanges, headers=None):
 
 def row(name, *exchanges, threshold=None):
     """A test's row in a report. Each call is estimated at 30 tokens."""
-    settings = Settings(threshold=Threshold(threshold, "a test"), price_lines=("gpt-4o-mini: 1, 2",))
+    settings = Settings(
+        threshold=Threshold(threshold, "a test"), price_lines=("gpt-4o-mini: 1, 2",)
+    )
     detail = Detail(drift=True, costs=True, transcripts=True)
     calls = measured(*exchanges)
     found = call_rows(calls, settings, Scrubber(Secrets()), detail, lambda call: "replayed")

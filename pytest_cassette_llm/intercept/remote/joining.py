@@ -280,7 +280,7 @@ def join() -> bool:
         return False
     try:
         # That module imports this one, and is the slow part that is put off until now.
-        children = importlib.import_module(f"{__package__}.stand_ins")
+        children = importlib.import_module(f"{__package__}.children")
     except ImportError:  # This environment sees the package, but lacks what the package needs.
         os.environ.update(link_variables(os.environ, link))
         link = None

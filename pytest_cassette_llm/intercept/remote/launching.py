@@ -97,9 +97,9 @@ def _address(process: int) -> str:
     key = secrets.token_hex(16)
 
     def serve(child: Socket) -> None:
-        from pytest_cassette_llm.intercept.remote import host
+        from pytest_cassette_llm.intercept.remote import children
 
-        host.serve(child, key)
+        children.serve(child, key)
 
     return f"{Listener(serve).port}:{key}:{joining.BOOTSTRAP}"
 
@@ -215,18 +215,18 @@ def _submit(
     handler, link = active.current(), _current_link()
     if handler is None or link is None or link == joining.link:
         return submit(executor, function, *args, **kwargs)
-    from pytest_cassette_llm.intercept.remote import host
+    from pytest_cassette_llm.intercept.remote import children
 
-    ticket = host.issue_ticket(handler)
+    ticket = children.issue_ticket(handler)
     future = submit(executor, joining.run_job, link, ticket, function, *args, **kwargs)
-    future.add_done_callback(lambda _: host.withdraw_ticket(ticket))
+    future.add_done_callback(lambda _: children.withdraw_ticket(ticket))
     return future
 
 
 def _give_to_a_pool(
     thread_pool: type, give: Function, pool: object, func: Function, *args: object, **kwargs: object
 ) -> object:
-    from pytest_cassette_llm.intercept.remote.stand_ins import run_for_a_pool
+    from pytest_cassette_llm.intercept.remote.children import run_for_a_pool
 
     link = None if isinstance(pool, thread_pool) else _current_link()
     return give(pool, functools.partial(run_for_a_pool, link, func), *args, **kwargs)
