@@ -28,6 +28,7 @@ from pytest_cassette_llm.report import comparison, words
 from pytest_cassette_llm.report.markdown import review
 from pytest_cassette_llm.report.rows import Detail, call_rows
 from pytest_cassette_llm.report.schema import CallRow, Comparison, totals_of
+from pytest_cassette_llm.report.transcript import of_prompt
 from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import Estimator
 from pytest_cassette_llm.wire.json_values import encode_sorted
@@ -44,9 +45,11 @@ class _Likeness(NamedTuple):
 
     calls: bytes | None
     requests: bytes | None
+    question: bytes | None  # what the user says in the first call
     name: str
     answers: bytes | None
     file_name: str
+    parameters: str | None  # of a parametrised test
 
 
 _Pair = tuple[_File | None, _File | None]
@@ -230,12 +233,15 @@ def _likeness(name: str, contents: Contents) -> _Likeness:
     answers = [call.response.content for call in played]
     # Without its time, an answer such as "yes" would be no sign of the same recording.
     dates = [call.recorded_at.encode() for call in played if call.recorded_at]
+    opening = [passage for call in played[:1] for passage in of_prompt(call)]
     return _Likeness(
         _digest(requests + answers),
         _digest(requests),
+        _digest(encode_sorted(passage.text) for passage in opening if passage.role == "user"),
         _as_ours(name),
         _digest(dates + answers) if dates else None,
         PurePosixPath(_as_ours(name)).name,
+        played[0].case if played else None,
     )
 
 

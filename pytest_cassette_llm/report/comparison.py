@@ -142,10 +142,10 @@ class _Pairs:
             if exchange in self.recording_of:
                 continue
             match = pairing_of(exchange.test).find(exchange.request, caller, taken)
-            recording = match.recording or (match.replaced if may_be_replaced else None)
-            if recording:
-                taken.add(recording)
-                self._note_changed(recording, exchange)
+            earlier = match.recording or (match.replaced if may_be_replaced else None)
+            if earlier:
+                taken.add(earlier)
+                self._note_changed(earlier, exchange)
 
     def _note_changed(self, recording: Exchange, exchange: Exchange) -> None:
         self.recording_of[exchange] = recording

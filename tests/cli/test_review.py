@@ -136,6 +136,15 @@ def test_cases_that_an_inserted_one_pushed_along_have_only_moved(cli, tmp_path):
     assert found["moved"]["test_it[3].llm.json"] == "test_it[2].llm.json"
 
 
+def test_a_rename_and_an_edit_in_one_change(cli, tmp_path):
+    for number in range(3):
+        save(tmp_path / f"old/test_a[{number}].llm.json", *judged(number))
+        save(tmp_path / f"new/test_b[{number + 1}].llm.json", *judged(number, EDITED, "Four"))
+    found = cli("diff", "old", "new", "--json").json
+    assert found["totals"] == {"added": 0, "removed": 0, "changed": 3, "same": 3, "accepted": 0}
+    assert [edit["requests"] for edit in found["edits"]] == [3, 3]
+
+
 def test_a_removed_case_whose_name_another_has_taken(cli, tmp_path):
     for number in range(2):
         save(tmp_path / f"old/{number}.llm.json", *judged(number))
