@@ -14,13 +14,13 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.billing import no_usage, total_usage
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.conversations import calls_in
-from pytest_cassette_llm.cassette.estimates import Estimates
+from pytest_cassette_llm.cassette.estimates import Estimates, default_estimator
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.matching.staleness import describe_other_prompt, why_stale
@@ -29,10 +29,12 @@ from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import read_file
-from pytest_cassette_llm.tokens._estimators import Estimate, Estimator, load_estimator
 from pytest_cassette_llm.wire.events import Event, ToolCall, Usage
 from pytest_cassette_llm.wire.frames import Frame, parse_frames
 from pytest_cassette_llm.wire.json_values import encode
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.tokens._estimators import Estimate, Estimator
 
 
 class Call:
@@ -168,7 +170,7 @@ class Call:
         return (estimate - reported) / reported
 
     @property
-    def _estimate(self) -> Estimate | None:
+    def _estimate(self) -> "Estimate | None":
         return self._estimates.of(self._exchange)
 
     @property
@@ -208,7 +210,7 @@ class Call:
 
 
 def stored_calls(
-    exchanges: Iterable[Exchange], new_estimator: Callable[[], Estimator]
+    exchanges: Iterable[Exchange], new_estimator: Callable[[], "Estimator"] = default_estimator
 ) -> list[Call]:
     """Return the calls of a file with the figures that a replay of its tests gives them.
 
@@ -261,7 +263,7 @@ class Cassette:
     def __init__(self, path: Path) -> None:
         self.path = path
         note_opened(path)
-        calls = stored_calls(read_file(path).exchanges, load_estimator("usage-history"))
+        calls = stored_calls(read_file(path).exchanges)
         self._calls = {call._exchange: call for call in calls}
 
     @classmethod

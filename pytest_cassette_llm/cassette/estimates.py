@@ -2,25 +2,40 @@
 
 A call's estimate rests on its request and on the calls recorded before it. It never rests on the
 call's own count, or the drift gate would compare a number with itself.
+
+Most replays ask for no estimate, so the estimators are imported late.
 """
+
+from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from pytest_cassette_llm.cassette.model import Exchange, Request
-from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS, Estimate, Estimator, ReplyFacts
 from pytest_cassette_llm.wire.prompt import Prompt
 from pytest_cassette_llm.wire.provider_tools import ran_server_tool
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.tokens._estimators import Estimate, Estimator, ReplyFacts
 
 # Each recording in recorded order, with the calls that it answered. All of those are estimated
 # before its usage is learned, so no estimate sees its own count, even on a repeat.
 Timeline = list[tuple[Exchange, list[Exchange]]]
 
 
+def default_estimator() -> Estimator:
+    from pytest_cassette_llm.tokens._estimators import load_estimator
+
+    return load_estimator("usage-history")()
+
+
 def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] | None:
     """Return the arguments of `Estimator.learn` for a call, if its reply has a count."""
+    from pytest_cassette_llm.tokens._estimators import ReplyFacts
+
     bill = exchange.bill
     if not (exchange.prompt and bill and bill.usage and exchange.prompt_tokens):
         return None
@@ -42,6 +57,8 @@ def _learn(estimator: Estimator, exchange: Exchange) -> None:
 
 def _estimate(estimator: Estimator, exchange: Exchange) -> Estimate | None:
     """Return the estimate for a call, or `None` if its request is not a prompt."""
+    from pytest_cassette_llm.tokens._estimators import OFFERED_TOOLS
+
     if exchange.prompt is None:
         return None
     estimate = estimator.estimate(exchange.prompt)
@@ -83,7 +100,7 @@ class Estimates:
         self._lock = threading.RLock()
 
     @classmethod
-    def in_order(cls, new: Callable[[], Estimator], exchanges: Sequence[Exchange]) -> "Estimates":
+    def in_order(cls, new: Callable[[], Estimator], exchanges: Sequence[Exchange]) -> Estimates:
         """Return the estimates of stored calls, as if each were replayed once."""
         return cls(new, lambda: [(exchange, [exchange]) for exchange in exchanges])
 

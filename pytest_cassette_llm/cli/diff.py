@@ -30,7 +30,6 @@ from pytest_cassette_llm.report.rows import Detail, call_rows
 from pytest_cassette_llm.report.schema import CallRow, Comparison, totals_of
 from pytest_cassette_llm.report.transcript import of_prompt
 from pytest_cassette_llm.settings import Settings
-from pytest_cassette_llm.tokens._estimators import Estimator
 from pytest_cassette_llm.wire.json_values import encode_sorted
 
 
@@ -136,7 +135,7 @@ def _compare(pairs: list[_Pair], reader: reading.TolerantReader, settings: Setti
         scrubber = scrubber_for(settings.secrets, old, new)
         played = []
         for contents, rows in (old, outcome.old_calls), (new, outcome.new_calls):
-            calls = stored_calls(contents.exchanges, Estimator)
+            calls = stored_calls(contents.exchanges)
             rows += call_rows(calls, settings, scrubber, Detail(costs=True))
             played.append([call._exchange for call in calls])
         found = comparison.compare(played[0], played[1], Matcher(settings.rules, scrubber))

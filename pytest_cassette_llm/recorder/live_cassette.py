@@ -18,7 +18,6 @@ from pytest_cassette_llm.cassette.storage import path_to_show
 from pytest_cassette_llm.recorder.script import Fault, Step, fail_step, reply_step
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode
-from pytest_cassette_llm.tokens._estimators import conversation
 from pytest_cassette_llm.wire.events import Usage
 
 if TYPE_CHECKING:
@@ -79,6 +78,8 @@ class LiveCassette:
         if not prompts:
             raise CassetteError("There is no conversation yet. Call the model first.")
         counts = [(prompt, tokens) for prompt, tokens in prompts if tokens]
+        from pytest_cassette_llm.tokens._estimators import conversation
+
         return conversation(prompts[-1][0], counts, self._session.settings.rates)
 
     def expect_miss(self) -> AbstractContextManager[None]:

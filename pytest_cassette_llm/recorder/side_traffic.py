@@ -107,7 +107,8 @@ def stand_in(head: RequestHead, content: bytes) -> Response | None:
 def is_side_traffic(request: Request) -> bool:
     """Return whether a request that another recorder stored is side traffic."""
     value = request.parts.value
-    content = urlencode(value).encode() if request.kind == "form" else encode(value)
+    text = urlencode(value) if request.kind == "form" else value
+    content = text.encode(errors="replace") if isinstance(text, str) else encode(value)
     # Its headers are gone, but what is neither JSON nor a form at an OTLP path is protobuf.
     headers = [("content-type", _PROTOBUF)] if request.kind in ("binary", "text") else []
     head = RequestHead(request.method, request.url, headers)

@@ -398,6 +398,10 @@ class Settings:
     def new_estimator(self) -> Callable[[], Estimator]:
         """The function that makes an estimator. Raises `CassetteError` if it can't be loaded."""
         name, source = self.estimator
+        if name == values.DEFAULT_ESTIMATOR.name and self.rates is None:
+            from pytest_cassette_llm.cassette.estimates import default_estimator
+
+            return default_estimator  # It can't fail, so it is not loaded until it is used.
         choice = name, self.rates, self.tokenizers
         if choice not in self._estimators:
             from pytest_cassette_llm.tokens._estimators import load_estimator

@@ -115,6 +115,7 @@ def test_a_plain_run_loads_only_what_it_needs(project):
         "genai_prices",
         "report.transcript",
         "report.usage_table",
+        "tokens._estimators",
         "report.comparison",
         "checks.prefix",
     ):
