@@ -1,4 +1,4 @@
-"""An eval: each case asks the assistant, and a second call judges whether the answer is on topic."""
+"""An eval: each case asks the assistant, and a second call judges the topic of the answer."""
 
 import openai
 import pytest
