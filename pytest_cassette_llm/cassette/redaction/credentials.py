@@ -84,7 +84,9 @@ class Lazy:
 # Names
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_ANY_NAME = re.compile(r"key|token|secret|pass|pw|auth|cred|cookie|jwt|bearer|sig|pat|assert|conn")
+_ANY_NAME = re.compile(
+    r"key|token|secret|pass|pw|psk|auth|cred|cookie|jwt|bearer|sig|pat|assert|conn"
+)
 _LONGEST_NAME = 128
 _VARIANT = Lazy(
     r"(?: (?:\d+|v|value|val|data|string|str|raw|plain|text|plaintext|base|b|hex|header|old|new"
@@ -97,7 +99,7 @@ _NAMES = {
         r"|admin|root|user|auth|key|store|require) ?pass)$"
     ),
     Holds.CREDENTIAL: Lazy(
-        r"(?:secret|\b(?:pass|pw|cookie|bearer|masterauth|client ?assertion|connection ?string)"
+        r"(?:secret|\b(?:pass|pw|psk|cookie|bearer|masterauth|client ?assertion|connection ?string)"
         r"|(?:api|access|secret|private|subscription|account|master|signing|encryption|auth) ?key"
         r"|(?:access|refresh|^id|auth|authorization|api|bearer|security|session|subject) ?token)$"
     ),
@@ -205,7 +207,9 @@ _TEMPLATE = Lazy(
     r"(?s)<.*>|\{.*\}|\[.*\]|\(.*\)|[$#%]\{.*|\$\(.*|\$(?:env:)?(?:[A-Z_][A-Z_\d]*|[a-z_][A-Za-z_]*|\d)"
     r"|%\w+%|%(?:\(\w+\))?[sdrv]|__\w+__|@\w+@|[\W_]*|[xX]+"
 )
-_BLANK = Lazy(r"\*\*\*|\.\.\.|\u2026|\u2022\u2022|xxxxxx|XXXXXX|EXAMPLE|<llm:|\{\{|\$\{")
+_BLANK = Lazy(
+    r"\*\*\*|\.\.\.|\u2026|\u2022\u2022|xxxxxx|XXXXXX|EXAMPLE|<llm:|<[A-Za-z_-]{3,20}>|\{\{|\$\{"
+)
 _DUMMY_WORD = Lazy(
     r"\b(?:your|here|example|sample|dummy|fake|mock|test|testing|placeholder|redacted|filtered"
     r"|scrubbed|censored|masked|hidden|removed|change ?(?:me|it|this)|replace|insert|todo|tbd|xxx+"
@@ -213,7 +217,7 @@ _DUMMY_WORD = Lazy(
 )
 _DUMMY_KEY = Lazy(r"\b(?:test|dummy|fake|mock|placeholder|xxx+|not needed|no key|api key)\b")
 _NOT_A_PASSWORD = Lazy(
-    r"(?i)(?:my|the|a|new|old|some)?[_-]?(?:pass(?:word|wd|phrase)?|pwd?|secret)|string|str|text"
+    r"(?i)(?:my|the|a|new|old|some)?[_-]?(?:pass(?:wor[dt]|wd|phrase)?|pwd?|secret)|string|str|text"
     r"|bytes|bool|boolean|int|integer|number|any|object|varchar|true|false|yes|no|on|off|nil"
     r"|undefined|required|optional|missing|invalid|incorrect|n/a"
 )
@@ -222,12 +226,20 @@ _FUNCTION_WORD = Lazy(
     r"|your|this|that|it|please|with|if)\b"
 )
 _LOCATION = Lazy(
-    r"[a-z][a-z\d+.-]*://.*|arn:.*|(?:~|\.{1,2}|[A-Z]:)[/\\].*|/(?:\.?[a-z_-]{3,}|Users)(?:/.*)?"
+    r"[a-z][a-z\d+.-]*://.*|arn:.*|0x[\da-fA-F]{40}|0x[\da-fA-F]{1,16}|"
+    r"(?:~|\.{1,2}|[A-Z]:)[/\\].*|/(?:\.?[a-z_-]{3,}|Users)(?:/.*)?"
     r"|[\w./-]+\.(?:pem|key|crt|json|ya?ml|txt|csv|pdf|png|jpe?g|gz|zip|parquet|html|md|py|js|log)"
     r"|[\w.+-]+@[a-z\d-]+(?:\.[a-z]{2,})+"
 )
-_NAME_PART = r"(?>[A-Za-z]{1,32}(?:\d{1,3}[A-Z][a-z][A-Za-z]++)?\d{0,4}|\d{1,8}(?:T\d\d|[a-zZ])?)"
-_NAME = Lazy(rf"[_.:@-]*+{_NAME_PART}(?:[_./:-]++{_NAME_PART})*+[_/]*+")
+_NAME = Lazy(r"[_.:@-]*+(?:[A-Za-z\d]++[_./:|-]*+)++")
+_NAME_PART = Lazy(r"[A-Za-z\d]+")
+_PLAIN_PART = Lazy(
+    r"(?:[A-Z]?[a-z]{1,20}+|[A-Z]{1,15}+)\d{0,5}+|[a-z]{2,10}+\d[a-z]{3,12}+"
+    r"|[A-Z]{2,8}+\d{3}[A-Z]\d|\d{1,8}+(?:T\d\d|[a-zZ])?"
+)
+_SYLLABLES = Lazy(r"(?=.[a-z]{2})(?i:[^aeiouyq]{0,3}+(?:q?[aeiouy]{1,3}+[^aeiouyjq]{0,4}+)++)")
+_PASSWORD_SIGN = Lazy(r"[\d!@#$%^&*?~+]|[a-z][A-Z]|[A-Za-z]{16}")
+_CODE = Lazy(r"[a-z_]{3,}+\d?=[\w.]++$|[a-z_.]{3,}+\d?\([\w.,=()]*+$|[A-Za-z-]*+\]\(")
 _ONE_WORD = Lazy(r"[A-Z]?[a-z]+|[A-Z]+")
 # A word with a number, or more letters than a word has.
 _NO_NAME = Lazy(r"(?:[A-Z][A-Za-z]++|[a-z]++)\d+|[A-Za-z]++\d{3,}|[a-z]{16,}")
@@ -282,9 +294,9 @@ def is_a_dummy_key(value: str) -> bool:
 
 def is_a_name(value: str) -> bool:
     """Return whether a value is made of words and short numbers, as `gpt-4o-mini` is."""
-    if not _NAME.pattern.fullmatch(value) or _NO_NAME.pattern.fullmatch(value):
+    if _NO_NAME.pattern.fullmatch(value):
         return False
-    return not _is_scrambled(value)
+    return _is_made_of_words(value) and not _is_scrambled(value)
 
 
 def is_one_word(value: str) -> bool:
@@ -295,6 +307,8 @@ def looks_like_a_password(value: str) -> bool:
     """Return whether a value is one run of characters that is neither a word nor a name."""
     if len(value) < SHORTEST or not value.isascii() or len(value.split(None, 1)) > 1:
         return False
+    if not _PASSWORD_SIGN.pattern.search(value) or _CODE.pattern.match(value):
+        return looks_random(value)
     return not (is_a_name(value) or _FRACTION.fullmatch(value))
 
 
@@ -308,7 +322,7 @@ def looks_random(value: str) -> bool:
         return False
     has_both_cases = value not in (value.lower(), value.upper())
     is_dense = has_both_cases or _LONG_RUN.pattern.search(value)
-    return bool(is_dense) and not value.isdigit() and not _NAME.pattern.fullmatch(value)
+    return bool(is_dense) and not value.lstrip("-").isdigit() and not _is_made_of_words(value)
 
 
 def looks_like_a_key(value: str) -> bool:
@@ -326,6 +340,24 @@ def is_searchable(value: str) -> bool:
     if value.isalpha() and value.islower() and len(value) < _SHORTEST_TOKEN:
         return False
     return not _FRACTION.fullmatch(value)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_made_of_words(value: str) -> bool:
+    if len(value) > _LONGEST_NAME or not _NAME.pattern.fullmatch(value):
+        return False
+    parts = _NAME_PART.pattern.findall(value)
+    return all(map(_is_camel_case, itertools.filterfalse(_PLAIN_PART.pattern.fullmatch, parts)))
+
+
+def _is_camel_case(part: str) -> bool:
+    """Return whether the case changes as seldom as in `Ed25519PrivateKey`, unlike in noise."""
+    pieces = _WORD.findall(part)
+    if part.islower() or 4 * len(part) < 11 * len(pieces):
+        return False
+    syllabic = [piece for piece in pieces if _SYLLABLES.pattern.fullmatch(piece)]
+    has_a_long_number = any(len(piece) > 5 and piece.isdigit() for piece in pieces)
+    return 3 * sum(map(len, syllabic)) > len(part) and not has_a_long_number
 
 
 @functools.lru_cache(maxsize=64)

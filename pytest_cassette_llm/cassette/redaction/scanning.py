@@ -5,7 +5,8 @@ A secret shows in one of four ways:
 - It has the shape of a vendor's token, a JWT or a private key.
 - It has the place of a password in a URL, a command or the like.
 - It follows a credential's name. Whatever stands between the two is read as a link, and no syntax
-  is parsed. A link that is no plain assignment asks more of the value.
+  is parsed. The less a link is like a plain assignment, the more it asks of the value: before a
+  long random one, any punctuation will do.
 - It stands in a table, in the column of a credential's name.
 
 The texts come from tools and models, so every search takes time in step with the text's length: a
@@ -13,6 +14,8 @@ pattern either fails within a bounded distance, or consumes what it has read.
 """
 
 import functools
+import html
+import itertools
 import re
 import string
 from collections.abc import Generator, Iterable, Iterator
@@ -56,8 +59,11 @@ _SHAPE = Lazy(
 )
 _LONG_RUNS = Lazy(r"[A-Za-z\d]{16,}")
 _FILLER = Lazy(r"[xX]{8}|0{16}|EXAMPLE")
-_TOKEN_BYTES = (string.ascii_letters + string.digits + "_-").encode()
-_AS_RUNS = bytes(ord("a") if byte in _TOKEN_BYTES else ord(" ") for byte in range(256))
+_LONG_RUN = b"a" * 18
+_TOKEN_RUNS, _BASE64_RUNS = (
+    bytes(ord("a" if chr(byte).isalnum() or chr(byte) in signs else " ") for byte in range(256))
+    for signs in ("_-", "_-+/~")
+)
 _PRIVATE_KEY = Lazy(r"PRIVATE KEY(?: BLOCK)?-----((?:[^-]++|-(?!---))*+)(-----END)?")
 _NEXT_LINE = r"(?:\\+[nr]|[^A-Za-z]){1,24}?"
 _KEY_LINES = Lazy(
@@ -70,8 +76,8 @@ _KEY_LINES = Lazy(
 _ARGUMENT = r"""["']?((?<=["'])[^"'\n]{1,256}|[^\s"'`]{1,256})"""
 _IN_THE_COMMAND = r"(?: [^\s|;]{1,80}+){0,8}?"
 _PLACES = [
-    ("://", r"""://[^\s/:@"'<>]{0,256}+:(?!\d+[?#,])([^\s/"'`]{3,2048})@""", Holds.PASSWORD),
-    ("://", r"""://([^\s/:@"'<>]{16,2048}+)(?::[^\s/@]{0,32}+)?@""", Holds.TOKEN),
+    ("://", r"""://[^\s/:@"'<>\[]{0,256}+:(?!\d+[?#,])([^\s/"'`]{3,2048})@""", Holds.PASSWORD),
+    ("://", r"""://(?<!ssh://)([^\s/:@"'<>]{16,2048}+)(?::[^\s/@]{0,32}+)?@""", Holds.TOKEN),
     ("@tcp(", r"\w:([^\s:/]{1,128})@tcp\(", Holds.PASSWORD),
     ("jdbc:oracle", r"jdbc:oracle:\w{1,8}:\w{1,64}/([^\s@]{1,128})@", Holds.PASSWORD),
     ("hooks.slack", r"hooks\.slack\.com/\w{1,16}/(?:[A-Z\d]{1,20}/){1,3}(\w+)", Holds.TOKEN),
@@ -86,7 +92,11 @@ _PLACES = [
     ("sshpass", rf"sshpass -p ?{_ARGUMENT}", Holds.PASSWORD),
     ("redis-cli", rf"redis-cli{_IN_THE_COMMAND} -a {_ARGUMENT}", Holds.PASSWORD),
     ("login ", rf"login{_IN_THE_COMMAND} -p {_ARGUMENT}", Holds.CREDENTIAL),
-    ("identified ", r"(?i)identified (?:with \w{1,32} )?by '([^'\n]{1,256})'", Holds.PASSWORD),
+    (
+        "identified ",
+        r"(?i)(?:user|to) \S{1,80}+ identified (?:with \w{1,32} )?by '([^'\n]{1,256})'",
+        Holds.PASSWORD,
+    ),
     ("auth", r"""[Aa]uth ?=? ?\([^,()\n]{1,64}, ?["']([^"'\n]{1,256})["']""", Holds.CREDENTIAL),
     ("login(", r"""login\([^,()\n]{1,64}, ?["']([^"'\n]{1,256})["']""", Holds.CREDENTIAL),
     (":5432:", r":5432:[\w*-]{1,64}:[\w*-]{1,64}:(\S+)", Holds.PASSWORD),
@@ -96,7 +106,7 @@ _COOKIE_LINE = Lazy(r"""cookie["']?[:=] ?["']?([^\n]++)""")
 
 # Names and links. These patterns are applied to the text in lower case.
 
-_KEYWORDS = ("key", "token", "secret", "auth", "cred", "bearer", "jwt", "sig", "_pat")
+_KEYWORDS = ("key", "token", "secret", "auth", "cred", "bearer", "jwt", "sig", "_pat", "psk")
 _PASSWORD_KEYWORDS = ("pass", "pw")
 _SPACE = r"[ \t]{0,120}+"
 _QUOTE = r"""\\{0,7}+["'`]"""
@@ -112,14 +122,15 @@ _ASSIGNMENT = (
     rf"""|,?(?:</\w{{1,12}}>)?{_SPACE}(?:{_LINE_BREAK})?[<"']?(?:value|string)["']? ?[:=>]"""
 )
 _MENTION = (
-    r"\|\||\?\?|->|[,|(\u2502\u2192]|- |or |</t[dh]>\s{0,40}+<td>|</\w{1,8}>:?"
+    r"\|\||\?\?|->|[|\u2502\u2192]|[,(](?=\s{0,120}+[bru]?\\{0,7}+[\"'])|,(?=\S)"
+    r"|- |or |</t[dh]>\s{0,40}+<td>|</\w{1,8}>:?"
     r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used)?"
     r"(?::|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
 )
 _OPENING = (
     rf"(?:\*\* )?{_SPACE}(?P<indirect>(?:[|>]-?|\\)?{_LINE_BREAK}|\[(?=[\"'])|\*\*|<code>"
     r"|(?=[\w.:\[\] ]{3,28}+\()(?:new )?"
-    r"(?:[\w.:]{0,12}(?:secret|str|some|from)\w{0,6}|\[\]byte)\()?"
+    r"(?:[\w.:]{0,12}(?:secret|str|some|from)\w{0,6}|\[\]byte)\((?=[bru]?[\\\"']))?"
     rf"(?:[bru@]?(?P<quote>{_QUOTE})(?:(?P=quote){{2}})?)?"
     r"(?P<scheme>(?:bearer|basic|token|bot|api-?key|key|ssws|oauth|splunk|negotiate|ntlm)"
     r"(?: |%20))?"
@@ -138,18 +149,39 @@ _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _CONTEXT = 48
 _MOST_NESTED = 2
 _EXPRESSION = Lazy(
-    r"[!*&@$(\[{-]{0,2}(?:[A-Za-z_]{3,}+|[a-z]{1,2}(?=[.\[(][a-z]{2}|[.\[(]$))\d{0,3}"
+    r"[!*&@$:(\[{-]{0,2}(?P<head>[A-Za-z_]{3,}+|[a-z]{1,2}(?=\d*[.\[(][A-Za-z][a-z]|[.\[(]$))\d{0,5}"
     r"(?:(?:\??\.|::|->)\w++)*+"
     r"(?:[(\[<{](?:[\w.,=*:/ (\[{-]*+(?:[)\]>}][\w.()\[\]]*+|$))+|[)\]}:,]*+)$"
 )
 _OPENS_A_SETTING = Lazy(r"[+-]{0,2}[a-z_][a-z_.-]{2,40}+(?:=[^=]|[:=]$)")
+_IN_AN_ARN = Lazy(r":\d{12}:$")
 _OPERATORS = frozenset("([<{.")
 _END_OF_A_SETTING = Lazy(r"[ \t]*+(?:[\r\n<&\"'`]|\\[nr]|$)|;\w| +(?:#|--?\w|\\|\w+=)")
 _VARIABLE = Lazy(
-    r"(?i).*(?:pass|pw|secret|key|token|auth|cred|hash).*|val(?:ue)?|data|input|.{1,3}"
+    r"(?i).*(?:pass|pw|secret|key|token|auth|cred|hash|user|name).*|val(?:ue)?|data|input|.{1,3}"
 )
 
+# Links of any other form, before a long random value
+
+_NEAR = 100
+_KEYWORD = Lazy("|".join(_KEYWORDS + _PASSWORD_KEYWORDS))
+_OPEN_ESCAPE = Lazy(r"(?<=\x1b\[)[\d;]{0,12}m|(?<=%)(?:3[AD]|2[027])")
+_ESCAPES = Lazy(r"\x1b\[[\d;]{0,12}m|(&#?\w{2,6};|%[\dA-F]{2})")
+_SYNTAX_WORDS = "value val default body data text string str is to as td dd code span pre b r new"
+_GAP_REVERSED = Lazy(
+    rf"(?:(?:{'|'.join(_SYNTAX_WORDS[::-1].split())})\b(?![.-]\w)|\)\d+\(|\d{{1,6}}(?= *\n)|\W)++"
+)
+_LINK = Lazy(r"""[=:>"'`]|\.{3}""")
+# The name has had a value of its own, if an empty one, or its sentence or its object has ended.
+_BREAK = Lazy(r"""\A\. |[,;}]|["']\s*["'].*["']|\n\s*\n\s*\n""")
+_ENDS_A_VALUE = Lazy(r"""=*+(?:["'`](?!\s*+:)|<| *+(?:\r?\n|\Z))""")
+
 # Tables
+
+_INSERT = Lazy(
+    r"(?i)insert into \S{1,128}+ ?\(([^()]{1,1000}+)\)\s*+values\s*+((?:'[^']*+'|[^;'])++)"
+)
+_SQL_VALUE = Lazy(r"'((?:[^']|'')*+)'|\w++\([^()]*+\)|[^\s,()']++")
 
 _DELIMITERS = {"|": r"\|", "\u2502": "\u2502", "\t": "\t", ",": ",", ";": ";", "  ": " {2,}"}
 _HEADING = Lazy(r"[\w .*`\"-]{0,40}")
@@ -182,6 +214,9 @@ class Scanner:
         found = token_shapes(text)
         if any(map(lower.__contains__, self._keywords)):
             found += self._after_names(text, lower)
+            found += _near_names(text, lower, found)
+            if "insert into" in lower:
+                found += _in_inserts(text)
             if "\n" in text:
                 found += _in_columns(text, lower)
             if "PRIVATE KEY" in text:
@@ -224,9 +259,11 @@ class Scanner:
         name = before[len(lead) :] + text[start : match.end("name")]
         is_parameter = lead.endswith(("?", "&", "&amp;")) and match["assignment"] == "="
         holds = self._holds(name, lead, match, is_parameter=is_parameter)
-        if not holds or lead.endswith("</"):
+        if not holds or lead.endswith("</") or _IN_AN_ARN.pattern.search(lead):
             return ""
         value = text[match.start("value") : match.end("value")]
+        if lead.endswith("<") and value[0] in "@:/":
+            return ""  # As in `<user>:<password>@host`.
         if is_parameter:
             value = value.partition("&")[0].partition("#")[0].rstrip(".,;:)]}>")
         elif not match["quote"]:
@@ -240,7 +277,7 @@ class Scanner:
                 return ""
             if holds is Holds.PASSWORD and is_a_name(value) and not is_environment:
                 ends = _END_OF_A_SETTING.pattern.match(text, match.start("value") + len(value))
-                if not ends or name.startswith(("self.", "this.")):
+                if not ends or name.startswith(("self.", "this.")) or lead.endswith(", "):
                     return ""
         elif holds is Holds.PASSWORD and value[0] in " ,)+":
             return ""  # The quote closes a text such as "Password: ", and opens none.
@@ -252,12 +289,12 @@ class Scanner:
             holds = Holds.PASSWORD
         elif is_parameter:
             holds = credentials.parameter_holds(name)
-        elif name.isalpha() and lead[-2:-1].isalnum() and lead[-1] == " ":
-            holds = _phrase_holds(lead.rsplit(None, 1)[-1], name)
         else:
-            holds = credentials.field_holds(name)
+            holds = _phrase_holds(lead, name)
         if not holds:
             return holds
+        if name.lower() == "pass" and not (match["assignment"] or lead.endswith(("|", "| "))):
+            return Holds.NOTHING  # It is the verb.
         if match["scheme"]:
             return Holds.CREDENTIAL
         is_a_flag = name.startswith("-") and not match["mention"]
@@ -288,9 +325,12 @@ def _named_value(own_keywords: tuple[str, ...]) -> re.Pattern[str]:
     )
 
 
-def _phrase_holds(previous: str, word: str) -> Holds:
-    """Return what the last word of a phrase holds: "API key" more than "key", "page token" less."""
-    alone, together = credentials.field_holds(word), credentials.field_holds(f"{previous} {word}")
+def _phrase_holds(lead: str, name: str) -> Holds:
+    """Return what a name holds after `lead`: "API key" more than "key", and "page token" less."""
+    alone = credentials.field_holds(name)
+    if not (alone and name.isalpha() and lead[-2:-1].isalnum() and lead[-1] == " "):
+        return alone
+    together = credentials.field_holds(f"{lead.rsplit(None, 1)[-1]} {name}")
     return together if together is not Holds.TOKEN else alone
 
 
@@ -299,7 +339,8 @@ def _is_secret(value: str, holds: Holds) -> bool:
         # An earlier release may have removed only a piece. The rest goes too, as it does from the
         # request that is sent now.
         return holds >= Holds.TOKEN and value != PLACEHOLDER and _is_secret(_refilled(value), holds)
-    return is_secret(unquote(value) if "%" in value else value, holds)
+    decoded = unquote(value) if "%" in value else value
+    return is_secret(decoded if decoded.isascii() and decoded.isprintable() else value, holds)
 
 
 def _refilled(value: str) -> str:
@@ -317,7 +358,8 @@ def _without_punctuation(value: str) -> str:
 
 def _is_code(value: str, holds: Holds, *, is_environment: bool) -> bool:
     """Return whether a bare value is a variable, an attribute, a call or a type."""
-    if not _EXPRESSION.pattern.match(value[:200]):
+    expression = _EXPRESSION.pattern.match(value[:200])
+    if not (expression and is_a_name(expression["head"])):
         return holds is Holds.PASSWORD and len(value) < 4
     if not _OPERATORS.isdisjoint(value):
         return not looks_random(value)
@@ -332,8 +374,68 @@ def _is_code(value: str, holds: Holds, *, is_environment: bool) -> bool:
 
 def token_shapes(text: str) -> list[Span]:
     """Return the place of each token that its shape gives away."""
-    has_a_long_run = b"a" * 18 in text.encode("ascii", "replace").translate(_AS_RUNS)
-    return list(_shapes(text)) if has_a_long_run else []
+    return list(_shapes(text)) if _LONG_RUN in _as_runs(text, _TOKEN_RUNS) else []
+
+
+def _as_runs(text: str, table: bytes) -> bytes:
+    """Return a text with `a` for each character of a run, which is far quicker than a regex."""
+    return text.encode("ascii", "replace").translate(table)
+
+
+def _near_names(text: str, lower: str, found: list[Span]) -> list[Span]:
+    """Return the long random values that only punctuation and words of syntax part from a name."""
+    taken, spans = {edge for span in found for edge in span}, []
+    runs = _as_runs(text, _BASE64_RUNS)
+    start = runs.find(_LONG_RUN)
+    while start != -1:
+        end = runs.find(b" ", start)
+        end = len(text) if end == -1 else end
+        window = max(start - _NEAR, 0)
+        if (
+            start not in taken
+            and end not in taken
+            and _KEYWORD.pattern.search(lower, window, start)
+        ):
+            first = start + _escape_before(text, start)
+            value = text[first:end]
+            if looks_random(value) and is_secret(
+                value, _holds_before(text[window:first], text, end)
+            ):
+                spans.append((first, end))
+        start = runs.find(_LONG_RUN, end)
+    return spans
+
+
+def _escape_before(text: str, start: int) -> int:
+    """Return how much of a run at `start` is the end of an escape, as `32m` is of a colour."""
+    escape = _OPEN_ESCAPE.pattern.match(text, start)
+    return len(escape[0]) if escape else 0
+
+
+def _holds_before(before: str, text: str, end: int) -> Holds:
+    """Return what the name at the end of `before` says about a value that ends at `end`."""
+    before = _ESCAPES.pattern.sub(lambda escape: unquote(html.unescape(escape[1] or "")), before)
+    gap = _GAP_REVERSED.pattern.match(before[::-1].lower())
+    link = before[len(before) - gap.end() :] if gap else ""
+    phrase = before[: len(before) - len(link)]
+    lead = phrase.rstrip(_NAME_CHARACTERS)
+    name = phrase[len(lead) :]
+    is_a_line_of_its_own = _ENDS_A_VALUE.pattern.match(text, end)
+    if not _LINK.pattern.search(link) or ("\n" in link and not is_a_line_of_its_own):
+        return Holds.NOTHING
+    if lead.endswith("</") or _IN_AN_ARN.pattern.search(lead) or _BREAK.pattern.search(link):
+        return Holds.NOTHING
+    return min(_phrase_holds(lead, name), Holds.TOKEN)
+
+
+def _in_inserts(text: str) -> Iterator[Span]:
+    """Yield the secrets in the rows of SQL's `INSERT` statements."""
+    for insert in _INSERT.pattern.finditer(text):
+        columns = [credentials.field_holds(name) for name in insert[1].split(",")]
+        cells = _SQL_VALUE.pattern.finditer(text, *insert.span(2)) if any(columns) else ()
+        for holds, cell in zip(itertools.cycle(columns), cells):
+            if holds and cell[1] and _is_secret(cell[1], holds):
+                yield cell.span(1)
 
 
 def _shapes(text: str) -> Iterator[Span]:
