@@ -3,7 +3,7 @@
     pip install atheris
     python -m benchmarks.fuzz TARGET [-max_total_time=180 ...]
 
-TARGET is frames, protocols, ours, round_trip, foreign, media or server.
+TARGET is frames, protocols, ours, round_trip, foreign, media, secrets or server.
 Further arguments are libFuzzer's. A finding is saved as `crash-*`; give that file to run it again.
 """
 
@@ -33,6 +33,9 @@ with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pyp
     from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml, reader, writer
     from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
     from pytest_cassette_llm.cassette.redaction import scrubber
+    from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
+    from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+    from pytest_cassette_llm.cassette.rewriting import is_json
     from pytest_cassette_llm.intercept.remote.addresses import Addresses
     from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
@@ -43,8 +46,11 @@ with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pyp
 
 import yaml
 
+from benchmarks.redaction import frames_of
+from benchmarks.redaction_sets import first
 from tests.support import media_files, more_replies, replies
 
+KEY = "madeUp0123456789Zq"
 FRAMINGS = None, "sse", "lines", "aws"
 CONTENT_TYPES = (
     "application/json",
@@ -127,6 +133,26 @@ def media(data):
         assert size_in_label(f"<media a/b 1 bytes sha256:00 {size}>") == size
 
 
+def secrets(data):
+    """Scrub the bytes as a prompt and as an answer of each kind, with a known key in the prompt."""
+    kind, content = CONTENT_TYPES[data[0] % 4], data[1:]
+    text = content.decode(errors="replace")
+    request = Request("POST", "https://a.test/", "json", {"m": [text, f"{text} {KEY}"]})
+    chunks = tuple(split(framing_of(kind), content))
+    response = Response(200, {"content-type": kind}, chunks, cut=data[0] > 127)
+    known = Secrets()
+    known.learn_sent("", [("api-key", KEY)])
+    [clean] = scrubber.Scrubber(known).exchanges([Exchange(request, response)])
+    assert KEY not in clean.request.body["m"][1]
+    if is_json(text):
+        assert is_json(clean.request.body["m"][0])
+    if clean.response.chunks != chunks:
+        assert PLACEHOLDER.encode() in clean.response.content or "amazon" in kind or not content[0]
+    # `verify` finds nothing in what recording has stored.
+    again = scrubber.Scrubber(Secrets()).request(clean.request)
+    assert again.body["m"][0] == clean.request.body["m"][0]
+
+
 def server(data):
     """Give the bytes to one connection, in memory. No request may name a host of its own."""
     addresses = Addresses(port=1)
@@ -200,6 +226,10 @@ def seeds(target):
         for _, _, kind, content in answers():
             index = FRAMINGS.index(framing_of(kind))
             yield bytes([index + 2 if target == "frames" else index]) + content
+    elif target == "secrets":
+        cases = [*first.secrets(random.Random(0)), *first.harmless(random.Random(0))]
+        for _, text, *_ in cases[::7]:
+            yield from (b"\0" + text.encode(), b"\1" + b"".join(frames_of(text, 20)))
     elif target == "media":
         yield from (media_files.png(640, 480, padding=9), media_files.jpeg(30, 20, notes=0))
         yield from (media_files.pdf(2), media_files.wav(0.02))
@@ -243,7 +273,7 @@ def _slots(value):
 
 def main():
     targets = {"frames": frames, "protocols": protocols, "ours": cassette, "foreign": cassette}
-    targets |= {"round_trip": round_trip, "media": media, "server": server}
+    targets |= {"round_trip": round_trip, "media": media, "secrets": secrets, "server": server}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     name, *arguments = sys.argv[1:]

@@ -296,7 +296,7 @@ def is_a_name(value: str) -> bool:
     """Return whether a value is made of words and short numbers, as `gpt-4o-mini` is."""
     if _NO_NAME.pattern.fullmatch(value):
         return False
-    return _is_made_of_words(value) and not _is_scrambled(value)
+    return not _is_scrambled(value) and _is_made_of_words(value)
 
 
 def is_one_word(value: str) -> bool:
@@ -346,7 +346,7 @@ def is_searchable(value: str) -> bool:
 def _is_made_of_words(value: str) -> bool:
     if len(value) > _LONGEST_NAME or not _NAME.pattern.fullmatch(value):
         return False
-    parts = _NAME_PART.pattern.findall(value)
+    parts = [value] if value.isalnum() else _NAME_PART.pattern.findall(value)
     return all(map(_is_camel_case, itertools.filterfalse(_PLAIN_PART.pattern.fullmatch, parts)))
 
 
@@ -365,11 +365,12 @@ def _is_scrambled(value: str) -> bool:
     sample = value[-_JUDGED:]
     if len(sample) < _SHORTEST_SCRAMBLED or " " in sample:
         return False
+    enough = min(max(len(sample) / 4, 4), 8)
+    # Changes between letters and digits are the oddities that are quickest to count.
     classes = sample.encode("ascii", "replace").translate(_LETTER_OR_DIGIT)
-    if classes.count(b"a0") + classes.count(b"0a") >= 8:  # The quickest way to the usual answer.
+    if classes.count(b"a0") + classes.count(b"0a") >= enough:
         return True
-    oddities = len(_ODDITY.pattern.findall(sample))
-    return oddities >= 8 or (oddities >= 4 and oddities * 4 >= len(sample))
+    return len(_ODDITY.pattern.findall(sample)) >= enough
 
 
 def _looks_like_an_id(value: str) -> bool:

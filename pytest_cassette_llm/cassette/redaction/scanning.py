@@ -141,8 +141,9 @@ _BARE = (
     r"""|\\(?![nrt"'\\]|u00))++"""
 )
 _ANOTHER_NAME = r"""[a-z_.-]{1,40}+(?:=[^=\s"']|[:=]["']|:\s)"""
+_PLAIN_WORDS = r"""[a-z]{1,11}+(?:[_./-](?:[a-z]{1,11}+|\d{1,8}+)){0,3}+[,;.)]?(?:[\s"']|$)"""
 _VALUE = (
-    rf"""(?(password)|(?=[^\s"']{{8}})(?!{_ANOTHER_NAME}))"""
+    rf"""(?(password)|(?=[^\s"']{{8}})(?!{_ANOTHER_NAME}|{_PLAIN_WORDS}))"""
     rf"(?P<value>(?(quote)(?:[^\n\"'`\\]++|(?!(?P=quote))(?:\\.|[^\n]))++|{_BARE}))"
 )
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
@@ -328,9 +329,10 @@ def _named_value(own_keywords: tuple[str, ...]) -> re.Pattern[str]:
 def _phrase_holds(lead: str, name: str) -> Holds:
     """Return what a name holds after `lead`: "API key" more than "key", and "page token" less."""
     alone = credentials.field_holds(name)
-    if not (alone and name.isalpha() and lead[-2:-1].isalnum() and lead[-1] == " "):
+    if not (alone and name.isalpha() and lead[-2:-1].isalpha() and lead[-1] == " "):
         return alone
-    together = credentials.field_holds(f"{lead.rsplit(None, 1)[-1]} {name}")
+    previous = lead[len(lead[:-1].rstrip(string.ascii_letters)) :]
+    together = credentials.field_holds(previous + name)
     return together if together is not Holds.TOKEN else alone
 
 
@@ -349,6 +351,8 @@ def _refilled(value: str) -> str:
 
 def _without_punctuation(value: str) -> str:
     """Return a bare value without what closes the sentence or the brackets around it."""
+    if value[-1].isalnum():
+        return value
     value = value.rstrip(".,;:|").removesuffix("**").removesuffix("]]>").removesuffix("/>")
     for opening, closing in "()", "[]", "{}", "<>", "()":
         if value.endswith(closing) and opening not in value:
