@@ -146,11 +146,12 @@ def secrets(data):
     assert KEY not in clean.request.body["m"][1]
     if is_json(text):
         assert is_json(clean.request.body["m"][0])
-    if clean.response.chunks != chunks:
-        assert PLACEHOLDER.encode() in clean.response.content or "amazon" in kind or not content[0]
-    # `verify` finds nothing in what recording has stored.
-    again = scrubber.Scrubber(Secrets()).request(clean.request)
-    assert again.body["m"][0] == clean.request.body["m"][0]
+    assert (
+        len(clean.response.chunks) == len(chunks) or PLACEHOLDER.encode() in clean.response.content
+    )
+    # What is stored must match the request that it was made from.
+    replay = scrubber.Scrubber(known)
+    assert replay.body(request.parts).value == replay.body(clean.request.parts).value
 
 
 def server(data):

@@ -1,6 +1,8 @@
 """The rule for secrets, on single strings and bodies. Every secret here is made up."""
 
 import json
+import runpy
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -230,3 +232,58 @@ def test_a_value_that_is_too_short_to_search_for_is_named():
     [notice] = notices([], secrets)
     assert "X-Tenant" in notice
     assert "acme" not in notice
+
+
+def test_the_benchmarks_first_set():
+    """Each text is tried as a tool's output and as a streamed answer."""
+    root = Path(__file__).parents[2] / "benchmarks"
+    if not root.exists():
+        pytest.skip("not in a checkout")
+    score = runpy.run_path(str(root / "redaction.py"))["score"]
+    secrets, harmless = score(root / "redaction_sets" / "first.py", seeds=[0])
+    assert len(secrets) > 600
+    assert [case for case in secrets + harmless if case[1]] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "DB_PASSWORD=%s\nLANG=C",
+        "Server=db;Password=%s;Encrypt=true",
+        'level=warn msg="retry" api_key=%s, attempt=2',
+        "\x1b[1mapi_key\x1b[0m=\x1b[32m%s\x1b[0m",
+        "&quot;api_key&quot;: &quot;%s&quot;",
+        'variable "db_password" {\n  default = "%s"\n}',
+        "INSERT INTO users (name, password) VALUES ('ana', '%s');",
+        "next=https%%3A%%2F%%2Fa.test%%3Ftoken%%3D%s%%26page%%3D2",
+        'It said {\\"out\\": \\"caf\\u00e9\\ntoken: %s\\n\\"} and stopped',
+        '{"Name": "/prod/db/password", "Type": "SecureString", "Value": "%s"}',
+    ],
+)
+def test_only_the_value_goes(text):
+    value = "Zq81hTr0" + "pLm4Xw7cK2"
+    assert edit_text(text % value, Secrets().find) == text % PLACEHOLDER
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "To see more, pass `verbosity=1` to it.",
+        "private_key = ed25519.Ed25519PrivateKey.from_private_bytes(data)",
+        '"ClientSecrets",\n    "AsyncClientSecretsWithStreamingResponse",',
+        "password: z.string().min(8),",
+        "socks5://<username>:<password>@proxy-host",
+        '{"logprobs": {"content": [{"token": "abcdefghijklmnopqrstuvwxyz"}]}}',
+    ],
+)
+def test_source_code_stays(text):
+    assert edit_text(text, Secrets().find) == text
+
+
+def test_a_known_key_in_a_stream_that_was_cut_short():
+    secrets = Secrets()
+    secrets.learn_sent(URL, [("api-key", KEY)])
+    chunks = events({"text": f"It is {KEY[:6]}"}, {"text": KEY[6:12]})
+    response = Response(200, {"content-type": SSE}, chunks, cut=True)
+    [clean] = Scrubber(secrets).exchanges([Exchange(Request("GET", URL), response)])
+    assert clean.response.chunks == events({"text": f"It is {PLACEHOLDER}"}, {"text": ""})

@@ -250,3 +250,84 @@ def test_a_planted_secret_is_never_written_and_still_replays(server, key, encode
         stored = path.read_text("utf-8")
     assert spelled not in stored
     assert key[:10] not in stored
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/plain", "application/x-ndjson"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda pieces: "".join(f"data: {json.dumps({'text': piece})}\n\n" for piece in pieces),
+        lambda pieces: "".join(f"data: {piece}\n\n" for piece in pieces),
+        lambda pieces: "".join(f"{json.dumps({'new_field': piece})}\n" for piece in pieces),
+        lambda pieces: json.dumps([{"candidates": [{"text": piece}]} for piece in pieces]),
+    ],
+    ids=["events", "plain events", "lines", "list"],
+)
+def test_a_stream_is_known_by_its_bytes(tape, body, content_type):
+    pieces = [KEY[:6], KEY[6:15], KEY[15:]]
+    tape.server.will(Reply(body(pieces).encode(), headers={"content-type": content_type}))
+    with pytest.warns(UserWarning, match="from the answer in call 1"), tape.record():
+        send(tape.url, headers={"api-key": KEY})
+    with tape.replay():
+        assert send(tape.url).content == body(["llm-cassette-redacted", "", ""]).encode()
+
+
+def test_what_one_cassette_sent_or_let_through_is_known_to_the_next(tape):
+    with tape.record():
+        send(tape.url, headers={"api-key": KEY})
+        send(f"{tape.server.url}/health", b"", method="GET", headers={"x-auth": OTHER})
+        send(tape.url, chat("password=Example2024"))
+    tape.path.unlink()
+    with tape.record():
+        send(tape.url, chat(f"{KEY} {OTHER} Example2024"))
+    [message] = tape.calls[0]["request"]["json"]["messages"]
+    assert message["content"] == "llm-cassette-redacted llm-cassette-redacted Example2024"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("TENANT", "{}"), ("DESK_API_TOKEN", "{}"), ("DATABASE_URL", "postgres://me:{}@db/app")],
+)
+def test_a_variable_that_is_set_only_during_the_call(tape, monkeypatch, name, value):
+    password = "Falcon!0123456789"
+    with use_cassette(tape.path, "record", secrets=["tenant"]), monkeypatch.context() as patch:
+        patch.setenv(name, value.format(password))
+        send(tape.url, chat(f"Try {password} now"))
+    assert is_clean(tape.text)
+    with tape.replay():
+        assert send(tape.url, chat(f"Try {password} now")).status == 200
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda word: {"body": chat(json.dumps({"authorization": word}))},
+        lambda word: {"body": chat(result={"secret": word})},
+        lambda word: {"query": f"/../../issues?key={word}"},
+    ],
+)
+def test_a_plain_word_under_a_credentials_name_counts(tape, options):
+    tape.store_everything()
+    tape.server.will(replies.as_json({}))
+    with tape.record():
+        sent_with(tape, **options("approved"))
+    with pytest.raises(CassetteMiss), tape.replay():
+        sent_with(tape, **options("declined"))
+
+
+@pytest.mark.parametrize("place", ["query", "body field", "nested field", "nested header"])
+@pytest.mark.parametrize("keys", [(KEY, "test-key"), ("dummy", KEY)])
+def test_a_dummy_key_and_a_real_one_replay_each_other(tape, place, keys):
+    with tape.record():
+        sent_with(tape, **PLACES[place](keys[0]))
+    with tape.replay():
+        assert sent_with(tape, **PLACES[place](keys[1])).status == 200
+
+
+@pytest.mark.parametrize("stored", [KEY, "v2.llm-cassette-redacted"])
+def test_a_cassette_that_an_earlier_rule_left_a_secret_in_still_replays(tape, stored):
+    with tape.record():
+        send(tape.url, chat("DB_PASSWORD=none"))
+    tape.path.write_text(tape.text.replace("=none", f"={stored}"), "utf-8")
+    with tape.replay():
+        assert send(tape.url, chat(f"DB_PASSWORD={KEY}")).status == 200

@@ -12,8 +12,13 @@ from hypothesis import strategies as st
 
 from pytest_cassette_llm import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.matching.rules import PRESETS, parse_variable_lines
-from pytest_cassette_llm.cassette.variables.finder import Occurrence
+from pytest_cassette_llm.cassette.model import Exchange, Request, Response
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.variables.bindings import Bindings
+from pytest_cassette_llm.cassette.variables.finder import Finder, Occurrence
 from pytest_cassette_llm.cassette.variables.made_up import made_up
+from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.intercept.activation import switched_on
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Mode, Settings
@@ -155,7 +160,8 @@ def test_a_value_that_only_an_answer_holds_is_made_up_and_can_be_sent_back(tape)
         return address, json.loads(send(url, chat()).content)["found"]
 
     tape.server.will(*(replies.as_json({name: "ana@corp.org"}) for name in ("to", "found")))
-    assert run(tape.path, "record", app) == ("ana@corp.org",) * 2
+    with pytest.warns(UserWarning, match="the answer in call 1 holds"):
+        assert run(tape.path, "record", app) == ("ana@corp.org",) * 2
     assert "corp" not in tape.text
     assert run(tape.path, "replay", app) == ("person1@example.com",) * 2
 
@@ -248,3 +254,170 @@ def test_the_values_are_in_no_cassette_report_or_miss(project):
     for text in [*shown, json.dumps(project.stored())]:
         assert "ana@corp" not in text
         assert "ORD-4711" not in text
+
+
+def answered(tape, prompt, **fields):
+    return lambda: json.loads(send(tape.url, chat(prompt, **fields)).content)
+
+
+@pytest.mark.parametrize("today", ["2027-02-02", "2027-01-15"])
+def test_a_date_that_only_the_answer_holds_replays_as_recorded(tape, today):
+    def app(today):
+        due = answered(tape, f"It is {today}.")()["due"]
+        return answered(tape, f"It is {today}. You said {due}.")()
+
+    tape.server.will(
+        replies.as_json({"due": "2027-01-15"}), replies.as_json(["2027-01-01", "2027-01-15"])
+    )
+    run(tape.path, "record", lambda: app("2027-01-01"), ["date"])
+    assert run(tape.path, "replay", lambda: app(today), ["date"]) == [today, "2027-01-15"]
+
+
+def test_a_date_that_another_variable_matches_is_hidden_with_a_warning(tape):
+    tape.server.will(replies.as_json("1984-05-06"))
+    with pytest.warns(UserWarning, match="call 1 holds a variable's value that no request"):
+        run(tape.path, "record", answered(tape, "Born when?"), ["date", r"19\d\d-\d\d-\d\d"])
+    assert "1984" not in tape.text
+
+
+@pytest.mark.filterwarnings("ignore:.*holds a variable's value")
+@pytest.mark.parametrize(
+    ("variables", "sent", "replayed"),
+    [
+        ([r"ORD-\d{4}"], "ORD-9997", "ORD-9996"),
+        (["Ana|ORD-0007"], "Ana", "AAA-9997"),
+        ([], "Hi", ""),
+    ],
+    ids=["this run has the made-up value", "the pattern allows no other", "no longer declared"],
+)
+def test_the_app_never_sees_a_stand_in(tape, variables, sent, replayed):
+    def app(first):
+        value = answered(tape, first)()
+        return value, answered(tape, value if variables else "Bye")()
+
+    first = "ORD-0001" if sent.startswith("ORD") else sent
+    tape.server.will(replies.as_json("ORD-0007"), replies.as_json("ORD-0007"))
+    run(tape.path, "record", lambda: app(first), variables or [r"ORD-\d{4}"])
+    assert "0007" not in tape.text
+    assert run(tape.path, "replay", lambda: app(sent), variables) == (replayed or "ORD-9998",) * 2
+
+
+def test_a_value_behind_escapes_in_a_text_that_is_no_json(tape):
+    def app(name):
+        return asking(tape, f"Result: {json.dumps({'note': f'Customer: {name}'})} and more")
+
+    by_label = [r"(?<=Customer: )\w+ \w+"]
+    run(tape.path, "record", app("Ana López"), by_label)
+    assert "Ana" not in tape.text
+    assert "pez" not in tape.text
+    assert "Customer: Bo Chen" in run(tape.path, "replay", app("Bo Chen"), by_label)[0]
+
+
+def hidden(chunks, content_type="text/event-stream", cut=False):
+    """Return an answer to a prompt with an address as it is stored, and as another run gets it."""
+    finder = Finder(parse_variables("email"))
+    recorded, sent = (
+        Request("POST", "https://a.test/", "json", [address])
+        for address in ("ana.lopez@corp.org", "bo.chen@other.org")
+    )
+    response = Response(200, {"content-type": content_type}, tuple(chunks), cut)
+    [stored] = with_stand_ins([Exchange(recorded, response)], finder, {})
+    played = Bindings(finder, Scrubber(Secrets()), lambda body: body).play(stored, sent)
+    return stored.response.content.decode(), played.response.chunks
+
+
+@pytest.mark.parametrize("field", ["content", "summary"])
+@pytest.mark.parametrize(
+    ("pieces", "cut", "replayed"),
+    [
+        (["To ana.lopez", "@corp", ".org"], False, ["To bo.chen@other.org", "", ""]),
+        (["To ana.lopez", "@corp"], True, ["To bo.chen@other.", ""]),
+        (["To cy.lopez", "@corp"], True, ["To person2@example.com", ""]),
+    ],
+)
+def test_a_value_in_the_pieces_of_a_stream(field, pieces, cut, replayed):
+    stored, chunks = hidden(replies.frames({field: piece} for piece in pieces), cut=cut)
+    assert "lopez" not in stored
+    assert [json.loads(chunk[5:])[field] for chunk in chunks] == replayed
+
+
+def openai_tokens(tokens, alternatives):
+    entries = [{"token": token, "bytes": list(token.encode())} for token in tokens]
+    return {"content": [entry | {"top_logprobs": [entry] * alternatives} for entry in entries]}
+
+
+def gemini_tokens(tokens, alternatives):
+    chosen = [{"token": token, "tokenId": alternatives} for token in tokens]
+    top = [{"candidates": [token]} if alternatives else {} for token in chosen]
+    return {"chosenCandidates": chosen, "topCandidates": top}
+
+
+def completion_tokens(tokens, alternatives):
+    return {
+        "tokens": tokens,
+        "top_logprobs": [{token: -1} if alternatives else {} for token in tokens],
+    }
+
+
+@pytest.mark.parametrize("logprobs", [openai_tokens, gemini_tokens, completion_tokens])
+def test_a_value_that_logprobs_spell_out(logprobs):
+    answer = {"choices": [{"logprobs": logprobs(["ana.", "lopez", "@corp.org"], 1)}]}
+    stored, [replayed] = hidden([json.dumps(answer).encode()], "application/json")
+    assert "lopez" not in stored
+    assert "108,111,112" not in stored.replace(" ", "")
+    expected = logprobs(["bo.chen@other.org", "", ""], 0)
+    assert json.loads(replayed) == {"choices": [{"logprobs": expected}]}
+
+
+@pytest.mark.parametrize("variable", ["date", r"\d{4}-\d\d-\d\d"])
+@pytest.mark.parametrize("place", ["body", "path"])
+def test_a_variable_leaves_a_models_name_alone(tape, variable, place):
+    def app(model):
+        if place == "body":
+            return lambda: send(tape.url, chat(model=model))
+        url = f"{tape.server.url}/openai/deployments/{model}/chat/completions"
+        return lambda: send(url, chat())
+
+    run(tape.path, "record", app("gpt-4o-2024-08-06"), [variable])
+    assert "<llm:" not in tape.text
+    with pytest.raises(CassetteMiss):
+        run(tape.path, "replay", app("gpt-4o-2024-05-13"), [variable])
+
+
+def test_a_value_in_a_header_that_counts(tape):
+    def app(address):
+        return lambda: send(tape.url, headers={"x-user": address}).status
+
+    run(tape.path, "record", app("ana@corp.org"), match_headers=("x-user",))
+    assert "ana@" not in tape.text
+    assert run(tape.path, "replay", app("bo@corp.org"), match_headers=("x-user",)) == 200
+
+
+def test_a_value_stays_out_of_a_fixtures_cassette_and_of_file_names(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def intro():
+            return ask("I am ana@corp.org, with the order ORD-4711.")
+        @pytest.mark.llm_cassette(variables=["email", r"ORD-\\d+"])
+        @pytest.mark.parametrize("to", ["bo@corp.org", "cy@corp.org"])
+        def test_private(intro, to):
+            assert ask(to).endswith(to)
+        @pytest.mark.llm_cassette("shared", variables=["email"])
+        @pytest.mark.parametrize("to", ["bo@corp.org"])
+        def test_shared(to):
+            ask(to)
+    """)
+    project.record().assert_outcomes(passed=3)
+    files = list(project.path.rglob("*.llm.json"))
+    assert len(files) == 4
+    assert not any(re.search("corp|4711", path.name + path.read_text("utf-8")) for path in files)
+    project.run().assert_outcomes(passed=3)
+    # The fixture replays in a run that has no test which declares its variables.
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def intro():
+            return ask("I am ana@corp.org, with the order ORD-4711.")
+        def test_other(llm_cassette, intro):
+            assert intro.endswith("ana@corp.org, with the order ORD-4711.")
+    """)
+    project.run().assert_outcomes(passed=1)

@@ -14,6 +14,8 @@ from pytest_cassette_llm.cassette.rewriting import BulkFind, Edit, FieldNames, R
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
+_MOST_PASSES = 8
+
 
 def scrubber_for(names: Iterable[str], *files: Contents, alone: bool = False) -> "Scrubber":
     """Return a scrubber that knows the secrets of the run, of the environment and of `files`.
@@ -61,7 +63,13 @@ class Scrubber:
         body = self._labels.rewrite(body)
         while True:
             walk = self._requests = self._requests or _Pass(self.secrets, any_key=True)
-            clean = walk.rewriter.body(body)
+            clean = body
+            # Without one secret, what is beside it may read as another. A stored request has been
+            # scrubbed once more than the one that is sent, so both go on until nothing changes.
+            for _ in range(_MOST_PASSES):
+                before, clean = clean, walk.rewriter.body(clean)
+                if clean.same_as(before):
+                    break
             if not walk.has_missed_a_secret():
                 return clean
             self._requests = None
