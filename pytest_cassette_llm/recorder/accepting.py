@@ -20,7 +20,7 @@ from pytest_cassette_llm.recorder.handler import Answer
 from pytest_cassette_llm.recorder.misses import Cause, causes_of, plain_cause
 from pytest_cassette_llm.recorder.ordering import Delivery, concurrent
 from pytest_cassette_llm.recorder.recordings import Recordings
-from pytest_cassette_llm.recorder.sources import Question, RecordedSource, SourceContext
+from pytest_cassette_llm.recorder.sources import PendingCall, RecordedSource, SourceContext
 
 # SDKs retry a failed connection or a 5xx, some for minutes, but take a 404 as final.
 _NOT_FOUND = Response(
@@ -51,25 +51,25 @@ class AcceptingSource:
         self._recorded = recorded
         self._pairs: dict[Exchange, _Pair] = {}
 
-    def answer(self, question: Question) -> Answer | None:
-        recordings, request = self._recordings, question.request
-        if self._context.misses.is_expected or question.is_a_handshake:
+    def answer(self, pending: PendingCall) -> Answer | None:
+        recordings, request = self._recordings, pending.request
+        if self._context.misses.is_expected or pending.is_a_handshake:
             return None
         may_be_a_probe = not is_billable(request) and request.method != MCP_METHOD
         if equal := recordings.equal_to(request):  # It comes more often than it did.
             was_answered = any(
                 call.response.status and call.accepted != NEVER_SENT for call in equal
             )
-            return self._make_up(question) if may_be_a_probe and not was_answered else None
-        match = recordings.pairing.find(request, question.delivery.caller.name, recordings.played)
+            return self._make_up(pending) if may_be_a_probe and not was_answered else None
+        match = recordings.pairing.find(request, pending.delivery.caller.name, recordings.played)
         if match.recording:
-            return self._accept(question, match.recording, match.rivals)
+            return self._accept(pending, match.recording, match.rivals)
         if may_be_a_probe and not recordings.pairing.has_endpoint_of(request):
-            return self._make_up(question)
+            return self._make_up(pending)
         return None
 
-    def _accept(self, question: Question, recording: Exchange, rivals: list[Exchange]) -> Answer:
-        recordings, request = self._recordings, question.request
+    def _accept(self, pending: PendingCall, recording: Exchange, rivals: list[Exchange]) -> Answer:
+        recordings, request = self._recordings, pending.request
         if not recording.request.has_known_headers:
             # The answer is still an older recorder's, which the lack of headers says.
             request = replace(request, counted_headers=None)
@@ -84,14 +84,14 @@ class AcceptingSource:
         )
         recordings.played.add(recording)
         recordings.replaced[recording] = call
-        self._pairs[recording] = _Pair(call, question.delivery, rivals)
-        return self._recorded.play(question, recording, call)
+        self._pairs[recording] = _Pair(call, pending.delivery, rivals)
+        return self._recorded.play(pending, recording, call)
 
-    def _make_up(self, question: Question) -> Answer:
-        call = Exchange(question.request, _NOT_FOUND, timestamp(real_now()), accepted=NEVER_SENT)
+    def _make_up(self, pending: PendingCall) -> Answer:
+        call = Exchange(pending.request, _NOT_FOUND, timestamp(real_now()), accepted=NEVER_SENT)
         self._recordings.unanswered.append(call)
-        self._context.calls.add(LoggedCall(call, call, question.delivery))
-        return Playback(call.response, question.outgoing, question.delivery)
+        self._context.calls.add(LoggedCall(call, call, pending.delivery))
+        return Playback(call.response, pending.outgoing, pending.delivery)
 
     def note_doubts(self) -> None:
         """Note a miss if a pair rests on an order that the rest of the test did not bear out."""

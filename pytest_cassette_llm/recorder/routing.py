@@ -10,7 +10,7 @@ is never read here, since the request may pass through. A request is a model cal
 - It carries a provider's key to a path of a model API, or opens a WebSocket at such a path.
 - It posts a `model` with something to work on, or either one to a path that only model APIs have.
 - It posts a `model` to a path that ends as that of a model API does.
-- It posts a body that we can't look into, such as a stream, to a path where models are asked.
+- It posts anything for completions, or a stream or damaged JSON to a path where models are asked.
 
 Only the top level of a body counts, so a trace that names a model is no model call.
 """
@@ -161,8 +161,10 @@ def _is_a_model_call(head: RequestHead, content: bytes | None, *, is_remote: boo
     if content is None:
         return is_unmistakable(url) or bool(_MODEL_UPLOAD_PATH.search(path_of(url)))
     fields = _top_level_fields(content)
-    if content and not fields and is_unmistakable(url) and b'"model"' in content:
-        return True  # JSON that is damaged, or past a limit, must not slip out.
+    # Only a well-formed request can show that it is for the user's own `/v1/messages`.
+    is_damaged = not fields and content.lstrip().startswith((b"{", b"["))
+    if is_unmistakable(url) and (is_damaged or path_of(url).endswith("/completions")):
+        return True
     has_a_prompt = any(name in fields for name in _PROMPT_FIELDS)
     if has_a_prompt and ("model" in fields or has_an_api_path):
         return True

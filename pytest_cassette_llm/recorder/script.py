@@ -26,7 +26,7 @@ from pytest_cassette_llm.recorder.answers import Playback, without_delay
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.handler import Answer, header
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-from pytest_cassette_llm.recorder.sources import Question, SourceContext
+from pytest_cassette_llm.recorder.sources import PendingCall, SourceContext
 from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.protocols import (
     Protocol,
@@ -332,10 +332,10 @@ class Script:
         lines.append("Each is for one model call that comes after it. Make the call, or remove it.")
         return self._context.secrets.text("\n".join(lines))
 
-    def answer(self, question: Question) -> Answer | None:
+    def answer(self, pending: PendingCall) -> Answer | None:
         """Give a model call the first step that serves it."""
-        context, request = self._context, question.request
-        if not self._steps or question.is_a_handshake:
+        context, request = self._context, pending.request
+        if not self._steps or pending.is_a_handshake:
             return None
         protocol = find_protocol(request.method, request.url, request.parts.fields)
         if protocol is None or not asks_for_an_answer(protocol, request.url):
@@ -344,7 +344,7 @@ class Script:
             for step in self._steps:
                 try:
                     if _serves(step, request):
-                        response = self._take(step, protocol, question)
+                        response = self._take(step, protocol, pending)
                         break
                 except CassetteError as error:
                     call = f"{request.method} {context.matcher.shown_url(request.url)}"
@@ -353,13 +353,13 @@ class Script:
             else:
                 return None
         context.calls.add(LoggedCall(Exchange(request, response, scripted=True)))
-        return Playback(response, question.outgoing, question.delivery)
+        return Playback(response, pending.outgoing, pending.delivery)
 
-    def _take(self, step: Step, protocol: Protocol, question: Question) -> Response:
+    def _take(self, step: Step, protocol: Protocol, pending: PendingCall) -> Response:
         self._steps.remove(step)
         self._given += 1
-        user_agent = header(question.outgoing.head.headers, "user-agent")
-        writer = ResponseWriter(protocol, question.request, self._given, user_agent)
+        user_agent = header(pending.outgoing.head.headers, "user-agent")
+        writer = ResponseWriter(protocol, pending.request, self._given, user_agent)
         if isinstance(step, ReplyStep):
             return writer.reply(step)
         if step.after_frames is None:
@@ -367,7 +367,7 @@ class Script:
         # The frames are never those of a recorded answer. That doesn't exist yet while the test is
         # recorded, and the app must see the same in every mode.
         replies = (later for later in self._steps if isinstance(later, ReplyStep))
-        following = next((reply for reply in replies if _serves(reply, question.request)), None)
+        following = next((reply for reply in replies if _serves(reply, pending.request)), None)
         if following:
             self._begun.add(following)
         return writer.failure(step, following)

@@ -36,7 +36,7 @@ from pytest_cassette_llm.recorder.save import Saver, afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.script import Script
 from pytest_cassette_llm.recorder.sources import (
     NetworkSource,
-    Question,
+    PendingCall,
     RecordedSource,
     Source,
     SourceContext,
@@ -152,9 +152,9 @@ class Session:
         with self._lock:
             decoded = self._read(request.head, content)
             delivery = self.timeline.begin(request.caller, sync=request.sync)
-            question = Question(decoded, request, content, send, delivery)
+            pending = PendingCall(decoded, request, content, send, delivery)
             for source in self._sources:
-                if answer := source.answer(question):
+                if answer := source.answer(pending):
                     self._answers.add(answer)
                     return answer
             raise self.misses.add(self._diagnosis.unrecorded(decoded, delivery.caller.name))

@@ -101,7 +101,7 @@ def stand_in(head: RequestHead, content: bytes) -> Response | None:
     place = _place(head.url)
     if _is_telemetry(head, place, content):
         return _json_response({})
-    return _sign_in_answer(head.url, place, content)
+    return _sign_in_answer(head, place, content)
 
 
 def is_side_traffic(request: Request) -> bool:
@@ -141,17 +141,20 @@ def _is_telemetry(head: RequestHead, place: str, content: bytes) -> bool:
     if place.endswith("/traces/ingest"):
         return header(head.headers, "openai-beta").startswith("traces=")
     if place.endswith("/api/public/ingestion"):
-        return bool(header(head.headers, "x-langfuse-sdk-name"))
+        return any(
+            name.lower().startswith(("x-langfuse-", "x_langfuse_")) for name, _ in head.headers
+        )
     return place.endswith("/envelope/") and bool(header(head.headers, "x-sentry-auth"))
 
 
-def _sign_in_answer(url: str, place: str, content: bytes) -> Response | None:
+def _sign_in_answer(head: RequestHead, place: str, content: bytes) -> Response | None:
+    url = head.url
     if account := _GOOGLE_ACCOUNT.match(place):
         return _google_account(account["wanted"], url)
     if iam := _GOOGLE_IAM.match(place):
         is_for_access = iam["wanted"] == "Access"
         return _token(url, content) if is_for_access else _json_response({"token": _id_token()})
-    if place.endswith(_AZURE_IDENTITY) or _asks_for_a_grant(url, place, content):
+    if place.endswith(_AZURE_IDENTITY) or _asks_for_a_token(head, place, content):
         return _token(url, content)
     if _GOOGLE_LOCATIONS.match(place):
         return _json_response({"locations": [], "encodedLocations": "0x0"})
@@ -160,11 +163,13 @@ def _sign_in_answer(url: str, place: str, content: bytes) -> Response | None:
     return _aws(url, place, content) or _discovery(url, place)
 
 
-def _asks_for_a_grant(url: str, place: str, content: bytes) -> bool:
-    """Return whether a request is OAuth's, which names its grant or its client at a token URL."""
+def _asks_for_a_token(head: RequestHead, place: str, content: bytes) -> bool:
+    """Return whether a request to a token URL names an OAuth grant or client, or is Azure's."""
     if not place.lower().rstrip("/").endswith("token"):
         return False
-    return bool(_GRANT.search(content) or _GRANT.search(urlsplit(url).query.encode()))
+    if header(head.headers, "metadata") == "true" or header(head.headers, "x-identity-header"):
+        return True
+    return bool(_GRANT.search(content) or _GRANT.search(urlsplit(head.url).query.encode()))
 
 
 def _json_response(value: Object) -> Response:

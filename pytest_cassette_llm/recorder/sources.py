@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.websocket import SocketCapture
 
 
-class Question(msgspec.Struct, frozen=True):
+class PendingCall(msgspec.Struct, frozen=True):
     """One request that belongs in the cassette, on its way to the sources."""
 
     request: Request  # Decoded, as it is matched and stored.
@@ -59,15 +59,15 @@ class Question(msgspec.Struct, frozen=True):
     def is_a_handshake(self) -> bool:
         return self.request.url.startswith(("ws:", "wss:"))
 
-    def with_body(self, content: bytes, matcher: Matcher) -> "Question":
-        """Return the question for the same request with another body, for a source to ask instead.
+    def with_body(self, content: bytes, matcher: Matcher) -> "PendingCall":
+        """Return the same call with another body, for a source to send in its place.
 
         A request whose body is signed, as one to AWS is, can't be sent with another.
         """
         head = self.outgoing.head
         head = head._replace(headers=without(head.headers, "content-encoding"))
         request = read_request(head, content, matcher)
-        return Question(
+        return PendingCall(
             request, self.outgoing, content, lambda body: self.send(body or content), self.delivery
         )
 
@@ -75,7 +75,7 @@ class Question(msgspec.Struct, frozen=True):
 class Source(Protocol):
     """A place from which the answer to a request can come."""
 
-    def answer(self, question: Question) -> Answer | None:
+    def answer(self, pending: PendingCall) -> Answer | None:
         """Log the call and return its answer, or return `None` to leave it to the next source."""
 
 
@@ -100,8 +100,8 @@ class RecordedSource:
         self._scheduled = recordings.expected
         self._schedule = _schedule_of(self._scheduled)
 
-    def answer(self, question: Question) -> Answer | None:
-        request, caller = question.request, question.delivery.caller.name
+    def answer(self, pending: PendingCall) -> Answer | None:
+        request, caller = pending.request, pending.delivery.caller.name
         context, recordings = self._context, self._recordings
         repeat, follow = context.settings.allow_repeats, not context.misses.is_expected
         recording = recordings.take(request, caller, repeat=repeat, follow=follow)
@@ -111,12 +111,12 @@ class RecordedSource:
             self._scheduled = recordings.expected
             self._schedule = _schedule_of(self._scheduled)
         if is_conversation(recording):
-            return self._play_conversation(question, recording)
-        return self.play(question, recording, recordings.play(recording, request))
+            return self._play_conversation(pending, recording)
+        return self.play(pending, recording, recordings.play(recording, request))
 
-    def play(self, question: Question, recording: Exchange, played: Exchange) -> Playback:
+    def play(self, pending: PendingCall, recording: Exchange, played: Exchange) -> Playback:
         """Log a call and return its playback. `played` is the recording as this run sees it."""
-        context, request, delivery = self._context, question.request, question.delivery
+        context, request, delivery = self._context, pending.request, pending.delivery
         settings = context.settings
         retried = self._was_retried(recording)
         context.calls.add(LoggedCall(played, recording, delivery, retried=retried))
@@ -129,12 +129,12 @@ class RecordedSource:
             retried=retried,
             past_the_end=lambda: context.misses.add(context.diagnosis.past_the_end(played)),
         )
-        return Playback(played.response, question.outgoing, delivery, replay)
+        return Playback(played.response, pending.outgoing, delivery, replay)
 
-    def _play_conversation(self, question: Question, recording: Exchange) -> Answer:
+    def _play_conversation(self, pending: PendingCall, recording: Exchange) -> Answer:
         from pytest_cassette_llm.recorder.websocket import RecordedConversation, SocketPlayback
 
-        context, handshake, delivery = self._context, question.request, question.delivery
+        context, handshake, delivery = self._context, pending.request, pending.delivery
 
         def miss(reason: str, found: list[Difference] | None = None) -> CassetteMiss:
             return context.misses.add(context.diagnosis.in_a_conversation(handshake, reason, found))
@@ -175,35 +175,35 @@ class NetworkSource:
         """The key variables that are set by the first call, since an app may load a .env file."""
         return tuple(sorted(self._keys_at_the_start | keys_in_use()))
 
-    def answer(self, question: Question) -> Answer | None:
+    def answer(self, pending: PendingCall) -> Answer | None:
         if self._context.misses.is_expected:
             return None
-        capture = self._capture(question)
-        self._admit(question, capture)
+        capture = self._capture(pending)
+        self._admit(pending, capture)
         return capture
 
-    def _capture(self, question: Question) -> "Capture | SocketCapture":
-        context, request = self._context, question.request
-        if question.is_a_handshake:
+    def _capture(self, pending: PendingCall) -> "Capture | SocketCapture":
+        context, request = self._context, pending.request
+        if pending.is_a_handshake:
             from pytest_cassette_llm.recorder.websocket import SocketCapture
 
             may_send = context.settings.may_send
             return SocketCapture(
-                request, question.send, question.delivery, context.misses.add, may_send
+                request, pending.send, pending.delivery, context.misses.add, may_send
             )
 
         def on_headers(headers: Headers) -> None:
             context.secrets.learn_sent("", Secrets.granted_by(headers))
             context.router.follow(request.url, headers)
 
-        return Capture(request, question.send, question.delivery, on_headers, context.misses.add)
+        return Capture(request, pending.send, pending.delivery, on_headers, context.misses.add)
 
-    def _admit(self, question: Question, capture: LiveCall) -> None:
+    def _admit(self, pending: PendingCall, capture: LiveCall) -> None:
         """Log a call that is about to be sent, or raise a miss if it must not be."""
-        context, request = self._context, question.request
+        context, request = self._context, pending.request
         context.secrets.learn_environment()  # The test may unset a variable before the save.
         url = context.matcher.shown_url(request.url)
-        if _holds_the_placeholder(question):
+        if _holds_the_placeholder(pending):
             raise context.misses.add(
                 f"{request.method} {url} was not sent: it holds {PLACEHOLDER!r}, which a "
                 "replay gave in place of a secret.\nTo record every call with the real one: "
@@ -214,12 +214,12 @@ class NetworkSource:
         reason = None if request.method == MCP_METHOD else context.settings.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
-        is_a_retry = header(question.outgoing.head.headers, "x-stainless-retry-count") not in (
+        is_a_retry = header(pending.outgoing.head.headers, "x-stainless-retry-count") not in (
             "",
             "0",
         )
         context.calls.add(
-            LoggedCall(capture, None, question.delivery, is_a_retry=is_a_retry, keys=self._keys)
+            LoggedCall(capture, None, pending.delivery, is_a_retry=is_a_retry, keys=self._keys)
         )
 
 
@@ -244,7 +244,7 @@ def answer_unstored(
     return None
 
 
-def _holds_the_placeholder(question: Question) -> bool:
-    if headers_with_the_placeholder(question.outgoing.head.headers):
+def _holds_the_placeholder(pending: PendingCall) -> bool:
+    if headers_with_the_placeholder(pending.outgoing.head.headers):
         return True
-    return PLACEHOLDER in question.outgoing.head.url or PLACEHOLDER.encode() in question.content
+    return PLACEHOLDER in pending.outgoing.head.url or PLACEHOLDER.encode() in pending.content

@@ -161,9 +161,9 @@ def test_a_secret_is_sent_and_not_stored(way, tape, monkeypatch):
 def test_a_source_may_send_another_body(way, tape, monkeypatch):
     send = NetworkSource.answer
 
-    def send_less(source, question):
+    def send_less(source, pending):
         less = json.dumps(chat("Less")).encode()
-        return send(source, question.with_body(less, source._context.matcher))
+        return send(source, pending.with_body(less, source._context.matcher))
 
     monkeypatch.setattr(NetworkSource, "answer", send_less)
     with way.cassette("record") as cassette:
