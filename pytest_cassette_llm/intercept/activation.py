@@ -111,7 +111,7 @@ def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
         with _lock:
             if len(active.sessions) <= 1:
                 _patches.forget_the_replaced()
-            for library in _ADAPTERS:
+            for library in filter(sys.modules.__contains__, _ADAPTERS):
                 _install(library)
         launching.handlers_changed()
         yield

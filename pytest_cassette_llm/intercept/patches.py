@@ -40,6 +40,8 @@ class Patches:
         goes beneath theirs, and they see a replayed call as they see a live one. A mock that a
         test has put there is left alone.
         """
+        if (id(owner), name) in self._made:
+            return
         original = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
         if type(original).__module__ in ("unittest.mock", "mock.mock"):
             return
@@ -60,8 +62,9 @@ class Patches:
 
     def forget_the_replaced(self) -> None:
         """Forget each patch that another tool has replaced, so that it can be made again."""
-        for key, patch in list(self._made.items()):
-            if _value_of(patch.owner, key[1]) is not patch.ours:
+        for key, (owner, _, ours) in list(self._made.items()):
+            # The first test is the quick one, since this runs for every patch before every test.
+            if vars(owner).get(key[1]) is not ours and _value_of(owner, key[1]) is not ours:
                 del self._made[key]
 
     def undo(self) -> None:

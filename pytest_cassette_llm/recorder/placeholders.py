@@ -54,6 +54,7 @@ class _Claim(msgspec.Struct, eq=False):
     allowed: Set[str] | None
     """Of an exact claim, the only ones of `PROVIDER_CREDENTIALS` that may."""
     around: "Sequence[_Claim]"
+    is_for_any_client: bool
 
 
 class _Change(msgspec.Struct):
@@ -75,6 +76,8 @@ def keys_in_use() -> set[str]:
 
 def recorded_keys(calls: Sequence[Exchange]) -> contextlib.AbstractContextManager[None]:
     """Show the app, during the block, the key variables with which `calls` were recorded."""
+    if not calls and _claims and all(claim.is_for_any_client for claim in _claims):
+        return contextlib.nullcontext()  # The whole run has its placeholders.
     noted = [(call.recorded_at or "", call.keys) for call in calls if call.keys is not None]
     called = shared_keys_for(calls)
     aws = called & AWS_KEYS  # A profile may have stood in for them while recording.
@@ -92,7 +95,7 @@ def recorded_keys(calls: Sequence[Exchange]) -> contextlib.AbstractContextManage
 
 def placeholder_keys() -> contextlib.AbstractContextManager[None]:
     """Give each provider a key during the block, for an app that may build any client."""
-    return _claimed(usual_keys(os.environ) | AWS_KEYS)
+    return _claimed(usual_keys(os.environ) | AWS_KEYS, is_for_any_client=True)
 
 
 def real_keys() -> contextlib.AbstractContextManager[None]:
@@ -107,12 +110,14 @@ def headers_with_the_placeholder(headers: list[tuple[str, str]]) -> list[str]:
 
 
 @contextlib.contextmanager
-def _claimed(filled: Set[str], allowed: Set[str] | None = None) -> Iterator[None]:
+def _claimed(
+    filled: Set[str], allowed: Set[str] | None = None, *, is_for_any_client: bool = False
+) -> Iterator[None]:
     with _lock:
         if filled & AWS_KEYS and _can_sign_in_to_aws():
             filled = filled - AWS_KEYS  # They would hide the sign-in from the user's own buckets.
         around = [claim for claim in _claims_here.get() if claim in _claims]
-        claim = _Claim(filled, allowed, around)
+        claim = _Claim(filled, allowed, around, is_for_any_client)
         _claims.append(claim)
         _claims_here.set([*around, claim])
         _update_the_environment()

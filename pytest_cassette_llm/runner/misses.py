@@ -19,6 +19,7 @@ from pytest_cassette_llm._wording import counted, plural
 from pytest_cassette_llm.checks.prices import Prices, usd
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner.notices import contained
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.misses import Cause, Miss
@@ -132,12 +133,16 @@ class CauseSummary:
         reports = [report for kind in kinds for report in stats.get(kind, ())]
         notes: list[Note] = [note for report in reports for note in vars(report).get(_ATTACHED, ())]
         shows_all = terminalreporter.verbosity > 0
+        faults: list[str] = []
         if not shows_all:
-            _shorten_repeats(reports, terminalreporter)
+            with contained(faults, "shortening repeated misses"):
+                _shorten_repeats(reports, terminalreporter)
         result = yield
-        for title, lines in _sections(notes, shows_all=shows_all):
-            terminal.section(terminalreporter, title)
-            terminal.show(terminalreporter, lines)
+        with contained(faults, "listing the causes of misses"):
+            for title, lines in _sections(notes, shows_all=shows_all):
+                terminal.section(terminalreporter, title)
+                terminal.show(terminalreporter, lines)
+        terminal.show(terminalreporter, [(f"llm-cassette: {fault}", "red") for fault in faults])
         return result
 
 

@@ -25,7 +25,7 @@ from pytest_cassette_llm.cassette.variables.variable import (
     has_a_private_value,
     with_hidden_parameters,
 )
-from pytest_cassette_llm.runner.settings import Node, settings_for, settings_of
+from pytest_cassette_llm.runner.settings import Node, settings_of
 
 
 def folder_of(config: pytest.Config, module: Path) -> Path:
@@ -48,14 +48,12 @@ def path_of_test(item: pytest.Item, name: str | None) -> Path:
     folder = folder_of(item.config, item.path)
     if name is not None:
         return folder / imported_name(name)
-    path = folder / file_name(item.name, _class_prefix(item))
-    if path.exists():
-        return path
+    own = file_name(item.name, _class_prefix(item))
     # pytest-recording's names lose some characters, so an imported file may have another name.
-    imported = folder / imported_name(_pytest_recording_name(item))
-    if imported.exists() and read_file(imported).imported_from:
-        return imported
-    return _new_path(folder, item.name, _class_prefix(item), lambda: settings_for(item).variables)
+    imported = imported_name(_pytest_recording_name(item))
+    if imported == own or (folder / own).exists() or not (folder / imported).exists():
+        return folder / own
+    return folder / (imported if read_file(folder / imported).imported_from else own)
 
 
 def path_of_fixture(

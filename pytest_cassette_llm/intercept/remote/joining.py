@@ -56,7 +56,7 @@ has_a_handler = False
 """A handler is on in this process, so launching.py decides what its children get."""
 _watcher: Watcher | None = None
 _has_joined = False
-_exported: set[str] = set()
+_exported: dict[str, str] = {}
 
 
 def linked(environment: Environment, to: Link) -> dict[str, str]:
@@ -113,15 +113,22 @@ def export(variables: Mapping[str, str], own: Mapping[str, str]) -> None:
 
     Those of the last call get their values from `own` again.
     """
-    for name in _exported.difference(variables):
+    if variables == _exported:
+        return
+    for name in _exported.keys() - variables.keys():
         if name in own:
             putenv(name, own[name])
         else:
             unsetenv(name)
-    for name, value in variables.items():
+    for name, value in variables.items() - _exported.items():
         putenv(name, value)
     _exported.clear()
     _exported.update(variables)
+
+
+def note_overwritten(name: str) -> None:
+    """Note that the app has set or unset a variable, so that the next export sets it again."""
+    _exported.pop(name, None)
 
 
 def start() -> None:

@@ -44,6 +44,8 @@ _FOLLOWED = PROVIDER_CREDENTIALS.union(NETWORK_VARIABLES, joining.EXTENDED_VARIA
 
 _own: dict[str, str] = {}
 """While we export, the user's values of the variables that we replace."""
+_to_export: dict[object, dict[str, str]] = {}
+"""The variables for each kind of handler, kept since a run changes handlers twice for each test."""
 _lock = threading.RLock()
 _forking = threading.local()
 
@@ -110,11 +112,15 @@ def _variables(handler: Handler | None, own: Mapping[str, str]) -> dict[str, str
     return {**joining.link_variables(own, link), **_hidden_keys(handler, own)} if link else {}
 
 
-def _hidden_keys(handler: Handler | None, own: Mapping[str, str]) -> dict[str, str]:
+def _hides_keys(handler: Handler | None) -> bool:
     # A process that is started outside a cassette may go on to serve live tests.
-    if not (
-        isinstance(handler, Session) and handler.is_offline and handler.settings.placeholder_keys
-    ):
+    if not isinstance(handler, Session):
+        return False
+    return handler.is_offline and bool(handler.settings.placeholder_keys)
+
+
+def _hidden_keys(handler: Handler | None, own: Mapping[str, str]) -> dict[str, str]:
+    if not _hides_keys(handler):
         return {}
     return {name: PLACEHOLDER for name in PROVIDER_CREDENTIALS.intersection(own) if own[name]}
 
@@ -130,9 +136,21 @@ def handlers_changed() -> None:
         if not joining.has_a_handler:
             _own.clear()
             _own.update(os.environ)
+            _to_export.clear()
         joining.has_a_handler = handler is not None
-        joining.export(_variables(handler, _own), _own)
+        kind = _kind_of(handler)
+        if kind not in _to_export:
+            _to_export[kind] = _variables(handler, _own)
+        joining.export(_to_export[kind], _own)
     server.review_tunnels()
+
+
+def _kind_of(handler: Handler | None) -> object:
+    """Return all that `_variables` asks of a handler and of this process."""
+    if not isinstance(handler, Owner):
+        return tuple((joining.link or {}).items())
+    settings, is_ending = handler.settings, not threading.main_thread().is_alive()
+    return settings.subprocesses, settings.proxy, _hides_keys(handler), is_ending, os.getpid()
 
 
 def _set_variable(set_variable: Function, name: str | bytes, *value: str | bytes) -> None:
@@ -145,6 +163,8 @@ def _set_variable(set_variable: Function, name: str | bytes, *value: str | bytes
                 _own[name] = os.fsdecode(value[0])
             else:
                 _own.pop(name, None)
+            _to_export.clear()
+            joining.note_overwritten(name)
             handlers_changed()
 
 
