@@ -97,6 +97,7 @@ class Router:
     ) -> None:
         self._ignored = ignore_hosts
         self._recorded_hosts = record_hosts
+        self._model_servers: set[str] = set()  # The hosts and ports that have had a model call.
         # What was recorded is replayed, even if only a redirect once led to it. A model call needs
         # no such help, and the user's own server may have its path on another port.
         self._known_endpoints = {
@@ -126,9 +127,13 @@ class Router:
             return Route(Kind.SIDE_TRAFFIC, stand_in)
         is_remote = leaves_the_machine(request)
         if _is_a_model_call(head, content, is_remote=is_remote):
+            self._model_servers.add(urlsplit(url).netloc)
             return Route(Kind.MODEL_CALL)
-        is_known = _endpoint(url) in self._known_endpoints
-        if is_remote or is_known or _has_a_listed_host(url, self._recorded_hosts):
+        if (
+            is_remote
+            or self._belongs_with_a_call(url)
+            or _has_a_listed_host(url, self._recorded_hosts)
+        ):
             return Route(Kind.OTHER_CALL)
         return Route(Kind.NOT_OURS)
 
@@ -138,6 +143,12 @@ class Router:
             if name.lower() in LINK_HEADERS:
                 with contextlib.suppress(ValueError):  # The link is no URL.
                     self._known_endpoints.add(_endpoint(urljoin(url, value)))
+
+    def _belongs_with_a_call(self, url: str) -> bool:
+        """Return whether a request follows a link, or uses more of a local model server's API."""
+        if _endpoint(url) in self._known_endpoints:
+            return True
+        return urlsplit(url).netloc in self._model_servers and _is_a_path_of_a_model_api(url)
 
 
 def leaves_the_machine(request: Outgoing) -> bool:

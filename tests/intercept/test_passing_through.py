@@ -59,6 +59,14 @@ def test_on_this_machine(method, path, body, headers, is_a_model_call, monkeypat
     assert kind_of(method, HERE + path, body, headers) is expected
 
 
+def test_a_server_that_had_a_model_call_has_the_rest_of_its_api_recorded():
+    router = Router(())
+    kind_of("POST", f"{HERE}/v1/responses", chat(), router=router)
+    urls = f"{HERE}/v1/responses/1", f"{HERE}/health", "http://127.0.0.1:8001/v1/files"
+    kinds = [kind_of("GET", url, router=router) for url in urls]
+    assert kinds == [Kind.OTHER_CALL, Kind.NOT_OURS, Kind.NOT_OURS]
+
+
 def test_a_websocket_is_a_models_only_at_a_models_path():
     assert kind_of("GET", "ws://localhost/v1/realtime") is Kind.MODEL_CALL
     assert kind_of("GET", "ws://localhost/v1/messages") is Kind.NOT_OURS
