@@ -221,6 +221,6 @@ class Session:
                 self._accepting.note_doubts()
                 passed = not self.misses
             self.saver.save(passed=passed)
+            self._recordings.finish()
         for message in list(self._warnings):
             warnings.warn(printable(self._scrubber.secrets.text(message)), stacklevel=1)
-            self._recordings.finish()
