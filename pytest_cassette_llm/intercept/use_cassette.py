@@ -1,4 +1,4 @@
-"""This module holds `use_cassette`, which records and replays without pytest."""
+"""`use_cassette`, which records and replays without pytest."""
 
 import contextlib
 import functools
@@ -44,12 +44,22 @@ def use_cassette(
 ) -> "CassetteBlock":
     """Replay or record the calls of a `with` block, or of each run of a decorated function.
 
-    `replay` sends nothing; `record` sends what is unrecorded; `all` records every call afresh;
-    `live` sends every call and writes nothing. A miss is raised at the end of the block even if
-    the code in it swallowed it.
+        with use_cassette("chat.llm.json", "record", variables=["uuid"]) as cassette:
+            agent.run("Where is my order?")
+        print(cassette.usage)
 
-    `secrets` and `ignore_hosts` mean what the ini keys `llm_secrets` and `llm_ignore_hosts` do.
-    The other keywords are those of the `llm_cassette` marker.
+    Args:
+        path: The cassette's file.
+        mode: "replay" sends nothing, "record" sends what is unrecorded, "all" records every call
+            afresh, and "live" sends every call and writes nothing.
+
+    No configuration file is read. The keywords up to `mcp` are those of the `llm_cassette` marker,
+    and each of the rest means what the ini key with `llm_` before its name does.
+
+    Raises:
+        CassetteMiss: A request had no recording. It is raised again at the end of the block, even
+            if the code in it caught it.
+        CassetteError: The file or an argument can't be used.
     """
     keywords = {name: value for name, value in locals().items() if name in TABLE}
 

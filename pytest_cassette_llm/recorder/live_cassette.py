@@ -1,4 +1,4 @@
-"""This module holds the object that the `llm_cassette` fixture and `use_cassette` give."""
+"""The object that the `llm_cassette` fixture and `use_cassette` give."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -25,7 +25,15 @@ if TYPE_CHECKING:
 
 
 class LiveCassette:
-    """The cassette in use, and the calls that this run has made through it."""
+    """The cassette in use, and the calls that this run has made through it.
+
+    The `llm_cassette` fixture and `use_cassette` give one:
+
+        def test_summary(llm_cassette):
+            summarise(article)
+            [call] = llm_cassette.calls
+            assert call.usage.output_tokens < 200
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -36,27 +44,31 @@ class LiveCassette:
 
     @property
     def path(self) -> Path:
-        """This is the cassette's file, which need not exist yet."""
+        """The cassette's file, which need not exist yet."""
         return self._session.path
 
     @property
     def mode(self) -> str:
-        """This is `replay`, `record`, `all` or `live`."""
+        """The record mode: "replay", "record", "all" or "live"."""
         mode = self._session.settings.mode
         return (Mode.REPLAY if mode.accepts else mode).value
 
     @property
     def calls(self) -> list[Call]:
-        """These are in the order in which they began, each with the request as it was sent now."""
+        """The calls so far in the order in which they began, each with its request as sent now."""
         return [self._calls.setdefault(call._exchange, call) for call in self._session.measured()]
 
     @property
     def usage(self) -> Usage | None:
-        """This is the sum over the calls, or `None` if none of them reported any."""
+        """The token counts of all calls together, or `None` if none of them reported any."""
         return total_usage(self._made())
 
     def token_drift(self) -> tuple[int, int] | None:
-        """Return the estimated and reported input tokens of the latest call, if it has both."""
+        """Return the estimated and reported input tokens of the latest call, if it has both.
+
+        estimated, reported = llm_cassette.token_drift()
+        assert abs(estimated - reported) < 20
+        """
         calls = [call for call in self.calls if not call._exchange.is_mcp]
         if not calls:
             return None
@@ -66,15 +78,26 @@ class LiveCassette:
         return estimate, reported
 
     def reported_usage(self, body: Any) -> Usage | None:
-        """Return the recorded usage for a request body without playing it, or `None`."""
+        """Return the recorded usage for a request body without playing it, or `None`.
+
+            usage = llm_cassette.reported_usage({"model": "gpt-4o-mini", "messages": messages})
+
+        The body may be JSON data or text, and is matched by the test's own rules.
+        """
         calls = self._session.calls()
         live = [call.exchange for call in calls if call.exchange and not call.recording]
         found = BodyIndex(live, self._matcher.body_key).find(body) or self._stored.find(body)
         return found.usage if found else None
 
     def conversation(self) -> "Conversation":
-        """Return the latest call's messages, with the counts for it and for its earlier turns."""
-        prompts = [(each.prompt, each.prompt_tokens) for each in self._made() if each.prompt]
+        """Return the latest call's messages, with the counts for it and for its earlier turns.
+
+            agent.run("Plan my trip")
+            assert llm_cassette.conversation().total_tokens().tokens < 4_000
+
+        Raises `CassetteError` if no model has been called yet.
+        """
+        prompts = [(call.prompt, call.prompt_tokens) for call in self._made() if call.prompt]
         if not prompts:
             raise CassetteError("There is no conversation yet. Call the model first.")
         counts = [(prompt, tokens) for prompt, tokens in prompts if tokens]
@@ -83,7 +106,13 @@ class LiveCassette:
         return conversation(prompts[-1][0], counts, self._session.settings.rates)
 
     def expect_miss(self) -> AbstractContextManager[None]:
-        """Require that a block makes an unrecorded request. It is not sent, even when recording."""
+        """Assert that a block makes a request that the cassette doesn't hold.
+
+            with llm_cassette.expect_miss():
+                agent.run("a new question")
+
+        The request is never sent, even with --llm-record. The test fails if nothing misses.
+        """
         return self._session.misses.expected()
 
     def reply(
@@ -151,7 +180,7 @@ class LiveCassette:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        """This tells bodies apart, which the session's own matcher doesn't under `sequence`."""
+        """Tells bodies apart, which the session's own matcher doesn't under `sequence`."""
         rules = self._session.settings.rules
         if rules.match == "sequence":
             rules = replace(rules, match="exact")

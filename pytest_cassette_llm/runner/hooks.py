@@ -90,7 +90,7 @@ class Runner:
         self._failed.discard(item)
         with as_failure():
             use = open_for_test(item, is_a_rerun=is_a_rerun)
-        if not is_for_vcr(item):
+        if not use.session.stored.foreign:
             self._barriers.guard()
         use.switch_on()
         self._use = use
@@ -124,10 +124,9 @@ class Runner:
             uses.append(self._use)
         return [use.session for use in uses]
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._item, self._was_skipped = item, False
-        return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(

@@ -75,8 +75,7 @@ def has_a_recording(item: pytest.Item) -> bool:
 
 def session_settings(node: Node, item: pytest.Item) -> Settings:
     """Return the settings for a session of `node`. Advice will name `item`, the running test."""
-    return replace(
-        settings_for(node),
+    return settings_for(node).for_a_session(
         command=functools.partial(_command, item),
         can_accept=True,
         may_send=functools.partial(_may_send, item),

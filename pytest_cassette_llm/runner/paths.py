@@ -10,6 +10,7 @@ import enum
 import functools
 import hashlib
 import inspect
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePath
@@ -49,9 +50,11 @@ def path_of_test(item: pytest.Item, name: str | None) -> Path:
     if name is not None:
         return folder / imported_name(name)
     own = file_name(item.name, _class_prefix(item))
+    if not os.path.isdir(folder) or (folder / own).exists():
+        return folder / own
     # pytest-recording's names lose some characters, so an imported file may have another name.
     imported = imported_name(_pytest_recording_name(item))
-    if imported == own or (folder / own).exists() or not (folder / imported).exists():
+    if not (folder / imported).exists():
         return folder / own
     return folder / (imported if read_file(folder / imported).imported_from else own)
 

@@ -19,6 +19,7 @@ Every pytest run imports this package, so it imports nothing but the standard li
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable
@@ -240,10 +241,11 @@ class Settings:
     subprocesses: bool = _setting(
         True, values.switch, "whether Python children use the running cassette (default true)",
         ini="llm_subprocesses", keyword=True,
+        option="--subprocesses", commands=("serve",), metavar="BOOL",
     )
     proxy: bool = _setting(
         True, values.switch, "whether clients with no adapter go through the proxy (default true)",
-        ini="llm_proxy", keyword=True,
+        ini="llm_proxy", keyword=True, option="--proxy", commands=("serve",), metavar="BOOL",
     )
 
     # Secrets.
@@ -255,6 +257,7 @@ class Settings:
         "test", values.placeholder_keys,
         "when unset keys hold a placeholder: test (default), session or off",
         ini="llm_placeholder_keys", keyword=True,
+        option="--placeholder-keys", commands=("serve",), metavar="WHEN",
     )
 
     # Token estimates and prices.
@@ -291,6 +294,7 @@ class Settings:
     tokenizers: tuple[tuple[str, str | Path], ...] = _setting(
         (), values.tokenizers, "lines of `model glob: source`, for the tokenizer estimator",
         ini="llm_tokenizers", keyword=True,
+        option="--tokenizer", commands=("usage",), metavar="LINE",
     )
     price_lines: tuple[str, ...] = _setting(
         (), values.price_lines, "a line `model: input, output`, in USD per million tokens",
@@ -300,7 +304,7 @@ class Settings:
     # What a test run checks, limits and reports.
     max_age: datetime.timedelta | None = _setting(
         None, values.age, "a call that is older than this is stale: 90d, 12w or 48h",
-        ini="llm_max_age",
+        ini="llm_max_age", option="--max-age", commands=("usage",), metavar="AGE",
     )
     stale: str = _setting(
         "report", values.one_of("report", "fail"), "what to do about a test that has a stale call",
@@ -365,6 +369,16 @@ class Settings:
                 value: Any = row.parse(given._replace(basetemp=self.basetemp))
             changes[given.name] = getattr(self, given.name) + value if row.is_list else value
         return dataclasses.replace(self, **changes) if changes else self
+
+    def for_a_session(self, **context: object) -> Settings:
+        """Return a copy with fields that whatever opens a session sets.
+
+        Every test needs one. Nothing is derived from those fields, so unlike `replace` this can
+        share what has been worked out, and is many times quicker.
+        """
+        bound = copy.copy(self)
+        vars(bound).update(context, rules=self.rules, gate=self.gate)
+        return bound
 
     @cached_property
     def rules(self) -> Rules:

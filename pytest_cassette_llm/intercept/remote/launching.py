@@ -122,7 +122,8 @@ def _hides_keys(handler: Handler | None) -> bool:
 def _hidden_keys(handler: Handler | None, own: Mapping[str, str]) -> dict[str, str]:
     if not _hides_keys(handler):
         return {}
-    return {name: PLACEHOLDER for name in PROVIDER_CREDENTIALS.intersection(own) if own[name]}
+    names = PROVIDER_CREDENTIALS.intersection(own)
+    return {name: PLACEHOLDER for name in names if own[name] not in ("", PLACEHOLDER)}
 
 
 def handlers_will_change() -> None:
