@@ -8,12 +8,6 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_cassette_llm.cassette.variables.variable import (
-    has_a_private_value,
-    with_hidden_parameters,
-)
-from pytest_cassette_llm.runner.settings import settings_for
-
 _NAME = "llm-cassette-collection"
 
 
@@ -22,14 +16,6 @@ class Tests(NamedTuple):
 
     items: list[pytest.Item]
     complete: bool  # False if a class was never looked into, as when a node id names one test.
-
-
-def section_of(item: pytest.Item) -> str:
-    """Return the name under which a test's calls are kept in a file that tests share."""
-    # xdist's loadgroup adds the group's name to a node id, so the id can't be used.
-    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    is_private = has_a_private_value(item.name, settings_for(item).variables)
-    return "::".join([*classes, with_hidden_parameters(item.name) if is_private else item.name])
 
 
 def collection_of(config: pytest.Config) -> "Collection":

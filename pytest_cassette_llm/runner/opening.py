@@ -16,10 +16,9 @@ from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.runner.collection import section_of
 from pytest_cassette_llm.runner.misses import MissOutcome
 from pytest_cassette_llm.runner.owners import Place
-from pytest_cassette_llm.runner.paths import path_of_test
+from pytest_cassette_llm.runner.paths import path_of_test, section_of
 from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of

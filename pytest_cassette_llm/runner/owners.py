@@ -22,8 +22,8 @@ import pytest
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.storage import read_file
-from pytest_cassette_llm.runner.collection import collection_of, section_of
-from pytest_cassette_llm.runner.paths import folder_of, path_of_test
+from pytest_cassette_llm.runner.collection import collection_of
+from pytest_cassette_llm.runner.paths import folder_of, path_of_test, section_of
 from pytest_cassette_llm.runner.settings import settings_for, settings_of
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

@@ -26,7 +26,7 @@ from pytest_cassette_llm.cassette.variables.variable import (
     has_a_private_value,
     with_hidden_parameters,
 )
-from pytest_cassette_llm.runner.settings import Node, settings_of
+from pytest_cassette_llm.runner.settings import Node, settings_for, settings_of
 
 
 def folder_of(config: pytest.Config, module: Path) -> Path:
@@ -57,6 +57,14 @@ def path_of_test(item: pytest.Item, name: str | None) -> Path:
     if not (folder / imported).exists():
         return folder / own
     return folder / (imported if read_file(folder / imported).imported_from else own)
+
+
+def section_of(item: pytest.Item) -> str:
+    """Return the name under which a test's calls are kept in a file that tests share."""
+    # xdist's loadgroup adds the group's name to a node id, so the id can't be used.
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    is_private = has_a_private_value(item.name, settings_for(item).variables)
+    return "::".join([*classes, with_hidden_parameters(item.name) if is_private else item.name])
 
 
 def path_of_fixture(
