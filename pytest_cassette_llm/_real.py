@@ -1,8 +1,9 @@
-"""The real clock, files and modules, in a process where a test may have faked them.
+"""The real clock, threads, files and modules, in a process where a test may have faked them.
 
-pytest imports the package before any conftest, so the clock is taken before anything can freeze it.
+pytest imports the package before any conftest, so these are taken before anything replaces them.
 """
 
+import _thread
 import sys
 import time
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 # `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
 _CLOCK = (time.perf_counter,)
 _EPOCH = time.time() - time.perf_counter()
+
+start_real_thread = _thread.start_new_thread
+"""Starts a thread that `threading` doesn't list, and that gevent can't make a greenlet of."""
 
 
 def real_seconds() -> float:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TypeVar
 
-from pytest_cassette_llm._real import real_module
+from pytest_cassette_llm._real import real_files, real_module
 from pytest_cassette_llm.intercept import active, saved_logins
 from pytest_cassette_llm.intercept.import_watcher import Watcher
 from pytest_cassette_llm.intercept.patches import Patches
@@ -39,7 +39,7 @@ _ADAPTERS = {
     "mcp.client.stdio": "adapters.for_mcp_transports",
     "mcp.client.streamable_http": "adapters.for_mcp_transports",
     "socket": "remote.safety_net",
-    "ssl": "remote.safety_net",
+    "ssl": "remote.safety_net lazy_certificates",
     "asyncio.windows_events": "remote.safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
     "os": "remote.launching",
@@ -103,15 +103,18 @@ def renew_the_lock() -> None:
 
 @contextlib.contextmanager
 def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
-    _watch_imports()
     launching = _adapter("remote.launching")  # It imports this module.
+    _watch_imports()
     release = hold_the_patches()
     sessions.append(session)
     try:
+        libraries = list(filter(sys.modules.__contains__, _ADAPTERS))
+        for library in libraries:
+            _wait_until_imported(library)
         with _lock:
             if len(active.sessions) <= 1:
                 _patches.forget_the_replaced()
-            for library in filter(sys.modules.__contains__, _ADAPTERS):
+            for library in libraries:
                 _install(library)
         launching.handlers_changed()
         yield
@@ -132,7 +135,15 @@ def _release(hold: object) -> None:
 
 def _watch_imports() -> None:
     if _watcher not in sys.meta_path:  # pytester puts back an earlier list.
-        sys.meta_path.insert(0, _watcher)
+        with real_files():  # pyfakefs takes the first finder for its own, and removes it.
+            sys.meta_path.insert(0, _watcher)
+
+
+def _wait_until_imported(library: str) -> None:
+    """Wait for another thread that is half-way through importing a library."""
+    if getattr(getattr(sys.modules.get(library), "__spec__", None), "_initializing", False) is True:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(library)
 
 
 def _install(library: str) -> None:
@@ -145,4 +156,5 @@ def _install(library: str) -> None:
 
 @functools.cache
 def _adapter(name: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{name}")
+    with real_files():
+        return importlib.import_module(f"{__package__}.{name}")

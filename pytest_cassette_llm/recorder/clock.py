@@ -5,6 +5,7 @@ never suspend, so `run_sync` can run it to its end with no event loop. No wait g
 an event loop, which a test may have frozen or sped up.
 """
 
+import _queue
 import _thread
 import contextlib
 import functools
@@ -14,7 +15,7 @@ import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from typing import Any, Protocol, TypeVar
 
-from pytest_cassette_llm._real import real_module, real_seconds
+from pytest_cassette_llm._real import real_module, real_seconds, start_real_thread
 
 R = TypeVar("R")
 
@@ -185,40 +186,46 @@ class _Timers:
     """Timeouts in real time. Their thread lives only while there are any."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        # gevent replaces the lock of `threading` and the queue of `queue`, but not these.
+        self._lock = _thread.RLock()
+        self._changes: _queue.SimpleQueue[None] = _queue.SimpleQueue()
         self._deadlines: dict[Callable[[], None], float] = {}
         self._next_check: float | None = None  # `None` while there is no thread.
 
     @contextlib.contextmanager
     def after(self, seconds: float, function: Callable[[], None]) -> Iterator[None]:
         """Call `function` on another thread if the block lasts for `seconds`."""
-        with self._changed:
+        with self._lock:
             deadline = self._deadlines[function] = real_seconds() + seconds
             if self._next_check is None:
-                # `threading` would list the thread among the app's, and other tools would wrap it.
-                _thread.start_new_thread(self._run, ())
+                start_real_thread(self._run, ())
                 self._next_check = deadline
             elif deadline < self._next_check:
-                self._changed.notify()
+                self._changes.put(None)
         try:
             yield
         finally:
-            with self._changed:
-                self._deadlines.pop(function, None)
-                if not self._deadlines:
-                    self._changed.notify()
+            with self._lock:
+                if self._deadlines.pop(function, None) and not self._deadlines:
+                    self._changes.put(None)
 
     def _run(self) -> None:
-        with self._changed:
-            while self._deadlines:
-                function, self._next_check = min(self._deadlines.items(), key=lambda item: item[1])
-                remaining = self._next_check - real_seconds()
-                if remaining > 0:
-                    self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
-                else:
-                    del self._deadlines[function]
-                    function()
-            self._next_check = None
+        while (seconds := self._call_the_next_if_due()) is not None:
+            with contextlib.suppress(_queue.Empty):
+                self._changes.get(timeout=min(seconds, threading.TIMEOUT_MAX))
+
+    def _call_the_next_if_due(self) -> float | None:
+        """Return the seconds until the next check, or `None` if there is no timeout left."""
+        with self._lock:
+            if not self._deadlines:
+                self._next_check = None
+                return None
+            function, deadline = min(self._deadlines.items(), key=lambda item: item[1])
+            self._next_check, seconds = deadline, max(deadline - real_seconds(), 0)
+            if not seconds:
+                del self._deadlines[function]
+                function()
+            return seconds
 
 
 @functools.cache

@@ -1,11 +1,14 @@
 """A patched function is still what mocks, pickle and other tools take it for."""
 
 import asyncio
+import importlib
 import inspect
 import os
 import pickle
 import socket
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from unittest import mock
 
@@ -104,3 +107,17 @@ def test_a_wait_ends_though_the_loops_clock_stands_still(monkeypatch):
         return timed_out, await waiter.wait(60)
 
     assert asyncio.run(wait()) == (False, True)
+
+
+def test_a_library_that_another_thread_is_importing_is_waited_for(tape, tmp_path, monkeypatch):
+    source = "import sys, time\nsys.begun.set()\ntime.sleep(0.1)\nclass Loop(sys.loop): pass"
+    (tmp_path / "uvloop.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "begun", threading.Event(), raising=False)
+    monkeypatch.setattr(sys, "loop", asyncio.BaseEventLoop, raising=False)
+    with mock.patch.dict(sys.modules), ThreadPoolExecutor(1) as pool:
+        sys.modules.pop("uvloop", None)
+        importing = pool.submit(importlib.import_module, "uvloop")
+        sys.begun.wait(10)
+        with use_cassette(tape.path):
+            assert "create_task" in vars(importing.result().Loop)
