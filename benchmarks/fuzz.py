@@ -3,7 +3,7 @@
     pip install atheris
     python -m benchmarks.fuzz TARGET [-max_total_time=180 ...]
 
-TARGET is frames, protocols, ours, round_trip, foreign, media, secrets or server.
+TARGET is frames, protocols, ours, round_trip, foreign, media, secrets, server or proxy.
 Further arguments are libFuzzer's. A finding is saved as `crash-*`; give that file to run it again.
 """
 
@@ -14,6 +14,7 @@ import gzip
 import json
 import logging
 import random
+import ssl
 import sys
 import tempfile
 from pathlib import Path
@@ -28,7 +29,7 @@ with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pyp
     import pypdf  # noqa: F401
     import tinytag  # noqa: F401
 
-    from pytest_cassette_llm import Cassette, CassetteError
+    from pytest_cassette_llm import Cassette, CassetteError, use_cassette
     from pytest_cassette_llm.cassette import storage
     from pytest_cassette_llm.cassette.formats import other_recorders, plain_yaml, reader, writer
     from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
@@ -38,6 +39,9 @@ with atheris.instrument_imports(["pytest_cassette_llm", "h11", "imagesize", "pyp
     from pytest_cassette_llm.cassette.rewriting import is_json
     from pytest_cassette_llm.intercept.remote.addresses import Addresses
     from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
+    from pytest_cassette_llm.intercept.remote.proxy import Proxy, basic
+    from pytest_cassette_llm.intercept.remote.streams import Tcp
+    from pytest_cassette_llm.intercept.remote.tunnels import ProxyService
     from pytest_cassette_llm.wire.frames import Splitter, framing_of, parse_frames, split
     from pytest_cassette_llm.wire.json_values import parse
     from pytest_cassette_llm.wire.media_size import measure, size_in_label
@@ -63,6 +67,8 @@ SAMPLES = Path(__file__).parents[1] / "tests" / "migration" / "samples"
 ODD = None, True, -1, 1.5, 1e300, 10**30, "", "x", [], [None], [[]], {}, {"": 1}
 SCRATCH = tempfile.TemporaryDirectory()
 LOOP = asyncio.new_event_loop()
+PROXY = Proxy(port=1)
+PASSWORD = basic(urlsplit(PROXY.variables({})["HTTPS_PROXY"]).netloc.partition("@")[0]).encode()
 REQUESTS = (
     b"GET ADDRESS/models?a=1 HTTP/1.1\r\nHost: a\r\n\r\nHEAD ADDRESS HTTP/1.0\r\n\r\n",
     b"POST ADDRESS/v1 HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}",
@@ -170,22 +176,54 @@ def server(data):
         client.send_pieces([body or b"-"])
         client.send_end()
 
-    async def send():
-        connection = Connection(answer)
-        connection.connection_made(SilentTransport())
-        [serving] = asyncio.all_tasks() - {asyncio.current_task()}
-        for start in range(0, len(content), size):
-            connection.data_received(content[start : start + size])
-            await asyncio.sleep(0)
-        connection.connection_lost(None)
-        with contextlib.suppress(asyncio.CancelledError):
-            await serving
+    LOOP.run_until_complete(send(lambda tcp: Connection(tcp).serve(answer), content, size))
 
-    LOOP.run_until_complete(send())
+
+def proxy(data):
+    """Give the bytes to the proxy, in memory. Nothing is sent on for a client with no password."""
+    size, content = data[0] * 8 + 1, data[1:].replace(b"PASSWORD", PASSWORD)
+    service = ProxyService(PROXY)
+    service.upstream = NoNetwork()
+    with use_cassette(Path(SCRATCH.name, "none.llm.json"), subprocesses=False) as cassette:
+        LOOP.run_until_complete(send(service.serve, content, size))
+        misses = cassette._session.misses
+        assert not any("The server met" in str(miss) for miss in misses.errors())
+        assert PASSWORD[6:] in content or not (misses or service.upstream.asked)
+        misses.clear()
+
+
+async def send(serve, content, size):
+    tcp = Tcp(serve)
+    tcp.connection_made(SilentTransport())
+    [serving] = asyncio.all_tasks() - {asyncio.current_task()}
+    for start in range(0, len(content), size):
+        tcp.data_received(content[start : start + size])
+        await asyncio.sleep(0)
+    tcp.connection_lost(None)
+    with contextlib.suppress(asyncio.CancelledError):
+        await serving
+
+
+class NoNetwork:
+    asked = False
+
+    async def connect(self, *arguments, **options):
+        self.asked = True
+        raise ConnectionRefusedError
+
+    send = connect
+
+
+def client_hello(*protocols):
+    context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
+    context.set_alpn_protocols(protocols)
+    with contextlib.suppress(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="b.test").do_handshake()
+    return sent.read()
 
 
 class SilentTransport:
-    """This drops what the server writes."""
+    """Drops what the server writes."""
 
     def get_extra_info(self, name):
         return SimpleNamespace(setsockopt=lambda *option: None)
@@ -237,6 +275,12 @@ def seeds(target):
         yield from (start + b"\1" * 60 for start in OTHER_MEDIA)
     elif target == "server":
         yield from (b"\x20" + request for request in REQUESTS)
+    elif target == "proxy":
+        head = b" HTTP/1.1\r\nHost: b.test\r\nProxy-Authorization: PASSWORD\r\n\r\n"
+        requests = [request.replace(b"ADDRESS", b"/v1") for request in REQUESTS]
+        inside = *requests, client_hello("http/1.1"), client_hello("h2"), b"PRI * HTTP/2.0\r\n"
+        yield from (b"\x20CONNECT b.test:443" + head + content for content in inside)
+        yield from (b"\x20GET http://" + host + head for host in (b"b.test/a", b"[::1]:81/"))
     elif target == "ours":
         yield from (b"\0" + path.read_bytes() for path in FROZEN.glob("cassette-*.llm.json"))
         yield from (b"\0" + in_our_format(other_recorders.load(each)) for each in documents())
@@ -274,7 +318,8 @@ def _slots(value):
 
 def main():
     targets = {"frames": frames, "protocols": protocols, "ours": cassette, "foreign": cassette}
-    targets |= {"round_trip": round_trip, "media": media, "secrets": secrets, "server": server}
+    targets |= {"round_trip": round_trip, "media": media, "secrets": secrets}
+    targets |= {"server": server, "proxy": proxy}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     name, *arguments = sys.argv[1:]

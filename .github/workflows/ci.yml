@@ -22,6 +22,8 @@ jobs:
             3.13
             3.12
             3.11
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
 
   platforms:

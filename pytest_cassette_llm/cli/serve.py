@@ -19,15 +19,14 @@ from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_error
 from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.remote.server import serving
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import BASIC_MODES, Mode, Settings
 
 _HIGHEST_PORT = 65_535
-_KILLED_BY = 128
-"""A shell adds this to the number of the signal that ended a process."""
+_KILLED_BY = 128  # A shell adds this to the number of the signal that ended a process.
 _POLL = 0.02
-_GRACE = 3.0
-"""A command has this many seconds to end before it is told again, more firmly."""
+_GRACE = 3.0  # Seconds for a command to end before it is told again, more firmly.
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -35,9 +34,9 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         commands,
         "serve",
         "replay or record a cassette for a program in any language",
-        "Serve a cassette on loopback. With a command after --, run it with the SDKs' base URLs "
-        "pointed at the server, and fail if it fails or a request misses. With none, print those "
-        "variables and serve until Ctrl-C.",
+        "Serve a cassette on loopback. With a command after --, run it with the server as its "
+        "proxy and as the SDKs' base URL, and fail if it fails or a request misses. With none, "
+        "print the base URLs and serve until Ctrl-C.",
         "serve chat.llm.json --mode record -- npm test",
     )
     parser.usage = "%(prog)s CASSETTE [settings] [-- COMMAND...]"
@@ -82,9 +81,6 @@ def _serve(
     args: argparse.Namespace, use: CassetteUse, signals: list[int], on_miss: Callable[[str], None]
 ) -> int:
     """Serve until the command ends or a signal comes, and return the exit code for that."""
-    # asyncio is slow to import, and no other subcommand needs it.
-    from pytest_cassette_llm.intercept.remote.server import serving
-
     session = use.session
     with serving(
         hide_keys=not session.settings.mode.sends and bool(session.settings.placeholder_keys),

@@ -1,11 +1,22 @@
-"""These modules let Python child processes use the cassette that their parent has on.
+"""The ways to a cassette for code that no adapter in this process can see.
 
-The parent owns the session, so there is one file, one count and one budget. A child runs the usual
-adapters and sends live requests itself, but asks the parent about each step of each call.
+One process owns the session, so there is one file, one count and one budget. There are three ways.
 
-- In the parent, `launching.py` gives each new process a link, which says where to ask, and
-  `host.py` answers there.
-- In a child, `bootstrap/sitecustomize.py` hands the link to `joining.py`, which waits for the first
-  request. Only then is `stand_ins.py` loaded, whose session forwards to the parent.
-- `channel.py` holds the connection and the messages that pass between the two.
+A Python child that has this package *joins*: it runs the adapters, and asks its parent about each
+step of each call.
+
+- `launching.py` gives every new process the link, and `joining.py` takes it up there.
+- `children.py` is the talk between the two.
+
+Any other client is sent to the *proxy*.
+
+- `proxy.py` has the variables that send it, and `certificates.py` the authority that it trusts.
+- `safety_net.py` diverts Python's own sockets, and `bootstrap/divert.cjs` Node's.
+- `tunnels.py` decides what to look into.
+
+A program that ignores proxies is given a base URL of `llm_server`, from `addresses.py`.
+
+The last two share one server. From the bottom up, it is `listener.py` (ports), `streams.py` (TCP
+and TLS), `connection.py` (HTTP), `answering.py` (the adapter) and `upstream.py` (sending on), which
+`server.py` puts together.
 """

@@ -1,9 +1,8 @@
-"""This module connects a child to its parent, over loopback, once for each question or call.
+"""The talk between a Python child and its parent, which owns the cassette.
 
-Messages are pickled, so both ends first prove that they know the key in the link. The key is new
-in each parent. A port, unlike a socket's file, leaves nothing behind when the parent is killed.
-
-In the parent, answer its children from whichever handler is on.
+The child runs the usual adapters, and sends live requests itself, with its own certificates and
+proxies. Its handler is `Parent`, which opens a connection for each question or call. Messages are
+pickled, so both ends first prove that they know the key in the link.
 
 A connection brings one `Invocation`, which names a member of `Handler`. After `handle`, the steps
 `start` and `read` follow on the same connection, and last `close`. Each reply is one of these:
@@ -16,8 +15,6 @@ A connection brings one `Invocation`, which names a member of `Handler`. After `
 Before it replies, the parent may call back for what only the child can do: `("body", None)` for the
 request's body, `("send", body)` to send the request, and `("pull", None)` for the next live bytes.
 The child returns the result, or its exception as `Raised`.
-
-In a child process, the `Handler` that asks the parent. `host.py` describes the messages.
 """
 
 import contextlib
@@ -61,11 +58,9 @@ from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Settings
 
-BROKEN = (OSError, EOFError, AuthenticationError)
-"""One of these is raised when the other end has gone, or is a stranger."""
+BROKEN = (OSError, EOFError, AuthenticationError)  # The other end has gone, or is a stranger.
 
-_PATIENCE = 60.0
-"""Whatever listens on the port and says nothing for this many seconds is not the parent."""
+_PATIENCE = 60.0  # Whatever says nothing for this many seconds is not the parent.
 
 
 class Invocation(NamedTuple):
@@ -80,8 +75,7 @@ class Origin(NamedTuple):
     """The thread or the task of a child from which a call comes."""
 
     identity: tuple[int, ...]
-    age: float
-    """It has been running for this many seconds, as far as is known."""
+    age: float  # Seconds for which it has been running, as far as is known.
 
 
 class Raised(NamedTuple):
@@ -93,7 +87,6 @@ class Raised(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":
-        """Return the description of `error`."""
         return cls(type(error).__name__, str(error), not isinstance(error, Exception))
 
 
@@ -127,9 +120,11 @@ def _as_connection(sock: Socket) -> Connection:
     return connection
 
 
+# The parent's end.
+
+# A thread that has ended gives up its turn at once, but the child still has to act on its step. So
+# the thread that took the steps of a call stays for this many seconds more.
 _LINGER = 0.1
-"""A thread that has ended frees the turnstile at once, but the child still has to act on its step.
-So the thread that took the steps of a call stays for this many seconds more."""
 
 _tickets: dict[int, Handler] = {}
 _ticket_numbers = itertools.count()
@@ -137,15 +132,14 @@ _callers: weakref.WeakKeyDictionary[Session, dict[tuple[int, ...], Caller]]
 _callers = weakref.WeakKeyDictionary()
 
 
-def issue_ticket(session: Handler) -> int:
+def issue_ticket(handler: Handler) -> int:
     """Return the number by which a process pool's job asks for the session that queued it."""
     number = next(_ticket_numbers)
-    _tickets[number] = session
+    _tickets[number] = handler
     return number
 
 
 def withdraw_ticket(number: int) -> None:
-    """Forget a job that is done."""
     _tickets.pop(number, None)
 
 
@@ -193,7 +187,7 @@ class _ChildCaller(Caller):
         self.name = "child"
 
     def as_run_by(self, runner: int, now: int) -> Caller:
-        """Return this caller, whichever of the host's threads is serving it."""
+        """Return this caller, whichever of the parent's threads is serving it."""
         return self
 
 
@@ -315,6 +309,8 @@ def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[str, Any]:
         return "error", str(error)
 
 
+# The child's end.
+
 _GONE = (
     "the process whose cassette this one was using has ended.\n"
     "Stop this process before the tests end, or start it outside them."
@@ -323,13 +319,12 @@ _NO_SOCKETS = (
     "a WebSocket in a child process can't be recorded in its parent's cassette.\n"
     "Have the child open use_cassette itself."
 )
-_QUICK_REPLY = 0.002
-"""A task blocks its loop for this many seconds at most, which is enough for nearly every reply."""
+_QUICK_REPLY = 0.002  # Seconds for which a task may block its loop. Nearly every reply is in time.
 _LOOK_INTERVAL = 0.005
 
+# By process id, so that a forked process starts afresh.
 _locks: dict[int, threading.RLock] = {}
 _joined: dict[int, contextlib.ExitStack] = {}
-"""This and `_locks` are by process id, so that a forked process starts afresh."""
 
 
 def join() -> None:

@@ -141,7 +141,9 @@ class _Client:
         if self._tunnel is None:
             network = self._service.proxy.network_of(authorization)
             if network is None:
-                raise Refusal(407, _STRANGER, [_CHALLENGE])
+                # A browser drops the password from a variable, and would wait for a person's.
+                is_a_browser = header(head.headers, "user-agent").startswith("Mozilla/")
+                raise Refusal(407, _STRANGER, [] if is_a_browser else [_CHALLENGE])
             return network
         if head.url.startswith("/"):
             return self._tunnel.network
@@ -213,8 +215,12 @@ class _Client:
             if self._may_go_unrecorded(target, reason):
                 await self._send_unrecorded(Connection(client.tcp, client.stream), target, network)
             return None
-        if not await self._is_trusted(tls, target):
-            return None
+        self._service.handshakes += 1
+        try:
+            if not await self._is_trusted(tls, target):
+                return None
+        finally:
+            self._service.handshakes -= 1
         # The client may have looked the name up where we couldn't see it.
         return tls, target._replace(host=tls.host) if is_an_address(target.host) else target
 
@@ -226,7 +232,6 @@ class _Client:
         """
         service, handler = self._service, self._handler()
         traffic = service.traffic[target.host]
-        service.handshakes += 1
         try:
             await tls.finish_handshake()
             if await _peek(tls):
@@ -236,8 +241,6 @@ class _Client:
             return False
         except ConnectionError:
             pass
-        finally:
-            service.handshakes -= 1
         was_spare = service.traffic[target.host] != traffic
         if not (was_spare or self._is_diverted) and handler is self._handler():
             self._report(handler, target, _REJECTED)
