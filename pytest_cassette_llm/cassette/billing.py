@@ -8,6 +8,7 @@ A call is one of three things:
 
 Work that runs in the background, as a batch does, is begun by one call and reported by later ones.
 It is counted with the first call that reports it. Until then the call that began it is unknown.
+Likewise, a recorded batch of embeddings is counted whole with the first call that draws on it.
 """
 
 import re
@@ -39,6 +40,8 @@ class Entry(msgspec.Struct):
     is_counted: bool = False
     unknown: str | None = None
     """Why some or all of what the call used is not known."""
+    batches: list["Entry"] | None = None
+    """For embeddings that were put together, the batches that no earlier call has drawn on."""
 
     @property
     def is_free(self) -> bool:
@@ -48,19 +51,24 @@ class Entry(msgspec.Struct):
     @property
     def usage(self) -> Usage | None:
         """Return the tokens that count with this call."""
+        if self.batches is not None:
+            return total(batch.usage for batch in self.batches) if self.batches else Usage()
         return self.exchange.usage if self.is_counted else None
 
 
 class Account:
-    """The calls so far, as far as is needed to count background work once."""
+    """The calls so far, as far as is needed to count everything once."""
 
     def __init__(self) -> None:
         self._counted: set[str] = set()
         self._waiting: dict[str, list[Entry]] = {}
         self._work_of_file: dict[str, str] = {}
+        self._drawn_on: set[Exchange] = set()
 
     def add(self, exchange: Exchange) -> Entry:
         """Return the entry of the next call. A later call may settle one that is unknown."""
+        if exchange.drawn_from:
+            return self._add_embeddings(exchange)
         protocol = exchange.protocol
         if protocol is None and exchange.polled_id is not None:
             return self._add_poll(exchange, exchange.polled_id)
@@ -74,6 +82,12 @@ class Account:
             self._counted.discard(work)
             self._waiting.setdefault(work, []).append(entry)
         return entry
+
+    def _add_embeddings(self, exchange: Exchange) -> Entry:
+        batches = [entry_of(batch) for batch in exchange.drawn_from if batch not in self._drawn_on]
+        self._drawn_on.update(exchange.drawn_from)
+        unknown = next(filter(None, (batch.unknown for batch in batches)), None)
+        return Entry(exchange, True, unknown, batches)
 
     def _add_poll(self, exchange: Exchange, polled: str) -> Entry:
         work = self._work_of_file.get(polled, polled)

@@ -192,6 +192,8 @@ class Call:
         exchange, estimate, reported = self._exchange, self._estimate, self._reported
         if exchange.accepted:
             return f"stale: {describe_other_prompt(exchange.accepted)}"
+        if exchange.drawn_from:
+            return "its texts were counted in other batches"
         if exchange.usage and not (exchange.protocol and exchange.protocol.sections):
             return "requests of this kind are not estimated"
         if not reported:

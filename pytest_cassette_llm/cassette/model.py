@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -29,6 +29,9 @@ from pytest_cassette_llm.wire.protocols import (
 from pytest_cassette_llm.wire.reply_builder import Reply, ReplyBuilder
 from pytest_cassette_llm.wire.reply_reader import read_bill, read_reply
 from pytest_cassette_llm.wire.socket_frames import SWITCHED
+
+if TYPE_CHECKING:
+    from pytest_cassette_llm.wire.embeddings import Batch
 
 BodyKind = Literal["json", "form", "text", "binary"]
 _NO_BODY = Body.of(None)
@@ -73,6 +76,16 @@ class Request:
     def json(self) -> Any:
         """Return a copy of the JSON body, or `None` for any other kind of body."""
         return self.parts.copy_value() if self.kind == "json" else None
+
+    @cached_property
+    def _batch(self) -> "Batch | None":
+        """Return the texts of a request for embeddings, if each is embedded on its own."""
+        protocol = find_protocol(self.method, self.url, self.parts.fields)
+        if protocol is None or not protocol.is_embedding(self.url):
+            return None
+        from pytest_cassette_llm.wire.embeddings import read_batch
+
+        return read_batch(self.parts)
 
 
 class Failure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -173,6 +186,8 @@ class Exchange:
     field of the prompt that differs: the path of the difference, and a digest of the old field."""
     scripted: bool = False
     """The test made this answer up. It was never sent, and no file holds it."""
+    drawn_from: tuple["Exchange", ...] = ()
+    """The batches that these embeddings were put together from. Those are what is billed."""
     keys: tuple[str, ...] | None = None
     """The providers' key variables that were set while it was recorded, or `None` if unknown."""
     case: str | None = None
@@ -296,7 +311,7 @@ class Exchange:
         Estimates are compared with this count and learn from it. `usage` may hold further passes,
         such as the one that answers after a compaction. A count for another prompt is left out.
         """
-        if self.bill is None or self.accepted:
+        if self.bill is None or self.accepted or self.drawn_from:
             return None
         return self.bill.prompt_tokens or None
 

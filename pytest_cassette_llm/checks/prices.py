@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._optional import MissingExtra, import_optional
-from pytest_cassette_llm.wire.bill import UNREAD
+from pytest_cassette_llm._real import real_now
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -93,7 +93,7 @@ def listed_cost(exchange: Exchange, charge: Charge) -> float:
         genai_prices = _price_list()
     except MissingExtra:
         raise NoPrice(name) from None
-    when = datetime.datetime.now(datetime.UTC)
+    when = real_now()
     with contextlib.suppress(ValueError):
         when = datetime.datetime.fromisoformat(exchange.recorded_at or "")
 
@@ -156,7 +156,8 @@ def _is_tokens(unit: str) -> bool:
 
 
 def _in_words(unit: str) -> str:
-    return unit if unit.startswith(UNREAD) else unit.replace("_", " ")
+    """Return a unit for a message. That of an unread usage field is in words already."""
+    return unit if " " in unit else unit.replace("_", " ")
 
 
 def _regional_factor(exchange: Exchange, model: str) -> float:
@@ -308,6 +309,8 @@ class Prices:
     def _cost(self, entry: Entry) -> Cost:
         if entry.is_free:
             return Cost(0.0)
+        if entry.batches is not None and not entry.unknown:
+            return Cost(sum(self._cost(batch).usd or 0.0 for batch in entry.batches))
         bill = whole_bill(entry.exchange)
         if bill is None or entry.unknown:
             return Cost(None, entry.unknown)

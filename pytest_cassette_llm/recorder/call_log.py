@@ -33,6 +33,8 @@ class LoggedCall(msgspec.Struct, eq=False):
     is_a_retry: bool = False  # The SDK says that it sent this call again of its own accord.
     keys: tuple[str, ...] | None = None
     """The key variables that were set for a live call."""
+    part_of: UnderWay | None = None
+    """The app's own call, if this batch of embeddings gave only some of its vectors."""
 
     @property
     def exchange(self) -> Exchange | None:
@@ -56,6 +58,21 @@ class CallLog:
         self._with_the_scripted.append(call)
         if not (isinstance(call.source, Exchange) and call.source.scripted):
             self._calls.append(call)
+
+    def withdraw(self) -> LoggedCall:
+        """Take the last call out, to be added again in another place."""
+        self._calls.pop()
+        return self._with_the_scripted.pop()
+
+    def as_the_app_made_them(self) -> list[tuple[Exchange, bool]]:
+        """Return each of the app's calls that has an outcome, and whether anything was sent."""
+        made: dict[object, tuple[Exchange, bool]] = {}
+        for call in self.with_the_scripted():
+            whole = call.part_of or call
+            if exchange := whole.exchange:
+                # The part that was sent, if there is one, comes last.
+                made[whole] = exchange, call.recording is None and not exchange.scripted
+        return list(made.values())
 
     def with_the_scripted(self) -> list[LoggedCall]:
         """Return every call that the app made, in the order in which they began."""
@@ -93,6 +110,8 @@ class CallLog:
         stored: dict[Exchange, tuple[LoggedCall, Exchange]] = {}
         for call in self.in_file_order():
             exchange, delivery = call.recording or call.exchange, call.delivery
+            if exchange and call.part_of and delivery is None:
+                stored.setdefault(exchange, (call, replace(exchange, set_aside=False)))
             if exchange is None or delivery is None:
                 continue
             timing = replace(

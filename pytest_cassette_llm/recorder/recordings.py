@@ -47,8 +47,17 @@ class Neighbours(Protocol):
     def belongs_elsewhere(self, recording: Exchange) -> bool:
         """Return whether a call in the test's cassette was recorded for another of its cases."""
 
-    def find(self, request: Request, caller: str | None, recordings: "Recordings") -> Moved | None:
-        """Claim a recording of `request` that a renamed test or a shifted case has left behind."""
+    def find(
+        self,
+        request: Request,
+        caller: str | None,
+        recordings: "Recordings",
+        text_key: str | None = None,
+    ) -> Moved | None:
+        """Claim a recording of `request` that a renamed test or a shifted case has left behind.
+
+        With `text_key`, claim a batch of embeddings that has that one text.
+        """
 
     def questions(self, matcher: Matcher) -> Iterable[tuple[str, ...]]:
         """Return what the nearest tests ask, for `Pairing`."""
@@ -112,8 +121,8 @@ class Recordings:
         another cassette, in the modes that would save it.
         """
         found = self._next_in_order(request) or self._next_equal(request, caller, repeat=repeat)
-        if found is None and follow and self._follows:
-            found = self._follow(self._follows, request, caller)
+        if found is None and follow:
+            found = self.follow(request, caller)
         if found:
             self.played.add(found)
         return found
@@ -172,6 +181,9 @@ class Recordings:
 
     def _next_equal(self, request: Request, caller: str, *, repeat: bool) -> Exchange | None:
         equal = self.equal_to(request)
+        if request._batch and self.matcher.rules.match != "exact":  # A vector is its text's alone.
+            key = self._exact_key(request)
+            equal = [call for call in equal if self._exact_key(call.request) == key]
         if self._renews_stale and self.matcher.rules.match != "exact":
             equal = [call for call in equal if not self.essentials.changes(call, request)]
         waiting = [recording for recording in equal if recording not in self.played]
@@ -184,12 +196,13 @@ class Recordings:
             waiting += reversed(equal)
         return next((recording for recording in waiting if self.fits(recording, request)), None)
 
-    def _follow(self, neighbours: Neighbours, request: Request, caller: str) -> Exchange | None:
-        found = neighbours.find(request, caller, self)
+    def follow(self, request: Request, caller: str, text_key: str | None = None) -> Exchange | None:
+        """Move a recording here from another cassette, in the modes that would save it."""
+        found = self._follows.find(request, caller, self, text_key) if self._follows else None
         if found is None:
             return None
         recording, stored_with, _ = found
-        if not self.played:
+        if not (self.played or text_key):
             self.expected = stored_with
         self.moved.append(recording)
         self._own_by_key.setdefault(self.matcher.key(as_matched(recording)), []).append(recording)

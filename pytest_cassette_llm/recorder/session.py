@@ -3,7 +3,7 @@
 A session is the `Handler` for the requests that are made while it is on. It classifies each one
 (`routing.py`), and offers those that belong in the cassette to its sources in turn (`sources.py`):
 
-    the test's script, the recordings, the recordings of changed requests, the network
+    the script, the recordings, their single embeddings, those of changed requests, the network
 
 A mode is a choice of these. A request that no source takes is a miss.
 
@@ -98,17 +98,23 @@ class Session:
 
     def _sources_for_the_mode(self, context: SourceContext) -> list[Source]:
         sources: list[Source] = [self.script]
+        network = NetworkSource(context) if self.settings.mode.sends else None
         if self.settings.mode.replays:
             recorded = RecordedSource(context, self._recordings)
             sources.append(recorded)
+            # A recording that is followed from elsewhere may be a batch too.
+            if self.settings.mode.writes or any(
+                call.is_embedding for call in self.stored.exchanges
+            ):
+                from pytest_cassette_llm.recorder.embeddings import EmbeddingsSource
+
+                sources.append(EmbeddingsSource(context, self._recordings, recorded, network))
             if self.settings.mode.accepts:
                 from pytest_cassette_llm.recorder.accepting import AcceptingSource
 
                 self._accepting = AcceptingSource(context, self._recordings, recorded)
                 sources.append(self._accepting)
-        if self.settings.mode.sends:
-            sources.append(NetworkSource(context))
-        return sources
+        return [*sources, network] if network else sources
 
     @property
     def report_scrubber(self) -> Scrubber:
@@ -194,9 +200,8 @@ class Session:
     def measured(self) -> list[Call]:
         """Return the calls that have an answer or an error, which give every figure."""
         calls: list[Call] = []
-        for logged in self.calls():
-            for exchange in calls_in(filter(None, [logged.exchange])):
-                live = logged.recording is None and not exchange.scripted
+        for made, live in self._calls.as_the_app_made_them():
+            for exchange in calls_in([made]):
                 calls.append(Call(exchange, self._estimates, len(calls) + 1, live=live))
         return calls
 

@@ -131,6 +131,10 @@ class RecordedSource:
         )
         return Playback(played.response, pending.outgoing, delivery, replay)
 
+    def pass_over(self, recording: Exchange) -> None:
+        """Let no call wait for a recording that is used without being played step by step."""
+        self._schedule.finish(recording)
+
     def _play_conversation(self, pending: PendingCall, recording: Exchange) -> Answer:
         from pytest_cassette_llm.recorder.websocket import RecordedConversation, SocketPlayback
 

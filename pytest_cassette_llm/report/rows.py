@@ -43,6 +43,10 @@ def call_rows(
             _add_drift(row, call, settings.gate)
         if detail.costs or call._live:
             _add_cost(row, entry, settings.prices, scrubber)
+        if call._live and entry.batches:
+            sent = entry.batches[-1]
+            tokens = sent.usage.input_tokens if sent.usage else None
+            row["sent_part"] = {"input_tokens": tokens, "cost_usd": settings.prices.cost(sent).usd}
         rows.append(row)
     if detail.transcripts:
         _add_transcripts(rows, calls, scrubber)

@@ -34,6 +34,13 @@ class Transcript(TypedDict):
     finish_reason: str | None
 
 
+class SentPart(TypedDict):
+    """The figures of the texts that were sent, in a batch whose other texts were replayed."""
+
+    input_tokens: int | None
+    cost_usd: float | None
+
+
 class CallRow(TypedDict):
     """The figures of one call. A figure that is unknown is `None`, never zero."""
 
@@ -61,6 +68,7 @@ class CallRow(TypedDict):
     # Where the reply states its cost: that, and what the price list makes of the same call.
     stated_cost_usd: NotRequired[float]
     listed_cost_usd: NotRequired[float | None]
+    sent_part: NotRequired[SentPart]
     transcript: NotRequired[Transcript]
 
 

@@ -49,7 +49,7 @@ def _tokens(totals: Totals) -> str:
 
 def spent(sent: Sequence[CallRow]) -> Iterator[str]:
     """Yield a line for what the calls that went to a provider in this run came to, if any did."""
-    totals = totals_of(sent)
+    totals = totals_of([{**row, **row["sent_part"]} if "sent_part" in row else row for row in sent])
     if totals["calls"]:
         cost = "an unknown cost" if totals["cost_usd"] is None else words.cost(totals)
         calls = counted(totals["calls"], "call")

@@ -61,7 +61,7 @@ class Spending:
         return [cast(LiveCall, source) for source in sources if not isinstance(source, Exchange)]
 
     def _exchanges(self) -> list[Exchange]:
-        exchanges = calls_in(filter(None, (call.exchange for call in self._session.calls())))
+        exchanges = [call._exchange for call in self._session.measured()]
         for fixture in self._watched:
             exchanges += self._new_responses(fixture)
         return exchanges + self._on_closed_connections

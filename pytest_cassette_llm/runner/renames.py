@@ -27,7 +27,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,7 +39,7 @@ from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm._wording import command_line, counted
 from pytest_cassette_llm.cassette.file_names import SUFFIX, file_name
 from pytest_cassette_llm.cassette.formats import writer
-from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
+from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, text_keys
 from pytest_cassette_llm.cassette.matching.pairing import questions_of
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.matching.staleness import Essentials
@@ -153,11 +153,11 @@ class _Index:
         self._slots: dict[tuple[object, ...], list[tuple[Place, int]]] = {}
         for place in places:
             # A matcher remembers every part that it has seen, so each file gets its own.
-            key = Matcher(matcher.rules, matcher.scrubber).key
+            own = Matcher(matcher.rules, matcher.scrubber)
             for index, call in enumerate(ledger.original(place)):
-                fingerprint = key(as_matched(call))
-                for hint in [("from", place), *_hints(place, call.case), ()]:
-                    self._slots.setdefault((fingerprint, *hint), []).append((place, index))
+                keys = {own.key(as_matched(call)), *text_keys(own, call.request)}
+                for key, hint in product(keys, [("from", place), *_hints(place, call.case), ()]):
+                    self._slots.setdefault((key, *hint), []).append((place, index))
 
     def numbers(self, fingerprint: str, source: Place) -> list[int]:
         """Return which of a cassette's calls have a fingerprint."""
@@ -286,11 +286,17 @@ class Neighbours:
         with _blocking():
             return [] if self._is_a_fixture else self._renames.questions(self._item, matcher)
 
-    def find(self, request: Request, caller: str | None, recordings: Recordings) -> Moved | None:
+    def find(
+        self,
+        request: Request,
+        caller: str | None,
+        recordings: Recordings,
+        text_key: str | None = None,
+    ) -> Moved | None:
         with _blocking():
             self._begin(recordings)
             for index in self._indexes(recordings.matcher):
-                if found := self._find_in(index, request, caller, recordings):
+                if found := self._find_in(index, request, caller, recordings, text_key):
                     return found
         return None
 
@@ -334,10 +340,15 @@ class Neighbours:
             yield renames.index("orphans", lambda: owners.orphans.tests, matcher)
 
     def _find_in(
-        self, index: _Index, request: Request, caller: str | None, recordings: Recordings
+        self,
+        index: _Index,
+        request: Request,
+        caller: str | None,
+        recordings: Recordings,
+        text_key: str | None,
     ) -> Moved | None:
         matcher, ledger = recordings.matcher, self._renames.ledger
-        fingerprint = matcher.key(request)
+        fingerprint = text_key or matcher.key(request)
         earlier = [source for source, _ in reversed(self._taken)]
         seen = {self._place}
         for source in chain(earlier, index.sources(fingerprint, self._place, self.case)):
@@ -351,9 +362,14 @@ class Neighbours:
             # Equal requests that were sent together each get the answer that their caller got.
             for number in sorted(numbers, key=lambda number: calls[number].caller != caller):
                 call = calls[number]
-                if (source, number) in self._taken or not recordings.fits(call, request):
+                if (source, number) in self._taken:
                     continue
-                is_equal = matcher.key(as_matched(call)) == fingerprint
+                if text_key:
+                    is_equal = text_key in text_keys(matcher, call.request)
+                else:
+                    is_equal = matcher.key(as_matched(call)) == fingerprint and recordings.fits(
+                        call, request
+                    )
                 if not (is_equal and matcher.headers_agree(call.request, request)):
                     continue
                 proof = self._proof(source, call, request, caller, recordings)

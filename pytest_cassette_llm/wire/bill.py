@@ -22,9 +22,6 @@ _NOT_A_COUNT = re.compile(
     r"|\w+_(time|ms|latency|per_sec(ond)?)|time_\w+"
 )
 
-UNREAD = "usage field "
-"""Begins the name of a unit that stands for a count which no reader knows, so it has no price."""
-
 
 class Charge(Struct, frozen=True):
     """One pass of one model. Most replies have a single charge."""
@@ -77,7 +74,7 @@ def with_unread(charge: Charge, fields: Any, known: Container[str]) -> Charge:
     """
     if not (charge.usage or charge.units):
         return charge
-    unread = {UNREAD + path: number for path, number in _unread(fields, "", known)}
+    unread = {f"usage field {path}": number for path, number in _unread(fields, "", known)}
     return replace(charge, units={**charge.units, **unread}) if unread else charge
 
 

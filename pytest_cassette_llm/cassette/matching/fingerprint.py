@@ -156,6 +156,15 @@ class Matcher:
         return self._ordering.apply(body)
 
 
+def text_keys(matcher: Matcher, request: Request) -> list[str]:
+    """Return a fingerprint for each text of a batch of embeddings, and none for other requests."""
+    batch = request._batch
+    if batch is None:
+        return []
+    singles = (replace(request, parts=batch.of([text])) for text in batch.texts)
+    return [f"text {matcher.exact.key(single)}" for single in singles]
+
+
 def _only(body: Body, paths: tuple[FieldPath, ...]) -> Body:
     """Return a body with one field for each of `paths` that `body` has."""
     chosen = {}

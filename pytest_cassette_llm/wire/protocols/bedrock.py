@@ -157,6 +157,7 @@ def charge_in_headers(request: Body, headers: Mapping[str, str]) -> Charge:
 INVOKE = Protocol(
     name="bedrock-invoke",
     path=r"/model/.+/invoke(-with-response-stream)?",
+    embedding_path=r"/model/.*embed.*/invoke",
     read=_read_invocation,
     replies_in_json=False,
     charge_outside_reply=charge_in_headers,
