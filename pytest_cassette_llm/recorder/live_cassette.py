@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.billing import total_usage
 from pytest_cassette_llm.cassette.call import BodyIndex, Call
-from pytest_cassette_llm.cassette.conversations import calls_in
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.cassette.storage import path_to_show
@@ -175,8 +174,7 @@ class LiveCassette:
         self._session.script.add(step)
 
     def _made(self) -> list[Exchange]:
-        exchanges = [call.exchange for call in self._session.calls()]
-        return calls_in(filter(None, exchanges))
+        return [call._exchange for call in self._session.measured()]
 
     @cached_property
     def _matcher(self) -> Matcher:
