@@ -41,7 +41,7 @@ def prompt_edits(
     for call, recording in recording_of.items():
         if call in edited:
             old, new = _as_matched(recording, matcher), _as_matched(call, matcher)
-            places = [*differences(_settings(old), _settings(new)), *_in_prompts(old, new, answers)]
+            places = [*_in_settings(old, new), *_in_prompts(old, new, answers)]
             edits = [edit for place in places for edit in _edits(place)]
             found += {_identity(edit): edit for edit in edits}.values()
         answers.add(recording, call)
@@ -68,11 +68,13 @@ def _as_matched(exchange: Exchange, matcher: Matcher) -> Exchange:
     return replace(exchange, request=request)
 
 
-def _settings(exchange: Exchange) -> dict[str, Any]:
-    request = exchange.request
-    model = exchange.prompt.model if exchange.prompt else None
-    url = request.url.replace(model, "{model}") if model else request.url
-    return {"url": url, "model": model, **settings_of(exchange)}
+def _in_settings(old: Exchange, new: Exchange) -> Iterator[Difference]:
+    was, now = (call.prompt.model if call.prompt else None for call in (old, new))
+    # A URL that names the model changes with it.
+    with_the_new_model = old.request.url.replace(was, now) if was and now else None
+    if new.request.url not in (old.request.url, with_the_new_model):
+        yield Difference("url", old.request.url, new.request.url)
+    yield from differences({"model": was, **settings_of(old)}, {"model": now, **settings_of(new)})
 
 
 class _EarlierAnswers:

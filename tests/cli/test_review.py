@@ -58,6 +58,15 @@ def test_an_example_that_equals_an_answer_was_not_edited(edits):
     assert edits(rated("positive"), rated("neutral")) == []
 
 
+def test_a_model_in_the_url_is_one_edit(edits):
+    def call(model, host="a.example"):
+        body = {"contents": [{"parts": [{"text": "Hi"}]}]}
+        return [exchange(body, {}, url=f"https://{host}/models/{model}:generateContent")]
+
+    assert edits(call("small"), call("large")) == [("model", "small", "large")]
+    assert edits(call("small"), call("small", "b.example")) == [("url", "a", "b")]
+
+
 def agent(city, weather, description="Get the weather", question="And tomorrow?", **settings):
     tools = [{"type": "function", "function": {"name": "weather", "description": description}}]
     call = {"id": city, "function": {"name": "weather", "arguments": f'{{"city": "{city}"}}'}}

@@ -175,9 +175,9 @@ def test_what_a_filter_or_an_ignore_rule_hides_is_no_change(project):
         @pytest.mark.vcr
         @pytest.mark.llm_drift("1000%")
         def test_it():
-            ask(user=str(uuid.uuid4()), trace=str(uuid.uuid4()))
+            ask(user=str(uuid.uuid4()), prompt_cache_key=str(uuid.uuid4()))
     """
-    recorded(project, source, "llm_ignore_fields = trace")
+    recorded(project, source, "llm_ignore_fields = prompt_cache_key")
     assert b"authorization" not in yamls(project)["test_it.yaml"]
     result = project.run()
     result.assert_outcomes(passed=1)

@@ -308,3 +308,10 @@ def test_many_changes_are_cut_short(project):
     project.tests("@pytest.mark.parametrize('n', range(22))\ndef test_it(llm_cassette, n): ask()")
     project.record()
     project.record(flag="--llm-live").stdout.fnmatch_lines(["and 19 more changes*", "22 answers*"])
+
+
+def test_the_summary_names_the_field_that_made_an_estimate_a_lower_bound(project):
+    project.tests("def test_it(llm_cassette): ask(house_style='terse')")
+    project.record("--llm-drift-threshold=10%").stdout.fnmatch_lines(
+        ["  1 call unchecked (the estimate is a lower bound: *house_style) in test_it.py::test_it"]
+    )
