@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
@@ -161,7 +162,7 @@ class WideFixtures:
             use.save_so_far()
 
     def _begin_renewal(self, use: CassetteUse, request: SubRequest, item: pytest.Item) -> None:
-        users = collection_of(self._config).users_of(request.node, str(request.fixturename))
+        users = _possible_users(request.node, str(request.fixturename))
         renewals_of(self._config).begin(use, [user.nodeid for user in [item, *users]])
 
     def _paths(
@@ -257,11 +258,25 @@ def _variables_of_users(request: SubRequest, item: pytest.Item) -> tuple[Variabl
     return tuple(variables)
 
 
+def _possible_users(scope: pytest.Collector, fixture: str) -> list[pytest.Item]:
+    """Return the tests that ask for a fixture, and those that may do so with `getfixturevalue`."""
+    collection = collection_of(scope.config)
+    with_a_request = collection.users_of(scope, "request")
+    quoted = re.compile(f"['\"]{re.escape(fixture)}['\"]".encode())
+    with real_files():
+        modules = {item.path for item in with_a_request}
+        naming_it = {
+            path for path in modules if path.is_file() and quoted.search(path.read_bytes())
+        }
+    users = collection.users_of(scope, fixture)
+    return users + [item for item in with_a_request if item.path in naming_it]
+
+
 def _leaves_out_a_user(scope: pytest.Collector, fixture: pytest.FixtureDef[Any]) -> bool:
     """Return whether a test in `scope` that may use the fixture is not part of this run."""
     collection = collection_of(scope.config)
     running = {id(item) for item in scope.session.items}
-    if any(id(item) not in running for item in collection.users_of(scope, fixture.argname)):
+    if any(id(item) not in running for item in _possible_users(scope, fixture.argname)):
         return True
     if not isinstance(scope, pytest.Session):
         return not collection.tests_in(scope).complete

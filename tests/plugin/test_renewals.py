@@ -74,6 +74,19 @@ def test_nor_does_a_node_id_begin_it_for_a_session_fixture(project, renew):
     replays(project, OLD)
 
 
+def test_a_test_that_asks_for_it_as_it_runs_is_a_user(project):
+    project.tests("""
+        @pytest.fixture(scope="module")
+        def plan(): return ask()
+        def test_static(plan, llm_cassette): ask(plan)
+        def test_dynamic(request, llm_cassette): ask("and " + request.getfixturevalue("plan"))
+    """)
+    project.record()
+    for selection in "static", "test_":
+        project.record("-k", selection, flag="--llm-record=all")
+        project.run().assert_outcomes(passed=2)
+
+
 def test_a_rerun_that_passes_is_a_pass(project, renew):
     renew("--reruns=1", last="tries.append(1); assert len(tries) > 1")
     replays(project, NEW)
