@@ -1,7 +1,7 @@
 """Say whether a request may be billed, from the request alone.
 
 A request to a model provider is billed unless it is known to be free, so that an endpoint which is
-new to us is never taken as free. The manual has these lists as a table.
+new to us is never taken as free.
 """
 
 import functools

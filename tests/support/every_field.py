@@ -98,11 +98,12 @@ EXCHANGES = [
     ),
 ]
 
-# Format 3 adds `keys` and `case`, and tests/frozen/cassette-3.llm.json holds these.
+# Format 3 adds `keys`, `case` and `paced`, and tests/frozen/cassette-3.llm.json holds these.
 EXCHANGES_3 = [
     replace(EXCHANGES[0], keys=("GROQ_API_KEY", "OPENAI_API_KEY"), case="5d41402abc4b2a76"),
     replace(EXCHANGES[1], keys=(), accepted={"messages[1].content": "7d793037a0760186"}),
-    *EXCHANGES[2:],
+    replace(EXCHANGES[2], timing=replace(EXCHANGES[2].timing, paced=True)),
+    *EXCHANGES[3:],
 ]
 
 
