@@ -65,6 +65,7 @@ FRANCE = "What is the capital of France?"
         (TEMPLATE.format(FRANCE).replace("You are a careful tutor. ", ""), [], True),
         (TEMPLATE.format("What is the speed of light?"), [], False),
         (TEMPLATE.format("Why?"), [], False),
+        (TEMPLATE.format("What?"), [], False),
         ("Be brief and use no hard words. Q: " + FRANCE, ["Who wrote Emma?"], True),
         (TEMPLATE.format("What is the capital of Spain?"), ["What is the capital of Peru?"], False),
         (TEMPLATE.format("What is the capital of Peru?"), ["What is the capital of Peru?"], False),

@@ -195,7 +195,7 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
     """Return whether `new` is `old` after an edit, and not another question in its place.
 
     `others` are questions that are asked elsewhere. What `old` shares with them is a template,
-    which may be rewritten freely. Of the rest, an edit may add or drop anything and change a word,
+    which may be rewritten freely. Of the rest, an edit may add text, drop a sentence and change a word,
     but it rewrites at most a third of a sentence, and keeps half of the words that tell `old` from
     the others.
     """
@@ -210,7 +210,8 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
         was = _distinct(sentence)
         now = max(written, key=lambda words: len(words & was), default=set())
         dropped, added = was & lost, now & gained
-        is_more_than_a_word = dropped and added and len(dropped) + len(added) > 2
+        is_rewritten = dropped and (added or (now and now <= was))
+        is_more_than_a_word = is_rewritten and len(dropped) + len(added) > 2
         if is_more_than_a_word and 3 * _letters(dropped, added) > _letters(was, now):
             return False
     # Some of the others may have the edited template already, so either side may be the witness.
