@@ -59,6 +59,9 @@ class Neighbours(Protocol):
         With `text_key`, claim a batch of embeddings that has that one text.
         """
 
+    def likely_calls(self) -> list[Exchange]:
+        """Return the calls that a test with no cassette is likeliest to have left behind."""
+
     def questions(self, matcher: Matcher) -> Iterable[tuple[str, ...]]:
         """Return what the nearest tests ask, for `Pairing`."""
 
@@ -144,6 +147,13 @@ class Recordings:
             ]:
                 return equal
         return []
+
+    def likely(self) -> list[Exchange]:
+        """Return the calls that tell with which providers' keys the app was recorded."""
+        if self.expected or self._will_record or not self._follows:
+            return self.expected
+        # A renamed test may need its key to get as far as the request that finds its recording.
+        return self._follows.likely_calls()
 
     def finish(self) -> None:
         """Tell the neighbours what became of the calls, once the cassette is saved."""

@@ -124,7 +124,7 @@ class Session:
     @property
     def expected_calls(self) -> list[Exchange]:
         """The recordings that this run should play."""
-        return self._recordings.expected
+        return self._recordings.likely()
 
     @property
     def is_offline(self) -> bool:

@@ -27,7 +27,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -90,7 +90,7 @@ class _Entry(msgspec.Struct):
     left: list[str | None]
     of_other_cases: list[str | None]
     of_no_case: list[str | None]
-    """These were recorded for parameters that no case has any more."""
+    """Recorded for parameters that no case has any more."""
 
 
 class Ledger:
@@ -212,6 +212,15 @@ class Renames:
             self._indexes[name, matcher.rules] = _Index(places(), self.ledger, matcher)
         return self._indexes[name, matcher.rules]
 
+    @functools.cached_property
+    def orphan_by_hint(self) -> dict[tuple[object, ...], Place]:
+        orphans = self.owners.orphans
+        return {
+            (place.is_a_fixtures, *hint): place
+            for place in [*orphans.tests, *orphans.fixtures]
+            for hint in [*_hints(place, None), ("folder", os.path.dirname(place.path))]
+        }
+
     def questions(self, item: pytest.Item, matcher: Matcher) -> list[tuple[str, ...]]:
         """Return what the first few of a test's siblings asked when they were recorded."""
         key = group_of(item.nodeid), matcher.rules
@@ -281,6 +290,15 @@ class Neighbours:
             return False
         with _blocking():
             return recording.case in self._renames.owners.siblings(self._item).cases
+
+    def likely_calls(self) -> list[Exchange]:
+        renames, place = self._renames, self._place
+        with _blocking():
+            hints = [*_hints(place, None), ("folder", os.path.dirname(place.path))]
+            likely = [renames.orphan_by_hint.get((place.is_a_fixtures, *hint)) for hint in hints]
+            siblings = renames.owners.siblings(self._item).tests if self.case else ()
+            sources = filter(None, [*likely, *islice(siblings, 2)])
+            return next(filter(None, map(renames.ledger.original, sources)), [])
 
     def questions(self, matcher: Matcher) -> list[tuple[str, ...]]:
         with _blocking():

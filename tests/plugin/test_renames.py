@@ -78,6 +78,30 @@ def test_a_test_follows_from_a_module_that_is_not_collected(project):
     assert names(project) == ["test_2/test_moves", "test_it/test_stays"]
 
 
+def test_a_renamed_test_sees_the_keys_that_it_was_recorded_with(project, monkeypatch):
+    source = "import os\ndef {}(llm_cassette): assert os.environ['GROQ_API_KEY'] and ask()"
+    project.tests(source.format("test_old"))
+    monkeypatch.setenv("GROQ_API_KEY", "made-up-Groq-0123456789")
+    project.record()
+    monkeypatch.delenv("GROQ_API_KEY")
+    project.tests(source.format("test_new"))
+    project.run("--llm-accept").assert_outcomes(passed=1)
+
+
+def test_equal_concurrent_calls_keep_their_callers_answers(project):
+    source = """
+        import asyncio
+        async def main():
+            return await asyncio.gather(*(asyncio.to_thread(ask) for _ in range(3)))
+        def {}(llm_cassette):
+            print("answers", asyncio.run(main()))
+    """
+    project.tests(source.format("test_old"))
+    [recorded] = [line for line in project.record("-s").outlines if "answers [" in line]
+    project.tests(source.format("test_new"))
+    assert recorded in project.run("--llm-accept", "-s").outlines
+
+
 def test_a_test_that_fails_on_its_answer_still_takes_it(project):
     project.tests("def test_old(llm_cassette): assert not ask()")
     project.record()
@@ -148,3 +172,61 @@ def test_a_run_with_no_miss_reads_no_other_cassette(project, monkeypatch):
     monkeypatch.setattr("pytest_cassette_llm.runner.owners.Owners._folders", None)
     for flags in [], ["--llm-accept"], ["--llm-record"]:
         project.run(*flags).assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+        class Test{0}:
+            @pytest.fixture(scope="class")
+            def plan(self): return ask("plan")
+            def test_it(self, llm_cassette, plan): ask(plan)
+        """,
+        """
+        import unittest
+        @pytest.mark.llm_cassette
+        class {0}Case(unittest.TestCase):
+            def test_it(self): ask()
+        """,
+        """
+        @pytest.mark.llm_cassette("shared")
+        def test_{0}(): ask()
+        @pytest.mark.llm_cassette("shared")
+        def test_stays(): ask()
+        """,
+        """
+        import uuid
+        @pytest.mark.llm_cassette(variables=["uuid"])
+        def test_{0}():
+            for order in str(uuid.uuid4()), str(uuid.uuid4()):
+                assert order in ask(order)
+        """,
+    ],
+    ids=["class", "unittest", "section", "variables"],
+)
+def test_nothing_is_left_under_the_old_name(project, source):
+    project.tests(source.format("Former"))
+    project.record()
+    project.tests(source.format("Present"))
+    assert project.run("--llm-accept").ret == project.run().ret == 0
+    assert "Former" not in repr(project.cassettes())
+
+
+def test_an_interrupted_shift_loses_no_answer(project):
+    write(project, "a b c")
+    project.record()
+    stop = "case[0] if case != ['b'] else pytest.exit('Ctrl-C')"
+    write(project, "x a b c", BY_VALUE | {"question": stop})
+    project.record()
+    write(project, "x a b c")
+    project.record().assert_outcomes(passed=4)
+    assert (len(project.server.seen), len(names(project))) == (4, 4)
+
+
+def test_a_merge_conflict_says_how_to_keep_one_side(project):
+    write(project, "a")
+    project.record()
+    [name] = project.cassettes()
+    project.file(name, "<<<<<<< HEAD\n{}\n=======\n{}\n>>>>>>> other\n")
+    project.run().stdout.fnmatch_lines(["*git checkout --ours*`pytest --llm-record` pays only*"])

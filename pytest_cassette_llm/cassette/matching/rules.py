@@ -1,4 +1,4 @@
-"""Parse what users leave out of a fingerprint: fields by path, and text by pattern.
+"""What users leave out of a fingerprint: fields by path, and text by pattern.
 
 Any run that has a setting of ours loads this module, so it imports nothing that is slow.
 """
@@ -67,7 +67,7 @@ class Rules:
     ignore_fields: tuple[FieldPath, ...] = ()
     ignore_patterns: tuple[re.Pattern[str], ...] = ()
     match_headers: tuple[str, ...] = ()
-    """These request headers count besides the usual ones. The names are in lower case."""
+    """Request headers that count besides the usual ones, by their names in lower case."""
     variables: tuple[Variable, ...] = ()
 
 
