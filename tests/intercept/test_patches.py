@@ -5,10 +5,12 @@ import importlib
 import inspect
 import os
 import pickle
+import re
 import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import ModuleType
 from unittest import mock
 
@@ -121,3 +123,13 @@ def test_a_library_that_another_thread_is_importing_is_waited_for(tape, tmp_path
         sys.begun.wait(10)
         with use_cassette(tape.path):
             assert "create_task" in vars(importing.result().Loop)
+
+
+def test_the_manual_names_every_patch(tape):
+    for library in "aiohttp", "urllib3", "websockets.sync.client", "multiprocessing.pool":
+        importlib.import_module(library)
+    page = (Path(__file__).parents[2] / "docs" / "how-it-works.md").read_text("utf-8")
+    with use_cassette(tape.path):
+        names = {name for _, name in activation._patches._made} - {"__wrapped__"}
+    assert len(names) > 20
+    assert [name for name in names if not re.search(rf"[`.]{name}`", page)] == []
