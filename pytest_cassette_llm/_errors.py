@@ -24,7 +24,14 @@ class _Printable(BaseException):
 
 
 class CassetteError(_Printable, Exception):
-    """A file, a setting or an estimator can't be used. The message says why and what to do."""
+    """A file, a setting or an estimator can't be used. The message says why and what to do.
+
+    Example:
+        try:
+            cassette = Cassette.load("chat.llm.json")
+        except CassetteError as error:
+            sys.exit(str(error))
+    """
 
 
 class UnreadFormat(CassetteError):
@@ -39,4 +46,8 @@ class CassetteMiss(_Printable):
     """A request was not sent: the cassette has no answer for it, or a limit forbids it.
 
     It is no `Exception`, so that an SDK neither retries it nor reports it as a connection error.
+    It fails the test even if the app catches it. To assert that a request misses:
+
+        with llm_cassette.expect_miss():
+            agent.run("a new question")
     """
