@@ -272,6 +272,7 @@ def test_only_the_value_goes(text):
         "private_key = ed25519.Ed25519PrivateKey.from_private_bytes(data)",
         '"ClientSecrets",\n    "AsyncClientSecretsWithStreamingResponse",',
         "password: z.string().min(8),",
+        "pytest test_app.py::TestPassword::test_reset2[a-1]",
         "socks5://<username>:<password>@proxy-host",
         '{"logprobs": {"content": [{"token": "abcdefghijklmnopqrstuvwxyz"}]}}',
     ],

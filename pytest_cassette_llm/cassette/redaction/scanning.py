@@ -116,7 +116,7 @@ _TYPE = (
     r"[\w\[\]| ?]{0,16}+(?==)|\[\d{0,4}\] ?)"
 )
 _ASSIGNMENT = (
-    rf"{_TYPE}?(?:=>|[:?]?={{1,3}}|:-?|<-|%3d|\uff1a)"
+    rf"{_TYPE}?(?:=>|[:?]?={{1,3}}|:(?!:)-?|<-|%3d|\uff1a)"
     r'|(?: [\w:-]{1,20}="[^"\n]{0,40}"){0,3}>(?:<!\[cdata\[)?(?!<)'
     # The name is itself a value, as in `name: API_KEY` with `value: ...` after it.
     rf"""|,?(?:</\w{{1,12}}>)?{_SPACE}(?:{_LINE_BREAK})?[<"']?(?:value|string)["']? ?[:=>]"""
@@ -125,7 +125,7 @@ _MENTION = (
     r"\|\||\?\?|->|[|\u2502\u2192]|[,(](?=\s{0,120}+[bru]?\\{0,7}+[\"'])|,(?=\S)"
     r"|- |or |</t[dh]>\s{0,40}+<td>|</\w{1,8}>:?"
     r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used)?"
-    r"(?::|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
+    r"(?::(?!:)|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
 )
 _OPENING = (
     rf"(?:\*\* )?{_SPACE}(?P<indirect>(?:[|>]-?|\\)?{_LINE_BREAK}|\[(?=[\"'])|\*\*|<code>"
@@ -174,7 +174,7 @@ _GAP_REVERSED = Lazy(
 )
 _LINK = Lazy(r"""[=:>"'`]|\.{3}""")
 # The name has had a value of its own, if an empty one, or its sentence or its object has ended.
-_BREAK = Lazy(r"""\A\. |[,;}]|["']\s*["'].*["']|\n\s*\n\s*\n""")
+_BREAK = Lazy(r"""\A\. |\A::|[,;}]|["']\s*["'].*["']|\n\s*\n\s*\n""")
 _ENDS_A_VALUE = Lazy(r"""=*+(?:["'`](?!\s*+:)|<| *+(?:\r?\n|\Z))""")
 
 # Tables
