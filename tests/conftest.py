@@ -12,8 +12,8 @@ import pytest
 from hypothesis import settings
 
 import pytest_cassette_llm
+from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS, SHARED_CREDENTIALS
 from pytest_cassette_llm.cassette.redaction import secrets
-from pytest_cassette_llm.cassette.redaction.credentials import SECRET_VARIABLES
 from pytest_cassette_llm.cassette.redaction.known_values import KnownValues
 from tests.support.project import Project
 from tests.support.server import Server
@@ -24,7 +24,7 @@ runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD), os.getenv("PYTHONPATH")]))
 # A proxy on loopback would carry a request past the guard.
 for name in list(os.environ):
-    if name in SECRET_VARIABLES or name.lower().endswith("_proxy"):
+    if name in PROVIDER_CREDENTIALS | SHARED_CREDENTIALS or name.lower().endswith("_proxy"):
         del os.environ[name]
 
 # Without bytecode files, each Python that the tests start would compile this package and pytest's

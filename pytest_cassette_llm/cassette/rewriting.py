@@ -112,8 +112,7 @@ class Rewriter:
     def _part(self, name: str, part: Part) -> Part:
         path = (name,) if name else ()
         is_nested = isinstance(part.value, dict | list) and part.size < _LARGEST_COPIED
-        suspects = is_nested and _suspects(encode(part.value).decode(), self._find, path)
-        if suspects and not any(suspects):
+        if is_nested and _holds_nothing(encode(part.value).decode(), self._find, path):
             return part
         edited = edit_value(part.value, self._find, path)
         return part if edited == part.value else Part.adopt(edited)
@@ -374,6 +373,11 @@ class _Suspects(NamedTuple):
     names: set[str]  # Any string below one of these counts too.
 
 
+def _holds_nothing(document: str, find: Find, path: FieldNames) -> bool:
+    suspects = _suspects(document, find, path)
+    return suspects is not None and not any(suspects)
+
+
 def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
     """Search all of a document's strings at once, or return `None` if `find` can't do that."""
     if not isinstance(find, BulkFind):
@@ -507,12 +511,13 @@ class _Stream:
     def _edits_of_pieces_or_wholes(self, texts: list[str], path: FieldNames) -> list[list[Edit]]:
         """Return each string's edits, where it is unknown whether they continue one text."""
         edits_of = functools.cache(lambda text: _edits_in(text, self._find, path))
+        none_alone = _holds_nothing(json.dumps(texts), self._find, path)
         if len(set(texts)) == 1 or (path and path[-1].endswith(_WHOLE_FIELDS)):
-            return list(map(edits_of, texts))
+            return [] if none_alone else list(map(edits_of, texts))
         starts = itertools.accumulate(map(len, texts), initial=0)
         alone = [
             Edit(at + start, at + end, new)
-            for at, text in zip(starts, texts, strict=False)
+            for at, text in zip(starts, () if none_alone else texts, strict=False)
             for start, end, new in edits_of(text)
         ]
         edits = _with_the_others(alone, self._edits_to_the_end("".join(texts), path))

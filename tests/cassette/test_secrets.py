@@ -324,6 +324,14 @@ def test_a_dummy_key_and_a_real_one_replay_each_other(tape, place, keys):
         assert sent_with(tape, **PLACES[place](keys[1])).status == 200
 
 
+@pytest.mark.parametrize("place", PLACES)
+def test_a_key_that_is_sent_goes_even_if_it_is_made_of_words(tape, place):
+    tape.server.will(replies.error(401, "our-Gateway-key-7 is wrong"))
+    with tape.record():
+        sent_with(tape, **PLACES[place]("our-Gateway-key-7"))
+    assert "Gateway" not in tape.text
+
+
 @pytest.mark.parametrize("stored", [KEY, "v2.llm-cassette-redacted"])
 def test_a_cassette_that_an_earlier_rule_left_a_secret_in_still_replays(tape, stored):
     with tape.record():

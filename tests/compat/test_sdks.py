@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cassette_llm.cassette.redaction.credentials import KEY_VARIABLES
+from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS, SHARED_CREDENTIALS
 from tests.support.project import KEY
 
 SUITES = sorted((Path(__file__).parent / "suites").glob("with_*.py"))
@@ -14,8 +14,9 @@ SUITES = sorted((Path(__file__).parent / "suites").glob("with_*.py"))
 def test_a_suite_records_and_replays(project, monkeypatch, suite):
     project.file("test_it.py", suite.read_text("utf-8"))
     with monkeypatch.context() as patch:
-        for name in KEY_VARIABLES:
-            patch.setenv(name, KEY)
+        for name in PROVIDER_CREDENTIALS | SHARED_CREDENTIALS:
+            if name.endswith(("_API_KEY", "_ACCESS_KEY", "_KEY_ID")):
+                patch.setenv(name, KEY)
         recorded = project.record(subprocess=True)
     calls = len(project.server.seen)
     assert calls > 1

@@ -15,46 +15,6 @@ from collections.abc import Iterable, Iterator
 PLACEHOLDER = "llm-cassette-redacted"
 """Stands for a secret in a cassette, and for an unset key in a replay."""
 
-KEY_VARIABLES = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_FOUNDRY_API_KEY",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AZURE_API_KEY",
-    "AZURE_OPENAI_API_KEY",
-    "CEREBRAS_API_KEY",
-    "CO_API_KEY",
-    "COHERE_API_KEY",
-    "DEEPSEEK_API_KEY",
-    "FIREWORKS_API_KEY",
-    "GEMINI_API_KEY",
-    "GOOGLE_API_KEY",
-    "GROQ_API_KEY",
-    "MISTRAL_API_KEY",
-    "OPENAI_API_KEY",
-    "OPENROUTER_API_KEY",
-    "PERPLEXITY_API_KEY",
-    "TOGETHER_API_KEY",
-    "VOYAGE_API_KEY",
-    "XAI_API_KEY",
-)
-"""An SDK won't start without these, so they get a placeholder."""
-
-KEY_VARIABLES_WITHOUT_AWS = tuple(name for name in KEY_VARIABLES if not name.startswith("AWS_"))
-SECRET_VARIABLES = (
-    *KEY_VARIABLES,
-    "ANTHROPIC_AUTH_TOKEN",
-    "AWS_BEARER_TOKEN_BEDROCK",
-    "AWS_SESSION_TOKEN",
-    "AZURE_CLIENT_SECRET",
-    "AZURE_OPENAI_AD_TOKEN",
-    "HF_TOKEN",
-    "OLLAMA_API_KEY",
-    "OPENAI_ADMIN_KEY",
-    "OPENAI_ORG_ID",
-    "OPENAI_PROJECT_ID",
-)
-
 SHORTEST = 8  # A shorter value would be found by chance in other text.
 _SHORTEST_SCRAMBLED = 12
 _SHORTEST_TOKEN = 16
@@ -196,7 +156,7 @@ def secret_cookies(header: str) -> Iterator[re.Match[str]]:
     for cookie in _COOKIE.pattern.finditer(header):
         name, value = cookie.groups()
         is_named = is_secret_header(name) or _SESSION_COOKIE.pattern.search(words(name))
-        if is_secret(value, Holds.CREDENTIAL if is_named else Holds.TOKEN):
+        if is_secret(value, Holds.PASSWORD if is_named else Holds.TOKEN):
             yield cookie
 
 

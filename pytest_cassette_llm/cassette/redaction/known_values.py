@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 from pytest_cassette_llm.cassette.redaction.credentials import SHORTEST, Lazy
 
 _BASE64_RUN = Lazy(r"(?<!\\)[\w+/-]{8,}={0,2}")
+_PIECES = {4: Lazy("(?s).{4}"), 8: Lazy("(?s).{8}")}
 _SEARCHED_ONE_BY_ONE = 32
 
 
@@ -89,7 +90,7 @@ class KnownValues:
 
     def _look_up(self, text: str) -> Iterator[tuple[int, str]]:
         for stride, index in list(self._indexes.items()):
-            pieces = re.findall(f"(?s).{{{stride}}}", text)
+            pieces = _PIECES[stride].pattern.findall(text)
             for number in itertools.compress(itertools.count(), map(index.__contains__, pieces)):
                 for needle in index[pieces[number]]:
                     end = (number + 2) * stride

@@ -192,6 +192,8 @@ _COLUMN_NAME = Lazy(
 )
 _LONGEST_HEADER = 300
 
+_LONGEST_CACHED = 2_000
+
 
 class Scanner:
     """Finds secrets in text. `names` are further names that always hold one."""
@@ -203,6 +205,8 @@ class Scanner:
             for name in self._names.values()
         )
         self._keywords = (*_KEYWORDS, *_PASSWORD_KEYWORDS, *self._own_keywords)
+        # Every test has the same URLs, names of fields and headers.
+        self._search_once = functools.lru_cache(maxsize=512)(self._search)
 
     def own_name(self, name: str) -> str:
         """Return the user's spelling of a name if it is one of `names`, and otherwise ""."""
@@ -210,6 +214,9 @@ class Scanner:
 
     def spans(self, text: str) -> list[Span]:
         """Return the place of each secret. The places may overlap, and are in no order."""
+        return list(self._search_once(text)) if len(text) < _LONGEST_CACHED else self._search(text)
+
+    def _search(self, text: str) -> list[Span]:
         # "İ" is the one letter whose lower case is longer.
         lower = text.replace("\u0130", "I").lower()
         found = token_shapes(text)
@@ -309,6 +316,11 @@ class Scanner:
         if is_only_a_space and is_in_a_sentence:  # As in `fix token 3f2a9c...`.
             return Holds.TOKEN if holds is Holds.CREDENTIAL else Holds.KEY
         return holds
+
+
+@functools.cache
+def scanner_for(names: tuple[str, ...]) -> Scanner:
+    return Scanner(names)
 
 
 @functools.cache

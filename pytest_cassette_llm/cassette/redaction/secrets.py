@@ -18,7 +18,7 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, Holds
 from pytest_cassette_llm.cassette.redaction.known_values import KnownValues
-from pytest_cassette_llm.cassette.redaction.scanning import Scanner
+from pytest_cassette_llm.cassette.redaction.scanning import scanner_for
 from pytest_cassette_llm.cassette.rewriting import (
     ITEM,
     NEXT,
@@ -40,6 +40,7 @@ _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ", re.IGNORECASE)
 _ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
 _ADDRESS_VARIABLES = ("url", "uri", "dsn", "proxy", "endpoint")
 _CONVERSATION = ("messages", "contents", "input", "arguments")
+_CONNECTIONS = ("tools", "mcp_servers", "data_sources")  # The provider signs in to these.
 _ARGUMENTS = ("args", "arguments", "partial_json", "response.function_call_arguments.delta")
 _MOST_ENCODED = 200  # A dump of thousands of secrets is not also searched for their encodings.
 
@@ -53,7 +54,7 @@ class Secrets:
 
     def __init__(self, names: Iterable[str] = (), shared: KnownValues | None = None) -> None:
         self._names = list(names)
-        self._scanner = Scanner(self._names)
+        self._scanner = scanner_for(tuple(self._names))
         self._shared = KnownValues() if shared is None else shared
         self._in_texts = KnownValues(most_encoded=_MOST_ENCODED)
         self._reads_the_environment = False
@@ -118,7 +119,7 @@ class Secrets:
                 yield "", unquote(parts.password or parts.username or "")
             for pair in parts.query.split("&"):
                 name, _, value = pair.partition("=")
-                if self._is_secret(unquote(value), (QUERY, name)):
+                if self._is_secret(unquote(value), self._path_of_parameter(url, name)):
                     yield name, unquote(value)
                     yield name, unquote_plus(value)
         for name, value in headers:
@@ -131,7 +132,7 @@ class Secrets:
             cookies = value.split(";")[: 1 if name.lower() == "set-cookie" else None]
             for cookie in cookies:
                 cookie_name, _, content = cookie.strip().partition("=")
-                if self._scanner.own_name(cookie_name) or any(credentials.secret_cookies(cookie)):
+                if self._scanner.own_name(cookie_name) or _is_a_secret_cookie(cookie):
                     yield cookie_name, content.strip('"')
         elif credentials.is_secret_header(name) or self._scanner.own_name(name):
             yield from ((name, credential) for credential in _without_scheme(value))
@@ -161,8 +162,8 @@ class Secrets:
         if len(text) < SHORTEST:
             return []
         spans = self._scanner.spans(text)
-        # This comes first, since what it learns may stand elsewhere in the same text.
-        for value in {text[start:end] for start, end in spans}:
+        # Learning comes first, since a value may stand elsewhere in the same text.
+        for value in {text[start:end] for start, end in spans} if spans else ():
             if value not in self._in_texts and credentials.looks_like_a_password(value):
                 self._learn(unquote(value), known=self._in_texts)
         for known in self._shared, self._in_texts:
@@ -202,15 +203,13 @@ class Secrets:
         if not _BEYOND_THE_PATH.search(url) and not self.find(url):
             return url
         parts = urlsplit(url)
-        is_for_a_model = any_key and find_protocol("POST", url)
         pairs = []
         for pair in parts.query.split("&"):
             name, _, value = pair.partition("=")
-            value, path = unquote(value), (QUERY, name)
+            value, path = unquote(value), self._path_of_parameter(url, name)
             is_secret = self._is_secret(value, path) or (
                 any_key and self.stands_for_a_key(value, path)
             )
-            is_secret = is_secret or bool(is_for_a_model and self.is_secret_name(name))
             pairs.append(f"{name}={PLACEHOLDER}" if is_secret else pair)
         host = parts.netloc.rpartition("@")[2]
         url = parts._replace(netloc=host, query="&".join(pairs), fragment="").geturl()
@@ -231,12 +230,19 @@ class Secrets:
             return True
         return holds >= Holds.TOKEN and credentials.is_a_dummy_key(_SCHEME.sub("", value))
 
+    def _path_of_parameter(self, url: str, name: str) -> FieldNames:
+        """Return a parameter's path. In a model's URL, even a vague name is that of the API key."""
+        is_vague = self._holds((QUERY, name)) is Holds.TOKEN
+        return QUERY, "api_key" if is_vague and find_protocol("POST", url) else name
+
     def _holds(self, path: FieldNames) -> Holds:
         if self._names and self._own_name_in(path):
             return Holds.PASSWORD
         holds = _holds_at(path[-3:])
         if holds and any("ogprobs" in name for name in path):
             return Holds.NOTHING  # There a `token` is a piece of the model's text.
+        if holds is Holds.TOKEN and path[0] in _CONNECTIONS:
+            return Holds.CREDENTIAL
         # A model copies a plain word from its prompt, where it stays, and the app needs it back.
         return Holds.CREDENTIAL if holds is Holds.PASSWORD and _is_in_a_tool_call(path) else holds
 
@@ -251,7 +257,10 @@ class Secrets:
             return holds >= Holds.CREDENTIAL
         value = _SCHEME.sub("", text)
         if holds is Holds.CREDENTIAL and _is_the_requests_own(path) and " " not in value:
-            return credentials.is_searchable(value) and not credentials.is_placeholder(value)
+            is_a_word = credentials.is_one_word(value) and credentials.is_a_name(value)
+            return credentials.is_searchable(value) and not (
+                is_a_word or credentials.is_placeholder(value)
+            )
         if holds >= Holds.TOKEN and ("=" in value or value != text):
             if any(credentials.secret_cookies(value)) and " " in value:
                 return True
@@ -274,12 +283,15 @@ class Secrets:
             self._learn(value, own_name)
         elif credentials.looks_like_a_password(value) or _is_the_requests_own(path):
             # Deeper down are the messages, which only tell of a credential.
-            is_sent = len(path) <= 2 or path[-2].endswith("headers")
+            is_sent = len(path) <= 2 or _is_the_requests_own(path)
             self._learn(value, known=None if is_sent else self._in_texts)
 
 
 def _is_the_requests_own(path: FieldNames) -> bool:
-    return len(path) == 1 or path[0] == QUERY
+    """Return whether a credential at `path` is sent for use, and not told of in a message."""
+    if path[0] in _CONVERSATION:
+        return False
+    return len(path) == 1 or path[0] in (QUERY, *_CONNECTIONS) or path[-2].endswith("headers")
 
 
 def _is_in_a_tool_call(path: FieldNames) -> bool:
@@ -316,6 +328,11 @@ def _may_be_a_secret_header(name: str) -> bool:
     return credentials.is_secret_header(name) or credentials.is_account_header(name)
 
 
+@functools.lru_cache(maxsize=64)
+def _is_a_secret_cookie(cookie: str) -> bool:
+    return any(credentials.secret_cookies(cookie))
+
+
 @functools.lru_cache(maxsize=1024)
 def _may_be_a_secret_variable(name: str) -> bool:
     if name in _ACCOUNT_VARIABLES or name.lower().endswith(_ADDRESS_VARIABLES):
@@ -330,7 +347,7 @@ def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
     # `POSTGRES_PASSWORD=test_user` is no reason to remove those words from every prompt.
     holds = min(holds, Holds.CREDENTIAL)
     whole = [value] if credentials.is_secret(value.strip(), holds) else []
-    inner = [unquote(value[start:end]) for start, end in Scanner().spans(value)]
+    inner = [unquote(value[start:end]) for start, end in scanner_for(()).spans(value)]
     return (*whole, *filter(credentials.looks_like_a_password, inner))
 
 
