@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import http.client
 import json
+import multiprocessing
 import os
 import shutil
 import socket
@@ -15,6 +16,7 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -29,7 +31,7 @@ from pytest_cassette_llm.intercept.remote import server as remote_server
 from pytest_cassette_llm.intercept.remote.proxy import Network, basic
 from tests.support import replies
 from tests.support.company import HOST
-from tests.support.platforms import needs_sh
+from tests.support.platforms import needs_fork, needs_sh
 from tests.support.project import KEY
 from tests.support.stacks import chat
 
@@ -484,6 +486,19 @@ def test_the_variables_last_as_long_as_the_cassette_whatever_the_app_does(compan
     for settings in {"proxy": False}, {"subprocesses": False}:
         with use_cassette(path, **settings):
             assert shown("https_proxy") == theirs
+
+
+@needs_sh
+@needs_fork
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_the_children_of_a_child_get_the_proxy_too(path):
+    code = "import os, subprocess; os.environ['https_proxy'] = 'other'; subprocess.run('env')"
+    with use_cassette(path), ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        ours = shown("https_proxy")
+        assert pool.submit(shown, "https_proxy").result() == ours
+        assert f"https_proxy={ours}" in subprocess.check_output(
+            [sys.executable, "-c", code], text=True
+        )
 
 
 def test_a_child_that_joins_sees_the_user_s_own_variables(company, path):

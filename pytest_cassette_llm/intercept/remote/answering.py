@@ -94,9 +94,9 @@ class Service(ABC):
 
         return Upstream()
 
-    async def close(self) -> None:
+    async def close(self, connection: object = None) -> None:
         if "upstream" in vars(self):
-            await self.upstream.close()
+            await self.upstream.close(connection)
 
     async def relay(self, handler: Owner, served: ServedRequest) -> None:
         """Answer a request, or raise the `Refusal` to send in its place."""

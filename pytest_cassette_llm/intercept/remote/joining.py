@@ -131,6 +131,12 @@ def note_overwritten(name: str) -> None:
     _exported.pop(name, None)
 
 
+def _export_afresh(variables: Mapping[str, str]) -> None:
+    for name in variables:
+        note_overwritten(name)
+    export(variables, os.environ)
+
+
 def start() -> None:
     """Take up the link that this process was started with, if it has one."""
     parent = os.environ.get(PARENT_VARIABLE)
@@ -155,7 +161,7 @@ def prepare(new_link: Link, *, joins_now: bool = False) -> None:
     # With these, a Python grandchild finds the rest, whichever way it is given `os.environ`.
     for name in PARENT_VARIABLE, _REPLACED_VARIABLE, "PYTHONPATH":
         os.environ[name] = variables[name]
-    export(variables, os.environ)
+    _export_afresh(variables)
     if joins_now:
         join()
     elif _watcher is None and not _has_joined:
@@ -250,7 +256,7 @@ def _start_a_process(popen: Callable[..., None], /, *args: object, **kwargs: obj
         if link is None or has_a_handler:
             return environment
         if environment is None:  # The app may have set one of our variables since.
-            export(link_variables(os.environ, link), os.environ)
+            _export_afresh(link_variables(os.environ, link))
         return None if environment is None else linked(environment, link)
 
     popen_with(change, popen, *args, **kwargs)

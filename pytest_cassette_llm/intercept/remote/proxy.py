@@ -40,6 +40,7 @@ class Network(NamedTuple):
 
     variables: tuple[tuple[str, str], ...]
     context: ssl.SSLContext | None = None  # The client's own, if it is in this process.
+    connection: object = None  # Set with `context`, which may be of use to one connection alone.
     chosen_proxy: str | None = None  # The one that the client connected to.
     proxy_authorization: str = ""  # What the client sent to that.
 

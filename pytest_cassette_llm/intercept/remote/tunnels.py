@@ -92,7 +92,10 @@ class ProxyService(Service):
         self.blind: dict[Tcp, Callable[[], bool]] = {}  # Each with whether it may stay open.
 
     async def serve(self, tcp: Tcp) -> None:
-        await Connection(tcp).serve(_Client(self).answer)
+        try:
+            await Connection(tcp).serve(_Client(self).answer)
+        finally:
+            await self.close(tcp)
 
     @property
     def has_tunnels(self) -> bool:
@@ -112,6 +115,7 @@ class _Client:
         self._tunnel: Tunnel | None = None
         self._is_diverted = False  # We have added our certificate to what it trusts.
         self._is_diverted_here = False
+        self._context: ssl.SSLContext | None = None
         self._first_handler: Owner | None = None
 
     async def answer(self, client: Connection, head: RequestHead) -> None:
@@ -121,7 +125,8 @@ class _Client:
             await self._connect(client, head, target, network)
             return
         if self._is_diverted_here and url.startswith("https:"):
-            network = network._replace(context=self._service.proxy.client_contexts.get(target.host))
+            self._context = self._context or self._service.proxy.client_contexts.get(target.host)
+            network = network._replace(context=self._context, connection=client.tcp)
         served = ServedRequest(self._service, client, head._replace(url=url), network)
         handler, self._first_handler = self._handler(), None
         # Plain HTTP shows what it is, so a model call is known on any port.

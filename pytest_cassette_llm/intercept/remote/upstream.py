@@ -109,21 +109,19 @@ class Upstream:
             raise httpx.ProxyError(f"your proxy answered with status {response.status_code}")
         return self.upgraded(response)
 
-    async def close(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
+    async def close(self, connection: object = None) -> None:
+        """Close the pools that were kept for one connection, or else those that all share."""
+        for network, proxy in list(self._transports):
+            if network.connection is connection:
+                await self._transports.pop((network, proxy)).aclose()
 
     def _transport(self, network: Network, proxy: str | None) -> httpx.AsyncHTTPTransport:
-        # urllib makes a context for each connection, and a pool for each would never be closed.
-        if network.context or (network, proxy) not in self._transports:
-            transport = httpx.AsyncHTTPTransport(
+        if (network, proxy) not in self._transports:
+            self._transports[network, proxy] = httpx.AsyncHTTPTransport(
                 verify=network.context or _trust(network.variables),
                 proxy=_described(network, proxy) if proxy else None,
-                limits=httpx.Limits(max_keepalive_connections=0) if network.context else _LIMITS,
+                limits=_LIMITS,
             )
-            if network.context:
-                return transport
-            self._transports[network, proxy] = transport
         return self._transports[network, proxy]
 
 
