@@ -80,7 +80,7 @@ def tokenizers_in(folder):
     def tokenizer_for(names, style):
         # Llama 4 has a tokenizer of its own, but borrows its table.
         if style.tokenizer and "Llama-4" not in style.tokenizer:
-            return measure(style.text)
+            return measure(style.text.removesuffix("-2"))
         return None
 
     return tokenizer_for
@@ -120,7 +120,7 @@ def cell(pairs):
     errors = [abs(estimate - count) / count for estimate, count in pairs]
     near = statistics.fmean(is_near(*pair) for pair in pairs)
     exact = statistics.fmean(error <= 0.01 for error in errors)
-    return f"{statistics.median(errors):.1%} / {near:.1%} / {exact:.0%}"
+    return f"{statistics.median(errors):.2%} / {near:.1%} / {exact:.0%}"
 
 
 def pairs_of(results, wanted):
@@ -201,7 +201,7 @@ def print_gated(columns):
     for name, calls in columns.items():
         whole = [call for call in calls if not call._estimate.lower_bound]
         tokens = sum(call._reported for call in whole)
-        share = tokens / sum(call.exchange.prompt_tokens for call in calls)
+        share = tokens / sum(call._exchange.prompt_tokens for call in calls)
         bounds = [call for call in calls if call._estimate.lower_bound]
         reasons = Counter(call._estimate.lower_bound for call in bounds)
         too_high = [
@@ -286,14 +286,17 @@ def score(corpus, usable, rates_without, tokenizers):
     for project in progress(sorted(set(corpus.projects)), "Scoring"):
         rates = Rates(rates_without(project))
         own = [sample for sample in usable if corpus.projects[sample.cassette] == project]
-        columns[DEFAULT] += estimates(functools.partial(UsageHistory, rates), corpus.counted, own)
+        new = functools.partial(UsageHistory, rates)
+        results = list(estimates(new, corpus.counted, own, whole_only=True))
+        columns[DEFAULT] += results
+        own = [sample for sample, _ in results]
         if tokenizers:
             new = functools.partial(UsageHistory, rates, tokenizers)
             columns["tokenizer"] += estimates(new, corpus.counted, own)
+        columns["chars4"] += estimates(Chars4, corpus.counted, own)
         for owner, exchanges in zip(corpus.projects, corpus.exchanges, strict=True):
             if owner == project:
                 calls += measured_calls(exchanges, rates)
-    columns["chars4"] += estimates(Chars4, corpus.counted, usable)
     return columns, calls
 
 

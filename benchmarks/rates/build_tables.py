@@ -97,11 +97,11 @@ def common_words(sources, frequencies, counters):
         if address(word) in chosen or not re.fullmatch("[a-z\x80-\U0010ffff]+", word):
             continue
         spelled = (word, word.capitalize())
-        if any(is_one_token(each, counters[name]) for each in spelled for name in LARGEST):
+        if any(is_one_token(form, counters[name]) for form in spelled for name in LARGEST):
             chosen[address(word)] = word
         if len(chosen) == WORDS:
             break
-    return [chosen[each] for each in sorted(chosen)]
+    return [chosen[place] for place in sorted(chosen)]
 
 
 def listing(words):
@@ -125,11 +125,12 @@ def composes_accents(count):
     return count(unicodedata.normalize("NFD", text)) == count(text)
 
 
+def numbers(places):
+    return np.frombuffer(places.encode("utf-32-le"), np.int32)
+
+
 def equations(snippets, count, common, composes):
     """Return how often each snippet uses each rate, and the tokens that those must add up to."""
-
-    def numbers(places):
-        return np.frombuffer(places.encode("utf-32-le"), np.int32)
 
     columns, starts, tokens = [], [0], []
     for snippet in snippets:
@@ -195,10 +196,26 @@ def table_for(count, words, snippets):
     return packed(fit(*equations(snippets, count, common, composes)), flags + bytes([composes]))
 
 
+def refinement_of(vocabulary, count):
+    """Return the content of the file that refines a shipped table for Chinese and Japanese."""
+    alone = bytearray(text_tables.CHARACTERS)
+    for code in range(text_tables.CHARACTERS):
+        if chr(code) in " \n" or re.fullmatch(text_tables.CHINESE_OR_JAPANESE, chr(code)):
+            alone[code] = count(chr(code))
+    bits = bytearray(text_tables.TOKEN_BITS // 8)
+    for token in vocabulary:
+        is_of_a_run = re.fullmatch(f"{text_tables.CHINESE_OR_JAPANESE}|\n+", token)
+        if is_of_a_run and 1 < len(token) <= text_tables.LONGEST_TOKEN:
+            byte, bit = divmod(text_tables.token_bit(token), 8)
+            bits[byte] |= 1 << bit
+    packer = zlib.compressobj(9, memLevel=9, strategy=zlib.Z_RLE)
+    return packer.compress(alone + bits) + packer.flush()
+
+
 def packed(*sections):
     """Return the sections as one zlib stream. They have no repeats, so only a code is fitted."""
     packer = zlib.compressobj(9, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
-    blocks = [packer.compress(each) + packer.flush(zlib.Z_BLOCK) for each in sections]
+    blocks = [packer.compress(part) + packer.flush(zlib.Z_BLOCK) for part in sections]
     return b"".join(blocks) + packer.flush()
 
 
@@ -207,7 +224,14 @@ def main():
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("output", type=Path, metavar="OUTPUT")
     parser.add_argument("--only", nargs="+", default=real_tokenizers.NAMES, metavar="TOKENIZER")
+    parser.add_argument("--refine", action="store_true", help="write NAME-2 for shipped tables")
     args = parser.parse_args()
+    if args.refine:
+        for name in args.only:
+            count = real_tokenizers.load(name, args.folder)
+            vocabulary = real_tokenizers.vocabulary(name, args.folder)
+            (args.output / f"{name}-2.zlib").write_bytes(refinement_of(vocabulary, count))
+        return
     needed = {*LARGEST, *args.only}
     counters = {name: real_tokenizers.load(name, args.folder) for name in needed}
     sources = texts.for_learning(args.folder)

@@ -1,6 +1,6 @@
 """Read the texts that fetch.sh has unpacked: some to learn from, and others to be scored on.
 
-No package is in both sets. docs/estimation.md credits them.
+No package is in both sets. ../estimation.md credits them.
 """
 
 import base64
@@ -26,6 +26,7 @@ _UDHR = (
     "ita jpn kor nld pes_1 pol por_BR ron_2006 rus spa swe tam tha tur ukr urd vie"
 )
 _TUTORS = "bg cs de el es fr hu it ja ko nl pl pt ru sv tr uk vi zh_cn"
+_CATALOGS = ("freeciv-data", "gcompris-qt-data", "gnome-control-center-data", "vlc-l10n")
 _FORTUNES = {
     "fortunes": "wisdom",
     "fortunes-bg": "bg/*",
@@ -54,6 +55,12 @@ def for_scoring(folder: Path) -> dict[str, str]:
         sayings = "".join(map(_read, paths)).split("\n%\n")
         random.Random(0).shuffle(sayings)
         texts[f"sayings {package}"] = re.sub(r"\x1b\[[\d;]*m", "", "\n\n".join(sayings[:1000]))
+    for code in ("ja", "ko", "zh_Hans", "zh_Hant"):
+        paths = sorted(folder.glob(f"django/django/contrib/*/locale/{code}/*/*.mo"))
+        texts[f"interface {code}"] = "\n".join(text for path in paths for text in _catalog(path, 0))
+    for code in ("ja", "zh_CN.UTF-8", "zh_TW.UTF-8"):
+        [path] = folder.glob(f"vim-runtime/usr/share/vim/*/lang/{code}/*/vim.mo")
+        texts[f"editor's messages {code}"] = "\n".join(_catalog(path, 0))
     data = "vega_datasets/vega_datasets/_data"
     for name, pattern in {
         "code Python": "litellm/litellm/router.py",
@@ -87,7 +94,7 @@ def for_learning(folder: Path) -> dict[str, str]:
     help_pages = folder / "gnome-user-docs/usr/share/help"
     texts |= _translations("help", help_pages, "C", "*/*.page", rng)
     messages: dict[str, list[str]] = {}
-    for package in ("freeciv-data", "gcompris-qt-data", "gnome-control-center-data", "vlc-l10n"):
+    for package in _CATALOGS:
         for path in sorted((folder / package).glob("usr/share/locale/*/*/*.mo")):
             messages.setdefault(path.parts[-3], []).extend(_catalog(path))
     for language, translated in sorted(messages.items()):
@@ -129,7 +136,9 @@ def _shuffled(passages: list[str], rng: random.Random) -> str:
 
 def _paragraphs(page: str) -> list[str]:
     found = re.findall(r'(?s)<(?:p|div class="para")>(.*?)</(?:p|div)>', page)
-    return [" ".join(html.unescape(re.sub("<[^>]*>", "", each)).split()) for each in found]
+    return [
+        " ".join(html.unescape(re.sub("<[^>]*>", "", paragraph)).split()) for paragraph in found
+    ]
 
 
 def _translations(name: str, root: Path, english: str, pages: str, rng: random.Random):
@@ -137,22 +146,22 @@ def _translations(name: str, root: Path, english: str, pages: str, rng: random.R
     by_language = {}
     for language in sorted(root.iterdir()):
         files = sorted(language.glob(pages))
-        by_language[language.name] = [each for path in files for each in _paragraphs(_read(path))]
+        by_language[language.name] = [text for path in files for text in _paragraphs(_read(path))]
     original = set(by_language[english])
     texts = {f"{name} en": _shuffled(by_language.pop(english), rng)}
     for language, paragraphs in by_language.items():
-        translated = [each for each in paragraphs if each not in original]
+        translated = [text for text in paragraphs if text not in original]
         texts[f"{name} {language}"] = _shuffled(translated, rng)
     return texts
 
 
-def _catalog(path: Path) -> list[str]:
+def _catalog(path: Path, longer_than: int = 30) -> list[str]:
     with path.open("rb") as file:
         try:
             catalog = gettext.GNUTranslations(file)._catalog
         except (ValueError, IndexError):  # a malformed header
             return []
-    return [text for original, text in catalog.items() if original and len(text) > 30]
+    return [text for original, text in catalog.items() if original and len(text) > longer_than]
 
 
 def word_frequencies(folder: Path) -> dict[str, dict[str, float]]:
@@ -203,7 +212,7 @@ def _json_texts(folder: Path, rng: random.Random) -> dict[str, str]:
         shapes = list(json.loads(gzip.decompress(path.read_bytes()))["shapes"].values())
         schemas += [_as_schema(shape, rng) for shape in shapes[:300] if shape.get("members")]
     layouts = {"spaced": {}, "compact": {"separators": (",", ":")}, "indented": {"indent": 2}}
-    functions = [Function("_".join(each["required"]), "", each, False) for each in schemas]
+    functions = [Function("_".join(schema["required"]), "", schema, False) for schema in schemas]
     declarations = [as_typescript(function, Tally()) for function in functions]
     texts = {"data schemas as TypeScript": "".join(declarations)}
     for layout, options in layouts.items():

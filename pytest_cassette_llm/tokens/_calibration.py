@@ -107,8 +107,9 @@ def samples(cassettes: Iterable[CountedCalls]) -> list[Sample]:
 
 
 def _has_unsized(outline: Outline, reply: ReplyFacts) -> bool:
-    # A field that we don't know is no obstacle, since the fit finds what it costs.
-    reasons = {reason for reason in outline.unsized if not reason.startswith(UNKNOWN + "field")}
+    # A setting whose cost we don't know is no obstacle, since the fit finds it.
+    fitted = (f"{UNKNOWN}field", f"{UNKNOWN}cost")
+    reasons = {reason for reason in outline.unsized if not reason.startswith(fitted)}
     return reply.ran_server_tool() if reasons == {OFFERED_TOOLS} else bool(reasons)
 
 
@@ -121,16 +122,24 @@ def _continued(messages: Prefix, calls: dict[Prefix, Sample]) -> Sample | None:
 
 
 def estimates(
-    new: Callable[[], Estimator], cassettes: Sequence[CountedCalls], wanted: Iterable[Sample]
+    new: Callable[[], Estimator],
+    cassettes: Sequence[CountedCalls],
+    wanted: Iterable[Sample],
+    whole_only: bool = False,
 ) -> Iterator[tuple[Sample, int]]:
-    """Yield each sample with the estimate that a replay of its cassette would make."""
+    """Yield each sample with the estimate that a replay of its cassette would make.
+
+    With `whole_only`, a sample is left out if the estimator says that it doesn't know some cost.
+    """
     chosen = {sample.prompt: sample for sample in wanted}
     for number in sorted({sample.cassette for sample in chosen.values()}):
         estimator = new()
         for prompt, tokens, reasoning, reply in cassettes[number]:
             sample = chosen.pop(prompt, None)
             if sample is not None:
-                yield sample, estimator.estimate(prompt).tokens
+                estimate = estimator.estimate(prompt)
+                if not (whole_only and (estimate.lower_bound or "").startswith(UNKNOWN)):
+                    yield sample, estimate.tokens
             estimator.learn(prompt, tokens, reasoning, reply)
 
 
@@ -160,6 +169,18 @@ _Unknown = tuple[str, str]
 _FEWEST_CALLS = 2
 """A group's rate is fitted only if this many of its calls have something to count."""
 
+_HOSTS_ADD_TO = {
+    "tools with system",
+    "tools off",
+    "request",
+    "no system",
+    "tools",
+    "forced tool",
+    "format",
+    "json mode",
+    "thinking off",
+}
+
 _SPREADS = {
     ALL_TEXT: 0.03,
     **dict.fromkeys(("tool text", "format text"), 0.015),
@@ -169,11 +190,17 @@ _SPREADS = {
     "image": 1.5,
     **dict.fromkeys(("image patch", "image row", "pdf page", "audio second", "video second"), 0),
     "base64 byte": 0.03,
-    "nested object": 3,
+    **dict.fromkeys(("nested object", "keyword", "named tool", "attachment"), 3),
+    **dict.fromkeys(("nested description", "inline object"), 1.5),
     **dict.fromkeys(("token id", "tagged thinking text", "old tagged thinking text"), 0),
-    **dict.fromkeys(("tools", "format", "deferred tools", "added tools"), 15),
+    **dict.fromkeys(("tools", "format", "added tools"), 15),
+    "deferred tools": 60,
     **dict.fromkeys(("request", "forced tool", "adaptive thinking"), 10),
-    **dict.fromkeys(("tools off", "attachments"), 10),
+    **dict.fromkeys(("tools off", "attachments", "document", "task budget"), 10),
+    **dict.fromkeys(("thinking text", "old thinking text"), 0.01),
+    "compaction request": 10,
+    # Hosts change their minds on showing these, so only a user's own calls can settle it.
+    "hidden tools": 0,
     **dict.fromkeys(("no system", "tools with system", "thinking on"), 4),
     **dict.fromkeys(("tool", "tool call", "tool result", "parallel calls", "loaded tool"), 2),
     **dict.fromkeys(("lax format", "tool with parameters", "unbilled signature"), 2),
@@ -181,6 +208,12 @@ _SPREADS = {
     "opening answer": 4,
     **dict.fromkeys(("tools with format", "format with system", "result schema"), 2),
 }
+
+
+_OWN_SPREADS = {ALL_TEXT: 0.15, "message": 4, "system message": 4, "hidden tools": 30}
+
+# These groups hold a published template, which older recordings of the same names contradict.
+_NEVER_FITTED = {"mistral with model settings"}
 
 
 def spread(name: str) -> float:
@@ -198,7 +231,7 @@ def spread(name: str) -> float:
 def own_spread(name: str) -> float:
     """Return the spread of a rate for a user's own model, which may be much further off."""
     # Its template and its tokenizer are unknown.
-    return {ALL_TEXT: 0.15, "message": 4, "system message": 4}.get(name, 6 * spread(name))
+    return _OWN_SPREADS.get(name, 6 * spread(name))
 
 
 def fit(
@@ -213,13 +246,18 @@ def fit(
     With `tokenizers`, text is counted exactly, so the other rates don't make up for a table.
     """
     start = Rates(fixed + free)
-    free_names = {group.name for group in free}
+    free_names = {group.name for group in free} - _NEVER_FITTED
     equations = [_equation(sample, start, free_names, tokenizers) for sample in samples]
     rows = [row for row, _ in equations]
     residuals = [residual for _, residual in equations]
 
     support = Counter(key for row in rows for key in row)
-    spreads = {key: spread_of(key[1]) for key in support if support[key] >= _FEWEST_CALLS}
+    scales = _scales(rows, free)
+    spreads = {
+        key: spread_of(key[1]) * scales[key]
+        for key, calls in support.items()
+        if calls >= _FEWEST_CALLS
+    }
     changes = _solve(rows, residuals, spreads)
 
     # A change that moves no estimate by more than the noise is left out, and the rest refitted.
@@ -229,6 +267,33 @@ def fit(
     worth_fitting = {key: width for key, width in spreads.items() if effects[key] > 2}
     changes = _solve(rows, residuals, worth_fitting)
     return [_changed(group, changes) for group in free]
+
+
+def _scales(rows: list[dict[_Unknown, float]], groups: list[Group]) -> dict[_Unknown, float]:
+    """Return the factor for each unknown's spread, which decides the group that a cost goes to.
+
+    A model differs little from its family, whereas a host may add a prompt of any length. If all
+    the calls of a family went to one host, they can't tell its template from that host's prompt.
+    The host's group then takes it all, so that the model keeps its template elsewhere.
+    """
+    of_hosts: set[str] = set()
+    for group in groups:
+        if group.hosts or group.within in of_hosts:
+            of_hosts.add(group.name)
+    of_models = {group.name for group in groups if group.within} - of_hosts
+
+    shared_hosts: dict[_Unknown, set[str]] = {}
+    for row in rows:
+        hosts = of_hosts.intersection(group for group, _ in row)
+        for key in row:
+            shared_hosts[key] = shared_hosts.get(key, hosts) & hosts
+
+    def scale(group: str, feature: str) -> float:
+        if feature in _HOSTS_ADD_TO and shared_hosts[group, feature]:
+            return 2 if group in of_hosts else 0
+        return 0.3 if group in of_models else 1
+
+    return {key: scale(*key) for key in shared_hosts}
 
 
 def loss(samples: Sequence[Sample], rates: Rates) -> float:

@@ -13,6 +13,8 @@ The engine sees outlines, which are already sized. It reads no text and no provi
 way of sizing a tally can run on it.
 """
 
+import math
+
 import msgspec
 
 from pytest_cassette_llm.tokens._outline import Outline, Prefix
@@ -210,9 +212,10 @@ def tokens_of_sealed(guess: float, reported: int) -> float:
 
     The reply that made it reported its reasoning tokens, which is the better figure.
     """
-    # A report far below the guess must be that of another reply. One far above it is believed,
-    # since recordings often have the encrypted text cut short.
-    if not guess or reported <= guess / 2:
+    # A guess of less than a token is that of a stub, to which a recording has cut the text.
+    most = math.inf if 0 < guess < 1 else guess * 2
+    if not guess / 2 < reported < most:
+        # The two are so far apart that the thinking must be from another reply.
         return guess
     if reported % _REASONING_STEP == 0:
         return min(max(guess, reported), reported + _REASONING_STEP)

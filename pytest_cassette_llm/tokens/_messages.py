@@ -22,6 +22,7 @@ from pytest_cassette_llm.wire import messages
 from pytest_cassette_llm.wire.known_fields import is_known_endpoint
 from pytest_cassette_llm.wire.messages import Block, Media, Message, ServerTool
 from pytest_cassette_llm.wire.prompt import Prompt
+from pytest_cassette_llm.wire.prompt_options import chosen_tool
 
 # Encrypted thinking has about this many characters even when there is no thinking in it.
 _SEALED_ENVELOPE = 800
@@ -55,7 +56,11 @@ def tally_message(message: Message, style: PromptStyle = PLAIN_STYLE) -> Tally:
     if message.role == "assistant":
         _move_tagged_thinking(tally)
     _add_extras(message.extras, tally)
-    if message.sealed_details:
+    if style.signatures == "kept by the host":
+        # The host may put the thinking that led to a call back in, whatever the request holds.
+        if "tool call" in tally.features:
+            tally.add_unsized(STORED_STATE)
+    elif message.sealed_details:
         _add_sealed(len(message.sealed_details) - _SEALED_ENVELOPE, tally)
 
     # OpenAI wraps several calls in one message in a call of its own.
@@ -152,6 +157,8 @@ def _add_block(block: Block, tally: Tally) -> None:
         case messages.Other():
             tally.add_text(*block.texts)
             _add_blocks(block.content, tally)
+            if not (block.texts or block.content):
+                tally.add_unsized(f"{UNKNOWN}block {block.kind:.80}")
 
 
 def _add_call_arguments(block: messages.ToolUse, tally: Tally) -> None:
@@ -208,6 +215,8 @@ def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: Pro
         tally.add("adaptive thinking" if mode == "adaptive" else "thinking on")
     for attachment in options.attachments:
         tally.add_text(spell(attachment, tally))
+        if isinstance(attachment, list):
+            tally.add("attachment", len(attachment))
     for batch in options.token_ids:
         for ids in batch:
             tally.add("token id", len(ids) if isinstance(ids, list) else 1)
@@ -230,8 +239,13 @@ def _add_switches(prompt: Prompt, has_tools: bool, has_system: bool, tally: Tall
     """Count the settings for which a provider words its own instructions in another way."""
     options = prompt.options
     for switch in options.switches:
+        if switch in ("keeps thinking", "drops thinking"):
+            continue  # they change the rates, and cost nothing themselves
         if has_tools or switch not in ("tools off", "one call at a time"):
             tally.add(switch)
+    if "tools off" in options.switches and prompt.definitions and not has_tools:
+        # The host leaves the tools out, but may say something in their place.
+        tally.add("hidden tools")
     if has_tools and options.formats:
         tally.add("tools with format")
     if has_system and options.formats:
@@ -260,6 +274,8 @@ def _add_tool_preamble(prompt: Prompt, has_system: bool, tally: Tally) -> None:
         tally.add("forced tool")
     if prompt.options.tool_choice == "named":
         tally.add("named tool")
+        # The provider may begin the answer with the call of that tool.
+        tally.add_text(chosen_tool(prompt.parts), kind="chosen name text")
 
 
 def _add_unseen(block: Block, tally: Tally) -> None:

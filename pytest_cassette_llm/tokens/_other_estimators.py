@@ -58,6 +58,9 @@ def _quarter_of_characters(tally: Tally, is_old: bool) -> float:
 
 _UNFRAMED_PROTOCOLS = ("openai-embeddings", "openai-completions")
 
+# These kinds of text repeat what the request holds elsewhere.
+_SHOWN_TWICE = ("repeated name text", "chosen name text")
+
 _CHAT_FRAMING = {"request": 3, "message": 4, "system message": 4, "tool result": 4}
 """OpenAI documents three tokens and the role for a message, and three to start the reply."""
 
@@ -103,7 +106,7 @@ def _encoded_size(
     texts = list(tally.texts)
     for kind, of_kind in tally.texts_by_kind.items():
         # Most models drop their thinking once the user speaks again.
-        if not (is_old and kind == THINKING):
+        if not (is_old and kind == THINKING) and kind not in _SHOWN_TWICE:
             texts += of_kind
     tokens = sum(len(encode(text)) for text in texts)
     return tokens + sum(rate * tally.features.get(name, 0) for name, rate in rates.items())

@@ -105,6 +105,11 @@ class ModelRates(msgspec.Struct):
         style = msgspec.structs.replace(self.style, signatures="billed")
         return msgspec.structs.replace(self, style=style)
 
+    def with_old_thinking(self, is_kept: bool) -> "ModelRates":
+        """Return these rates for a request that says whether earlier turns' thinking is shown."""
+        rate = self.per.get(SEALED, 0) if is_kept else 0
+        return msgspec.structs.replace(self, per={**self.per, OLD_NAMES[SEALED]: rate})
+
     def with_tokenizer(self, measure: Measure) -> "ModelRates":
         """Return these rates with a real tokenizer in place of the table."""
         # The rate for all text makes up for the table, so it doesn't apply.
@@ -147,6 +152,7 @@ class Rates:
                 per[name] = 0
         per[ALL_TEXT] = per.get(ALL_TEXT) or 1
 
+        fields["unmeasured"] = [name for name in fields.get("unmeasured", ()) if not per.get(name)]
         style = msgspec.convert(fields, PromptStyle)
         names = tuple(group.name for group in groups)
         known = any(group.models for group in groups)

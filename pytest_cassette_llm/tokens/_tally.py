@@ -45,7 +45,9 @@ class PromptStyle(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     arguments: Literal["parts", "json"] = "parts"
     hides_tools_that_are_off: bool = False
     """With `tool_choice: none`, the host leaves the tools out of the prompt."""
-    signatures: Literal["by format", "billed if streamed", "billed"] = "by format"
+    signatures: Literal["by format", "billed if streamed", "billed", "kept by the host"] = (
+        "by format"
+    )
     """When the thinking inside a Gemini signature that is sent back counts as input."""
     images: Images | None = None
     high_images: Images | None = None
@@ -58,6 +60,8 @@ class PromptStyle(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """The server tools whose rate is their whole cost when they are offered and don't run."""
     free_search: bool = False
     """What the model finds on the web is not counted as input."""
+    unmeasured: tuple[str, ...] = ()
+    """Features that add a prompt of the provider's own, and can't be sized without a rate."""
     fields: tuple[str, ...] = ()
     """Request fields that we don't know, but whose cost was fitted to a user's own calls."""
 
@@ -120,6 +124,8 @@ class Tally:
 
     def add(self, feature: str, amount: float = 1) -> None:
         self.features[feature] = self.features.get(feature, 0) + amount
+        if feature in self.style.unmeasured:
+            self.add_unsized(f"{UNKNOWN}cost of {feature}")
         if feature in OLD_NAMES:
             self.has_thinking = True
 

@@ -7,12 +7,16 @@ spacing around all of them. Each character of that costs the sum of three rates:
 - one for the shape of those three, such as "space, capital, small letter";
 - one for its block of Unicode, so that a script that was never seen still has a price.
 
+A table named `NAME-2` refines the table `NAME`. Chinese and Japanese have no spaces that mark their
+words, so it splits them into the longest tokens that the tokenizer has, which it knows by their
+hashes. It also rounds each text, so that the small errors of many short ones don't add up.
+
 The list of common words holds a one-byte fingerprint of each word and not its letters. That takes a
 third of the space, and is ready for use as it is read. In return, about one unlisted word in a
 hundred is taken for a listed one.
 
-No Python loop runs over a text, since every gated replay comes here. Users' rates were fitted on
-top of these tables, so a table and its arithmetic never change: a better table gets a new name.
+No Python loop runs over other text, since every gated replay comes here. Users' rates were fitted
+on top of these tables, so a table and its arithmetic never change: a better table gets a new name.
 """
 
 import codecs
@@ -197,34 +201,41 @@ def _sum_at(places: str, rates: bytes) -> int:
     return sum(codecs.charmap_encode(places, "strict", rates)[0])
 
 
-class TextTable:
-    """The rates that stand in for one tokenizer."""
+class Table:
+    """What stands in for one tokenizer."""
 
+    def __init__(self) -> None:
+        self._remembered: dict[tuple[int, int], float] = {}
+
+    def tokens(self, texts: list[str]) -> float:
+        """Return the tokens of the texts, each of which the tokenizer would be given apart."""
+        # The token API is given the same history on every turn, and a suite's tests share their
+        # tools. Texts are known by their length and hash, so that they are not kept in memory.
+        key = (sum(map(len, texts)), hash(tuple(texts)))
+        tokens = self._remembered.get(key)
+        if tokens is None:
+            if len(self._remembered) >= _MOST_TEXTS:
+                self._remembered.clear()
+            tokens = self._remembered[key] = self.predict(texts)
+        return tokens
+
+    def predict(self, texts: list[str]) -> float:
+        raise NotImplementedError
+
+
+class TrigramTable(Table):
     def __init__(self, data: bytes, words: WordList) -> None:
         """Read the rates of shapes, blocks and trigrams, each word's flags, and if it composes."""
+        super().__init__()
         dense = SHAPES + BLOCKS
         self._shapes = data[:SHAPES]
         self._blocks = data[SHAPES:dense]
         self._trigrams = data[dense : dense + TRIGRAMS]
         self._common = CommonWords(words, data[dense + TRIGRAMS : -1])
         self._composes = bool(data[-1])
-        self._remembered: dict[tuple[int, int], float] = {}
 
-    def tokens(self, texts: list[str]) -> float:
-        """Return the tokens of the texts, each of which the tokenizer would be given apart."""
-        # The token API is given the same history on every turn, and a suite's tests share their
-        # tools. A text is known by its length and hash, so that it is not kept in memory.
-        text = "\0".join(texts)
-        key = (len(text), hash(text))
-        tokens = self._remembered.get(key)
-        if tokens is None:
-            if len(self._remembered) >= _MOST_TEXTS:
-                self._remembered.clear()
-            tokens = self._remembered[key] = self._predict(text)
-        return tokens
-
-    def _predict(self, text: str) -> float:
-        of_words, rest = without_common_words(text, self._common, self._composes)
+    def predict(self, texts: list[str]) -> float:
+        of_words, rest = without_common_words("\0".join(texts), self._common, self._composes)
         steps = -3 * ZERO * len(rest)
         for start in range(0, len(rest), _PIECE):
             piece = rest[start : start + _PIECE]
@@ -237,14 +248,61 @@ class TextTable:
         return of_words + max(steps, 0) / STEPS
 
 
+# A run takes in the space before it and the line breaks after it, which its tokens may hold.
+CHINESE_OR_JAPANESE = " ?[\u3001-\u9fff\uff01-\uff5e]+\n*"
+LONGEST_TOKEN = 8
+TOKEN_BITS = 1 << 24
+CHARACTERS = 1 << 16
+
+
+def token_bit(token: str) -> int:
+    return zlib.crc32(token.encode()) % TOKEN_BITS
+
+
+class RefinedTable(Table):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+        self._base = text_table(name.removesuffix("-2"))
+
+    @functools.cached_property
+    def _data(self) -> bytes:
+        """The tokens of each character alone, then a bit for the hash of each longer token."""
+        return _unpacked(self._name)
+
+    def predict(self, texts: list[str]) -> float:
+        return sum(map(self._tokens_of, texts))
+
+    def _tokens_of(self, text: str) -> int:
+        of_runs = 0
+        if not text.isascii():
+            of_runs = sum(map(self._tokens_of_run, re.findall(CHINESE_OR_JAPANESE, text)))
+            text = re.sub(CHINESE_OR_JAPANESE, "\0", text)
+        return max(round(self._base.predict([text])) + of_runs, 1)
+
+    def _tokens_of_run(self, run: str) -> int:
+        data = self._data
+        tokens = start = 0
+        while start < len(run):
+            for end in range(min(start + LONGEST_TOKEN, len(run)), start + 1, -1):
+                byte, bit = divmod(token_bit(run[start:end]), 8)
+                if data[CHARACTERS + byte] >> bit & 1:
+                    tokens, start = tokens + 1, end
+                    break
+            else:
+                tokens, start = tokens + data[ord(run[start])], start + 1
+        return tokens
+
+
 @functools.cache
-def text_table(name: str) -> TextTable:
-    """Return the shipped table for the tokenizer of this name."""
-    return TextTable(_unpacked(name), _words())
+def text_table(name: str) -> Table:
+    """Return the shipped table of this name."""
+    if name.endswith("-2"):
+        return RefinedTable(name)
+    return TrigramTable(_unpacked(name), _words())
 
 
 def table_names() -> list[str]:
-    """Return the names of the tokenizers that have a table."""
     with real_files():
         return sorted(path.stem for path in FOLDER.glob("*.zlib") if path.stem != "words")
 

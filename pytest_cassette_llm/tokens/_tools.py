@@ -110,6 +110,9 @@ class _SchemaCounter:
                 case "properties" | "$defs" | "definitions" if isinstance(value, dict):
                     for name, member in value.items():
                         self._count("property", name)
+                        if not self._prefix:
+                            # Gemini 2.5 is shown a Python signature, then a docstring.
+                            self._tally.add_text(str(name), kind="repeated name text")
                         self.add(member, depth + 1)
                 case "description" if value:
                     # Some providers leave out the descriptions inside nested objects.
@@ -200,6 +203,7 @@ def as_typescript(function: Function, tally: Tally) -> str:
     if at(schema, "properties"):
         if at(schema, "title"):
             tally.add("schema title")
+            tally.add_text(str(schema["title"]), kind="schema title text")
         written = _TypeWriter(schema, tally).type_of(schema, 0)
         parameters = f"_: {_comment(at(schema, 'description'))}{written}"
     return f"{_comment(function.description)}type {function.name} = ({parameters}) => any;\n\n"
@@ -238,6 +242,9 @@ class _TypeWriter:
             return " | ".join(self.type_of(member, depth + 1) for member in _listed(members))
         properties = schema.get("properties")
         if properties and isinstance(properties, dict):
+            if depth and not any(at(member, "description") for member in properties.values()):
+                # OpenAI writes an inner object on one line if it has no comments.
+                self._tally.add("inline object", len(properties))
             required = _listed(schema.get("required"))
             lines = [
                 self._property(name, properties[name], name in required, depth)
@@ -255,6 +262,8 @@ class _TypeWriter:
     def _property(self, name: str, schema: Any, is_required: bool, depth: int) -> str:
         self._tally.add("nested property" if depth else "property")
         description = at(schema, "description")
+        if depth and description:
+            self._tally.add("nested description")
         if at(schema, "title"):
             self._tally.add("title" if description else "lone title")
         line = _comment(at(schema, "title"))

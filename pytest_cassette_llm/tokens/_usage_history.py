@@ -17,6 +17,8 @@ from pytest_cassette_llm.tokens._rates import ModelRates, Rates, shipped
 from pytest_cassette_llm.tokens._tally import (
     MEDIA,
     OFFERED_TOOLS,
+    OLD_NAMES,
+    SEALED,
     Measure,
     PromptStyle,
     main_reason,
@@ -83,7 +85,8 @@ class ModelKey(NamedTuple):
     groups: tuple[str, ...]
     """They differ between two hosts only if the rates tell those hosts apart."""
     style: PromptStyle
-    """A few of a request's settings change this."""
+    """A few of a request's settings change this, and the next."""
+    keeps_thinking: bool
 
 
 # Returns the real tokenizer of the model with these names, or `None` to keep its table.
@@ -108,7 +111,11 @@ class ModelNames:
             rates = rates.without_media()
         if rates.style.signatures == "billed if streamed" and prompt.streamed_by_url:
             rates = rates.with_billed_signatures()
-        return ModelKey(model, prompt.protocol, rates.groups, rates.style), rates
+        for switch, is_kept in (("keeps thinking", True), ("drops thinking", False)):
+            if switch in prompt.options.switches:
+                rates = rates.with_old_thinking(is_kept)
+        keeps_thinking = bool(rates.per.get(OLD_NAMES[SEALED]))
+        return ModelKey(model, prompt.protocol, rates.groups, rates.style, keeps_thinking), rates
 
     def learn(self, prompt: Prompt, reply: ReplyFacts) -> None:
         """Take note of the model that answered, if the rates know it and not the name asked for."""

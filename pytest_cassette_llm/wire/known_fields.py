@@ -29,6 +29,9 @@ _SAMPLING = _any_value("""
     num_predict
 """)
 
+# For `max`, DeepSeek puts a paragraph before the prompt.
+_EFFORTS = ("none", "default", "minimal", "low", "medium", "high", "xhigh")
+
 _THINKING: _Known = {
     "thinking": {
         "type": ("enabled", "disabled", "adaptive"),
@@ -37,10 +40,12 @@ _THINKING: _Known = {
     "reasoning": {
         "mode": ("standard",),
         "context": ("auto", "current_turn", "all_turns"),
-        **_any_value("effort summary generate_summary enabled exclude max_tokens"),
+        "effort": _EFFORTS,
+        **_any_value("summary generate_summary enabled exclude max_tokens"),
     },
     "output_config": _any_value("effort format text_format task_budget"),
-    **_any_value("reasoning_effort reasoning_config reasoning_format include_reasoning"),
+    "reasoning_effort": _EFFORTS,
+    **_any_value("reasoning_config reasoning_format include_reasoning"),
     **_any_value("think enable_thinking clear_thinking"),
 }
 

@@ -73,6 +73,8 @@ _SWITCHES: dict[str, list[tuple[str, object]]] = {
         ("chat_template_kwargs.enable_thinking", False),
         ("chat_template_args.enable_thinking", False),
     ],
+    "keeps thinking": [("reasoning.context", "all_turns")],
+    "drops thinking": [("reasoning.context", "current_turn")],
     "task budget": [("output_config.task_budget.type", "tokens")],
     "json mode": [("response_format.type", "json_object"), ("text.format.type", "json_object")],
     "low media resolution": [
@@ -150,7 +152,8 @@ def _read_setting(name: str, value: Any, options: PromptOptions) -> None:
     if name in _UNSEEN:
         options.unseen.append(_UNSEEN[name](name, value))
     elif name in _FORMAT_PATHS:
-        _read_format(at(value, *_FORMAT_PATHS[name]), options)
+        # Only the Responses API enforces a schema unless it is told not to.
+        _read_format(at(value, *_FORMAT_PATHS[name]), options, strict_by_default=name == "text")
     elif name in ("generationConfig", "generation_config"):
         # Gemini bills a `responseSchema`, but not a `responseJsonSchema`.
         schema = at(value, "responseSchema") or at(value, "response_schema")
@@ -175,19 +178,33 @@ def _read_setting(name: str, value: Any, options: PromptOptions) -> None:
         options.token_ids.append(value)
 
 
-def _read_format(holder: Any, options: PromptOptions) -> None:
+def _read_format(holder: Any, options: PromptOptions, strict_by_default: bool = False) -> None:
     schema = at(holder, "schema")
     if not schema:
         return
     if isinstance(schema, str):  # Bedrock sends it as a JSON text
         schema = parse(schema)
     name, description = string(holder.get("name")), string(holder.get("description"))
-    options.formats.append(OutputFormat(schema, bool(holder.get("strict")), name, description))
+    options.formats.append(
+        OutputFormat(schema, bool(holder.get("strict", strict_by_default)), name, description)
+    )
+
+
+def chosen_tool(body: Body) -> str | None:
+    """Return the name of the one tool that the model must call, if the request names one."""
+    choice = _choice_in(body)
+    return string(
+        at(choice, "name") or at(choice, "function", "name") or at(choice, "tool", "name")
+    )
+
+
+def _choice_in(body: Body) -> Any:
+    choice = body.get("tool_choice") or body.get("function_call")
+    return choice or at(body.get("toolConfig"), "toolChoice")
 
 
 def _tool_choice(body: Body) -> Literal["any", "named"] | None:
-    choice = body.get("tool_choice") or body.get("function_call")
-    choice = choice or at(body.get("toolConfig"), "toolChoice")
+    choice = _choice_in(body)
     if isinstance(choice, dict):
         # Bedrock and the legacy `function_call` say it with the name of their only field.
         choice = choice.get("mode") or choice.get("type") or next(iter(choice), None)

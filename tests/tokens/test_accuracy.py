@@ -23,7 +23,7 @@ def test_each_project_is_estimated_well_by_the_others(corpus):
         if {"openai", "claude", "gemini"}.intersection(groups) and not is_open:
             turns[bool(sample.earlier)].append((sample, estimate))
     first, later = Score.of(turns[False]), Score.of(turns[True])
-    assert first.median_error <= 0.03
-    assert first.near >= 0.9
+    assert first.median_error <= 0.01
+    assert first.near >= 0.94
     assert later.median_error <= 0.01
     assert later.near >= 0.97

@@ -56,3 +56,38 @@ def test_what_an_unknown_field_added_is_not_carried_to_later_calls():
     history.learn(prompt(ASKED, reasoning={"mode": "pro"}), 1500)
     later = [*ASKED, assistant("Snowdon."), user("Another?")]
     assert history.estimate(prompt(later)) == first_estimate(later)
+
+
+BUDGET = {"output_config": {"task_budget": {"type": "tokens", "total": 30000}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "added"),
+    [
+        ("claude-opus-4-6", {"thinking": {"type": "adaptive"}}, 17),
+        ("claude-sonnet-4-6", {"thinking": {"type": "adaptive"}}, 0),
+        ("claude-opus-4-7", BUDGET, 35),
+    ],
+)
+def test_a_setting_whose_prompt_was_measured_is_sized(model, fields, added):
+    estimate = first_estimate(ASKED, model, "anthropic", **fields)
+    assert estimate.tokens - first_estimate(ASKED, model).tokens == pytest.approx(added, abs=2)
+    assert estimate.lower_bound is None
+
+
+def test_compaction_by_the_provider_is_sized():
+    plain = prompt(ASKED, path="responses")
+    estimate = estimator().estimate(dataclasses.replace(plain, path="/v1/responses/compact"))
+    assert (estimate.tokens - estimator().estimate(plain).tokens, estimate.lower_bound) == (
+        93,
+        None,
+    )
+
+
+def test_the_same_setting_is_a_lower_bound_for_a_model_on_which_it_was_not_measured():
+    assert first_estimate(ASKED, "glm-5", **BUDGET).lower_bound == "unknown cost of task budget"
+
+
+def test_a_block_that_shows_no_text_is_named():
+    asked = [user([{"type": "hologram", "ref": "h1"}])]
+    assert first_estimate(asked).lower_bound == "unknown block hologram"

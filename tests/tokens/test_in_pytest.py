@@ -83,3 +83,15 @@ def test_a_failure_shows_the_parts_and_llm_rates_mends_it(project):
     result = project.run()
     assert result.ret != 0
     assert "format version 7" in str(result.stdout) + str(result.stderr)
+
+
+def test_the_summary_names_the_field_that_made_a_lower_bound(project):
+    project.server.input_tokens = 1500
+    project.ini("llm_drift_threshold = 10%")
+    project.tests("""
+        def test_it(llm_cassette):
+            ask("hello there", reasoning={"mode": "pro"})
+    """)
+    result = project.record()
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*1 call unchecked*lower bound: unknown field reasoning.mode*"])

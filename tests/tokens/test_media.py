@@ -189,3 +189,33 @@ def test_a_label_matches_its_media_with_or_without_a_size():
     assert "640x480" in json.dumps(sized)
     assert "640x480" not in json.dumps(bare)
     assert key(sent) == key(bare) == key(sized) != key(calls.chat([image(png(640, 481))]))
+
+
+@pytest.mark.parametrize("claimed", [0, 0x7FFFFFFF, 0xFFFFFFFF])
+def test_a_streamed_wav_is_as_long_as_its_bytes(claimed):
+    content = bytearray(wav(2.5))
+    content[4:8] = content[40:44] = claimed.to_bytes(4, "little")
+    assert measure(bytes(content)) == measure(b64(content)) == MediaSize(seconds=2.5)
+
+
+def test_a_stored_length_that_the_bytes_cannot_hold_is_not_believed():
+    label = "<media audio/wav 96044 bytes sha256:0123456789abcdef 89478.49 seconds>"
+    part = {"inlineData": {"mimeType": "audio/wav", "data": label}}
+    estimate = first_estimate([{"role": "user", "parts": [part]}], "gemini-2.5-flash", "gemini")
+    assert (estimate.lower_bound, media_tokens(estimate)) == ("media", 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "detail", "patches"),
+    [
+        ("gpt-5.4", "auto", 2_500),
+        ("gpt-5.4", "original", 10_000),
+        ("gpt-5.5", "auto", 10_000),
+        ("gpt-5.5", "high", 2_500),
+        ("gpt-5.5", "novel", 0),
+    ],
+)
+def test_the_detail_sets_how_many_patches_an_image_may_have(model, detail, patches):
+    estimate = first_estimate([image(png(3200, 3200), detail=detail)], model)
+    assert media_tokens(estimate) == pytest.approx(1.2 * patches, rel=0.01)
+    assert estimate.lower_bound == (None if patches else "media")

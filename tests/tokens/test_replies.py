@@ -5,7 +5,7 @@ import pytest
 from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.tokens._estimators import load_estimator
 from tests.support import calls
-from tests.support.histories import TOOL, assistant, user, words
+from tests.support.histories import TOOL, assistant, turn, user, words
 
 AZURE = "https://mine.openai.azure.com/openai/deployments/prod/chat/completions"
 RESPONSES = "https://api.openai.com/v1/responses"
@@ -113,3 +113,58 @@ def test_settings_that_reword_the_preamble_make_another_prompt():
 
     for setting in ({"tool_choice": "none"}, {"parallel_tool_calls": False}):
         assert measured(call(), call(**setting))._estimate.source.endswith("extrapolated")
+
+
+def first_turn(model, host, **more):
+    body = {"model": model, "messages": [user("Hello")], **more}
+    return measured(calls.exchange(body, {}, url=f"https://{host}/v1/chat/completions"))._estimate
+
+
+@pytest.mark.parametrize(
+    ("model", "own_host", "more"),
+    [
+        ("grok-4-1-fast-non-reasoning", "api.x.ai", {}),
+        ("llama-4-scout", "api.groq.com", {"tools": [TOOL]}),
+    ],
+)
+def test_a_hosts_own_prompt_is_counted_only_at_that_host(model, own_host, more):
+    elsewhere = first_turn(model, "mine.services.ai.azure.com", **more).tokens
+    assert elsewhere < (160 if more else 12) < first_turn(model, own_host, **more).tokens
+
+
+@pytest.mark.parametrize(
+    ("model", "preamble"),
+    [("deepseek-chat", 220), ("deepseek-v4-pro", 220), ("deepseek/deepseek-chat-v3.1", 101)],
+)
+def test_deepseeks_tools_come_with_the_preamble_of_its_template(model, preamble):
+    added = first_turn(model, "gateway", tools=[TOOL]).tokens - first_turn(model, "gateway").tokens
+    the_tool_itself = 52
+    assert added - the_tool_itself == pytest.approx(preamble, abs=8)
+
+
+def test_mistrals_small_model_is_shown_its_settings():
+    small, large = (
+        first_turn(f"mistral-{size}-latest", "api.mistral.ai") for size in ("small", "large")
+    )
+    assert (small.tokens, large.tokens) == (16, 4)
+
+
+def test_a_gateway_that_keeps_geminis_thinking_makes_a_lower_bound():
+    model, history = "google/gemini-2.5-flash", turn("chat", "Sunny.")[:3]
+    assert first_turn(model, "ai-gateway.vercel.sh").lower_bound is None
+    assert first_turn(model, "ai-gateway.vercel.sh", messages=history).lower_bound == "stored state"
+
+
+@pytest.mark.parametrize(
+    ("model", "context", "is_kept"),
+    [
+        ("gpt-5.5", None, False),
+        ("gpt-5.5", "all_turns", True),
+        ("gpt-5.6", None, True),
+        ("gpt-5.6", "current_turn", False),
+    ],
+)
+def test_the_model_or_the_request_says_whether_old_thinking_is_billed(model, context, is_kept):
+    history = [user("Hi"), {"type": "reasoning", "encrypted_content": "x." * 1500}, user("Go on")]
+    body = {"model": model, "input": history, "reasoning": {"context": context}}
+    assert (measured(calls.exchange(body, {}, url=RESPONSES)).estimate > 300) == is_kept
