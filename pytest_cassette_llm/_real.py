@@ -4,6 +4,7 @@ pytest imports the package before any conftest, so these are taken before anythi
 """
 
 import _thread
+import os
 import sys
 import time
 
@@ -41,6 +42,20 @@ def real_module(name: str) -> "ModuleType | None":
     spec = getattr(module, "__spec__", None)
     is_loaded = spec is not None and type(spec) is type(sys.__spec__) and spec.loader is not None
     return module if is_loaded else None
+
+
+def package_file(name: str) -> bytes:
+    """Return a data file of the package, given its path from the package's folder.
+
+    A module that is first imported under pyfakefs has a fake `Path` for good, unlike this one.
+    """
+    with real_files(), open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return file.read()
+
+
+def package_folder(name: str) -> list[str]:
+    with real_files():
+        return os.listdir(os.path.join(os.path.dirname(__file__), name))
 
 
 class real_files:

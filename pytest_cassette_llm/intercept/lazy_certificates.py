@@ -49,8 +49,9 @@ def install(module: ModuleType, patches: Patches) -> None:
 def _load_verify_locations(
     load: Callable[..., None], context: ssl.SSLContext, /, *args: object, **kwargs: object
 ) -> None:
-    path, *others = *(args or [kwargs.get("cafile")]), kwargs.get("capath"), kwargs.get("cadata")
-    is_a_file = isinstance(path, str) and all(other is None for other in others)
+    path = args[0] if args else kwargs.get("cafile")
+    given = [value for value in (*args, *kwargs.values()) if value is not None]
+    is_a_file = isinstance(path, str) and len(given) == 1
     if not (is_a_file and _can_wait(context) and path in _default_bundles()):
         return load(context, *args, **kwargs)
     path = os.path.abspath(str(path))

@@ -132,7 +132,8 @@ class Service(ABC):
             # We can't see a program's threads. So each request has a caller of its own, and equal
             # requests are numbered as they arrive.
             kind = f"{served.head.url} {hash(await served.request.read())}"
-            served.request.caller = handler.timeline.start_caller(None, kind, on_a_thread=False)
+            caller = handler.timeline.start_caller(None, kind, on_a_thread=False)
+            caller.sure_name, served.request.caller = "served", caller
         answer = None
         self._under_way += 1
         try:

@@ -184,7 +184,7 @@ class _ChildCaller(Caller):
     def __init__(self, parent: Caller, age: float) -> None:
         super().__init__(parent, started=max(parent.started - int(age * 1000), 0))
         # Which worker of a pool takes a job is chance, so their names must not tell them apart.
-        self.name = "child"
+        self.name = self.sure_name = "child"
 
     def as_run_by(self, runner: int, now: int) -> Caller:
         """Return this caller, whichever of the parent's threads is serving it."""
