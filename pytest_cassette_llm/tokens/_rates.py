@@ -8,12 +8,11 @@ above it. A later group's style overrides an earlier one's, field by field.
 import functools
 import math
 import re
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
-from pytest_cassette_llm._real import real_files
+from pytest_cassette_llm._real import package_file
 from pytest_cassette_llm.tokens._media import MEDIA_COUNTS
 from pytest_cassette_llm.tokens._tally import (
     ALL_TEXT,
@@ -25,8 +24,6 @@ from pytest_cassette_llm.tokens._tally import (
     price,
 )
 from pytest_cassette_llm.tokens._text import text_table
-
-FOLDER = Path(__file__).with_name("rates")
 
 
 class Group(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -165,8 +162,7 @@ def _grows_with_length(feature: str) -> bool:
 
 def packaged_groups(name: str) -> list[Group]:
     """Return the groups of one of the files in `rates/`."""
-    with real_files():
-        return msgspec.json.decode((FOLDER / f"{name}.json").read_bytes(), type=RatesFile).groups
+    return msgspec.json.decode(package_file(f"tokens/rates/{name}.json"), type=RatesFile).groups
 
 
 @functools.cache

@@ -26,9 +26,8 @@ import string
 import unicodedata
 import zlib
 from itertools import accumulate, filterfalse
-from pathlib import Path
 
-from pytest_cassette_llm._real import real_files
+from pytest_cassette_llm._real import package_file, package_folder
 
 BUCKETS = 1 << 14
 """A word's hash chooses one of this many buckets, in which its fingerprint is looked for."""
@@ -96,7 +95,7 @@ class CommonWords(dict[bytes, int]):
         return False
 
 
-FOLDER = Path(__file__).with_name("rates") / "tables"
+_TABLES = "tokens/rates/tables"
 
 TRIGRAMS = 1 << 14
 """The trigrams of all languages are hashed into this many rates."""
@@ -303,8 +302,8 @@ def text_table(name: str) -> Table:
 
 
 def table_names() -> list[str]:
-    with real_files():
-        return sorted(path.stem for path in FOLDER.glob("*.zlib") if path.stem != "words")
+    files = (name for name in package_folder(_TABLES) if name.endswith(".zlib"))
+    return sorted(name.removesuffix(".zlib") for name in files if name != "words.zlib")
 
 
 @functools.cache
@@ -313,5 +312,4 @@ def _words() -> WordList:
 
 
 def _unpacked(name: str) -> bytes:
-    with real_files():
-        return zlib.decompress((FOLDER / f"{name}.zlib").read_bytes())
+    return zlib.decompress(package_file(f"{_TABLES}/{name}.zlib"))

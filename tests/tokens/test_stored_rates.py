@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cassette_llm._real import package_file
 from pytest_cassette_llm.tokens._estimators import ReplyFacts, load_estimator
-from pytest_cassette_llm.tokens._rates import FOLDER
 from pytest_cassette_llm.tokens._text import text_table
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 from tests.support import histories
@@ -80,12 +80,14 @@ def test_the_data_that_stored_files_rest_on_never_changes():
     for released_as, digest in TABLES["sha256"].items():
         if released_as.endswith(".json"):
             # A checkout may have other line endings.
-            content = b"".join((FOLDER / "base-of-version-2.json").read_bytes().split())
+            content = b"".join(package_file("tokens/rates/base-of-version-2.json").split())
         else:
-            content = (FOLDER / "tables" / Path(released_as).name).read_bytes()
+            content = package_file(f"tokens/rates/tables/{Path(released_as).name}")
         assert hashlib.sha256(content).hexdigest() == digest, released_as
     for name, digest in json.loads((FROZEN / "tables-3.json").read_bytes()).items():
-        assert hashlib.sha256((FOLDER / "tables" / name).read_bytes()).hexdigest() == digest, name
+        assert hashlib.sha256(package_file(f"tokens/rates/tables/{name}")).hexdigest() == digest, (
+            name
+        )
 
 
 @pytest.mark.parametrize("name", TABLES["tokens"])
