@@ -1,8 +1,10 @@
-"""Time whole pytest runs beside vcrpy and cassetter, each matching on the body.
+"""The CPU time of whole pytest runs, beside cassetter and vcrpy. README.md has the method.
 
-Added time is the median run less the median of the same tests with no recorder: on a MockTransport
-for a replay, and on the loopback provider for a recording. The runs are interleaved. This needs
-pytest-recording, cassetter and openai, and Linux for the peak memory.
+    python benchmarks/speed.py                    # the four targets
+    python benchmarks/speed.py --record agents    # any work, recorded
+    python benchmarks/speed.py --scale 10 streams
+
+Needs cassetter, openai, anthropic, pytest-asyncio, aiohttp, requests, websockets, and Linux.
 """
 
 import argparse
@@ -13,24 +15,24 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
+import realistic
+import trivial_tests
 import workloads
 
 # The name of each: its tests, and what each test calls.
 WORK = {
-    "streams": (400, "stream(n)"),
-    "agents": (10, "agent(n, 40)"),
-    "sdk": (100, "sdk(n)"),
-    "embeddings": (1, "embed(n, 50)"),
-    "image": (1, "image(n, 20)"),
-    "1k-calls": (1, "many(n, 1_000)"),
-    "streams-x10": (4000, "stream(n)"),
-    "agents-x10": (100, "agent(n, 40)"),
-    "sdk-x10": (1000, "sdk(n)"),
-    "embeddings-x10": (10, "embed(n, 50)"),
-    "turns-x10": (1, "agent(n, 400)"),
-    "image-2mb": (1, "image(n, 2)"),
-    "10k-calls": (1, "many(n, 10_000)"),
+    "realistic": (100, "realistic.ask(n)"),  # and as many async tests
+    "agents": (10, "workloads.agent(n, 40)"),
+    "streams": (400, "workloads.stream(n)"),
+    "sdk": (100, "workloads.sdk(n)"),
+    "embeddings": (1, "workloads.embed(n, 50)"),
+    "image": (1, "workloads.image(n, 20)"),
+    "image-2mb": (1, "workloads.image(n, 2)"),
+    "400-turns": (1, "workloads.agent(n, 400)"),
+    "1k-calls": (1, "workloads.many(n, 1_000)"),
+    "10k-calls": (1, "workloads.many(n, 10_000)"),
 }
 # The plugin, its marker, its matchers, and its flags to record and to replay.
 TOOLS = {
@@ -41,29 +43,55 @@ TOOLS = {
     "vcrpy": ("recording", "vcr", "body", ["--record-mode=all"], ["--record-mode=none"]),
 }
 TESTS = """
-import pytest, workloads
+import pytest, {module}
+
+pytestmark = {marker}
 
 @pytest.fixture(scope="module")
 def vcr_config():
     return {{"match_on": ["method", "uri", {matcher!r}]}}
 
-{marker}
 @pytest.mark.parametrize("n", range({count}))
 def test_it(n):
-    workloads.{call}
+    {call}
+"""
+ASYNC_TESTS = """
+import anthropic, openai
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("n", range({count}))
+async def test_async(n):
+    await realistic.ask_async(n)
 """
 # A child's peak memory starts at its parent's, which here holds the provider's replies. So a small
-# process starts pytest, and prints the seconds and the peak kilobytes.
+# process starts pytest, and prints its CPU seconds and its peak kilobytes.
 LAUNCHER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
+import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
+
+
+class Figures(NamedTuple):
+    run: float
+    added: float
+
+
+class Provider(workloads.Handler):
+    """Both made-up providers, with a count of the requests that reach them."""
+
+    requests = 0
+
+    def answer(self, content):
+        Provider.requests += 1
+        if realistic.SYSTEM[:50].encode() in content:
+            return realistic.answer(self.path, content)
+        return super().answer(content)
 
 
 def run(folder, tool, url, *, record):
-    """Seconds, and peak memory in MB."""
+    """CPU seconds, and peak memory in MB."""
     plugin, _, _, record_flags, replay_flags = TOOLS[tool]
     if record:
         shutil.rmtree(folder / "cassettes", ignore_errors=True)
@@ -71,71 +99,112 @@ def run(folder, tool, url, *, record):
         **os.environ,
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONDONTWRITEBYTECODE": "",
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path]),
+        "PYTHONHASHSEED": "0",
+        "PYTHONPATH": str(Path(__file__).resolve().parent),
         "BENCH_URL": url,
         "BENCH_FLOOR": "" if plugin or record else tool,
     }
     command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "pytest", "-qx"]
     command += ["-p", plugin] if plugin else []
     command += record_flags if record else replay_flags
+    requests = Provider.requests
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{tool} failed:\n{done.stdout[-3000:]}{done.stderr[-1000:]}")
+    if not record and Provider.requests != requests:
+        sys.exit(f"{tool} reached the provider in a replay.")
     seconds, kilobytes = map(float, done.stdout.splitlines()[-1].split())
     return seconds, kilobytes / 1000
 
 
-def prepare(folder, work, tool, url):
-    """Write the tests, and record them. Gives the MB on disk."""
+def write_tests(folder, work, tool, scale):
     count, call = WORK[work]
     _, marker, matcher, _, _ = TOOLS[tool]
-    marker = marker and f"@pytest.mark.{marker}"
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "pytest.ini").write_text(
-        "[pytest]\nllm_drift_threshold = 100000%\n" * (tool == "ours")
+    tests, settings = TESTS, "[pytest]\n"
+    if work == "realistic":
+        tests += ASYNC_TESTS
+        settings += "addopts = -p asyncio\n"
+    tests = tests.format(
+        module=call.partition(".")[0],
+        marker=f"pytest.mark.{marker}" if marker else [],
+        matcher=matcher,
+        count=max(1, round(count * scale)),
+        call=call,
     )
-    tests = TESTS.format(matcher=matcher, marker=marker or "", count=count, call=call)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pytest.ini").write_text(settings)
     (folder / "test_it.py").write_text(tests)
-    run(folder, tool, url, record=True)
-    return sum(path.stat().st_size for path in folder.glob("cassettes/**/*.*")) / 1e6
 
 
-def measure(root, work, tools, url, args):
-    if args.record or not work.startswith("streams"):
-        tools = [tool for tool in tools if tool != "framed"]
-    disk = {tool: prepare(root / work / tool, work, tool, url) for tool in tools}
-    runs = {tool: [] for tool in tools}
+def measure(root, work, url, args):
+    """Print a line for each tool, and return their figures."""
+    folders = {tool: root / work / tool for tool in ["floor", *args.tools]}
+    for tool, folder in folders.items():
+        write_tests(folder, work, tool, args.scale)
+        if TOOLS[tool][0] and not args.record:
+            run(folder, tool, url, record=True)
+    runs, order = {tool: [] for tool in folders}, list(folders)
     for _ in range(args.rounds):
-        for tool in tools:
-            runs[tool].append(run(root / work / tool, tool, url, record=args.record))
+        for tool in order:
+            runs[tool].append(run(folders[tool], tool, url, record=args.record))
+        order.reverse()
     floor = statistics.median(seconds for seconds, _ in runs["floor"])
-    for tool in tools:
+    figures = {}
+    for tool, folder in folders.items():
         seconds, memory = zip(*runs[tool], strict=True)
         middle = statistics.median(seconds)
+        disk = sum(path.stat().st_size for path in folder.glob("cassettes/**/*.*")) / 1e6
+        figures[tool] = Figures(middle, middle - floor)
         print(
-            f"{work:15}{tool:10}{middle:8.2f}{middle - floor:8.2f}"
-            f"{statistics.pstdev(seconds):8.2f}{max(memory):9.0f}{disk[tool]:9.2f}",
+            f"{work:12}{tool:10}{middle:8.2f}{middle - floor:8.2f}"
+            f"{statistics.pstdev(seconds):8.2f}{max(memory):9.0f}{disk:9.2f}",
             flush=True,
         )
+    return figures
+
+
+def show_targets(figures):
+    def ratio(work, figure):
+        return getattr(figures[work]["ours"], figure) / getattr(figures[work]["cassetter"], figure)
+
+    trivial = trivial_tests.measure()
+    rows = [
+        ("The whole realistic run, against cassetter's", ratio("realistic", "run"), 0.65),
+        ("Added to the agents, against cassetter's", ratio("agents", "added"), 0.15),
+        ("Added to the streams, against cassetter's", ratio("streams", "added"), 1),
+        ("Added to a trivial test under llm_all_tests, in ms", trivial["llm_all_tests"][1], 1),
+    ]
+    print()
+    for title, figure, target in rows:
+        print(f"{title:52}{figure:5.2f}   target {target:.2f}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("work", nargs="*", help=f"some of {', '.join(WORK)}")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scale", type=float, default=1, help="a factor for the number of tests")
     parser.add_argument("--record", action="store_true", help="time recording, and not replay")
-    parser.add_argument("--without", action="append", default=[], choices=list(TOOLS)[1:])
+    parser.add_argument(
+        "--tools", nargs="+", default=["ours", "cassetter"], choices=list(TOOLS)[1:]
+    )
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the test projects")
     args = parser.parse_args()
     if unknown := set(args.work) - set(WORK):
         parser.error(f"there is no work called {unknown.pop()}")
-    tools, url = [tool for tool in TOOLS if tool not in args.without], workloads.serve()
+    if not args.work and (args.record or not {"ours", "cassetter"} <= set(args.tools)):
+        parser.error("the targets compare replays of ours and cassetter. Name the work to time.")
+    url = workloads.serve(Provider)
     print(
-        f"{'work':15}{'tool':10}{'run s':>8}{'added':>8}{'spread':>8}{'peak MB':>9}{'disk MB':>9}"
+        f"{'work':12}{'tool':10}{'CPU s':>8}{'added':>8}{'spread':>8}{'peak MB':>9}{'disk MB':>9}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        for work in args.work or list(WORK)[:2]:
-            measure(args.keep or Path(folder), work, tools, url, args)
+        root = args.keep or Path(folder)
+        figures = {work: measure(root, work, url, args) for work in args.work or list(WORK)[:3]}
+    if not args.work:
+        show_targets(figures)
 
 
 if __name__ == "__main__":

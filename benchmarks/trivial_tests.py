@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 3
 CONFTEST = """
 import statistics, time
 import aiohttp, httpx, pytest, requests, websockets.sync.client
@@ -42,7 +42,8 @@ def milliseconds(folder, arguments):
     return float(output.split()[-1])
 
 
-def main():
+def measure():
+    """For each set-up, the milliseconds that a test takes, and how many of them are added."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "conftest.py").write_text(CONFTEST)
         for module in range(10):
@@ -53,9 +54,9 @@ def main():
             for _ in range(ROUNDS)
         ]
     lowest = {name: min(figures[name] for figures in rounds) for name in SETUPS}
-    for name, figure in lowest.items():
-        print(f"{name:24}{figure:6.2f} ms a test, {figure - lowest['without the plugin']:+.2f}")
+    return {name: (ms, ms - lowest["without the plugin"]) for name, ms in lowest.items()}
 
 
 if __name__ == "__main__":
-    main()
+    for name, (whole, added) in measure().items():
+        print(f"{name:24}{whole:6.2f} ms a test, {added:+.2f}")

@@ -162,12 +162,16 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        kind, body = answer(self.rfile.read(int(self.headers["content-length"])))
-        self.send_response(200)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(body)))
+        status, headers, body = self.answer(self.rfile.read(int(self.headers["content-length"])))
+        self.send_response(status)
+        for name, value in {**headers, "content-length": len(body)}.items():
+            self.send_header(name, value)
         self.end_headers()
         self.send_body(body)
+
+    def answer(self, content):
+        kind, body = answer(content)
+        return 200, {"content-type": kind}, body
 
     def send_body(self, body):
         self.wfile.write(body)
