@@ -185,7 +185,9 @@ class Recordings:
         if not self._in_order:
             return None
         expected = self._in_order[0]
-        if expected.caller or not self._is_literally(expected, request):
+        if expected.caller or not (
+            self._is_literally(expected, request) or self._has_other_values(expected, request)
+        ):
             return None
         return expected if self.fits(expected, request) else None
 
@@ -230,6 +232,16 @@ class Recordings:
             recorded.parts.same_as(sent.parts)
             and (recorded.method, recorded.url) == (sent.method, stable_url(sent.url))
             and self.matcher.headers_agree(recorded, sent)
+        )
+
+    def _has_other_values(self, recording: Exchange, sent: Request) -> bool:
+        """Return whether only the values of variables differ, as they may in hundreds of calls."""
+        matcher = self.matcher
+        return (
+            bool(matcher.rules.variables)
+            and matcher.rules.match == "exact"
+            and matcher.key(as_matched(recording)) == matcher.key(sent)
+            and matcher.headers_agree(recording.request, sent)
         )
 
     def _key_for(self, request: Request) -> str:

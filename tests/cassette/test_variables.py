@@ -182,6 +182,12 @@ def test_a_name_that_is_found_by_its_label_is_hidden_without_it_too(tape):
     assert run(tape.path, "replay", app("Bo Chen"), by_label) == "Hello Bo Chen"
 
 
+def test_a_name_is_hidden_in_a_call_from_before_its_label(tape):
+    prompts = "Write to Ana Lopez.", "Customer: Ana Lopez"
+    run(tape.path, "record", asking(tape, *prompts), [r"(?<=Customer: )\w+ \w+"])
+    assert "Ana" not in tape.text
+
+
 def test_a_value_in_an_ignored_field_is_still_filled_in(tape):
     def app(request_id):
         return lambda: json.loads(send(tape.url, chat(id=request_id)).content)["id"]

@@ -330,7 +330,10 @@ def _may_be_a_secret_header(name: str) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _is_a_secret_cookie(cookie: str) -> bool:
-    return any(credentials.secret_cookies(cookie))
+    """Return whether a header's cookie is a credential. There, a long mixed value is enough."""
+    value = cookie.partition("=")[2]
+    is_mixed = any(map(str.isdigit, value)) and value not in (value.lower(), value.upper())
+    return (is_mixed and len(value) >= 2 * SHORTEST) or any(credentials.secret_cookies(cookie))
 
 
 @functools.lru_cache(maxsize=1024)

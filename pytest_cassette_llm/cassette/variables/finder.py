@@ -15,8 +15,7 @@ from pytest_cassette_llm.cassette.rewriting import (
     edit_text,
     edit_url,
 )
-from pytest_cassette_llm.cassette.variables.variable import Variable
-from pytest_cassette_llm.wire.json_values import encode
+from pytest_cassette_llm.cassette.variables.variable import CUSTOM, Variable
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
 STAND_IN = re.compile(
@@ -75,6 +74,7 @@ class Finder:
         self._remembered: dict[str, dict[str, Variable]] = {}
         self._new_values: list[str] = []
         self._parts: dict[tuple[str, Part], tuple[Part, list[Occurrence]]] = {}
+        self._parts_with: dict[str, list[tuple[str, Part]]] = {}  # By the words in them.
         self._masked = PartCache(lambda name, part: self._read(name, part)[0])
 
     def replacing(self, replace: Replace) -> Find:
@@ -147,14 +147,10 @@ class Finder:
 
     def _forget_parts_with_new_values(self) -> bool:
         """Drop the readings that missed a value which is now remembered. Say whether any did."""
-        words, self._new_values = [_first_word(value) for value in self._new_values], []
-        outdated = [
-            key
-            for key, (masked, _) in (self._parts.items() if words else ())
-            if any(_may_hold(masked, word) for word in words)
-        ]
+        words, self._new_values = list(map(_first_word, self._new_values)), []
+        outdated = [key for word in words for key in self._parts_with.pop(word, ())]
         for key in outdated:
-            del self._parts[key]
+            self._parts.pop(key, None)
         if outdated:
             self._masked = PartCache(lambda name, part: self._read(name, part)[0])
         return bool(outdated)
@@ -172,6 +168,9 @@ class Finder:
             value = reading.masked(part.value, (name,) if name else ())
             known = (Part.adopt(value) if reading.found else part), reading.found
             self._parts[name, part] = known
+            if any(variable.kind == CUSTOM for variable in self.variables):
+                for word in {"", *_WORD.findall(" ".join(reading.texts))}:
+                    self._parts_with.setdefault(word, []).append((name, part))
         return known
 
     def _search(self, text: str, path: FieldNames) -> Iterator[tuple[int, int, Occurrence]]:
@@ -209,8 +208,13 @@ class _Reading:
     def __init__(self, finder: Finder) -> None:
         self.found: list[Occurrence] = []
         self._marked: list[Occurrence] = []
-        self.mark = finder.replacing(self._mark)
+        self.texts: list[str] = []  # All that was searched.
+        self._marking = finder.replacing(self._mark)
         self._mask = finder.replacing(mask)
+
+    def mark(self, text: str, path: FieldNames) -> list[Edit]:
+        self.texts.append(text)
+        return self._marking(text, path)
 
     def masked(self, value: Any, path: FieldNames) -> Any:
         if isinstance(value, str):
@@ -270,8 +274,3 @@ def _names_a_model(path: FieldNames) -> bool:
 def _first_word(value: str) -> str:
     word = _WORD.search(value)
     return word[0] if word else ""
-
-
-def _may_hold(part: Part, word: str) -> bool:
-    # Behind escapes, a word that is not ASCII is spelled in another way.
-    return not word.isascii() or word.encode() in encode(part.value)
