@@ -49,14 +49,16 @@ def path_of_test(item: pytest.Item, name: str | None) -> Path:
     folder = folder_of(item.config, item.path)
     if name is not None:
         return folder / imported_name(name)
-    own = file_name(item.name, _class_prefix(item))
-    if not os.path.isdir(folder) or (folder / own).exists():
-        return folder / own
-    # pytest-recording's names lose some characters, so an imported file may have another name.
-    imported = imported_name(_pytest_recording_name(item))
-    if not (folder / imported).exists():
-        return folder / own
-    return folder / (imported if read_file(folder / imported).imported_from else own)
+    prefix = _class_prefix(item)
+    if os.path.isdir(folder):
+        own = folder / file_name(item.name, prefix)
+        if own.exists():
+            return own
+        # pytest-recording's names lose some characters, so an imported file may have another name.
+        imported = folder / imported_name(_pytest_recording_name(item))
+        if imported.exists() and read_file(imported).imported_from:
+            return imported
+    return _new_path(folder, item.name, prefix, lambda: settings_for(item).variables)
 
 
 def section_of(item: pytest.Item) -> str:

@@ -64,7 +64,9 @@ _TOKEN_RUNS, _BASE64_RUNS = (
     bytes(ord("a" if chr(byte).isalnum() or chr(byte) in signs else " ") for byte in range(256))
     for signs in ("_-", "_-+/~")
 )
-_PRIVATE_KEY = Lazy(r"PRIVATE KEY(?: BLOCK)?-----((?:[^-]++|-(?!---))*+)(-----END)?")
+_PRIVATE_KEY = Lazy(
+    r"PRIVATE KEY(?: BLOCK)?-----(?!.{0,30}-----)((?:[^-]++|-(?!---))*+)(-----END)?"
+)
 _NEXT_LINE = r"(?:\\+[nr]|[^A-Za-z]){1,24}?"
 _KEY_LINES = Lazy(
     rf"(?<!\\)[A-Za-z\d+/]{{32,}}+=*+(?:{_NEXT_LINE}[A-Za-z\d+/]{{32,}}+=*+)*+"
