@@ -41,7 +41,7 @@ from pytest_cassette_llm.cassette.redaction.credentials import (
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.rewriting import HEADER, edit_value
 from pytest_cassette_llm.cassette.urls import is_loopback, stable_url
-from pytest_cassette_llm.cassette.variables.finder import Finder, mask
+from pytest_cassette_llm.cassette.variables.finder import MODEL_FIELD, Finder, mask
 from pytest_cassette_llm.wire.json_values import (
     Object,
     encode,
@@ -54,7 +54,6 @@ from pytest_cassette_llm.wire.protocols import requested_model
 
 # A model's name may look like a date, a time or a UUID, as `gpt-4o-2024-05-13` and `llama3:70b` do.
 _NOT_FOR_MODELS = (PRESETS["date"], PRESETS["time"], PRESETS["uuid"])
-_MODEL_FIELDS = ("model", "modelId", "model_id")
 
 
 class Matcher:
@@ -107,7 +106,7 @@ class Matcher:
         clean = {name: self.scrubber.secrets.text(value) for name, value in counted.items()}
         if self.rules.variables:
             clean = edit_value(clean, self.variables.replacing(mask), (HEADER,))
-        return {name: masked(value, self.rules.ignore_patterns) for name, value in clean.items()}
+        return dict(masked(clean, self.rules.ignore_patterns))
 
     def headers_agree(self, recorded: Request, sent: Request) -> bool:
         """Return whether no header that counts is known to differ."""
@@ -288,7 +287,7 @@ def masked(value: Any, patterns: Collection[re.Pattern[str]], field: str = "") -
         return [masked(item, patterns, field) for item in value]
     if isinstance(value, str):
         for pattern in patterns:
-            if not (field in _MODEL_FIELDS and pattern.pattern in _NOT_FOR_MODELS):
+            if not (pattern.pattern in _NOT_FOR_MODELS and MODEL_FIELD.fullmatch(field)):
                 value = pattern.sub(_mask_for, value)
     return value
 

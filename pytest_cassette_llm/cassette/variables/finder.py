@@ -23,7 +23,7 @@ STAND_IN = re.compile(
 )
 _STAND_IN_OR_MASK = re.compile(r"<llm:[^<>]*>")
 _WORD = re.compile(r"\w+")
-_MODEL_FIELD = re.compile(r"(?i)(?:.+-)?model(?:[_-]?(?:id|name|version))?|deployment|models")
+MODEL_FIELD = re.compile(r"(?i)(?:.+-)?model(?:[_-]?(?:id|name|version))?|deployment|models")
 _MODEL_IN_PATH = re.compile(r"(?<=/model/).+(?=/)|(?:(?<=/models/)|(?<=/deployments/))[^:/]+")
 # Below these a field is the app's data or the model's words, whatever it is called.
 _CONTENT_FIELDS = frozenset(
@@ -268,7 +268,7 @@ def _values(variable: Variable, text: str, path: FieldNames) -> list[re.Match[st
 
 def _names_a_model(path: FieldNames) -> bool:
     names = [name for name in path if name not in (ITEM, HEADER)]
-    return bool(names and _MODEL_FIELD.fullmatch(names[-1])) and _CONTENT_FIELDS.isdisjoint(names)
+    return bool(names and MODEL_FIELD.fullmatch(names[-1])) and _CONTENT_FIELDS.isdisjoint(names)
 
 
 def _first_word(value: str) -> str:
