@@ -96,7 +96,8 @@ def run(folder, tool, url, *, record):
     if record:
         shutil.rmtree(folder / "cassettes", ignore_errors=True)
     environment = {
-        **os.environ,
+        # A machine's own CA settings would change which bundle the clients load.
+        **{name: value for name, value in os.environ.items() if not name.startswith("SSL_CERT")},
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONHASHSEED": "0",
@@ -123,7 +124,7 @@ def write_tests(folder, work, tool, scale):
     tests, settings = TESTS, "[pytest]\n"
     if work == "realistic":
         tests += ASYNC_TESTS
-        settings += "addopts = -p asyncio\n"
+        settings += "addopts = -p asyncio\nasyncio_default_fixture_loop_scope = function\n"
     tests = tests.format(
         module=call.partition(".")[0],
         marker=f"pytest.mark.{marker}" if marker else [],

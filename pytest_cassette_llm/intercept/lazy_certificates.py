@@ -49,18 +49,26 @@ def install(module: ModuleType, patches: Patches) -> None:
 def _load_verify_locations(
     load: Callable[..., None], context: ssl.SSLContext, /, *args: object, **kwargs: object
 ) -> None:
-    path = args[0] if args else kwargs.get("cafile")
-    given = [value for value in (*args, *kwargs.values()) if value is not None]
-    is_a_file = isinstance(path, str) and len(given) == 1
-    if not (is_a_file and _can_wait(context) and path in _default_bundles()):
+    path, folder = _file_and_folder(args, kwargs)
+    if not (isinstance(path, str) and _can_wait(context) and _is_a_default_bundle(path)):
         return load(context, *args, **kwargs)
-    path = os.path.abspath(str(path))
+    path = os.path.abspath(path)
     content = _read(path)
     if content is not None and content == _bundles.get(path):
+        if folder is not None:
+            load(context, None, folder)  # OpenSSL only notes a folder, and looks there last.
         return _put_off(context, functools.partial(_load_bundle, context, path, _bundles[path]))
     load(context, *args, **kwargs)
     if content is not None:
         _bundles[path] = content
+
+
+def _file_and_folder(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, object]:
+    """Return `cafile` and `capath`, or neither if a call has any other argument."""
+    given = dict(zip(("cafile", "capath", "cadata"), args, strict=False), **kwargs)
+    is_well_formed = len(given) == len(args) + len(kwargs)
+    path, folder, data = (given.pop(name, None) for name in ("cafile", "capath", "cadata"))
+    return (path, folder) if is_well_formed and data is None and not given else (None, None)
 
 
 def _set_default_verify_paths(
@@ -90,9 +98,12 @@ def _can_wait(context: ssl.SSLContext) -> bool:
     return handler is not None and handler.is_offline and vars(context).keys().isdisjoint(_USES)
 
 
-def _default_bundles() -> tuple[str | None, ...]:
+def _is_a_default_bundle(path: str) -> bool:
     certifi = real_module("certifi")
-    return certifi.where() if certifi else None, ssl.get_default_verify_paths().cafile
+    if certifi and path == certifi.where():
+        return True
+    paths = ssl.get_default_verify_paths()
+    return path in (paths.cafile, paths.openssl_cafile)
 
 
 def _read(path: str) -> bytes | None:

@@ -1,12 +1,14 @@
 """A replay puts off the loading of a default CA bundle, and verifies as it would without that."""
 
 import contextlib
+import hashlib
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
+from cryptography import x509
 
 from pytest_cassette_llm import use_cassette
 
@@ -28,12 +30,13 @@ def bundle(tmp_path, monkeypatch, authorities):
     return path
 
 
-@pytest.fixture(params=["by name", "by default"])
+@pytest.fixture(params=["by name", "with a folder", "by default"])
 def new_context(request, bundle):
     if request.param == "by default" and sys.platform == "win32":
         pytest.skip("the system's store is loaded too")
-    cafile = str(bundle) if request.param == "by name" else None
-    return lambda: ssl.create_default_context(cafile=cafile)
+    cafile = None if request.param == "by default" else str(bundle)
+    capath = str(bundle.parent) if request.param == "with a folder" else None
+    return lambda: ssl.create_default_context(cafile=cafile, capath=capath)
 
 
 def loaded(context):
@@ -94,6 +97,18 @@ def test_a_ca_that_the_app_adds_is_trusted_too(tape, new_context, authorities):
     context = put_off(tape, new_context)
     authorities[1].configure_trust(context)
     assert all(trusts(context, authority) for authority in authorities)
+
+
+def test_a_folder_that_is_given_with_it_is_trusted_too(tape, bundle, authorities):
+    # OpenSSL finds a CA in a folder by the start of the SHA-1 of its name, in a canonical form.
+    name = x509.load_pem_x509_certificate(authorities[1].cert_pem.bytes()).subject
+    parts = [x509.Name([x509.NameAttribute(part.oid, part.value.lower())]) for part in name]
+    digest = hashlib.sha1(b"".join(part.public_bytes()[2:] for part in parts)).digest()
+    authorities[1].cert_pem.write_to_path(bundle.with_name(f"{digest[3::-1].hex()}.0"))
+    places = {"cafile": str(bundle), "capath": str(bundle.parent)}
+    context = put_off(tape, lambda: ssl.create_default_context(**places))
+    assert all(trusts(context, authority) for authority in authorities)
+    assert not trusts(context, trustme.CA())
 
 
 def test_threads_that_use_it_together_all_find_it_loaded(tape, new_context, authorities):
