@@ -21,7 +21,7 @@ def test_anthropic_sdk(llm_cassette):
 
 
 async def test_tool_loop(llm_cassette):
-    question = "What's the weather like in Lisbon right now? Use the tool."
+    question = "Call get_weather for Lisbon."
     assert "18" in await travel.answer_with_tools(question)
     first, second = llm_cassette.calls
     assert [(call.name, call.arguments) for call in first.tool_calls] == [
