@@ -150,11 +150,6 @@ def sending(*, captured: bool, leaves_the_machine: bool) -> Iterator[None]:
         context_scope.reset(token)
 
 
-def running_a_job(queued_by: Handler | None) -> contextlib.AbstractContextManager[None]:
-    """Mark the block, on this thread, as a job that was queued under a session."""
-    return labelled(Scope(started_under=queued_by, is_job=True))
-
-
 @contextlib.contextmanager
 def labelled(label: Scope) -> Iterator[None]:
     """Give the running thread another label for the length of the block."""

@@ -52,12 +52,6 @@ def current() -> Caller | None:
     return caller
 
 
-def unlabelled(thread: threading.Thread) -> threading.Thread:
-    """Mark a thread of our own before it starts, so that it isn't counted among the app's."""
-    active.labels[thread] = Scope()
-    return thread
-
-
 def install(module: ModuleType, patches: Patches) -> None:
     """Patch the functions with which `module` starts new work."""
     match module.__name__:
