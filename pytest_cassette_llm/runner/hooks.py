@@ -152,7 +152,7 @@ class Runner:
         if self._use:
             spending = self._fixtures.spending
             with as_failure():
-                failures = failed_checks(item, self._use, self._fixtures.used_by(item))
+                failures = failed_checks(self._use, self._fixtures.used_by(item))
                 failures += filter(None, [spending.check_so_far()] if spending else [])
             if failures:
                 self._use.failure = "\n\n".join(failures)

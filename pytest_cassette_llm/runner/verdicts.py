@@ -5,8 +5,6 @@ Each check runs only if it was asked for, so a plain replay estimates nothing.
 
 from collections.abc import Iterator, Sequence
 
-import pytest
-
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.model import Exchange, own_calls
 from pytest_cassette_llm.checks.drift import check_drift
@@ -15,7 +13,7 @@ from pytest_cassette_llm.report.schema import Comparison
 from pytest_cassette_llm.settings import Mode
 
 
-def failed_checks(item: pytest.Item, use: CassetteUse, fixtures: list[CassetteUse]) -> list[str]:
+def failed_checks(use: CassetteUse, fixtures: list[CassetteUse]) -> list[str]:
     """Return a message for each check that the test fails.
 
     `use` is the test's own cassette, and `fixtures` are the cassettes of its fixtures.
