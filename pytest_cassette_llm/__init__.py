@@ -52,8 +52,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with (
-            _real.real_files()
-        ):  # A module that is loaded under pyfakefs gets a fake `os` for good.
+        # A module that is loaded under pyfakefs gets a fake `os` for good.
+        with _real.real_files():
             module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
         return getattr(module, name)

@@ -92,7 +92,7 @@ class _CachedPrompt:
         self.keys = {segment.key for segment in self.messages}
         self.has_answers = any(message.is_answer for message in prompt.history)
         # This is the same for one agent, even if its tools are shuffled or its prompt has the time.
-        self.agent = sorted(_VOLATILE.sub(b"", each.key) for each in self.tools + self.system)
+        self.agent = sorted(_VOLATILE.sub(b"", segment.key) for segment in self.tools + self.system)
 
     def follows(self, earlier: "_CachedPrompt") -> bool:
         """Return whether this is a later turn of that conversation, and not another's start."""
@@ -149,11 +149,11 @@ def _closest(current: _CachedPrompt, before: list[_CachedPrompt]) -> list[_Cache
     """Return the related earlier calls that have the most messages in common with `current`."""
     if current.prompt.options.continues_stored_history:
         # The request repeats no message, so only its tools and system prompt can relate it.
-        return [each for each in before if each.agent == current.agent] or before[-1:]
-    related = [each for each in before if current.agent == each.agent or current.follows(each)]
-    shared = [len(current.keys & each.keys) for each in related]
+        return [old for old in before if old.agent == current.agent] or before[-1:]
+    related = [old for old in before if current.agent == old.agent or current.follows(old)]
+    shared = [len(current.keys & old.keys) for old in related]
     most = max(shared, default=0)
-    return [each for each, count in zip(related, shared, strict=True) if count == most]
+    return [old for old, count in zip(related, shared, strict=True) if count == most]
 
 
 def _compare(current: _CachedPrompt, candidates: list[_CachedPrompt]) -> Moved | None:

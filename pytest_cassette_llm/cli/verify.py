@@ -27,7 +27,7 @@ _ADVICE = {
 
 
 class _Finding(NamedTuple):
-    """A finding is one problem in one file. Its kind is "format", "edit" or "secret"."""
+    """One problem in one file. Its kind is "format", "edit" or "secret"."""
 
     file: str
     kind: str
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     for path in progress_if_many(paths, "Verifying"):
         findings.extend(_check(path, args))
     if args.json:
-        print_json({"files": len(paths), "findings": [each._asdict() for each in findings]})
+        print_json({"files": len(paths), "findings": [finding._asdict() for finding in findings]})
     else:
         _print_findings(findings, len(paths))
     return EXIT_FINDINGS if findings else EXIT_FINE

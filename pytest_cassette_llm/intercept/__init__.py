@@ -1,1 +1,1 @@
-"""This layer patches the HTTP libraries, and hands their requests to the session that is on."""
+"""Patch the HTTP libraries, and hand their requests to the session that is on."""

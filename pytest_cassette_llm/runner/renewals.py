@@ -95,9 +95,8 @@ class Renewals:
         if journal := getattr(node, "workeroutput", {}).get(_WORKER_OUTPUT_KEY):
             self._journals.append(journal)
 
-    @pytest.hookimpl(
-        trylast=True
-    )  # After an interruption, pytest tears fixtures down in this hook.
+    # After an interruption, pytest tears fixtures down in this hook.
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         worker_output = getattr(self._config, "workeroutput", None)
         if worker_output is not None:

@@ -180,7 +180,7 @@ _OUTCOME_PHRASES = {"skipped": "was skipped", "error": "had an error", "not run"
 
 
 class UnusedFile(NamedTuple):
-    """An unused file is a cassette that is proven to be unused, as a whole or in some calls."""
+    """A cassette that is proven to be unused, as a whole or in some calls."""
 
     path: Path
     contents: Contents
@@ -189,14 +189,14 @@ class UnusedFile(NamedTuple):
 
 
 class UndecidedFile(NamedTuple):
-    """An undecided file looks unused, but this run can't prove it, so it is left alone."""
+    """A cassette that looks unused. This run can't prove that, so it is left alone."""
 
     path: Path
     reason: str
 
 
 class UnusedFinder:
-    """A finder applies this module's rules to the facts of one finished run.
+    """Applies this module's rules to the facts of one finished run.
 
     `facts` has an item for each process, all of which collected the same tests. `outcomes` has the
     outcome of each test that ran, by its node id.

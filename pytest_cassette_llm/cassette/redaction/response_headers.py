@@ -1,7 +1,7 @@
-"""This module decides which headers of a response are stored.
+"""Which headers of a response are stored.
 
 All are, except credentials, the ids of the user's account, and what only describes the transport.
-A cookie keeps its name, since a client may look for it, and gets a stand-in for its value.
+A cookie keeps its name, since a client may look for it, and gets the placeholder for its value.
 """
 
 import re
@@ -32,7 +32,7 @@ def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
     for name, value in headers:
         name = name.lower()
         if name == _COOKIE:
-            values.setdefault(name, []).extend(map(_stand_in_cookie, value.split("\n")))
+            values.setdefault(name, []).extend(map(_redacted_cookie, value.split("\n")))
         elif _is_kept(name):
             values.setdefault(name, []).append(value)
     return {name: ("\n" if name == _COOKIE else ", ").join(values[name]) for name in sorted(values)}
@@ -47,5 +47,5 @@ def _is_kept(name: str) -> bool:
     return not (_TRANSPORT.fullmatch(name) or is_account_header(name) or is_secret_header(name))
 
 
-def _stand_in_cookie(cookie: str) -> str:
+def _redacted_cookie(cookie: str) -> str:
     return _COOKIE_VALUE.sub(rf"\g<1>{PLACEHOLDER}", _COOKIE_EXPIRY.sub("", cookie))
