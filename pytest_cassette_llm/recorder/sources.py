@@ -218,10 +218,8 @@ class NetworkSource:
         reason = None if request.method == MCP_METHOD else context.settings.may_send(capture)
         if reason:
             raise context.misses.add(f"{request.method} {url} was not sent: {reason}")
-        is_a_retry = header(pending.outgoing.head.headers, "x-stainless-retry-count") not in (
-            "",
-            "0",
-        )
+        retries = header(pending.outgoing.head.headers, "x-stainless-retry-count")
+        is_a_retry = retries not in ("", "0")
         context.calls.add(
             LoggedCall(capture, None, pending.delivery, is_a_retry=is_a_retry, keys=self._keys)
         )
