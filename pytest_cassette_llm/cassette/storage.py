@@ -24,7 +24,7 @@ from pytest_cassette_llm._errors import CassetteError, UnreadFormat
 from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.file_names import SUFFIX
-from pytest_cassette_llm.cassette.formats import reader, writer
+from pytest_cassette_llm.cassette.formats import reader
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.wire.json_values import NOT_JSON, TooDeep, at, count, decode
 
@@ -208,6 +208,8 @@ def _refuse_newer(version: int) -> None:
 
 def write_file(path: Path, contents: Contents) -> None:
     """Save `contents`, which must be scrubbed already. On an error the old file stays."""
+    from pytest_cassette_llm.cassette.formats import writer  # A replay has no use for it.
+
     try:
         data = writer.dumps(contents)
         _check_size(len(data))

@@ -15,7 +15,6 @@ import hashlib
 import json
 import os
 import re
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -52,7 +51,7 @@ _AMBIGUOUS = "it is ambiguous which recording a changed request came from"
 _PLACES_SHOWN = 6
 _EDITS_SHOWN = 50
 _CALLS_NAMED = 3
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<")
+_LIBRARIES = (os.path.dirname(traceback.__file__), str(Path(__file__).parents[1]) + os.sep, "<")
 
 _INDEX = re.compile(r"\[\d+\]")
 _PLAIN_PATH = re.compile(r"body(\.[\w-]+)+")

@@ -158,12 +158,16 @@ def leaves_the_machine(request: Outgoing) -> bool:
 
 def _is_a_model_call(head: RequestHead, content: bytes | None, *, is_remote: bool) -> bool:
     """`content` is `None` for a body that we can't look into."""
+    return (
+        any(_is_from_an_sdk(name.lower(), value) for name, value in head.headers)
+        or _asks_a_model(head, content, is_remote=is_remote)
+        or (_is_a_path_of_a_model_api(head.url) and _has_a_provider_key(head))
+    )
+
+
+def _asks_a_model(head: RequestHead, content: bytes | None, *, is_remote: bool) -> bool:
     method, url, headers = head
-    if any(_is_from_an_sdk(name.lower(), value) for name, value in headers):
-        return True
     has_an_api_path = _is_a_path_of_a_model_api(url)
-    if has_an_api_path and _has_a_provider_key(head):
-        return True
     if url.startswith("ws") or header(headers, "upgrade"):
         speaks_to_a_model = find_socket_protocol(re.sub("^http", "ws", url))
         return bool(speaks_to_a_model) and (has_an_api_path or is_remote)

@@ -259,7 +259,7 @@ class ResponseWriter:
         return Response(None, failure=TIMEOUT if step.how == "timeout" else DISCONNECT)
 
     def _writer(self) -> Writer:
-        from pytest_cassette_llm.wire.writers import WRITERS  # Most runs have no script.
+        from pytest_cassette_llm.wire.writers.table import WRITERS  # Most runs have no script.
 
         if self._protocol.name not in WRITERS:
             raise CassetteError(

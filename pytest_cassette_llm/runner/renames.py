@@ -38,7 +38,6 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._real import real_files
 from pytest_cassette_llm._wording import command_line, counted
 from pytest_cassette_llm.cassette.file_names import SUFFIX, file_name
-from pytest_cassette_llm.cassette.formats import writer
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, text_keys
 from pytest_cassette_llm.cassette.matching.pairing import questions_of
 from pytest_cassette_llm.cassette.matching.rules import Rules
@@ -111,6 +110,8 @@ class Ledger:
 
     def keep(self, place: Place, calls: list[Exchange]) -> None:
         """Keep a test's calls as they are, before this run first changes them."""
+        from pytest_cassette_llm.cassette.formats import writer
+
         if not self._file(place, "json").exists():
             self._write(place, "json", writer.dumps(Contents(calls)) if calls else b"")
 

@@ -27,6 +27,8 @@ _FRAMINGS: dict[str, Framing] = {
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
 # Nearly every server ends its lines so, and plain text is found ten times as quickly.
 _TWO_LINE_FEEDS = re.compile(rb"\n\n")
+# Nearly every event is so, and needs no reading line by line.
+_USUAL_EVENT = re.compile(r"(?:event: (.+)\n)?data: (.*)\n\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,10 +137,13 @@ def _server_sent(raws: Iterable[bytes]) -> Iterator[Frame]:
     # Only the first frame may begin with a byte order mark.
     last_id, encoding = None, "utf-8-sig"
     for raw in raws:
-        text = raw.decode(encoding, "replace")
+        text, encoding = raw.decode(encoding, "replace"), "utf-8"
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        data, event, encoding = [], None, "utf-8"
+        if usual := _USUAL_EVENT.fullmatch(text):
+            yield Frame(raw, usual[2], usual[1], last_id)
+            continue
+        data, event = [], None
         for line in filter(None, text.split("\n")[:-1]):
             name, _, value = line.partition(":")
             value = value.removeprefix(" ")

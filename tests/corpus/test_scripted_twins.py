@@ -14,7 +14,7 @@ from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.script import ResponseWriter, reply_step
 from pytest_cassette_llm.wire.events import TextDelta, ToolCall
 from pytest_cassette_llm.wire.frames import parse_frames
-from pytest_cassette_llm.wire.writers import WRITERS
+from pytest_cassette_llm.wire.writers.table import WRITERS
 
 OTHER_HOSTS = ("api.anthropic.com", ".googleapis.com", ".amazonaws.com")
 # A script has no reasoning, citations or built-in tools, and no work in the background.

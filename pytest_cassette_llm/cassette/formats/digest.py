@@ -107,10 +107,12 @@ def _response_body(exchange: Exchange) -> Object:
 
 
 def _frame(raw: bytes, *, is_aws: bool) -> str | Object:
-    with contextlib.suppress(UnicodeError):
+    try:
         if not is_aws:
             return raw.decode()
         message = eventstream.decode(raw)
         if message:
             return {"headers": message[0], "payload": message[1].decode()}
+    except UnicodeError:
+        pass
     return {"base64": raw}

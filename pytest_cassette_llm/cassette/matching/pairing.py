@@ -39,7 +39,8 @@ from pytest_cassette_llm.wire.protocols import asks_for_an_answer, find_protocol
 from pytest_cassette_llm.wire.protocols.protocol import path_of
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]")
+# The pattern is slow to compile, and only a miss needs it.
+_WORD = r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]"
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?:])\s|[\u3002\uff01\uff1a\uff1f]")
 # These make one picture or sound from one text, which may be edited like any prompt.
 _TEXT_TO_MEDIA = ("openai-images", "openai-audio")
@@ -244,7 +245,7 @@ def _keeps_its_own(words: _Words, kept: _Words, others: Iterable[str]) -> bool:
 @functools.lru_cache(maxsize=512)
 def _words(text: str) -> _Words:
     """Return a text's words as a set, in which a word's second use is another member."""
-    counts = Counter(_WORD.findall(text.casefold()) or text.split())
+    counts = Counter(re.findall(_WORD, text.casefold()) or text.split())
     return frozenset((word, use) for word, count in counts.items() for use in range(count))
 
 

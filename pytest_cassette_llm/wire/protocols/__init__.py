@@ -122,6 +122,7 @@ def find_poll(method: str, url: str) -> tuple[Protocol, str] | None:
     return None
 
 
+@functools.lru_cache(maxsize=256)
 def is_unmistakable(url: str) -> bool:
     """Return whether the path of `url` alone proves that it is one of these model APIs."""
     patterns = [protocol.unmistakable_path for protocol in PROTOCOLS]

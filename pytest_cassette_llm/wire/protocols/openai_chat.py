@@ -91,6 +91,9 @@ def read(document: Object, reply: ReplyBuilder) -> None:
         message = choice.get("delta" if streamed else "message")
         if not isinstance(message, dict):
             continue
+        if len(message) == 1 and isinstance(message.get("content"), str):  # as most frames are
+            reply.text(message["content"])
+            continue
         reply.reasoning(message.get("reasoning_content") or message.get("reasoning"))
         for executed in objects(message.get("executed_tools")):
             _executed_tool(executed, reply)
