@@ -75,7 +75,7 @@ def has_a_recording(item: pytest.Item) -> bool:
 def session_settings(node: Node, item: pytest.Item) -> Settings:
     """Return the settings for a session of `node`. Advice will name `item`, the running test."""
     return settings_for(node).for_a_session(
-        command=functools.partial(_command, item),
+        command=functools.partial(_command, _argument_for(item)),
         can_accept=True,
         may_send=functools.partial(_may_send, item),
         miss_type=MissOutcome,
@@ -109,7 +109,11 @@ def _miss_folder(config: pytest.Config) -> Path:
     return cache.mkdir("llm-misses") if cache else temporary_folder()
 
 
-def _command(item: pytest.Item, mode: Mode) -> str:
+def _argument_for(item: pytest.Item) -> str:
+    # This is done ahead, since a miss may be on an event loop, where blockbuster bans `relpath`.
     _, separator, test = item.nodeid.partition("::")
-    argument = from_root(item.path, item.config.invocation_params.dir) + separator + test
+    return from_root(item.path, item.config.invocation_params.dir) + separator + test
+
+
+def _command(argument: str, mode: Mode) -> str:
     return command_line(["pytest", MODE_FLAGS[mode][0], argument])
