@@ -71,11 +71,16 @@ async def relay_to(handler: Handler, adapter: Adapter[R_co]) -> R_co:
     return adapter.respond(answer)
 
 
+def upgrade_of(headers: Headers) -> str:
+    """Return the protocol that a request must switch to, or "" if it can stay with HTTP/1.1."""
+    protocol = header(headers, "upgrade")
+    return "" if protocol == "h2c" else protocol  # A server may ignore an offer of HTTP/2.
+
+
 def upgrade_refusal(headers: Headers, library: str) -> str | None:
     """Return why a request can't be recorded, if it asks for another protocol than HTTP."""
-    protocol = header(headers, "upgrade")
-    # A server is free to answer an offer of HTTP/2 in HTTP/1.1, and these libraries need it to.
-    if protocol in ("", "h2c"):
+    protocol = upgrade_of(headers)
+    if not protocol:
         return None
     return (
         f"an upgrade to {protocol} can't be recorded through {library}.\n"

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.relay import for_body, relay_to
+from pytest_cassette_llm.intercept.relay import for_body, relay_to, upgrade_of
 from pytest_cassette_llm.intercept.remote.addresses import Addresses
 from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
 from pytest_cassette_llm.intercept.remote.proxy import Network, Owner
@@ -68,9 +68,8 @@ _OF_ONE_HOP = (
     "upgrade",
 )
 _CREDENTIALS = ("authorization", "cookie")
-_SETTLE = (
-    0.02  # Seconds for a client to act on what it was sent, where the order of events matters.
-)
+# Seconds for a client to act on what it was sent, where the order of events matters.
+_SETTLE = 0.02
 
 
 class Broken(Exception):
@@ -188,7 +187,7 @@ class AddressService(Service):
         switched_on = active.sessions[:]
         if not switched_on:
             raise Refusal(400, _NO_CASSETTE)
-        if upgrade_of(head):
+        if upgrade_of(head.headers):
             raise Refusal(426, _NO_UPGRADE)
         withheld = () if destination.gets_credentials else _CREDENTIALS
         head = RequestHead(head.method, destination.url, without(head.headers, "host", *withheld))
@@ -206,7 +205,7 @@ class ServedRequest:
         self, service: Service, client: Connection, head: RequestHead, network: Network
     ) -> None:
         self.client = client
-        self.upgrade = upgrade_of(head)
+        self.upgrade = upgrade_of(head.headers)
         self.head = head._replace(headers=without(head.headers, *_OF_ONE_HOP))
         self.address_of: Callable[[str], str] = lambda link: link
         """Returns the URL by which the client is to follow a link."""
@@ -314,12 +313,6 @@ def is_a_failure(error: Exception) -> bool:
     from pytest_cassette_llm.intercept.remote.upstream import FAILURES
 
     return isinstance(error, FAILURES)
-
-
-def upgrade_of(head: RequestHead) -> str:
-    """Return the protocol that a request must switch to. An offer of HTTP/2 may be ignored."""
-    protocol = header(head.headers, "upgrade")
-    return "" if protocol == "h2c" else protocol
 
 
 def warn(handler: Owner, message: str) -> None:
