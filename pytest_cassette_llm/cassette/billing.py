@@ -21,7 +21,7 @@ from pytest_cassette_llm.wire.endpoints import may_be_billed
 from pytest_cassette_llm.wire.events import Usage, total
 
 # With these errors, of any HTTP library, no connection was made, so no request was received.
-_NEVER_SENT = (
+_CONNECT_ERRORS = (
     *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"),
     *("NewConnectionError", "NameResolutionError", "ConnectTimeoutError", "ConnectionTimeoutError"),
     *("ClientConnectorError", "ClientConnectorDNSError", "ClientConnectorCertificateError"),
@@ -142,7 +142,7 @@ def _is_free(exchange: Exchange) -> bool:
         was_taken = response.status < 300
     else:
         # A call that timed out or was cancelled may well have been answered, and billed.
-        was_taken = response.failure is None or response.failure.type not in _NEVER_SENT
+        was_taken = response.failure is None or response.failure.type not in _CONNECT_ERRORS
     return not (was_taken and is_billable(exchange.request))
 
 

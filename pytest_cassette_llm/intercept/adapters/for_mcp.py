@@ -6,7 +6,7 @@ the status 200, and an MCP error with 400. The header `mcp-server` says how the 
 (`for_mcp_transports.py`), so that no call gets the answer of another server.
 
 A handshake is replayed like any request, so the real server may not have heard it when a later
-request is to be recorded. The connection keeps what the server is owed, and sends that first.
+request is to be recorded. The connection keeps what it has held back, and sends that first.
 """
 
 import builtins
@@ -128,13 +128,13 @@ class _Connection:
     def __init__(self, address: str | None) -> None:
         self.address = address
         self._server = "server"
-        self._owed: list[Send] = []  # A replayed handshake, and the notifications after it.
+        self._unsent: list[Send] = []  # A replayed handshake, and the notifications after it.
         self._lock = anyio.Lock()
 
     async def ask(self, mcp: ModuleType, method: str, params: Object | None, send: Send) -> object:
         """Return the result of a request, replayed or live, or raise the server's error."""
         handler, is_a_handshake = active.current(), method in _HANDSHAKES
-        live = functools.partial(self._send_after_the_owed, send)
+        live = functools.partial(self._send_in_order, send)
         if handler is None or not handler.records_mcp:
             return await live()
         # A handshake holds only the client's versions, which an upgrade must be free to change.
@@ -147,23 +147,23 @@ class _Connection:
         if is_a_handshake:
             self._server = _name_of_the_server(result) or self._server
             if not adapter.was_sent:
-                self._owed.append(send)
+                self._unsent.append(send)
         return result
 
     async def tell(self, send: Send) -> None:
         """Send a notification, unless the real server has yet to hear of this client."""
         handler = active.current()
-        if self._owed or (handler and handler.records_mcp and handler.is_offline):
-            self._owed.append(send)
+        if self._unsent or (handler and handler.records_mcp and handler.is_offline):
+            self._unsent.append(send)
         else:
             await send()
 
-    async def _send_after_the_owed(self, send: Send) -> object:
-        if self._owed:
+    async def _send_in_order(self, send: Send) -> object:
+        if self._unsent:
             async with self._lock:
-                while self._owed:
-                    await self._owed[0]()
-                    del self._owed[0]
+                while self._unsent:
+                    await self._unsent[0]()
+                    del self._unsent[0]
         return await send()
 
 
