@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Each recording in recorded order, with the calls that it answered. All of those are estimated
 # before its usage is learned, so no estimate sees its own count, even on a repeat.
-Timeline = list[tuple[Exchange, list[Exchange]]]
+PlayedRecordings = list[tuple[Exchange, list[Exchange]]]
 
 
 def default_estimator() -> Estimator:
@@ -91,11 +91,13 @@ def _text_alone(estimate: Estimate, exchange: Exchange) -> Estimate:
 class Estimates:
     """The estimates of one cassette's calls. They are made only once one of them is asked for."""
 
-    def __init__(self, new: Callable[[], Estimator], timeline: Callable[[], Timeline]) -> None:
+    def __init__(
+        self, new: Callable[[], Estimator], played: Callable[[], PlayedRecordings]
+    ) -> None:
         self._new = new
-        self._timeline = timeline
+        self._played = played
         self._estimator: Estimator | None = None
-        self._passed: Timeline = []
+        self._passed: PlayedRecordings = []
         self._made: dict[Request, Estimate | None] = {}
         self._lock = threading.RLock()
 
@@ -115,16 +117,16 @@ class Estimates:
 
     def _catch_up(self) -> None:
         """Estimate the calls that have been made since the last time."""
-        timeline = self._timeline()
+        played = self._played()
         # Recordings after the last one that answered a call can't bear on any estimate yet.
-        while timeline and not timeline[-1][1]:
-            timeline.pop()
-        if self._estimator is None or timeline[: len(self._passed)] != self._passed:
+        while played and not played[-1][1]:
+            played.pop()
+        if self._estimator is None or played[: len(self._passed)] != self._passed:
             # A call may have come out of recorded order. An estimator can't forget the counts
             # that come after that call, so a new one starts from the beginning.
             self._estimator = self._new()
             self._passed = []
-        for recording, calls in timeline[len(self._passed) :]:
+        for recording, calls in played[len(self._passed) :]:
             if self._passed:
                 # A count is learned only when a later call needs it.
                 _learn(self._estimator, self._passed[-1][0])

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from pytest_cassette_llm.cassette.estimates import Timeline
+from pytest_cassette_llm.cassette.estimates import PlayedRecordings
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.recorder.answers import asked_delay
 from pytest_cassette_llm.recorder.ordering import Delivery, concurrent
@@ -141,7 +141,7 @@ class CallLog:
             latest[key, caller.sure_name] = delivery, exchange
         return None
 
-    def timeline(self) -> Timeline:
+    def for_the_estimator(self) -> PlayedRecordings:
         """Return the calls for the estimator, in the order that they have in the file.
 
         That gives a call the same estimate while it is recorded and on every replay.
@@ -156,13 +156,17 @@ class CallLog:
             if call.exchange:
                 answered.setdefault(call.recording or call.exchange, []).append(call.exchange)
         # Another recorder's file still has the prompt that a stale call's count is for.
-        stale = {c.exchange for c in calls if c.exchange and c.exchange.accepted and not c.delivery}
-        timeline: Timeline = []
+        stale = {
+            call.exchange
+            for call in calls
+            if call.exchange and call.exchange.accepted and not call.delivery
+        }
+        played: PlayedRecordings = []
         for recording, made in answered.items():
             # Later turns continue the request as it is sent now, unless the count isn't for that.
             counted = made[0] if made and made[0] not in stale else recording
-            timeline.append((counted, made))
-        return timeline
+            played.append((counted, made))
+        return played
 
     def _retried(self) -> set[LoggedCall]:
         """Return the calls whose client waited as the answer asked, and then asked again."""

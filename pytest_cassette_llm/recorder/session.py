@@ -71,7 +71,7 @@ class Session:
         self.timeline = Timeline(ordered=settings.mode is not Mode.LIVE)
         self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
         self.saver = Saver(path, settings, stored, self._calls, self._recordings)
-        self._estimates = Estimates(settings.new_estimator, self._calls.timeline)
+        self._estimates = Estimates(settings.new_estimator, self._calls.for_the_estimator)
         self._accepting: AcceptingSource | None = None
         self._warnings: dict[str, None] = {}
         context = self._source_context()
