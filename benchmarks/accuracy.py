@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from pytest_cassette_llm.cassette.call import stored_calls
-from pytest_cassette_llm.cassette.estimates import lesson_of
+from pytest_cassette_llm.cassette.estimates import counts_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file
 from pytest_cassette_llm.cli.output import progress
 from pytest_cassette_llm.tokens._calibration import Calibration, estimates, is_near, samples
@@ -65,7 +65,7 @@ def read_corpus(folders):
             exchanges = read_file(path).exchanges
             corpus.projects.append(inside.parts[0] if len(inside.parts) > 1 else ".")
             corpus.exchanges.append(exchanges)
-            corpus.counted.append(list(filter(None, map(lesson_of, exchanges))))
+            corpus.counted.append(list(filter(None, map(counts_of, exchanges))))
     return corpus
 
 

@@ -32,7 +32,7 @@ def default_estimator() -> Estimator:
     return load_estimator("usage-history")()
 
 
-def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] | None:
+def counts_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] | None:
     """Return the arguments of `Estimator.learn` for a call, if its reply has a count."""
     from pytest_cassette_llm.tokens._estimators import ReplyFacts
 
@@ -50,9 +50,9 @@ def lesson_of(exchange: Exchange) -> tuple[Prompt, int, int | None, ReplyFacts] 
 
 def _learn(estimator: Estimator, exchange: Exchange) -> None:
     """Tell `estimator` what the provider counted for a call, if the reply says."""
-    lesson = lesson_of(exchange)
-    if lesson is not None:
-        estimator.learn(*lesson)
+    counts = counts_of(exchange)
+    if counts is not None:
+        estimator.learn(*counts)
 
 
 def _estimate(estimator: Estimator, exchange: Exchange) -> Estimate | None:

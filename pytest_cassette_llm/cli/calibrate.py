@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._optional import import_optional
-from pytest_cassette_llm.cassette.estimates import lesson_of
+from pytest_cassette_llm.cassette.estimates import counts_of
 from pytest_cassette_llm.cassette.storage import find_cassettes, read_file, replace_file
 from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import progress
@@ -74,8 +74,7 @@ def run(args: argparse.Namespace) -> int:
 
 def counted_calls_in(path: Path) -> "CountedCalls":
     """Return the calls of a cassette that have both a prompt and a reported count."""
-    lessons = map(lesson_of, read_file(path).exchanges)
-    return [lesson for lesson in lessons if lesson is not None]
+    return list(filter(None, map(counts_of, read_file(path).exchanges)))
 
 
 def _table(before: "Results", after: "Results") -> str:
