@@ -63,7 +63,7 @@ class Request:
         object.__setattr__(self, "parts", Body.of(self.parts))
 
     @property
-    def has_known_headers(self) -> bool:
+    def _has_known_headers(self) -> bool:
         """Whether the headers that count were kept. Format 1 and other recorders kept none."""
         return self.counted_headers is not None
 
@@ -203,12 +203,12 @@ class Exchange:
     @property
     def may_hide_plain_words(self) -> bool:
         """Whether a redacted span may stand for a word that was no secret, as in format 1."""
-        return not self.request.has_known_headers
+        return not self.request._has_known_headers
 
     @property
     def has_exact_length(self) -> bool:
         """Whether `content-length` is stored if and only if the server sent it."""
-        return self.request.has_known_headers
+        return self.request._has_known_headers
 
     @property
     def predates_format_3(self) -> bool:

@@ -70,7 +70,7 @@ class AcceptingSource:
 
     def _accept(self, pending: PendingCall, recording: Exchange, rivals: list[Exchange]) -> Answer:
         recordings, request = self._recordings, pending.request
-        if not recording.request.has_known_headers:
+        if not recording.request._has_known_headers:
             # The answer is still an older recorder's, which the lack of headers says.
             request = replace(request, counted_headers=None)
         # A digest that is wrong stays, so that accepting doesn't hide an edit by hand.

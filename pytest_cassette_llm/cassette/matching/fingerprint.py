@@ -116,7 +116,7 @@ class Matcher:
             return not has_an_address or self.headers(recorded) == self.headers(sent)
         return (
             recorded.counted_headers == sent.counted_headers
-            or not (recorded.has_known_headers and sent.has_known_headers)
+            or not (recorded._has_known_headers and sent._has_known_headers)
             or self.rules.match != "exact"
             or self.headers(recorded) == self.headers(sent)
         )

@@ -77,7 +77,7 @@ class Essentials:
         before, and then the digests in it tell whether a field is back to what it first was.
         """
         old, new = self.of(recording.request), self.of(sent)
-        if recording.request.has_known_headers and sent.has_known_headers:
+        if recording.request._has_known_headers and sent._has_known_headers:
             old[_HEADERS], new[_HEADERS] = self._headers(recording.request), self._headers(sent)
         earlier = {_STEP.findall(path)[0]: path for path in recording.accepted or () if path}
         changes = {}
