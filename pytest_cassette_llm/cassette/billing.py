@@ -45,12 +45,12 @@ class Entry(msgspec.Struct):
 
     @property
     def is_free(self) -> bool:
-        """Return whether the call is known to add nothing."""
+        """Whether the call is known to add nothing."""
         return not self.is_counted and self.unknown is None
 
     @property
     def usage(self) -> Usage | None:
-        """Return the tokens that count with this call."""
+        """The tokens that count with this call."""
         if self.batches is not None:
             return total(batch.usage for batch in self.batches) if self.batches else Usage()
         return self.exchange.usage if self.is_counted else None

@@ -69,17 +69,17 @@ class Request:
 
     @cached_property
     def body(self) -> Any:
-        """Return the body as plain data. Changing it changes nothing that is matched or saved."""
+        """The body as plain data. Changing it changes nothing that is matched or saved."""
         return self.parts.copy_value()
 
     @cached_property
     def json(self) -> Any:
-        """Return a copy of the JSON body, or `None` for any other kind of body."""
+        """A copy of the JSON body, or `None` for any other kind of body."""
         return self.parts.copy_value() if self.kind == "json" else None
 
     @cached_property
     def _batch(self) -> "Batch | None":
-        """Return the texts of a request for embeddings, if each is embedded on its own."""
+        """The texts of a request for embeddings, if each is embedded on its own."""
         protocol = find_protocol(self.method, self.url, self.parts.fields)
         if protocol is None or not protocol.is_embedding(self.url):
             return None
@@ -116,19 +116,19 @@ class Response:
 
     @property
     def content(self) -> bytes:
-        """Return the whole decompressed body."""
+        """The whole decompressed body."""
         return b"".join(self.chunks)
 
     @property
     def framing(self) -> Framing | None:
-        """Return how the body is cut into frames, or `None` if it is no stream."""
+        """How the body is cut into frames, or `None` if it is no stream."""
         if self.status == SWITCHED:
             return "socket"
         return framing_of(self.headers.get("content-type", ""))
 
     @property
     def problem(self) -> str | None:
-        """Return the broken connection or the error status in words, if there was one."""
+        """The broken connection or the error status in words, if there was one."""
         if self.failure:
             return f"{self.failure.type}: {self.failure.message}"
         return f"HTTP {self.status}" if (self.status or 0) >= 400 else None
@@ -217,12 +217,12 @@ class Exchange:
 
     @cached_property
     def protocol(self) -> Protocol | None:
-        """Return the protocol of the request, or `None` if it is none that we read."""
+        """The protocol of the request, or `None` if it is none that we read."""
         return find_protocol(self.request.method, self.request.url, self.request.parts.fields)
 
     @property
     def polled_id(self) -> str | None:
-        """Return the id of the earlier work that the request asks after, if it does."""
+        """The id of the earlier work that the request asks after, if it does."""
         poll = find_poll(self.request.method, self.request.url)
         return poll[1] if poll else None
 
@@ -241,35 +241,35 @@ class Exchange:
 
     @property
     def model(self) -> str | None:
-        """Return the model that was asked for, or else the one that answered."""
+        """The model that was asked for, or else the one that answered."""
         asked = self._protocol_of_reply and requested_model(self.request.url, self.request.parts)
         return asked or self.reply.model
 
     @property
     def caller(self) -> str | None:
-        """Return the thread or task that made the call, if it was made beside others."""
+        """The thread or task that made the call, if it was made beside others."""
         return self.timing.caller if self.timing else None
 
     @property
     def is_mcp(self) -> bool:
-        """Return whether the request went to an MCP server, which makes it no model call."""
+        """Whether the request went to an MCP server, which makes it no model call."""
         return self.request.method == MCP_METHOD
 
     @property
     def is_embedding(self) -> bool:
-        """Return whether the request asks for an embedding."""
+        """Whether the request asks for an embedding."""
         return self.protocol is not None and self.protocol.is_embedding(self.request.url)
 
     @cached_property
     def prompt(self) -> Prompt | None:
-        """Return what the request asks of the model, or `None` if it is no model call."""
+        """What the request asks of the model, or `None` if it is no model call."""
         if self.protocol is None or self.request.kind != "json":
             return None
         return read_prompt(self.protocol, self.request.url, self.request.parts)
 
     @cached_property
     def reply(self) -> Reply:
-        """Return what the response means. It is empty if the protocol is unknown."""
+        """What the response means. It is empty if the protocol is unknown."""
         protocol, response = self._protocol_of_reply, self.response
         if protocol is None:
             return Reply()
@@ -277,7 +277,7 @@ class Exchange:
 
     @cached_property
     def bill(self) -> Bill | None:
-        """Return what the reply says is charged, which is quicker than reading all of it."""
+        """What the reply says is charged, which is quicker than reading all of it."""
         protocol, response = self._protocol_of_reply, self.response
         if protocol is None or self.scripted:  # A script's counts are for the app alone.
             return None
@@ -290,12 +290,12 @@ class Exchange:
 
     @property
     def usage(self) -> Usage | None:
-        """Return all the tokens that the reply says were billed, unless a count is missing."""
+        """All the tokens that the reply says were billed, unless a count is missing."""
         return self.bill.usage if self.bill and not self.missing_count else None
 
     @property
     def missing_count(self) -> Literal["input", "output"] | None:
-        """Return the count that a reply with usage has left out."""
+        """The count that a reply with usage has left out."""
         usage = self.bill.usage if self.bill else None
         if usage is None or (usage.input_tokens and usage.output_tokens):
             return None
@@ -306,7 +306,7 @@ class Exchange:
 
     @property
     def prompt_tokens(self) -> int | None:
-        """Return the input tokens of the pass that saw the request, if the provider counted them.
+        """The input tokens of the pass that saw the request, if the provider counted them.
 
         Estimates are compared with this count and learn from it. `usage` may hold further passes,
         such as the one that answers after a compaction. A count for another prompt is left out.
@@ -317,12 +317,12 @@ class Exchange:
 
     @property
     def prompt_tokens_by_modality(self) -> Mapping[str, int]:
-        """Return the prompt's tokens under `text`, `image` and so on, where the provider says."""
+        """The prompt's tokens under `text`, `image` and so on, where the provider says."""
         return self.bill.prompt_modalities if self.bill and not self.accepted else {}
 
     @property
     def answering_model(self) -> str | None:
-        """Return the model that the reply names, or else the one that was asked for."""
+        """The model that the reply names, or else the one that was asked for."""
         return self.reply.model or self.model
 
 
