@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -23,7 +23,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.storage import read_file
 from pytest_cassette_llm.runner.collection import collection_of
-from pytest_cassette_llm.runner.paths import folder_of, path_of_test, section_of
+from pytest_cassette_llm.runner.paths import folder_of, is_a_test_module, path_of_test, section_of
 from pytest_cassette_llm.runner.settings import settings_for, settings_of
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -130,7 +130,7 @@ class Owners:
                 self._add_those_of_collected(modules[folder], files, orphans)
             elif source.exists():
                 self._add_those_that_moved_out(source, files, orphans)
-            elif self._is_named_like_a_module(source):
+            elif source.name == "conftest.py" or is_a_test_module(self._config, source):
                 _add(list(self._places_in(files)), files, set(), orphans)
         return orphans
 
@@ -228,10 +228,6 @@ class Owners:
                 # Another project's tests, or another checkout's, are not renamed ones of this.
                 and not any(Path(parent, name, mark).exists() for mark in (".git", "pytest.ini"))
             ]
-
-    def _is_named_like_a_module(self, source: Path) -> bool:
-        patterns = [PurePosixPath(pattern).name for pattern in self._config.getini("python_files")]
-        return any(fnmatch.fnmatch(source.name, pattern) for pattern in [*patterns, "conftest.py"])
 
 
 def _add(tests: list[Place], files: list[Path], living: set[str], orphans: Orphans) -> None:

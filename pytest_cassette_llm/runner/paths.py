@@ -7,13 +7,14 @@ values, and not from the test that happens to need the fixture first.
 
 import dataclasses
 import enum
+import fnmatch
 import functools
 import hashlib
 import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
 
 import pytest
@@ -42,6 +43,12 @@ def _folder_of(module: Path, root: Path, cassette_dir: Path | None) -> Path:
         # The module's own folders are kept, since two modules may have the same name.
         return cassette_dir / module.relative_to(root).with_suffix("")
     return cassette_dir / module.stem
+
+
+def is_a_test_module(config: pytest.Config, module: Path) -> bool:
+    """Return whether a file, which need not exist, has a name that pytest would collect."""
+    patterns = (PurePosixPath(pattern).name for pattern in config.getini("python_files"))
+    return any(fnmatch.fnmatch(module.name, pattern) for pattern in patterns)
 
 
 def path_of_test(item: pytest.Item, name: str | None) -> Path:

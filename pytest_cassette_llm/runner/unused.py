@@ -52,7 +52,7 @@ from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.collection import Collection
 from pytest_cassette_llm.runner.notices import contained
-from pytest_cassette_llm.runner.paths import folder_of, path_of_test
+from pytest_cassette_llm.runner.paths import folder_of, is_a_test_module, path_of_test
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.settings import settings_for, settings_of
 
@@ -391,7 +391,7 @@ class UnusedFinder:
         and the run had every test that could use that fixture.
         """
         source = self._source_of(path)
-        if self._is_named_like_a_test_module(source):
+        if is_a_test_module(self._config, Path(f"{source}.py")):
             still_exists = any(source.parent.glob(f"{glob.escape(source.name)}.*"))
             return not still_exists and self._is_in_a_folder_run(source)
         return bool(_FIXTURE_FILE.match(path.name)) and self._ran_all_users(source)
@@ -403,10 +403,6 @@ class UnusedFinder:
             return self._root / folder.relative_to(self._cassette_dir)
         # The cassettes of `tests/test_x.py` are in `tests/cassettes/test_x/`.
         return folder.parent.with_name(folder.name)
-
-    def _is_named_like_a_test_module(self, source: Path) -> bool:
-        patterns = [PurePosixPath(files).name for files in self._config.getini("python_files")]
-        return any(fnmatch.fnmatch(f"{source.name}.py", pattern) for pattern in patterns)
 
     def _is_in_a_folder_run(self, path: Path) -> bool:
         return any(path.resolve().is_relative_to(folder) for folder in self._folders_run)
