@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 from pytest_cassette_llm.cassette.conversations import is_conversation
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, differ_only_in_secrets
 from pytest_cassette_llm.cassette.matching.pairing import Pairing
-from pytest_cassette_llm.cassette.matching.staleness import Essentials
+from pytest_cassette_llm.cassette.matching.staleness import Essentials, why_stale
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, own_calls
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import stable_url
@@ -103,6 +103,7 @@ class Recordings:
         # A plain replay reads no other cassette until it reports a miss.
         self._follows = self.neighbours if settings.mode.replays and settings.mode.writes else None
         self._renews_stale = settings.renews_stale
+        self._max_age = settings.max_age
 
         self.own = own_calls(self.exchanges, self._owner)
         """The calls that a replay of this test plays."""
@@ -111,7 +112,7 @@ class Recordings:
         # A run that records goes on from the calls that a failed run has set aside.
         section = [call for call in self.exchanges if call.test == self._owner]
         self._set_aside = [call for call in section if call.set_aside and self._will_record]
-        self.expected = self._set_aside or self.own
+        self.expected = self._without_the_stale(self._set_aside or self.own)
         """The calls that this run is expected to play, in their order."""
         self._in_order = deque(self.expected)
 
@@ -178,6 +179,12 @@ class Recordings:
             imported=self._is_imported,
         )
 
+    def _without_the_stale(self, calls: list[Exchange]) -> list[Exchange]:
+        """Leave out the stale calls, if this run is to renew them."""
+        if not self._renews_stale:
+            return calls
+        return [call for call in calls if not why_stale(call, self._max_age)]
+
     def _next_in_order(self, request: Request) -> Exchange | None:
         """Mostly the next call is sent again to the letter, and then no fingerprint is needed."""
         while self._in_order and self._in_order[0] in self.played:
@@ -192,7 +199,7 @@ class Recordings:
         return expected if self.fits(expected, request) else None
 
     def _next_equal(self, request: Request, caller: str, *, repeat: bool) -> Exchange | None:
-        equal = self.equal_to(request)
+        equal = self._without_the_stale(self.equal_to(request))
         if request._batch and self.matcher.rules.match != "exact":  # A vector is its text's alone.
             key = self._exact_key(request)
             equal = [call for call in equal if self._exact_key(call.request) == key]

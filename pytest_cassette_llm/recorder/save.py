@@ -32,6 +32,7 @@ from pytest_cassette_llm.cassette.variables.numbering import Numbering
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.settings import Mode, Settings
+from pytest_cassette_llm.wire.messages import ServerTool, StoredState, Thinking
 
 _Used = list[tuple[LoggedCall, Exchange]]  # Each call of the run, and how it would be stored.
 
@@ -52,10 +53,11 @@ def read_for(path: Path, mode: Mode) -> Contents:
     return contents
 
 
-def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
-    """Turn the mode `STALE` into `ALL` if the test has a stale call, and into `RECORD` if not.
+def afresh_if_stale(settings: Settings, stored: Contents, *, whole: bool = False) -> Settings:
+    """Turn the mode `STALE` into `RECORD` with no stale answers, or else into `ALL`.
 
-    All its calls are made again, since the later ones rest on the answers to the earlier ones.
+    A call that rests on a renewed answer shows that in its request, and so is sent too. But through
+    state on a server it may do so unseen. Then, or with `whole`, one stale call renews them all.
     """
     if settings.mode is not Mode.STALE:
         return settings
@@ -63,7 +65,22 @@ def afresh_if_stale(settings: Settings, stored: Contents) -> Settings:
     # In an older shared file, a test with no section plays the calls of the others.
     calls = own_calls(playable, settings.owner) or playable
     is_stale = any(why_stale(call, settings.max_age) for call in calls)
-    return replace(settings, mode=Mode.ALL if is_stale else Mode.RECORD, renews_stale=True)
+    renews_all = is_stale and (whole or not all(map(_is_self_contained, calls)))
+    return replace(settings, mode=Mode.ALL if renews_all else Mode.RECORD, renews_stale=True)
+
+
+def _is_self_contained(call: Exchange) -> bool:
+    """Return whether a call is known to ask a model about nothing but what its request holds."""
+    prompt = call.prompt
+    if prompt is None or prompt.unknown_fields or prompt.options.continues_stored_history:
+        return False
+    blocks = [block for message in prompt.history for block in message.blocks]
+    blocks += prompt.options.unseen
+    return not any(
+        isinstance(block, StoredState | ServerTool)
+        or (isinstance(block, Thinking) and block.stored)
+        for block in blocks
+    )
 
 
 def put_into_effect(sections: Iterable[tuple[str, str | None]]) -> None:

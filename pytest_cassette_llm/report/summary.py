@@ -79,7 +79,7 @@ def stale(rows: Sequence[Row], *, verbose: bool) -> Iterator[str]:
     yield from _by_reason(tests, "stale", verbose=verbose)
     # Another recorder's flags renew its own files.
     if any("stale" in call for call in calls_of(row for row in rows if _is_ours(row))):
-        yield "  To record the tests with stale calls afresh: pytest --llm-record=stale"
+        yield "  To record the stale calls afresh: pytest --llm-record=stale"
 
 
 def _is_ours(row: Row) -> bool:

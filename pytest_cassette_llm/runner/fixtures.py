@@ -200,7 +200,7 @@ class WideFixtures:
             source = former_path
             note_opened(source)
         stored = read_for(source, settings.mode)
-        settings = afresh_if_stale(settings, stored)
+        settings = afresh_if_stale(settings, stored, whole=True)
         has_set_aside = any(call.set_aside for call in stored.exchanges)
         would_renew = settings.mode is Mode.ALL or (settings.mode.records and has_set_aside)
         if not (would_renew and source.exists()):
@@ -222,7 +222,7 @@ class WideFixtures:
                     "the file.",
                     stacklevel=1,
                 )
-        return replace(settings, mode=Mode.RECORD), stored
+        return replace(settings, mode=Mode.RECORD, renews_stale=False), stored
 
     def _before_teardown(self, use: CassetteUse) -> None:
         if self.spending:

@@ -51,7 +51,7 @@ class Mode(enum.StrEnum):
     REPLAY = "replay"
     ACCEPT = "accept"  # A changed request gets the answer of the recording in its place.
     RECORD = "record"
-    STALE = "stale"  # Opening a cassette turns this into ALL if it has a stale call, else RECORD.
+    STALE = "stale"  # Opening a cassette turns this into RECORD or ALL, with `renews_stale`.
     ALL = "all"
     LIVE = "live"
 
@@ -86,7 +86,7 @@ BASIC_MODES = (Mode.REPLAY, Mode.RECORD, Mode.ALL, Mode.LIVE)
 MODE_FLAGS = {
     Mode.RECORD: ("--llm-record", "replay what matches, and record the rest"),
     Mode.ALL: ("--llm-record=all", "record every call afresh"),
-    Mode.STALE: ("--llm-record=stale", "also record tests with a stale call afresh"),
+    Mode.STALE: ("--llm-record=stale", "also record the stale calls afresh"),
     Mode.ACCEPT: ("--llm-accept", "send nothing, and keep the old answers for changed requests"),
     Mode.LIVE: ("--llm-live", "send every call, write nothing, and still apply the checks"),
 }
@@ -348,7 +348,7 @@ class Settings:
     command: Callable[[Mode], str] = lambda mode: f'use_cassette(..., mode="{mode}")'
     """Return how to run the same thing again in another mode, for a message."""
     can_accept: bool = False
-    renews_stale: bool = False  # The mode was STALE, so looser matching gives no stale answer.
+    renews_stale: bool = False  # The mode was STALE, so no stale answer is played.
     miss_folder: Callable[[], Path] = values.temporary_folder
     """Return the folder in which the whole request of a miss is saved."""
     may_send: Callable[[LiveCall], str | None] = lambda call: None

@@ -48,14 +48,30 @@ def test_an_edit_is_told_once_then_accepted_then_renewed(project):
     same = [content == before[name] for name, content in project.cassettes().items()]
     assert same == [False, False, True]
 
-    write(project, "terse", "all")
+    write(project, "terse", "record")
     result = project.run("-k", "not 2")
     result.stdout.fnmatch_lines(["*2 calls stale (*", "*: pytest --llm-record=stale"])
     project.record("-k", "not 2", flag="--llm-record=stale").assert_outcomes(passed=2)
-    write(project, "terse", "record")
     result = project.record("-k", "not 2", flag="--llm-record=stale")
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["llm-cassette: 2 calls replayed*"])
+
+
+@pytest.mark.parametrize(("more", "sent"), [({}, 1), ({"conversation": "conv_1"}, 2)])
+def test_only_a_stale_call_is_sent_again_unless_a_server_keeps_state(project, more, sent):
+    source = "def test_it(llm_cassette): ask('Name a hill.{}'); ask('Judge it.', **{}); assert {}"
+    project.tests(source.format("", more, True))
+    project.record()
+    project.tests(source.format(" Be brief.", more, True))
+    project.run("--llm-accept").assert_outcomes(passed=1)
+
+    project.tests(source.format(" Be brief.", more, False))
+    result = project.record(flag="--llm-record=stale")
+    result.stdout.fnmatch_lines([f"*spent now: * {sent} call*"])
+    project.tests(source.format(" Be brief.", more, True))
+    project.run().stdout.fnmatch_lines(["*1 call stale*"])
+    assert "spent now" not in project.record().stdout.str()
+    project.run("--llm-stale=fail", "--llm-unused=fail").assert_outcomes(passed=1)
 
 
 def test_the_quote_for_another_model_is_at_its_price(project):

@@ -19,7 +19,7 @@ def test_it_is_a_few_lines_however_many_reasons_there_are():
         "  5 calls stale (edit 1) in test_001 and 4 more",
         "  5 calls stale (edit 10) in test_010 and 4 more",
         "  185 calls stale for other reasons, which -v lists",
-        "  To record the tests with stale calls afresh: pytest --llm-record=stale",
+        "  To record the stale calls afresh: pytest --llm-record=stale",
     ]
     assert len(list(summary.left_out(rows_with(200, unchecked="why {}"), verbose=False))) == 4
 
