@@ -29,6 +29,7 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
     *sorted(DOCS.glob("*.md")),
+    ROOT / "benchmarks" / "estimation.md",
     ROOT / "examples" / "README.md",
 ]
 # The commands of these pages take minutes, or need recordings that are not in the repository.

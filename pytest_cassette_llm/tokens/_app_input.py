@@ -332,7 +332,7 @@ def _is_pydantic_ai(message: object) -> bool:
 def _dump_pydantic_ai(message: object) -> Any:
     # The app has imported it already, or it would have no such object.
     adapter = importlib.import_module("pydantic_ai.messages").ModelMessagesTypeAdapter
-    return adapter.dump_python([message], mode="json")[0]
+    return adapter.dump_python([message], mode="json", fallback=str)[0]
 
 
 def _system_parts(message: object) -> list[Any]:

@@ -124,10 +124,10 @@ class Rates:
         self.of = functools.lru_cache(maxsize=256)(self._of)
 
     def _of(self, model: str | None, protocol: str, host: str = "") -> ModelRates:
-        groups = self.groups_of(model, protocol, host)
+        groups = self._groups_of(model, protocol, host)
         return self._add_up(groups) if groups else shipped().of(model, protocol, host)
 
-    def groups_of(self, model: str | None, protocol: str, host: str) -> list[Group]:
+    def _groups_of(self, model: str | None, protocol: str, host: str) -> list[Group]:
         found = []
         names: set[str | None] = {None}
         for group in self.groups:

@@ -2,8 +2,8 @@
 
 A file of version 3 holds the whole rates of each of its models, so no change to the shipped rates
 can move it. A file of version 1 or 2 holds only differences from the rates that were shipped with
-that version, which `rates/base-of-version-N.json` keeps. They are added in for the models that the
-file names, and every other model has the shipped rates of today.
+that version, which `rates/base-of-version-N.json` keeps. They are added in for every model, since
+such a file doesn't name a model that they already fitted.
 
 Version 1 also priced text by classes of characters. Its rates make up for what those classes got
 wrong in the user's own language, and don't say which language that was. So no table and factor can
@@ -96,9 +96,9 @@ def _parse(text: str) -> Rates:
     # The generic group has a rate for every feature.
     if (file.extends or version) == 1:
         _check(file.groups, base, packaged_groups("base-of-version-1")[0])
-        return _Version1Rates(base, file.groups)
+        return _Version1Rates(base + file.groups)
     _check(file.groups, base, shipped().groups[0])
-    return _ExtendingRates(base, file.groups) if base else Rates(file.groups)
+    return Rates(base + file.groups)
 
 
 def _check(groups: list[Group], base: list[Group], generic: Group) -> None:
@@ -126,19 +126,7 @@ def _check(groups: list[Group], base: list[Group], generic: Group) -> None:
             raise ValueError(f"`text` of {group.name!r} must be one of {', '.join(table_names())}")
 
 
-class _ExtendingRates(Rates):
-    """A file's groups on top of their base, which serves only the models that the file names."""
-
-    def __init__(self, base: list[Group], own: list[Group]) -> None:
-        super().__init__(base + own)
-        self._own = own
-
-    def groups_of(self, model: str | None, protocol: str, host: str) -> list[Group]:
-        groups = super().groups_of(model, protocol, host)
-        return groups if any(group in self._own for group in groups) else []
-
-
-class _Version1Rates(_ExtendingRates):
+class _Version1Rates(Rates):
     def _add_up(self, groups: list[Group]) -> ModelRates:
         rates = super()._add_up(groups)
         per = {name: max(rate, 0) for name, rate in rates.per.items()}

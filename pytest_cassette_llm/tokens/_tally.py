@@ -43,6 +43,8 @@ class PromptStyle(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     tools: Layout = "parts"
     formats: Layout = "parts"
     arguments: Literal["parts", "json"] = "parts"
+    strict_by_default: bool = False
+    """An output format is enforced unless the request says otherwise."""
     hides_tools_that_are_off: bool = False
     """With `tool_choice: none`, the host leaves the tools out of the prompt."""
     signatures: Literal["by format", "billed if streamed", "billed", "kept by the host"] = (

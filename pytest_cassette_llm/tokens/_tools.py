@@ -80,14 +80,15 @@ def add_format(output_format: OutputFormat, tally: Tally) -> None:
     tally.add("format")
     # A provider may show this schema in another way than a tool's, so it has rates of its own.
     layout = tally.style.formats
+    strict = tally.style.strict_by_default if output_format.strict is None else output_format.strict
     if layout == "parts":
         _SchemaCounter(tally, "format ").add(output_format.schema)
     else:
-        if layout == "bare json" and not output_format.strict:
+        if layout == "bare json" and not strict:
             # No rule of such a schema is enforced, so the model is shown them all.
             layout = "compact json"
         tally.add_text(as_json(output_format.schema, layout, tally), kind="format text")
-    if not output_format.strict:
+    if not strict:
         tally.add("lax format")
     tally.add_text(output_format.name, output_format.description, kind="format schema text")
 

@@ -94,7 +94,8 @@ class OutputFormat(NamedTuple):
     """A JSON schema that the answer must follow."""
 
     schema: Any
-    strict: bool
+    strict: bool | None
+    """`None` if the request doesn't say."""
     name: str | None
     description: str | None
 
@@ -152,8 +153,7 @@ def _read_setting(name: str, value: Any, options: PromptOptions) -> None:
     if name in _UNSEEN:
         options.unseen.append(_UNSEEN[name](name, value))
     elif name in _FORMAT_PATHS:
-        # Only the Responses API enforces a schema unless it is told not to.
-        _read_format(at(value, *_FORMAT_PATHS[name]), options, strict_by_default=name == "text")
+        _read_format(at(value, *_FORMAT_PATHS[name]), options)
     elif name in ("generationConfig", "generation_config"):
         # Gemini bills a `responseSchema`, but not a `responseJsonSchema`.
         schema = at(value, "responseSchema") or at(value, "response_schema")
@@ -178,16 +178,15 @@ def _read_setting(name: str, value: Any, options: PromptOptions) -> None:
         options.token_ids.append(value)
 
 
-def _read_format(holder: Any, options: PromptOptions, strict_by_default: bool = False) -> None:
+def _read_format(holder: Any, options: PromptOptions) -> None:
     schema = at(holder, "schema")
     if not schema:
         return
     if isinstance(schema, str):  # Bedrock sends it as a JSON text
         schema = parse(schema)
+    strict = None if holder.get("strict") is None else bool(holder["strict"])
     name, description = string(holder.get("name")), string(holder.get("description"))
-    options.formats.append(
-        OutputFormat(schema, bool(holder.get("strict", strict_by_default)), name, description)
-    )
+    options.formats.append(OutputFormat(schema, strict, name, description))
 
 
 def chosen_tool(body: Body) -> str | None:

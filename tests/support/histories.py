@@ -128,7 +128,7 @@ def histories(draw):
     shape = st.just(draw(st.sampled_from(SHAPES)))
     turns = st.lists(st.builds(turn, shape, st.none() | TEXTS, TEXTS, TEXTS), max_size=4)
     opening = draw(st.sampled_from([[], [{"role": "system", "content": words(9)}]]))
-    return opening + [message for each in draw(turns) for message in each]
+    return opening + [message for messages in draw(turns) for message in messages]
 
 
 @st.composite

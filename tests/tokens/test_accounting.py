@@ -148,7 +148,7 @@ def test_pruning_empties_old_results_only(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_savings_of_pruning_are_not_overstated(shape):
     history = turn(shape, words(10))
-    before, after = (total_tokens(each, []).tokens for each in (history, turn(shape, "")))
+    before, after = (total_tokens(messages, []).tokens for messages in (history, turn(shape, "")))
     records = [(4, before)]
     saved = savings_for_prune(history, records, [2, 2])
     assert before - after - 2 <= saved.tokens <= before - after

@@ -60,7 +60,7 @@ def gemini_history(result):
 
 
 def gemini_parts(result):
-    return [{"role": each.role, "parts": each.parts} for each in gemini_history(result)]
+    return [{"role": message.role, "parts": message.parts} for message in gemini_history(result)]
 
 
 def answers(history):
@@ -115,7 +115,7 @@ def test_geminis_objects_as_signature_tools_and_system_prompt():
     history = turn("gemini", "Sun")[:3]
     history[1]["parts"][0]["thoughtSignature"] = "E" * 2000
     tool = {"functionDeclarations": [FUNCTION]}
-    objects = [types.Content.model_validate_json(json.dumps(each)) for each in history]
+    objects = [types.Content.model_validate_json(json.dumps(message)) for message in history]
     system = types.Content(parts=[types.Part(text=LONG)])
     ours = total_tokens(objects, [], model="gemini-3", tools=[types.Tool(**tool)], system=system)
     assert ours == total_tokens(history, [], model="gemini-3", tools=[tool], system=LONG)

@@ -28,7 +28,7 @@ WORDS = ["the", "train", "leaves", "early", "so", "pack", "tonight", "and", "bri
 
 def true_count(messages):
     """A hidden system prompt, dear framing and a tokenizer that is poor at English."""
-    return 400 + sum(7 + round(1.25 * len(each["content"].split())) for each in messages)
+    return 400 + sum(7 + round(1.25 * len(message["content"].split())) for message in messages)
 
 
 def chat(seed):
@@ -39,7 +39,7 @@ def chat(seed):
 
 def calls(seed):
     turns = chat(seed)[:1], chat(seed)
-    return [({"model": "Gate/way+1", "messages": each}, true_count(each)) for each in turns]
+    return [({"model": "Gate/way+1", "messages": sent}, true_count(sent)) for sent in turns]
 
 
 @pytest.fixture

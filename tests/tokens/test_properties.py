@@ -95,10 +95,10 @@ def test_compacting_lowers_the_total_by_what_it_says(case, retained):
 def test_the_parts_of_an_estimate_add_up_and_asking_changes_nothing(history, counts):
     asked, unasked = estimator(), estimator()
     for length, count in enumerate(counts):
-        each = prompt(history[: 2 * length + 1])
-        asked.estimate(each)
-        asked.learn(each, count)
-        unasked.learn(each, count)
+        request = prompt(history[: 2 * length + 1])
+        asked.estimate(request)
+        asked.learn(request, count)
+        unasked.learn(request, count)
     estimate = asked.estimate(prompt(history))
     assert estimate == unasked.estimate(prompt(history))
     assert estimate.tokens == sum(tokens for _, tokens in estimate.parts)
@@ -122,10 +122,10 @@ OBJECTS = st.dictionaries(NAMES, JUNK, max_size=4)
 @given(OBJECTS, st.lists(OBJECTS, max_size=3), st.sampled_from(list(histories.PATHS)))
 def test_a_body_of_any_shape_gets_an_estimate(fields, items, path):
     body = dict.fromkeys(("messages", "contents", "input", "tools"), items) | fields
-    each, learner = prompt_of(body, path), estimator()
-    assert learner.estimate(each).tokens >= 0
-    learner.learn(each, 50)
-    assert learner.estimate(each).tokens >= 0
+    request, learner = prompt_of(body, path), estimator()
+    assert learner.estimate(request).tokens >= 0
+    learner.learn(request, 50)
+    assert learner.estimate(request).tokens >= 0
     assert total_tokens(items, [], tools=items).tokens >= 0
 
 
@@ -143,7 +143,7 @@ def test_a_body_of_any_shape_gets_an_estimate(fields, items, path):
 def test_ten_times_the_history_is_ten_times_the_work(work):
     def cost(turns):
         history = [
-            each for _ in range(turns) for each in turn("chat", unseen("Sun"), unseen("Day"))
+            message for _ in range(turns) for message in turn("chat", unseen("Sun"), unseen("Day"))
         ]
         records = [(n, 12 * n) for n in range(1, len(history), 2)]
         return steps(lambda: work(history, records))

@@ -62,7 +62,7 @@ def test_the_same_base64_as_a_tool_result_is_text(shape):
 @pytest.mark.parametrize(
     ("path", "message", "more"),
     [
-        *((*each, {}) for each in MEDIA),
+        *((*case, {}) for case in MEDIA),
         ("gemini", tool_use("gemini", INLINE)[1], {}),
         ("bedrock", user([{"toolResult": {"content": [{"json": {"files": [URL]}}]}}]), {}),
         ("anthropic", assistant([{"type": "tool_use", "name": "see", "input": {"url": URL}}]), {}),
@@ -89,8 +89,8 @@ def test_stored_media_is_estimated_as_the_base64_that_it_stands_for(name, path, 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_of_one_conversation_costs_about_the_same(shape):
-    def tokens(each):
-        return first_estimate(turn(each, words(100), words(100), words(100)), "m", each).tokens
+    def tokens(form):
+        return first_estimate(turn(form, words(100), words(100), words(100)), "m", form).tokens
 
     assert tokens(shape) == pytest.approx(tokens("chat"), rel=0.03)
     assert tokens(shape) > 300

@@ -17,7 +17,6 @@ from pytest_cassette_llm._real import package_file
 from pytest_cassette_llm.tokens._estimators import ReplyFacts, load_estimator
 from pytest_cassette_llm.tokens._text import text_table
 from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
-from tests.support import histories
 
 FROZEN = Path(__file__).parents[1] / "frozen"
 CONVERSATIONS = [
@@ -45,10 +44,7 @@ def answer(number, run):
 @pytest.mark.parametrize(("version", "conversation"), CONVERSATIONS)
 def test_an_old_file_gives_the_estimates_that_it_gave(tmp_path, version, conversation):
     unchanged = tmp_path / "rates.json"
-    every_model = {"name": "every model", "rates": {}}
-    unchanged.write_text(
-        json.dumps({"version": version, "extends": version, "groups": [every_model]})
-    )
+    unchanged.write_text(json.dumps({"version": version, "extends": version, "groups": []}))
     for run in conversation["runs"]:
         rates = FROZEN / run["rates"] if run["rates"] else unchanged
         estimator = load_estimator(run["estimator"], rates)()
@@ -68,12 +64,6 @@ def test_a_file_of_version_3_gives_the_estimates_that_it_gave():
     for conversation in json.loads((FROZEN / "estimates-2.json").read_bytes()):
         asked = prompts(conversation, conversation["runs"][0])
         assert [estimator.estimate(one).tokens for one in asked] == expected[conversation["name"]]
-
-
-def test_a_model_that_an_old_file_does_not_name_has_the_shipped_rates():
-    asked = histories.prompt([histories.user("Zażółć gęślą jaźń. " * 20)], tools=[histories.TOOL])
-    with_file = histories.estimator(rates=FROZEN / "rates-1.json").estimate(asked)
-    assert with_file.parts == histories.estimator().estimate(asked).parts
 
 
 def test_the_data_that_stored_files_rest_on_never_changes():

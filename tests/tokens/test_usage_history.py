@@ -21,8 +21,8 @@ IMAGE = user([{"type": "image_url", "image_url": {"url": "https://example.com/a.
 
 def after(*learned):
     made = estimator()
-    for each in learned:
-        made.learn(*each)
+    for call in learned:
+        made.learn(*call)
     return made
 
 
@@ -129,7 +129,7 @@ def test_a_turn_sizes_only_what_it_adds(monkeypatch):
         monkeypatch.setattr(_outline, name, noting)
     learner, history = estimator(), [user(f"Message {n}") for n in range(30)]
     for length in range(1, 31):
-        each = prompt(history[:length], tools=[TOOL])
-        learner.estimate(each)
-        learner.learn(each, 50 + 7 * length)
+        request = prompt(history[:length], tools=[TOOL])
+        learner.estimate(request)
+        learner.learn(request, 50 + 7 * length)
     assert sized == [history[0], TOOL, *history[1:]]
