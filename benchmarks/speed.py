@@ -101,7 +101,7 @@ def run(folder, tool, url, *, record):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONHASHSEED": "0",
-        "PYTHONPATH": str(Path(__file__).resolve().parent),
+        "PYTHONPATH": os.pathsep.join(sys.path),  # It begins with this folder.
         "BENCH_URL": url,
         "BENCH_FLOOR": "" if plugin or record else tool,
     }

@@ -1,9 +1,11 @@
 """Streams and errors, through every HTTP library."""
 
+import gc
 import gzip
 import json
 import threading
 import time
+import weakref
 
 import anthropic
 import brotli
@@ -28,6 +30,18 @@ def test_a_plain_call(tape, send):
         replayed = send(tape.url)
     assert (replayed.status, replayed.text) == (live.status, live.text) == (200, "Answer 1 to: Hi")
     assert cassette.usage.input_tokens == 31
+
+
+def test_a_response_that_has_been_read_keeps_no_recording_alive(tape):
+    with tape.record():
+        STACKS["requests"](tape.url)
+    with tape.replay() as cassette, httpx.Client(verify=NO_CERTIFICATES) as client:
+        response = client.post(tape.url, json=chat())
+        recorded = weakref.ref(cassette.calls[0].response)
+    del cassette
+    gc.collect()
+    assert response.status_code == 200
+    assert recorded() is None
 
 
 def test_a_changed_request_misses(tape, send):

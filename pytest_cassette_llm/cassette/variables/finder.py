@@ -1,5 +1,6 @@
 """The finder of variables: their values and their stand-ins, in text and in requests."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -75,7 +76,10 @@ class Finder:
         self._new_values: list[str] = []
         self._parts: dict[tuple[str, Part], tuple[Part, list[Occurrence]]] = {}
         self._parts_with: dict[str, list[tuple[str, Part]]] = {}  # By the words in them.
-        self._masked = PartCache(lambda name, part: self._read(name, part)[0])
+
+    @functools.cached_property
+    def _masked(self) -> PartCache:
+        return PartCache(lambda name, part: self._read(name, part)[0])
 
     def replacing(self, replace: Replace) -> Find:
         """Return the finder that replaces each occurrence."""
@@ -152,7 +156,7 @@ class Finder:
         for key in outdated:
             self._parts.pop(key, None)
         if outdated:
-            self._masked = PartCache(lambda name, part: self._read(name, part)[0])
+            vars(self).pop("_masked", None)
         return bool(outdated)
 
     def _with_plain_names(self, body: Body) -> Body:

@@ -34,6 +34,7 @@ _NAMES = (
 )
 _SYNC, _ASYNC = "handle_request", "handle_async_request"
 _DEEPEST_NESTING = 8
+_NOTHING_LEFT = LiveAnswer.whole(200, [], b"")
 
 
 def install(httpx: ModuleType, patches: Patches) -> None:
@@ -129,8 +130,9 @@ class _Adapter:
         headers = original.headers.multi_items()
         self.request = Outgoing(
             RequestHead(original.method, str(original.url), headers),
-            self._read,
-            self._error,
+            # Methods would make a cycle, which keeps the request's body until it is collected.
+            functools.partial(_read, original, sync=sync),
+            functools.partial(_error, httpx),
             sync,
             in_memory=isinstance(original.stream, httpx.ByteStream),
             unix_socket=bool(getattr(getattr(transport, "_pool", None), "_uds", None)),
@@ -174,16 +176,17 @@ class _Adapter:
             cast("Response", outcome) if self._sync else await cast("Awaitable[Response]", outcome)
         )
 
-    async def _read(self) -> bytes:
-        return self.original.read() if self._sync else await self.original.aread()
-
-    def _error(self, failure: Failure) -> Exception:
-        homes = self.httpx, builtins
-        return rebuild(failure, homes, [(failure.message,)], self.httpx.TransportError)
-
     @staticmethod
     def _encoded(headers: Headers, encoding: str) -> list[tuple[bytes, bytes]]:
         return [(name.encode(), value.encode(encoding)) for name, value in headers]
+
+
+async def _read(request: Request, *, sync: bool) -> bytes:
+    return request.read() if sync else await request.aread()
+
+
+def _error(httpx: ModuleType, failure: Failure) -> Exception:
+    return rebuild(failure, (httpx, builtins), [(failure.message,)], httpx.TransportError)
 
 
 def _sync_answer(response: Response) -> Answer:
@@ -228,9 +231,11 @@ class _Stream:
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
+        self._has_ended = False
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._answer)
+        yield from self._answer
+        self._has_ended = True
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
@@ -238,6 +243,7 @@ class _Stream:
     async def __anext__(self) -> bytes:
         chunk = await self._answer.read()
         if not chunk:
+            self._has_ended = True
             raise StopAsyncIteration
         return chunk
 
@@ -246,3 +252,6 @@ class _Stream:
 
     async def aclose(self) -> None:
         await self._answer.close()
+        # A response of httpx is in a cycle, so it would keep the whole cassette until collected.
+        if self._has_ended:
+            self._answer = _NOTHING_LEFT
