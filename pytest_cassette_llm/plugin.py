@@ -49,6 +49,7 @@ class _OwnModules(contextlib.AbstractContextManager[None]):
 
 with _OwnModules():
     from pytest_cassette_llm._errors import CassetteError, CassetteMiss
+    from pytest_cassette_llm.runner import has_a_vcr_plugin
     from pytest_cassette_llm.runner.collection import collection_of
     from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE, dest_of
 
@@ -56,7 +57,6 @@ _INI_KEYS = [row.ini for row in TABLE.values() if row.ini]
 _FLAGS = [flag for flag, _ in MODE_FLAGS.values()] + [
     row.flag for row in TABLE.values() if row.flag
 ]
-_PLUGINS_WITH_A_VCR_FIXTURE = ("recording", "pytest_recording.plugin", "vcr", "cassetter")
 
 # These match pytest's own warnings.
 _UNKNOWN_KEY = r"Unknown config option: (\S+)"
@@ -93,7 +93,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     if joining:
         joining.leave()
     # This comes before any conftest, so that a project's own `vcr` fixture wins.
-    if not _has_a_vcr_plugin(early_config):
+    if not has_a_vcr_plugin(early_config):
         early_config.pluginmanager.register(_VcrFixture(), "llm-cassette-vcr-fixture")
     _guard_imports(early_config, early_config.known_args_namespace)
     try:
@@ -279,17 +279,13 @@ def _uses_a_cassette(item: pytest.Item) -> bool:
     settings = item.config.stash.get(_SETTINGS, None)
     if settings is None:
         return False
-    if item.get_closest_marker("vcr") and _has_a_vcr_plugin(item.config):
+    if item.get_closest_marker("vcr") and has_a_vcr_plugin(item.config):
         return settings.observe_vcr
     return settings.all_tests
 
 
 def _asks_for_a_cassette(fixtures: Iterable[str]) -> bool:
     return "llm_cassette" in fixtures or "llm_server" in fixtures
-
-
-def _has_a_vcr_plugin(config: pytest.Config) -> bool:
-    return any(map(config.pluginmanager.hasplugin, _PLUGINS_WITH_A_VCR_FIXTURE))
 
 
 def _has_fixture_cassettes(session: pytest.Session) -> bool:

@@ -23,6 +23,7 @@ from pytest_cassette_llm.intercept.activation import as_the_fallback, for_leftov
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.recorder.barrier import Barrier, refusals
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys, real_keys
+from pytest_cassette_llm.runner import plugin_of
 from pytest_cassette_llm.runner.notices import warn_in_summary
 from pytest_cassette_llm.runner.settings import read_settings
 from pytest_cassette_llm.settings import Mode, Settings
@@ -40,12 +41,7 @@ _until_exit: list[contextlib.ExitStack] = []  # Collecting a stack would lower i
 
 
 def barriers_of(config: pytest.Config, flags: argparse.Namespace) -> "Barriers":
-    """Return the run's `Barriers`, and register it with pytest if this is the first time."""
-    barriers = config.pluginmanager.get_plugin(_NAME)
-    if not isinstance(barriers, Barriers):
-        barriers = Barriers(config, read_settings(config, flags))
-        config.pluginmanager.register(barriers, _NAME)
-    return barriers
+    return plugin_of(config, _NAME, lambda _: Barriers(config, read_settings(config, flags)))
 
 
 class Barriers:

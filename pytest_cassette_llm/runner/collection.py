@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
+from pytest_cassette_llm.runner import plugin_of
+
 _NAME = "llm-cassette-collection"
 
 
@@ -19,12 +21,7 @@ class Tests(NamedTuple):
 
 
 def collection_of(config: pytest.Config) -> "Collection":
-    """Return the run's `Collection`, and register it with pytest if this is the first time."""
-    collection = config.pluginmanager.get_plugin(_NAME)
-    if not isinstance(collection, Collection):
-        collection = Collection()
-        config.pluginmanager.register(collection, _NAME)
-    return collection
+    return plugin_of(config, _NAME, lambda _: Collection())
 
 
 class Collection:

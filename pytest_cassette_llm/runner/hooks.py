@@ -19,6 +19,7 @@ from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.intercept.remote import server
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner import plugin_of
 from pytest_cassette_llm.runner.barriers import barriers_of
 from pytest_cassette_llm.runner.fixtures import WideFixtures
 from pytest_cassette_llm.runner.misses import (
@@ -50,12 +51,7 @@ _NAME = "llm-cassette-runner"
 
 
 def runner_of(config: pytest.Config) -> Runner:
-    """Return the run's `Runner`, and register it with pytest if this is the first time."""
-    runner = config.pluginmanager.get_plugin(_NAME)
-    if not isinstance(runner, Runner):
-        runner = Runner(config)
-        config.pluginmanager.register(runner, _NAME)
-    return runner
+    return plugin_of(config, _NAME, Runner)
 
 
 class Runner:

@@ -16,13 +16,14 @@ from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
+from pytest_cassette_llm.runner import has_a_vcr_plugin
 from pytest_cassette_llm.runner.misses import MissOutcome
 from pytest_cassette_llm.runner.owners import Place
 from pytest_cassette_llm.runner.paths import path_of_test, section_of
 from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
-from pytest_cassette_llm.runner.settings import VCRPY_PLUGINS, Node, settings_for
+from pytest_cassette_llm.runner.settings import Node, settings_for
 from pytest_cassette_llm.settings import MODE_FLAGS, LiveCall, Mode, Settings
 from pytest_cassette_llm.settings.values import temporary_folder
 
@@ -57,9 +58,7 @@ def open_for_test(item: pytest.Item, *, is_a_rerun: bool) -> CassetteUse:
 
 def is_for_vcr(item: pytest.Item) -> bool:
     """Return whether another recorder's plugin will replay this test."""
-    if item.get_closest_marker("vcr") is None:
-        return False
-    return any(map(item.config.pluginmanager.hasplugin, (*VCRPY_PLUGINS, "cassetter")))
+    return item.get_closest_marker("vcr") is not None and has_a_vcr_plugin(item.config)
 
 
 def has_a_recording(item: pytest.Item) -> bool:

@@ -45,7 +45,7 @@ from pytest_cassette_llm.cassette.matching.staleness import Essentials
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, own_calls
 from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
 from pytest_cassette_llm.recorder.recordings import Moved, Recordings, as_matched
-from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner import plugin_of, terminal
 from pytest_cassette_llm.runner.notices import contained
 from pytest_cassette_llm.runner.owners import Owners, Place, case_of, group_of
 from pytest_cassette_llm.runner.settings import settings_of
@@ -57,12 +57,7 @@ _Proof = Literal["orphan", "case", "left", "guess", "copy"]
 
 
 def renames_of(config: pytest.Config) -> Renames:
-    """Return the run's `Renames`, and register it with pytest if this is the first time."""
-    renames = config.pluginmanager.get_plugin(_NAME)
-    if not isinstance(renames, Renames):
-        renames = Renames(config)
-        config.pluginmanager.register(renames, _NAME)
-    return renames
+    return plugin_of(config, _NAME, Renames)
 
 
 class _Taken(msgspec.Struct):

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import pytest
 
+from pytest_cassette_llm.runner import plugin_of
 from pytest_cassette_llm.runner.notices import contained, warn_in_summary
 
 if TYPE_CHECKING:
@@ -45,12 +46,7 @@ class Journal(TypedDict):
 
 
 def renewals_of(config: pytest.Config) -> Renewals:
-    """Return the run's `Renewals`, and register it with pytest if this is the first time."""
-    renewals = config.pluginmanager.get_plugin(_NAME)
-    if not isinstance(renewals, Renewals):
-        renewals = Renewals(config)
-        config.pluginmanager.register(renewals, _NAME)
-    return renewals
+    return plugin_of(config, _NAME, Renewals)
 
 
 class Renewals:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cassette_llm.report.schema import CallRow, Row, add_row, report_of, was_sent
-from pytest_cassette_llm.runner import terminal
+from pytest_cassette_llm.runner import plugin_of, terminal
 from pytest_cassette_llm.runner.collection import collection_of
 from pytest_cassette_llm.runner.misses import CauseSummary
 from pytest_cassette_llm.runner.notices import contained
@@ -38,13 +38,8 @@ _FAULTS_SHOWN = 3
 
 
 def results_of(config: pytest.Config) -> Results:
-    """Return the run's `Results`, and register it with pytest if this is the first time."""
-    results = config.pluginmanager.get_plugin(_NAME)
-    if not isinstance(results, Results):
-        with as_usage_error():
-            results = Results(config)
-        config.pluginmanager.register(results, _NAME)
-    return results
+    with as_usage_error():
+        return plugin_of(config, _NAME, Results)
 
 
 class Results:

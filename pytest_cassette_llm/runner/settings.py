@@ -13,13 +13,12 @@ from inspect import Parameter, Signature
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
+from pytest_cassette_llm.runner import VCRPY_PLUGINS
 from pytest_cassette_llm.settings import MARKERS, MODE_FLAGS, TABLE, Mode, Settings, dest_of
 from pytest_cassette_llm.settings.values import Given, is_blank, set_by
 
 Node = pytest.Item | pytest.Collector
 
-# The names under which pytest-recording (the first two) and pytest-vcr register.
-VCRPY_PLUGINS = ("recording", "pytest_recording.plugin", "vcr")
 
 _SETTINGS = pytest.StashKey[Settings]()
 _NODE_SETTINGS = pytest.StashKey[tuple[list[pytest.Mark], Settings]]()
