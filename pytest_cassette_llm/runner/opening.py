@@ -10,7 +10,7 @@ import pytest
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
-from pytest_cassette_llm.cassette.model import own_calls
+from pytest_cassette_llm.cassette.model import Contents, own_calls
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.recorder.handler import Handler
@@ -49,11 +49,11 @@ def open_for_test(item: pytest.Item, *, is_a_rerun: bool) -> CassetteUse:
             "cassetter replays this @pytest.mark.vcr test, so its calls can't be checked. Convert "
             "its cassette with `llm-cassette import`, and swap the marker for llm_cassette."
         )
-    from pytest_cassette_llm.recorder.observed import observed_session
-
+    # vcrpy's flags decide what is sent, so the session is in live mode, which writes no file.
+    session = Session(path, replace(settings, mode=Mode.LIVE), Contents([], foreign=True))
     # Under --disable-recording vcrpy patches nothing, so our own adapters must see the calls.
     disabled = item.config.getoption("--disable-recording", default=False)
-    return CassetteUse(item.nodeid, observed_session(path, settings), by_vcr=not disabled)
+    return CassetteUse(item.nodeid, session, by_vcr=not disabled)
 
 
 def is_for_vcr(item: pytest.Item) -> bool:
