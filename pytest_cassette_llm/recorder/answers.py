@@ -100,7 +100,7 @@ class Replay(msgspec.Struct, frozen=True):
 
 
 class Playback(Answer):
-    """An answer that is at hand: recorded, scripted, or standing in for side traffic."""
+    """An answer that is at hand: recorded, scripted, or canned for side traffic."""
 
     def __init__(
         self,

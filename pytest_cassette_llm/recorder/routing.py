@@ -79,7 +79,7 @@ class Route(NamedTuple):
     """A request's kind, and for side traffic the answer that a replay gives."""
 
     kind: Kind
-    stand_in: Response | None = None
+    canned_answer: Response | None = None
 
     @property
     def is_stored(self) -> bool:
@@ -123,8 +123,8 @@ class Router:
             return Route(Kind.NOT_OURS)
         is_legible = request.in_memory and _may_have_fields(head.headers)
         content = await request.read() if is_legible else None
-        if stand_in := side_traffic.stand_in(head, content or b""):
-            return Route(Kind.SIDE_TRAFFIC, stand_in)
+        if canned := side_traffic.canned_answer(head, content or b""):
+            return Route(Kind.SIDE_TRAFFIC, canned)
         is_remote = leaves_the_machine(request)
         if _is_a_model_call(head, content, is_remote=is_remote):
             self._model_servers.add(urlsplit(url).netloc)

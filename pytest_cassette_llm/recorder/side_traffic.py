@@ -1,7 +1,7 @@
 """The requests that one machine makes and another doesn't. None of them is stored.
 
-Sign-ins and uploads of telemetry go out while recording, and get a stand-in answer in a replay.
-Public downloads always go out, since nothing can stand in for them.
+Sign-ins and uploads of telemetry go out while recording, and get a canned answer in a replay.
+Public downloads always go out, since no canned answer would do.
 
 A request is side traffic only if its host is known, or if it bears the marks of its protocol. A
 path is not enough: a tool's `POST /api/v1/logs` is data, and is recorded like any other request.
@@ -94,7 +94,7 @@ def is_from_a_package_manager(headers: Headers) -> bool:
     return bool(_PACKAGE_MANAGER.match(header(headers, "user-agent")))
 
 
-def stand_in(head: RequestHead, content: bytes) -> Response | None:
+def canned_answer(head: RequestHead, content: bytes) -> Response | None:
     """Return the answer for a replay, or `None` if the request is no sign-in and no telemetry."""
     if find_protocol(head.method, head.url):
         return None
@@ -112,7 +112,7 @@ def is_side_traffic(request: Request) -> bool:
     # Its headers are gone, but what is neither JSON nor a form at an OTLP path is protobuf.
     headers = [("content-type", _PROTOBUF)] if request.kind in ("binary", "text") else []
     head = RequestHead(request.method, request.url, headers)
-    return is_download(request.url) or stand_in(head, content) is not None
+    return is_download(request.url) or canned_answer(head, content) is not None
 
 
 def is_served_here(url: str) -> bool:

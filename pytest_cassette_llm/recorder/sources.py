@@ -228,15 +228,17 @@ class NetworkSource:
 def answer_unstored(
     request: Outgoing, route: Route, handler: Handler, timeline: Timeline, matcher: Matcher
 ) -> Answer | None:
-    """Return a replay's stand-in for side traffic, or `None` to let a request pass through."""
+    """Return a replay's canned answer for side traffic, or `None` to let a request pass through."""
     method, url, _ = request.head
     # The sign-in of a server that the test runs itself must really happen.
     if (
-        route.stand_in
+        route.canned_answer
         and handler.is_offline
         and not (request.unix_socket or side_traffic.is_served_here(url))
     ):
-        return Playback(route.stand_in, request, timeline.begin(request.caller, sync=request.sync))
+        return Playback(
+            route.canned_answer, request, timeline.begin(request.caller, sync=request.sync)
+        )
     if PLACEHOLDER in url:  # Unlike a header that holds it, this can't be left out.
         raise handler.miss(
             f"{method} {matcher.shown_url(url)} was not sent: it passes through to a real server, "
