@@ -35,10 +35,10 @@ from pytest_cassette_llm.wire.protocols import (
     requested_model,
 )
 from pytest_cassette_llm.wire.writers.base import (
-    Asked,
     Draft,
     DraftCall,
     DraftError,
+    RequestFacts,
     Writer,
     uncached_tokens,
 )
@@ -216,7 +216,7 @@ class ResponseWriter:
         """`number` counts the scripted calls of a session, and makes the answer's ids."""
         model = requested_model(request.url, request.parts) or "scripted"
         self._protocol = protocol
-        self._asked = Asked(request.url, request.parts, model, user_agent)
+        self._facts = RequestFacts(request.url, request.parts, model, user_agent)
         self._request = request
         self._number = number
 
@@ -232,7 +232,7 @@ class ResponseWriter:
         if not _is_text(text):
             raise CassetteError(f"its function returned {reprlib.repr(text)}, which is no str")
         draft = Draft(f"scripted{self._number}", str(text), calls, step.finish_reason, step.usage)
-        headers, chunks = self._writer().answer(draft, self._asked)
+        headers, chunks = self._writer().answer(draft, self._facts)
         return Response(200, headers, tuple(chunks))
 
     def failure(self, step: FailStep, answer: ReplyStep | None) -> Response:
@@ -248,13 +248,13 @@ class ResponseWriter:
         else:
             begun = (whole.content[: len(whole.content) // 2],)
         if isinstance(step.how, int):
-            last = self._writer().error_frame(_error(step.how, step), self._asked, len(begun))
+            last = self._writer().error_frame(_error(step.how, step), self._facts, len(begun))
             return replace(whole, chunks=(*begun, last))
         return replace(whole, chunks=begun, failure=TIMEOUT if step.how == "timeout" else BREAK)
 
     def _failure_at_once(self, step: FailStep) -> Response:
         if isinstance(step.how, int):
-            headers, chunks = self._writer().error(_error(step.how, step), self._asked)
+            headers, chunks = self._writer().error(_error(step.how, step), self._facts)
             return Response(step.how, without_delay(headers), tuple(chunks))
         return Response(None, failure=TIMEOUT if step.how == "timeout" else DISCONNECT)
 

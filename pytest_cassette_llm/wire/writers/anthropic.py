@@ -7,10 +7,10 @@ from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
 from pytest_cassette_llm.wire.writers import bedrock
 from pytest_cassette_llm.wire.writers.base import (
-    Asked,
     Draft,
     DraftCall,
     DraftError,
+    RequestFacts,
     Writer,
     Written,
     event_stream,
@@ -40,7 +40,7 @@ _ERROR_TYPES = {
 }
 
 
-def _answer(draft: Draft, asked: Asked) -> Written:
+def _answer(draft: Draft, request: RequestFacts) -> Written:
     content = [_tool_use(call, call.value()) for call in draft.tool_calls]
     if draft.text:
         content.insert(0, {"type": "text", "text": draft.text})
@@ -48,17 +48,17 @@ def _answer(draft: Draft, asked: Asked) -> Written:
         "id": f"msg_{draft.id}",
         "type": "message",
         "role": "assistant",
-        "model": asked.model,
+        "model": request.model,
         "content": content,
         "stop_reason": draft.reason(_REASONS),
         "stop_sequence": None,
         "usage": _usage(draft.usage),
     }
-    if path_ends_in("/invoke-with-response-stream", asked.url):
+    if path_ends_in("/invoke-with-response-stream", request.url):
         # Bedrock wraps each of the model's own events in one of its messages.
         events = _events(draft, message)
         return bedrock.stream([("chunk", {"bytes": encode(event)}) for event in events])
-    if asked.body.get("stream"):
+    if request.body.get("stream"):
         return event_stream([named_frame(event) for event in _events(draft, message)])
     return plain(message)
 
@@ -104,23 +104,23 @@ def _blocks(draft: Draft) -> Iterator[tuple[Object, list[Object]]]:
         yield _tool_use(call, {}), pieces
 
 
-def _is_on_bedrock(asked: Asked) -> bool:
-    return path_ends_in("/invoke(-with-response-stream)?", asked.url)
+def _is_on_bedrock(request: RequestFacts) -> bool:
+    return path_ends_in("/invoke(-with-response-stream)?", request.url)
 
 
 def _error_event(error: DraftError) -> Object:
     return {"type": "error", "error": {"type": error.name(_ERROR_TYPES), "message": error.message}}
 
 
-def _error(error: DraftError, asked: Asked) -> Written:
-    if _is_on_bedrock(asked):
-        return bedrock.WRITER.error(error, asked)
+def _error(error: DraftError, request: RequestFacts) -> Written:
+    if _is_on_bedrock(request):
+        return bedrock.WRITER.error(error, request)
     return plain(_error_event(error))
 
 
-def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
-    if _is_on_bedrock(asked):
-        return bedrock.WRITER.error_frame(error, asked, frames_before)
+def _error_frame(error: DraftError, request: RequestFacts, frames_before: int) -> bytes:
+    if _is_on_bedrock(request):
+        return bedrock.WRITER.error_frame(error, request, frames_before)
     return named_frame(_error_event(error))
 
 

@@ -72,7 +72,7 @@ class DraftError(NamedTuple):
         return self.code or by_status.get(self.status) or by_status[self.status // 100 * 100]
 
 
-class Asked(NamedTuple):
+class RequestFacts(NamedTuple):
     """The request that is to be answered."""
 
     url: str
@@ -91,9 +91,11 @@ class Written(NamedTuple):
 class Writer(msgspec.Struct, frozen=True):
     """The functions that write one protocol."""
 
-    answer: Callable[[Draft, Asked], Written]  # Streamed if the request asks for that.
-    error: Callable[[DraftError, Asked], Written]  # The response that refuses a request.
-    error_frame: Callable[[DraftError, Asked, int], bytes]  # Ends a stream after so many frames.
+    answer: Callable[[Draft, RequestFacts], Written]  # Streamed if the request asks for that.
+    error: Callable[[DraftError, RequestFacts], Written]  # The response that refuses a request.
+    error_frame: Callable[
+        [DraftError, RequestFacts, int], bytes
+    ]  # Ends a stream after so many frames.
 
 
 def plain(document: object) -> Written:

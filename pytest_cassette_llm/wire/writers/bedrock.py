@@ -8,9 +8,9 @@ from pytest_cassette_llm.wire.json_values import Object, encode
 from pytest_cassette_llm.wire.protocols.protocol import path_ends_in
 from pytest_cassette_llm.wire.writers.base import (
     JSON,
-    Asked,
     Draft,
     DraftError,
+    RequestFacts,
     Writer,
     Written,
     plain,
@@ -43,8 +43,8 @@ _EXCEPTIONS_IN_A_STREAM = {
 }
 
 
-def _answer(draft: Draft, asked: Asked) -> Written:
-    if path_ends_in("/converse-stream", asked.url):
+def _answer(draft: Draft, request: RequestFacts) -> Written:
+    if path_ends_in("/converse-stream", request.url):
         return stream(_events(draft))
     content: list[Object] = []
     if draft.text:
@@ -99,12 +99,12 @@ def _frame(kind: str, name: str, payload: Object) -> bytes:
     return eventstream.encode(headers, encode(payload))
 
 
-def _error(error: DraftError, asked: Asked) -> Written:
+def _error(error: DraftError, request: RequestFacts) -> Written:
     headers = {"content-type": JSON, "x-amzn-errortype": error.name(_EXCEPTIONS)}
     return Written(headers, [encode({"message": error.message})])
 
 
-def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+def _error_frame(error: DraftError, request: RequestFacts, frames_before: int) -> bytes:
     name = error.name(_EXCEPTIONS_IN_A_STREAM)
     modelled = name[0].lower() + name[1:]
     if modelled in _EXCEPTIONS_IN_A_STREAM.values():

@@ -6,9 +6,9 @@ from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object
 from pytest_cassette_llm.wire.protocols.gemini import PROTOCOL
 from pytest_cassette_llm.wire.writers.base import (
-    Asked,
     Draft,
     DraftError,
+    RequestFacts,
     Writer,
     Written,
     data_frame,
@@ -38,18 +38,18 @@ _STATUSES = {
 }
 
 
-def _answer(draft: Draft, asked: Asked) -> Written:
+def _answer(draft: Draft, request: RequestFacts) -> Written:
     calls, ending = _calls_and_ending(draft)
-    if not PROTOCOL.is_streamed_by_url(asked.url):
+    if not PROTOCOL.is_streamed_by_url(request.url):
         text = [{"text": draft.text}] if draft.text else []
-        return plain(_document(draft, asked, text + calls, ending))
+        return plain(_document(draft, request, text + calls, ending))
     # Calls come whole, and the last frame that has any content says why the answer ends.
     groups: list[list[Object]] = [[{"text": word}] for word in draft.words()]
     if calls or not groups:
         groups.append(calls)
-    documents = [_document(draft, asked, parts, {}) for parts in groups[:-1]]
-    documents.append(_document(draft, asked, groups[-1], ending))
-    if ("alt", "sse") not in parse_qsl(urlsplit(asked.url).query):
+    documents = [_document(draft, request, parts, {}) for parts in groups[:-1]]
+    documents.append(_document(draft, request, groups[-1], ending))
+    if ("alt", "sse") not in parse_qsl(urlsplit(request.url).query):
         return plain(documents)
     return event_stream([data_frame(document) for document in documents])
 
@@ -70,12 +70,12 @@ def _calls_and_ending(draft: Draft) -> tuple[list[Object], Object]:
     return parts, ending
 
 
-def _document(draft: Draft, asked: Asked, parts: list[Object], ending: Object) -> Object:
+def _document(draft: Draft, request: RequestFacts, parts: list[Object], ending: Object) -> Object:
     content = {"role": "model", "parts": parts or [{"text": ""}]}
     return {
         "candidates": [{"content": content, **ending, "index": 0}],
         "usageMetadata": _usage(draft.usage),
-        "modelVersion": asked.model,
+        "modelVersion": request.model,
         "responseId": draft.id,
     }
 
@@ -96,11 +96,11 @@ def _error_document(error: DraftError) -> Object:
     }
 
 
-def _error(error: DraftError, asked: Asked) -> Written:
+def _error(error: DraftError, request: RequestFacts) -> Written:
     return plain(_error_document(error))
 
 
-def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+def _error_frame(error: DraftError, request: RequestFacts, frames_before: int) -> bytes:
     return data_frame(_error_document(error))
 
 

@@ -11,10 +11,10 @@ from pytest_cassette_llm.wire.events import Usage
 from pytest_cassette_llm.wire.json_values import Object, at
 from pytest_cassette_llm.wire.writers.base import (
     CREATED,
-    Asked,
     Draft,
     DraftCall,
     DraftError,
+    RequestFacts,
     Writer,
     Written,
     data_frame,
@@ -28,10 +28,10 @@ _REASONS = {"refusal": "stop"}
 _ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
 
 
-def _answer(draft: Draft, asked: Asked) -> Written:
-    head = {"id": f"chatcmpl-{draft.id}", "created": CREATED, "model": asked.model}
-    if asked.body.get("stream"):
-        return _stream(draft, asked, {**head, "object": "chat.completion.chunk"})
+def _answer(draft: Draft, request: RequestFacts) -> Written:
+    head = {"id": f"chatcmpl-{draft.id}", "created": CREATED, "model": request.model}
+    if request.body.get("stream"):
+        return _stream(draft, request, {**head, "object": "chat.completion.chunk"})
     message: Object = {"role": "assistant", "content": None, "refusal": None}
     if draft.text or not draft.tool_calls:
         message[_text_field(draft)] = draft.text
@@ -43,30 +43,30 @@ def _answer(draft: Draft, asked: Asked) -> Written:
     )
 
 
-def _stream(draft: Draft, asked: Asked, head: Object) -> Written:
-    choices = [_choice(None, delta=delta) for delta in _deltas(draft, asked)]
+def _stream(draft: Draft, request: RequestFacts, head: Object) -> Written:
+    choices = [_choice(None, delta=delta) for delta in _deltas(draft, request)]
     choices.append(_choice(draft.reason(_REASONS), delta={}))
     chunks: list[Object] = [{**head, "choices": [choice]} for choice in choices]
-    if _is_for_mistral(asked):
+    if _is_for_mistral(request):
         chunks[-1]["usage"] = _usage(draft.usage)
-    elif at(asked.body.get("stream_options"), "include_usage"):
+    elif at(request.body.get("stream_options"), "include_usage"):
         chunks.append({**head, "choices": [], "usage": _usage(draft.usage)})
     return event_stream([*map(data_frame, chunks), b"data: [DONE]\n\n"])
 
 
-def _deltas(draft: Draft, asked: Asked) -> list[Object]:
+def _deltas(draft: Draft, request: RequestFacts) -> list[Object]:
     field = _text_field(draft)
     opening: Object = {"role": "assistant", "content": None, "refusal": None}
-    of_tools = list(_tool_deltas(draft, whole=_is_for_mistral(asked)))
+    of_tools = list(_tool_deltas(draft, whole=_is_for_mistral(request)))
     if of_tools and not draft.text:
         # With no text, the frame that gives the role begins the first call too.
         return [opening | of_tools[0], *of_tools[1:]]
     return [opening | {field: ""}, *({field: word} for word in draft.words()), *of_tools]
 
 
-def _is_for_mistral(asked: Asked) -> bool:
-    host = urlsplit(asked.url).hostname or ""
-    return host.endswith(".mistral.ai") or asked.user_agent.startswith("mistral-client")
+def _is_for_mistral(request: RequestFacts) -> bool:
+    host = urlsplit(request.url).hostname or ""
+    return host.endswith(".mistral.ai") or request.user_agent.startswith("mistral-client")
 
 
 def _usage(usage: Usage) -> Object:
@@ -119,13 +119,13 @@ def _error_fields(error: DraftError) -> Object:
     return {"message": error.message, "type": kind, "param": None, "code": code}
 
 
-def _error(error: DraftError, asked: Asked) -> Written:
-    if _is_for_mistral(asked):
+def _error(error: DraftError, request: RequestFacts) -> Written:
+    if _is_for_mistral(request):
         return plain({"object": "error", **_error_fields(error)})
     return plain({"error": _error_fields(error)})
 
 
-def _error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+def _error_frame(error: DraftError, request: RequestFacts, frames_before: int) -> bytes:
     return data_frame({"error": _error_fields(error)})
 
 
@@ -142,9 +142,9 @@ _RESPONSE_REASONS = {
 }
 
 
-def _responses_answer(draft: Draft, asked: Asked) -> Written:
-    response = _response(draft, asked)
-    if not asked.body.get("stream"):
+def _responses_answer(draft: Draft, request: RequestFacts) -> Written:
+    response = _response(draft, request)
+    if not request.body.get("stream"):
         return plain(response)
     events = enumerate(_events(draft, response))
     return event_stream([named_frame({**event, "sequence_number": n}) for n, event in events])
@@ -160,7 +160,7 @@ def _responses_usage(usage: Usage) -> Object:
     }
 
 
-def _response(draft: Draft, asked: Asked) -> Object:
+def _response(draft: Draft, request: RequestFacts) -> Object:
     reason = draft.reason(_RESPONSE_REASONS)
     is_complete = reason == _COMPLETED
     output = [_function_call(call) for call in draft.tool_calls]
@@ -170,14 +170,14 @@ def _response(draft: Draft, asked: Asked) -> Object:
         "id": f"resp_{draft.id}",
         "object": "response",
         "created_at": CREATED,
-        "model": asked.model,
+        "model": request.model,
         "status": _COMPLETED if is_complete else "incomplete",
         "incomplete_details": None if is_complete else {"reason": reason},
         "error": None,
         "output": output,
-        "parallel_tool_calls": asked.body.get("parallel_tool_calls") is not False,
-        "tool_choice": asked.body.get("tool_choice") or "auto",
-        "tools": asked.body.get("tools") or [],
+        "parallel_tool_calls": request.body.get("parallel_tool_calls") is not False,
+        "tool_choice": request.body.get("tool_choice") or "auto",
+        "tools": request.body.get("tools") or [],
         "usage": _responses_usage(draft.usage),
     }
 
@@ -261,7 +261,7 @@ def _call_events(call: DraftCall) -> Iterator[Object]:
     yield {"type": "response.output_item.done", "item": item}
 
 
-def _responses_error_frame(error: DraftError, asked: Asked, frames_before: int) -> bytes:
+def _responses_error_frame(error: DraftError, request: RequestFacts, frames_before: int) -> bytes:
     # The SDK's type has the fields at the top, and the SDK raises for the object that the API
     # sends under `error`, so the event has both.
     fields = _error_fields(error)
