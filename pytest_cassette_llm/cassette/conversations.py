@@ -24,7 +24,7 @@ from pytest_cassette_llm.wire.json_values import Object, objects, parse, string
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
 from pytest_cassette_llm.wire.protocols.protocol import ANSWER, SOCKET_METHOD, SocketProtocol
-from pytest_cassette_llm.wire.socket_frames import Message
+from pytest_cassette_llm.wire.socket_frames import SocketMessage
 
 # Stored cassettes hold what these rules gave, so a change to them needs a new format version.
 _BASE64 = re.compile(r"(?:[\w+/-]{4}){3,}+(?:[\w+/-]{2}==|[\w+/-]{3}=)?", re.ASCII)
@@ -41,7 +41,7 @@ def is_conversation(exchange: Exchange) -> bool:
     )
 
 
-def stored_form(message: Message) -> Object | str:
+def stored_form(message: SocketMessage) -> Object | str:
     """Return a sent message as it is matched and stored: a JSON object, a text, or a digest."""
     content = message.encode() if isinstance(message, str) else message
     kind, body = read_body(content, "")

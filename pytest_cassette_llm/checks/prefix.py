@@ -48,7 +48,7 @@ class Segment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Moved:
+class MovedPrefix:
     """A call that does not start with the prompt of an earlier one, and where they first differ."""
 
     call: Call
@@ -122,7 +122,7 @@ class _CachedPrompt:
         return _first_unequal(earlier.messages[:length], self.messages[:length])
 
 
-def moved_prefixes(calls: Sequence[Call]) -> Iterator[Moved]:
+def moved_prefixes(calls: Sequence[Call]) -> Iterator[MovedPrefix]:
     """Yield each call whose prompt can't be served from what an earlier call left in the cache."""
     as_cached = functools.cache(_as_cached)
     by_model: dict[tuple[str, str | None], list[_CachedPrompt]] = {}
@@ -156,7 +156,7 @@ def _closest(current: _CachedPrompt, before: list[_CachedPrompt]) -> list[_Cache
     return [old for old, count in zip(related, shared, strict=True) if count == most]
 
 
-def _compare(current: _CachedPrompt, candidates: list[_CachedPrompt]) -> Moved | None:
+def _compare(current: _CachedPrompt, candidates: list[_CachedPrompt]) -> MovedPrefix | None:
     """Return how `current` differs from the latest candidate, unless it continues any of them."""
     changed = None
     for earlier in candidates:
@@ -168,7 +168,7 @@ def _compare(current: _CachedPrompt, candidates: list[_CachedPrompt]) -> Moved |
     latest = candidates[-1]
     old, new = changed
     lost, counted = _lost(latest, old)
-    return Moved(current.call, latest.call, old, new, lost, counted)
+    return MovedPrefix(current.call, latest.call, old, new, lost, counted)
 
 
 def _first_unequal(old: list[Segment], new: list[Segment]) -> tuple[Segment, Segment] | None:
@@ -210,7 +210,7 @@ def _lost(earlier: _CachedPrompt, first: Segment) -> tuple[int, int]:
 _CALLS_SHOWN = 3
 
 
-def describe_moved(found: Sequence[Moved], scrubber: Scrubber) -> str:
+def describe_moved(found: Sequence[MovedPrefix], scrubber: Scrubber) -> str:
     """Return the message for the calls in `found`, with every secret removed."""
     first, lost = found[0], sum(moved.lost for moved in found)
     lines = [

@@ -26,7 +26,7 @@ from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, counted_h
 from pytest_cassette_llm.cassette.model import Failure, Request
 from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.ordering import Caller
-from pytest_cassette_llm.wire.socket_frames import Close, Message
+from pytest_cassette_llm.wire.socket_frames import Close, SocketMessage
 
 Headers = list[tuple[str, str]]
 
@@ -82,9 +82,9 @@ class SocketClosed(Exception):
 class Socket(Protocol):
     """An open WebSocket, live or replayed. Sending and receiving raise `SocketClosed`."""
 
-    async def send(self, message: Message, sender: Caller | None) -> None: ...
+    async def send(self, message: SocketMessage, sender: Caller | None) -> None: ...
 
-    async def receive(self, timeout: float | None) -> Message:
+    async def receive(self, timeout: float | None) -> SocketMessage:
         """Return the next message, or raise `TimeoutError` after `timeout` seconds."""
 
     async def wait_closed(self, timeout: float | None) -> SocketClosed | None:

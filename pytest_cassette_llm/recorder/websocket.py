@@ -45,7 +45,7 @@ from pytest_cassette_llm.wire.frames import check_frames
 from pytest_cassette_llm.wire.json_values import Object, string
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.protocols import find_socket_protocol
-from pytest_cassette_llm.wire.socket_frames import SWITCHED, Close, Message
+from pytest_cassette_llm.wire.socket_frames import SWITCHED, Close, SocketMessage
 
 StoredMessage = Object | str
 
@@ -267,7 +267,7 @@ class SocketPlayback(Answer):
     async def disconnect(self, close: Close) -> None:
         self._close_from_the_app(close)
 
-    async def send(self, message: Message, sender: Caller | None) -> None:
+    async def send(self, message: SocketMessage, sender: Caller | None) -> None:
         """Match a message from the app. Raise a miss if it is not the recorded one."""
         # Nothing waits after the match, since the code after a send runs before its answer comes.
         if self._listeners:
@@ -287,7 +287,7 @@ class SocketPlayback(Answer):
                 self._closing = self._recorded.server_close or Close(socket_frames.LOST)
                 raise self._closed()
 
-    async def receive(self, timeout: float | None) -> Message:
+    async def receive(self, timeout: float | None) -> SocketMessage:
         await self._until(self._seconds_until_due, timeout, is_listening=True)
         with self._lock:
             if self._miss or not self._recorded.has_a_frame_due:
@@ -490,7 +490,7 @@ class SocketCapture(Answer):
     async def close(self) -> None:
         self.abandon()
 
-    async def send(self, message: Message, sender: Caller | None) -> None:
+    async def send(self, message: SocketMessage, sender: Caller | None) -> None:
         note_failure = self._note_sending(message, sender.name if sender else "main")
         try:
             await self._live.send(message, sender)
@@ -499,7 +499,7 @@ class SocketCapture(Answer):
             self._note_server_close(closed.close, all_read=False)
             raise
 
-    async def receive(self, timeout: float | None) -> Message:
+    async def receive(self, timeout: float | None) -> SocketMessage:
         try:
             message = await self._live.receive(timeout)
         except SocketClosed as closed:
@@ -518,7 +518,7 @@ class SocketCapture(Answer):
         self.abandon()
         await self._live.disconnect(close)
 
-    def _note_sending(self, message: Message, sender: str) -> Callable[[], None]:
+    def _note_sending(self, message: SocketMessage, sender: str) -> Callable[[], None]:
         """Note a message before it goes out, since its answer may come before `send` returns.
 
         The function that is returned must be called if the connection turns out to be closed.
@@ -542,7 +542,7 @@ class SocketCapture(Answer):
 
         return note_failure
 
-    def _note_received(self, message: Message) -> None:
+    def _note_received(self, message: SocketMessage) -> None:
         frame = socket_frames.received_frame(message)
         with self._lock:
             self._size += len(frame)

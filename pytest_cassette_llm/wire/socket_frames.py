@@ -15,7 +15,7 @@ SWITCHED = 101
 LOST = 1006
 """The close code of a connection that ended without a closing handshake."""
 
-Message = str | bytes
+SocketMessage = str | bytes
 
 RECEIVED = ("text", "binary")
 SENT = ("sent", "unsent")
@@ -35,7 +35,7 @@ def split(frame: bytes) -> tuple[str, bytes]:
     return word.decode(errors="replace"), payload
 
 
-def received_frame(message: Message) -> bytes:
+def received_frame(message: SocketMessage) -> bytes:
     """Return the frame for a message that the app received."""
     if isinstance(message, str):
         return b"text:" + message.encode()
@@ -53,7 +53,7 @@ def close_frame(close: Close) -> bytes:
     return f"{CLOSE}:{close.code} {close.reason}".rstrip(" ").encode()
 
 
-def read_message(frame: bytes) -> Message:
+def read_message(frame: bytes) -> SocketMessage:
     """Return the message in a `text` or `binary` frame."""
     word, payload = split(frame)
     return payload.decode(errors="replace") if word == "text" else payload

@@ -45,7 +45,7 @@ class Difference(NamedTuple):
         return sorted(map(encode_sorted, old)) == sorted(map(encode_sorted, new))
 
 
-class Edit(NamedTuple):
+class Hunk(NamedTuple):
     """One changed stretch of a value. `old` and `new` show it with the text around it."""
 
     old: str
@@ -109,11 +109,11 @@ def excerpts(difference: Difference) -> tuple[str, str]:
     return cut(old), cut(new)
 
 
-def edits(difference: Difference) -> list[Edit]:
+def edits(difference: Difference) -> list[Hunk]:
     """Return every edit of a text, in order. Any other difference is one edit."""
     old, new = _spelled(difference)
     if not (isinstance(difference.old, str) and isinstance(difference.new, str)):
-        return [Edit(*excerpts(difference), old, new)]
+        return [Hunk(*excerpts(difference), old, new)]
     spans: list[_Span] = []
     for sentences in _changed(old, new, _Span(0, len(old), 0, len(new)), _SENTENCE):
         for span in _changed(old, new, sentences, _WORD):
@@ -122,7 +122,7 @@ def edits(difference: Difference) -> list[Edit]:
             else:
                 spans.append(span)
     return [
-        Edit(
+        Hunk(
             _in_context(old, span.old_start, span.old_end),
             _in_context(new, span.new_start, span.new_end),
             old[span.old_start : span.old_end],

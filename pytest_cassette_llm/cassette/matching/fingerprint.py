@@ -26,8 +26,8 @@ from pytest_cassette_llm.cassette.matching.rules import (
     ANY_DEPTH,
     PRESETS,
     FieldPath,
+    PathStep,
     Rules,
-    Step,
     Where,
     names_many,
     spelled,
@@ -198,7 +198,7 @@ def _digest(value: Any) -> str:
     return hashlib.blake2b(encode_sorted(value), digest_size=16).hexdigest()
 
 
-def _children(value: Any, step: Step) -> list[Any]:
+def _children(value: Any, step: PathStep) -> list[Any]:
     """Return the keys or indices of `value` that `step` names."""
     if isinstance(value, dict):
         if step == "*":

@@ -19,8 +19,8 @@ class Where(NamedTuple):
     value: str
 
 
-Step = str | int | Where
-FieldPath = tuple[Step, ...]
+PathStep = str | int | Where
+FieldPath = tuple[PathStep, ...]
 ANY_DEPTH = "**"
 
 _NAME = r"[^.\[\]\s]+"
@@ -74,7 +74,7 @@ class Rules:
 def parse_path(text: str) -> FieldPath:
     """Return the steps of a path such as `messages[role=tool].content` or `**.title`."""
     path = text.strip().removeprefix("$.")
-    steps: list[Step] = []
+    steps: list[PathStep] = []
     for index, field, value, name in _STEP.findall(path):
         if field:
             steps.append(Where(field, value.strip("\"'")))

@@ -33,7 +33,7 @@ from pytest_cassette_llm.recorder.handler import (
     header,
 )
 from pytest_cassette_llm.recorder.ordering import Caller
-from pytest_cassette_llm.wire.socket_frames import LOST, Close, Message
+from pytest_cassette_llm.wire.socket_frames import LOST, Close, SocketMessage
 
 if TYPE_CHECKING:
     from websockets.asyncio.client import ClientConnection as AsyncConnection
@@ -220,11 +220,11 @@ class _LiveSocket:
         self._connection = connection
         self._sync = sync
 
-    async def send(self, message: Message, sender: Caller | None) -> None:
+    async def send(self, message: SocketMessage, sender: Caller | None) -> None:
         await self._call("send", message)
 
-    async def receive(self, timeout: float | None) -> Message:
-        return cast(Message, await self._call("recv", *self._limit(timeout)))
+    async def receive(self, timeout: float | None) -> SocketMessage:
+        return cast(SocketMessage, await self._call("recv", *self._limit(timeout)))
 
     async def wait_closed(self, timeout: float | None) -> SocketClosed | None:
         has_timed_out = await self._call("wait_closed", *self._limit(timeout)) is False
@@ -292,18 +292,18 @@ class _Methods:
         except SocketClosed as closed:
             raise self._closed_error(closed) from None
 
-    async def recv(self, decode: bool | None = None) -> Message:
+    async def recv(self, decode: bool | None = None) -> SocketMessage:
         return await self.recv_in_time(None, decode)
 
     async def recv_in_time(
         self, timeout: float | None = None, decode: bool | None = None
-    ) -> Message:
+    ) -> SocketMessage:
         try:
             return _converted(await self._socket.receive(timeout), decode)
         except SocketClosed as closed:
             raise self._closed_error(closed) from None
 
-    async def recv_streaming(self, decode: bool | None = None) -> AsyncIterator[Message]:
+    async def recv_streaming(self, decode: bool | None = None) -> AsyncIterator[SocketMessage]:
         yield await self.recv(decode)
 
     async def close(self, code: int = 1000, reason: str = "") -> None:
@@ -356,7 +356,7 @@ def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: run_sync(method(*args, **kwargs))
 
 
-def _converted(message: Message, as_text: bool | None) -> Message:
+def _converted(message: SocketMessage, as_text: bool | None) -> SocketMessage:
     """Return a message as text, as bytes, or with `None` as it is."""
     if as_text is True and isinstance(message, bytes):
         return message.decode()
