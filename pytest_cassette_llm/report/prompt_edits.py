@@ -170,5 +170,5 @@ def _edits(place: Difference) -> Iterator[Edit]:
 
 
 @functools.lru_cache(maxsize=32)  # Every request of a suite may have one edited system prompt.
-def _edits_of_text(old: str, new: str) -> list[difference.Edit]:
+def _edits_of_text(old: str, new: str) -> list[difference.Hunk]:
     return difference.edits(Difference("", old, new))

@@ -9,7 +9,7 @@ from pytest_cassette_llm import CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.recorder.handler import RequestHead
 from pytest_cassette_llm.recorder.placeholders import placeholder_keys
-from pytest_cassette_llm.recorder.side_traffic import stand_in
+from pytest_cassette_llm.recorder.side_traffic import canned_answer
 from tests.support.stacks import STACKS, send
 
 
@@ -65,12 +65,12 @@ def test_a_url_with_a_placeholder_key_does_not_pass_through(tape):
     ],
 )
 def test_telemetry_is_only_an_upload(method, url, is_side_traffic):
-    assert (stand_in(RequestHead(method, url, []), b"") is not None) == is_side_traffic
+    assert (canned_answer(RequestHead(method, url, []), b"") is not None) == is_side_traffic
 
 
 def test_azures_managed_identity_gets_the_fields_that_it_reads():
     url = "http://identity.example.test/metadata/identity/oauth2/token?resource=vault"
-    answer = json.loads(stand_in(RequestHead("GET", url, []), b"").content)
+    answer = json.loads(canned_answer(RequestHead("GET", url, []), b"").content)
     assert (answer["access_token"], answer["resource"]) == (PLACEHOLDER, "vault")
     assert answer["expires_in"] == 1
     assert "id_token" not in answer

@@ -93,9 +93,8 @@ class Writer(msgspec.Struct, frozen=True):
 
     answer: Callable[[Draft, RequestFacts], Written]  # Streamed if the request asks for that.
     error: Callable[[DraftError, RequestFacts], Written]  # The response that refuses a request.
-    error_frame: Callable[
-        [DraftError, RequestFacts, int], bytes
-    ]  # Ends a stream after so many frames.
+    # Ends a stream after so many frames.
+    error_frame: Callable[[DraftError, RequestFacts, int], bytes]
 
 
 def plain(document: object) -> Written:
