@@ -197,9 +197,11 @@ class Diagnosis:
 
     def unrecorded(self, request: Request, caller: str | None = None) -> Miss:
         """Return why the cassette can't answer a request that this thread or task made."""
-        miss = replace(self._miss("the request is not recorded", request), request=request)
+        reason = "the request is not recorded"
+        miss = Miss(reason=reason, subject={}, to_record="Nothing was sent.")
         # The test must fail for the miss, even if working out its cause goes wrong.
         with contextlib.suppress(Exception):
+            miss = replace(self._miss(reason, request), request=request)
             miss = self._explained(miss, request, caller)
             if self._may_be_ignored(request):
                 host = urlsplit(request.url).hostname
