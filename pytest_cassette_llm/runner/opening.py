@@ -18,7 +18,7 @@ from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner import has_a_vcr_plugin
 from pytest_cassette_llm.runner.misses import MissOutcome
-from pytest_cassette_llm.runner.owners import Place
+from pytest_cassette_llm.runner.owners import Location
 from pytest_cassette_llm.runner.paths import path_of_test, section_of
 from pytest_cassette_llm.runner.renames import Neighbours
 from pytest_cassette_llm.runner.report_rows import from_root
@@ -41,7 +41,9 @@ def open_for_test(item: pytest.Item, *, is_a_rerun: bool) -> CassetteUse:
         if is_a_rerun and settings.mode.records:
             # The answers that it failed on would only fail it again.
             settings = replace(settings, mode=Mode.ALL)
-        session = Session.open(path, settings, Neighbours(item, Place(str(path), settings.owner)))
+        session = Session.open(
+            path, settings, Neighbours(item, Location(str(path), settings.owner))
+        )
         _tests[session] = item.nodeid
         return CassetteUse(item.nodeid, session)
     if item.config.pluginmanager.hasplugin("cassetter"):

@@ -30,7 +30,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DIGEST_IN_NAME = re.compile(r"~[0-9a-f]{8}$")
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where the calls of one test or fixture are kept: a file, or a section of a shared one."""
 
     path: str
@@ -57,22 +57,22 @@ class Place(NamedTuple):
         return self.name.partition("[")[2]
 
     @property
-    def is_a_fixtures(self) -> bool:
+    def is_of_a_fixture(self) -> bool:
         return self.name.partition("[")[0].split(".")[-2:-1] == ["fixture"]
 
 
 class Siblings(NamedTuple):
     """The cases of one test function, or the tests of one module that have no parameters."""
 
-    tests: dict[Place, pytest.Item]
+    tests: dict[Location, pytest.Item]
     cases: set[str | None]
 
 
 class Orphans(NamedTuple):
     """The cassettes that a renamed test or fixture may have left behind."""
 
-    tests: list[Place]
-    fixtures: dict[Place, bool]
+    tests: list[Location]
+    fixtures: dict[Location, bool]
     """Each is beside an orphan, or is one. True says that its own module or class is gone."""
 
 
@@ -131,7 +131,7 @@ class Owners:
             elif source.exists():
                 self._add_those_that_moved_out(source, files, orphans)
             elif source.name == "conftest.py" or is_a_test_module(self._config, source):
-                _add(list(self._places_in(files)), files, set(), orphans)
+                _add(list(self._locations_in(files)), files, set(), orphans)
         return orphans
 
     def _add_those_of_collected(
@@ -152,23 +152,27 @@ class Owners:
         owned = {(path.casefold(), section) for group in groups for path, section in group.tests}
         shared = {path for path, section in owned if section}
         others = [file for file in files if (str(file).casefold(), None) not in owned]
-        places = [
-            place
-            for place in self._places_in(others)
-            if (place.path.casefold(), place.section) not in owned
-            and (place.section or place.path.casefold() not in shared)
-            and place.outermost not in unopened
+        locations = [
+            location
+            for location in self._locations_in(others)
+            if (location.path.casefold(), location.section) not in owned
+            and (location.section or location.path.casefold() not in shared)
+            and location.outermost not in unopened
         ]
-        _add(places, files, {"fixture", *(child.name for child in children)}, orphans)
+        _add(locations, files, {"fixture", *(child.name for child in children)}, orphans)
 
     def _add_those_that_moved_out(self, source: Path, files: list[Path], orphans: Orphans) -> None:
-        suspects = [file for file in files if Place(str(file), None).outermost in self._names]
+        suspects = [file for file in files if Location(str(file), None).outermost in self._names]
         if not suspects:
             return
         text = source.read_text("utf-8", errors="replace")
         if "import *" not in text:
             words = {"fixture", *re.findall(r"\w+", text)}
-            gone = [place for place in self._places_in(suspects) if place.outermost not in words]
+            gone = [
+                location
+                for location in self._locations_in(suspects)
+                if location.outermost not in words
+            ]
             _add(gone, files, words, orphans)
 
     @cached_property
@@ -181,12 +185,12 @@ class Owners:
             for child in children or ()
         }
 
-    def _places_in(self, files: list[Path]) -> Iterator[Place]:
+    def _locations_in(self, files: list[Path]) -> Iterator[Location]:
         """Yield what tests have left in these files. Any other file may be opened by its path."""
         patterns = ["test", *self._config.getini("python_functions")]
         for file in files:
-            whole = Place(str(file), None)
-            if whole.is_a_fixtures:
+            whole = Location(str(file), None)
+            if whole.is_of_a_fixture:
                 continue
             if any(fnmatch.fnmatch(whole.function, f"{pattern}*") for pattern in patterns):
                 yield whole
@@ -194,7 +198,7 @@ class Owners:
                     continue
             with contextlib.suppress(CassetteError):
                 sections = dict.fromkeys(call.test for call in read_file(file).exchanges)
-                yield from (Place(str(file), section) for section in sections if section)
+                yield from (Location(str(file), section) for section in sections if section)
 
     def _groups_in(self, module: pytest.Collector) -> dict[str, Siblings]:
         if module not in self._by_module:
@@ -203,8 +207,8 @@ class Owners:
                 group = groups.setdefault(group_of(item.nodeid), Siblings({}, set()))
                 with contextlib.suppress(CassetteError):  # The test reports it, if it runs.
                     name = settings_for(item).name
-                    place = Place(str(path_of_test(item, name)), name and section_of(item))
-                    group.tests[place] = item
+                    location = Location(str(path_of_test(item, name)), name and section_of(item))
+                    group.tests[location] = item
                     group.cases.update(filter(None, [case_of(item)]))
         return self._by_module[module]
 
@@ -230,13 +234,13 @@ class Owners:
             ]
 
 
-def _add(tests: list[Place], files: list[Path], living: set[str], orphans: Orphans) -> None:
+def _add(tests: list[Location], files: list[Path], living: set[str], orphans: Orphans) -> None:
     """Add a folder's orphans. `living` has the names that its module still defines."""
     orphans.tests.extend(tests)
-    for place in (Place(str(file), None) for file in files):
-        is_gone = place.outermost not in living
-        if place.is_a_fixtures and (tests or is_gone):
-            orphans.fixtures[place] = is_gone
+    for location in (Location(str(file), None) for file in files):
+        is_gone = location.outermost not in living
+        if location.is_of_a_fixture and (tests or is_gone):
+            orphans.fixtures[location] = is_gone
 
 
 def _has_sections(file: Path) -> bool:

@@ -47,7 +47,7 @@ from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_
 from pytest_cassette_llm.recorder.recordings import Moved, Recordings, as_matched
 from pytest_cassette_llm.runner import plugin_of, terminal
 from pytest_cassette_llm.runner.notices import contained
-from pytest_cassette_llm.runner.owners import Owners, Place, case_of, group_of
+from pytest_cassette_llm.runner.owners import Location, Owners, case_of, group_of
 from pytest_cassette_llm.runner.settings import settings_of
 
 _NAME = "llm-cassette-renames"
@@ -63,7 +63,7 @@ def renames_of(config: pytest.Config) -> Renames:
 class _Taken(msgspec.Struct):
     """A call that a test has taken from another cassette."""
 
-    source: Place
+    source: Location
     digest: str | None
     proof: _Proof
     owner: str | None
@@ -74,7 +74,7 @@ class _Entry(msgspec.Struct):
     """What became of the calls of a test that lacked a recording. Calls are named by digest."""
 
     test: str
-    place: Place
+    location: Location
     before: object
     """The cassette's `_version` when the test began to look."""
     group_size: int
@@ -93,9 +93,9 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def claim(self, place: Place, index: int, test: str) -> bool:
+    def claim(self, location: Location, index: int, test: str) -> bool:
         """Give a call to a test, unless another test has it."""
-        path = self._file(place, f"{index}.claim", creating=True)
+        path = self._file(location, f"{index}.claim", creating=True)
         try:
             with path.open("xb") as file:
                 file.write(_digest(test).encode())
@@ -103,83 +103,85 @@ class Ledger:
             return path.read_text() == _digest(test)  # A test may be run again.
         return True
 
-    def keep(self, place: Place, calls: list[Exchange]) -> None:
+    def keep(self, location: Location, calls: list[Exchange]) -> None:
         """Keep a test's calls as they are, before this run first changes them."""
         from pytest_cassette_llm.cassette.formats import writer
 
-        if not self._file(place, "json").exists():
-            self._write(place, "json", writer.dumps(Contents(calls)) if calls else b"")
+        if not self._file(location, "json").exists():
+            self._write(location, "json", writer.dumps(Contents(calls)) if calls else b"")
 
-    def original(self, place: Place) -> list[Exchange]:
+    def original(self, location: Location) -> list[Exchange]:
         """Return the calls that a cassette, or a section of one, held when the run began."""
         # In this order, since a test keeps its calls before it replaces them.
-        calls, kept = _calls_at(place), self._file(place, "json")
+        calls, kept = _calls_at(location), self._file(location, "json")
         if kept.exists():
-            return _calls_at(Place(str(kept), place.section)) if kept.stat().st_size else []
+            return _calls_at(Location(str(kept), location.section)) if kept.stat().st_size else []
         return calls
 
     def add(self, entry: _Entry) -> None:
-        if earlier := self.entry(entry.place):  # The test was run again.
+        if earlier := self.entry(entry.location):  # The test was run again.
             entry.before, entry.taken = earlier.before, earlier.taken + entry.taken
-        self._write(entry.place, "entry", msgspec.json.encode(entry))
+        self._write(entry.location, "entry", msgspec.json.encode(entry))
 
-    def entry(self, place: Place) -> _Entry | None:
-        path = self._file(place, "entry")
+    def entry(self, location: Location) -> _Entry | None:
+        path = self._file(location, "entry")
         return msgspec.json.decode(path.read_bytes(), type=_Entry) if path.exists() else None
 
     def entries(self) -> list[_Entry]:
         paths = self.folder.glob("*.entry")
         return [msgspec.json.decode(path.read_bytes(), type=_Entry) for path in paths]
 
-    def _write(self, place: Place, kind: str, data: bytes) -> None:
-        draft = self._file(place, f"{kind}.{os.getpid()}", creating=True)
+    def _write(self, location: Location, kind: str, data: bytes) -> None:
+        draft = self._file(location, f"{kind}.{os.getpid()}", creating=True)
         draft.write_bytes(data)
-        draft.replace(self._file(place, kind))
+        draft.replace(self._file(location, kind))
 
-    def _file(self, place: Place, kind: str, *, creating: bool = False) -> Path:
+    def _file(self, location: Location, kind: str, *, creating: bool = False) -> Path:
         if creating:
             self.folder.mkdir(mode=0o700, exist_ok=True)
-        return self.folder / f"{_digest(tuple(place))}.{kind}"
+        return self.folder / f"{_digest(tuple(location))}.{kind}"
 
 
 class _Index:
     """The calls of some cassettes, by their fingerprint and by what hints at their new owner."""
 
-    def __init__(self, places: Iterable[Place], ledger: Ledger, matcher: Matcher) -> None:
-        self._slots: dict[tuple[object, ...], list[tuple[Place, int]]] = {}
-        for place in places:
+    def __init__(self, locations: Iterable[Location], ledger: Ledger, matcher: Matcher) -> None:
+        self._slots: dict[tuple[object, ...], list[tuple[Location, int]]] = {}
+        for location in locations:
             # A matcher remembers every part that it has seen, so each file gets its own.
             own = Matcher(matcher.rules, matcher.scrubber)
-            for index, call in enumerate(ledger.original(place)):
+            for index, call in enumerate(ledger.original(location)):
                 keys = {own.key(as_matched(call)), *text_keys(own, call.request)}
-                for key, hint in product(keys, [("from", place), *_hints(place, call.case), ()]):
-                    self._slots.setdefault((key, *hint), []).append((place, index))
+                for key, hint in product(
+                    keys, [("from", location), *_hints(location, call.case), ()]
+                ):
+                    self._slots.setdefault((key, *hint), []).append((location, index))
 
-    def numbers(self, fingerprint: str, source: Place) -> list[int]:
+    def numbers(self, fingerprint: str, source: Location) -> list[int]:
         """Return which of a cassette's calls have a fingerprint."""
         return [number for _, number in self._slots.get((fingerprint, "from", source), ())]
 
-    def sources(self, fingerprint: str, place: Place, case: str | None) -> Iterator[Place]:
-        """Yield the cassettes that have a request, with the likeliest former `place` first."""
-        for hint in _hints(place, case):
+    def sources(self, fingerprint: str, location: Location, case: str | None) -> Iterator[Location]:
+        """Yield the cassettes that have a request, with the likeliest former `location` first."""
+        for hint in _hints(location, case):
             yield from (source for source, _ in self._slots.get((fingerprint, *hint), ()))
         rest = [source for source, _ in self._slots.get((fingerprint,), ())]
         if len(rest) <= _NEIGHBOURS_READ:
             likeness = difflib.SequenceMatcher
-            rest.sort(key=lambda source: -likeness(None, source.name, place.name).ratio())
+            rest.sort(key=lambda source: -likeness(None, source.name, location.name).ratio())
         yield from rest
 
 
-def _hints(place: Place, case: str | None) -> Iterator[tuple[object, ...]]:
+def _hints(location: Location, case: str | None) -> Iterator[tuple[object, ...]]:
     """Yield what a test keeps when it is renamed or moved, with the most telling first."""
     if case:
-        yield "function and case", place.function, case
-    yield "name", place.name
+        yield "function and case", location.function, case
+    yield "name", location.name
     if case:
         yield "case", case
-    if place.case_id:
-        yield "id", place.case_id
-    yield "function", place.function
+    if location.case_id:
+        yield "id", location.case_id
+    yield "function", location.function
 
 
 class Renames:
@@ -202,19 +204,19 @@ class Renames:
         self._summary: list[tuple[str, str]] = []
 
     def index(
-        self, name: object, places: Callable[[], Iterable[Place]], matcher: Matcher
+        self, name: object, locations: Callable[[], Iterable[Location]], matcher: Matcher
     ) -> _Index:
         if (name, matcher.rules) not in self._indexes:
-            self._indexes[name, matcher.rules] = _Index(places(), self.ledger, matcher)
+            self._indexes[name, matcher.rules] = _Index(locations(), self.ledger, matcher)
         return self._indexes[name, matcher.rules]
 
     @functools.cached_property
-    def orphan_by_hint(self) -> dict[tuple[object, ...], Place]:
+    def orphan_by_hint(self) -> dict[tuple[object, ...], Location]:
         orphans = self.owners.orphans
         return {
-            (place.is_a_fixtures, *hint): place
-            for place in [*orphans.tests, *orphans.fixtures]
-            for hint in [*_hints(place, None), ("folder", os.path.dirname(place.path))]
+            (location.is_of_a_fixture, *hint): location
+            for location in [*orphans.tests, *orphans.fixtures]
+            for hint in [*_hints(location, None), ("folder", os.path.dirname(location.path))]
         }
 
     def questions(self, item: pytest.Item, matcher: Matcher) -> list[tuple[str, ...]]:
@@ -222,8 +224,8 @@ class Renames:
         key = group_of(item.nodeid), matcher.rules
         if key not in self._questions:
             essentials = Essentials(matcher)
-            places = list(self.owners.siblings(item).tests)[:_NEIGHBOURS_READ]
-            calls = [call for place in places for call in self.ledger.original(place)]
+            locations = list(self.owners.siblings(item).tests)[:_NEIGHBOURS_READ]
+            calls = [call for location in locations for call in self.ledger.original(location)]
             self._questions[key] = list({questions_of(call.request, essentials) for call in calls})
         return self._questions[key]
 
@@ -267,13 +269,15 @@ class Renames:
 class Neighbours:
     """The other cassettes of the project, as a test sees them, or a fixture that it sets up."""
 
-    def __init__(self, item: pytest.Item, place: Place, *, is_a_fixture: bool = False) -> None:
+    def __init__(
+        self, item: pytest.Item, location: Location, *, is_a_fixture: bool = False
+    ) -> None:
         self._renames = renames_of(item.config)
         self._item = item
-        self._place = place
+        self._location = location
         self._is_a_fixture = is_a_fixture
-        self._taken: dict[tuple[Place, int], _Taken] = {}
-        self._sources: dict[Place, list[Exchange]] = {}
+        self._taken: dict[tuple[Location, int], _Taken] = {}
+        self._sources: dict[Location, list[Exchange]] = {}
         self._has_looked = False
         self._before: object = None
 
@@ -288,10 +292,12 @@ class Neighbours:
             return recording.case in self._renames.owners.siblings(self._item).cases
 
     def likely_calls(self) -> list[Exchange]:
-        renames, place = self._renames, self._place
+        renames, location = self._renames, self._location
         with _blocking():
-            hints = [*_hints(place, None), ("folder", os.path.dirname(place.path))]
-            likely = [renames.orphan_by_hint.get((place.is_a_fixtures, *hint)) for hint in hints]
+            hints = [*_hints(location, None), ("folder", os.path.dirname(location.path))]
+            likely = [
+                renames.orphan_by_hint.get((location.is_of_a_fixture, *hint)) for hint in hints
+            ]
             siblings = renames.owners.siblings(self._item).tests if self.case else ()
             sources = filter(None, [*likely, *islice(siblings, 2)])
             return next(filter(None, map(renames.ledger.original, sources)), [])
@@ -317,7 +323,7 @@ class Neighbours:
     def finish(self, recordings: Recordings) -> None:
         if not self._has_looked:
             return
-        stored = own_calls(recordings.exchanges, self._place.section)
+        stored = own_calls(recordings.exchanges, self._location.section)
         left = [call for call in stored if call not in recordings.played]
         played = [call for call in stored if call not in left and call not in recordings.replaced]
         of_other_cases = [call for call in left if self.belongs_elsewhere(call)]
@@ -326,7 +332,7 @@ class Neighbours:
             siblings = () if self._is_a_fixture else self._renames.owners.siblings(self._item).tests
             entry = _Entry(
                 test=self._item.nodeid,
-                place=self._place,
+                location=self._location,
                 before=self._before,
                 group_size=len(siblings),
                 taken=list(self._taken.values()),
@@ -340,9 +346,9 @@ class Neighbours:
 
     def _begin(self, recordings: Recordings) -> None:
         if not self._has_looked and self._renames.writes:
-            self._before = _version(self._place)
-            stored = own_calls(recordings.exchanges, self._place.section)
-            self._renames.ledger.keep(self._place, stored)
+            self._before = _version(self._location)
+            stored = own_calls(recordings.exchanges, self._location.section)
+            self._renames.ledger.keep(self._location, stored)
         self._has_looked = True
 
     def _indexes(self, matcher: Matcher) -> Iterator[_Index]:
@@ -364,8 +370,8 @@ class Neighbours:
         matcher, ledger = recordings.matcher, self._renames.ledger
         fingerprint = text_key or matcher.key(request)
         earlier = [source for source, _ in reversed(self._taken)]
-        seen = {self._place}
-        for source in chain(earlier, index.sources(fingerprint, self._place, self.case)):
+        seen = {self._location}
+        for source in chain(earlier, index.sources(fingerprint, self._location, self.case)):
             numbers = index.numbers(fingerprint, source)
             if source in seen or not numbers:
                 continue
@@ -397,20 +403,20 @@ class Neighbours:
                     return Moved(call, calls, path_to_show(Path(source.path)))
         return None
 
-    def _calls_of(self, source: Place) -> list[Exchange]:
+    def _calls_of(self, source: Location) -> list[Exchange]:
         if source not in self._sources:
             calls = self._renames.ledger.original(source)
-            self._sources[source] = [replace(call, test=self._place.section) for call in calls]
+            self._sources[source] = [replace(call, test=self._location.section) for call in calls]
         return self._sources[source]
 
-    def _owner_of(self, source: Place) -> pytest.Item | None:
+    def _owner_of(self, source: Location) -> pytest.Item | None:
         if self._is_a_fixture:
             return None
         return self._renames.owners.siblings(self._item).tests.get(source)
 
     def _proof(
         self,
-        source: Place,
+        source: Location,
         call: Exchange,
         request: Request,
         caller: str | None,
@@ -423,8 +429,8 @@ class Neighbours:
                 return "orphan"
             # The fixture lives on there, but tests that rest on its answers have moved here.
             is_the_same = (source.function, source.case_id) == (
-                self._place.function,
-                self._place.case_id,
+                self._location.function,
+                self._location.case_id,
             )
             return "copy" if is_the_same else None
         if owner is None:
@@ -449,40 +455,42 @@ class _Settlement:
     def __init__(self, ledger: Ledger, passed: dict[str, bool]) -> None:
         self._ledger = ledger
         self._passed = passed
-        self._entries = {entry.place: entry for entry in ledger.entries()}
-        self._to_remove: dict[Place, list[str | None]] = {}
-        self._gone: dict[Place, set[str | None]] = {}
-        self.moved: set[Place] = set()
+        self._entries = {entry.location: entry for entry in ledger.entries()}
+        self._to_remove: dict[Location, list[str | None]] = {}
+        self._gone: dict[Location, set[str | None]] = {}
+        self.moved: set[Location] = set()
         self.problems: list[str] = []
 
     def settle(self) -> None:
         rewritten = {
-            place for place, entry in self._entries.items() if _version(place) != entry.before
+            location
+            for location, entry in self._entries.items()
+            if _version(location) != entry.before
         }
-        for place in sorted(rewritten, key=str):
-            for taken in self._entries[place].taken:
-                self._settle_one(self._entries[place], taken, rewritten)
+        for location in sorted(rewritten, key=str):
+            for taken in self._entries[location].taken:
+                self._settle_one(self._entries[location], taken, rewritten)
         passed = Counter(group_of(test) for test, has_passed in self._passed.items() if has_passed)
-        for place in rewritten:
-            entry = self._entries[place]
+        for location in rewritten:
+            entry = self._entries[location]
             if passed[group_of(entry.test)] < entry.group_size:
                 self._keep_a_spare(entry)
-        for place in sorted(self._to_remove, key=lambda place: place.is_a_fixtures):
+        for location in sorted(self._to_remove, key=lambda location: location.is_of_a_fixture):
             # A fixture's answers stay while tests that may rest on them are left beside it.
-            if not place.is_a_fixtures or not _has_tests_beside_it(place):
-                _remove(place, self._to_remove[place])
+            if not location.is_of_a_fixture or not _has_tests_beside_it(location):
+                _remove(location, self._to_remove[location])
 
-    def _settle_one(self, taker: _Entry, taken: _Taken, rewritten: set[Place]) -> None:
+    def _settle_one(self, taker: _Entry, taken: _Taken, rewritten: set[Location]) -> None:
         source, owner = taken.source, self._entries.get(taken.source)
         if owner:
             is_shared = taken.digest in owner.played
         else:
             is_shared = taken.proof == "guess" and self._passed.get(taken.owner or "", False)
         if is_shared and taken.proof == "guess":
-            self._to_remove.setdefault(taker.place, []).append(taken.digest)
+            self._to_remove.setdefault(taker.location, []).append(taken.digest)
             self._complain(taker.test, f"sends the same request as {taken.owner}")
             return
-        self.moved.add(taker.place)
+        self.moved.add(taker.location)
         self._gone.setdefault(source, set()).add(taken.digest)
         if owner and taken.digest in owner.accepted and source in rewritten:
             _restore(source, self._ledger.original(source))
@@ -496,18 +504,20 @@ class _Settlement:
     def _keep_a_spare(self, entry: _Entry) -> None:
         """Save the calls that a test has dropped, if a case that did not pass may need them."""
         wanted = set(entry.of_other_cases)
-        if entry.place in self._gone or any(taken.owner for taken in entry.taken):
+        if entry.location in self._gone or any(taken.owner for taken in entry.taken):
             wanted = set(entry.left) - set(entry.of_no_case)  # The cases have shifted.
-        wanted -= self._gone.get(entry.place, set())
+        wanted -= self._gone.get(entry.location, set())
         if wanted:
-            wanted -= {call.digest for call in _calls_at(entry.place)}
+            wanted -= {call.digest for call in _calls_at(entry.location)}
         if wanted:
-            calls = [call for call in self._ledger.original(entry.place) if call.digest in wanted]
+            calls = [
+                call for call in self._ledger.original(entry.location) if call.digest in wanted
+            ]
             name = file_name(
-                f"{entry.place.function}[moved-{_digest(sorted(map(str, wanted)))[:8]}]"
+                f"{entry.location.function}[moved-{_digest(sorted(map(str, wanted)))[:8]}]"
             )
             spare = Contents([replace(call, test=None) for call in calls])
-            write_file(Path(entry.place.path).with_name(name), spare)
+            write_file(Path(entry.location.path).with_name(name), spare)
 
     def _complain(self, test: str, what: str) -> None:
         command = command_line(["pytest", "--llm-record", test])
@@ -516,30 +526,30 @@ class _Settlement:
             self.problems.append(problem)
 
 
-def _has_tests_beside_it(fixture: Place) -> bool:
+def _has_tests_beside_it(fixture: Location) -> bool:
     """Return whether the module or class of a fixture still has the cassette of a test."""
     path = Path(fixture.path)
     classes = path.name.partition("fixture.")[0]
-    beside = [Place(str(other), None) for other in path.parent.glob(f"*{SUFFIX}")]
-    return any(other.name.startswith(classes) and not other.is_a_fixtures for other in beside)
+    beside = [Location(str(other), None) for other in path.parent.glob(f"*{SUFFIX}")]
+    return any(other.name.startswith(classes) and not other.is_of_a_fixture for other in beside)
 
 
-def _remove(place: Place, digests: list[str | None]) -> None:
+def _remove(location: Location, digests: list[str | None]) -> None:
     """Remove calls from a cassette, and the file and its folder if nothing is left in them."""
     to_remove, kept = Counter(digests), []
-    for call in _calls_at(place):
+    for call in _calls_at(location):
         to_remove[call.digest] -= 1
         if to_remove[call.digest] < 0:
             kept.append(call)
-    _restore(place, kept)
+    _restore(location, kept)
 
 
-def _restore(place: Place, calls: list[Exchange]) -> None:
-    path = Path(place.path)
+def _restore(location: Location, calls: list[Exchange]) -> None:
+    path = Path(location.path)
     if path.is_symlink() or not path.exists():
         return
     contents = read_file(path)
-    others = [call for call in contents.exchanges if call.test != place.section]
+    others = [call for call in contents.exchanges if call.test != location.section]
     if others or calls:
         write_file(path, replace(contents, exchanges=others + calls))
         return
@@ -548,20 +558,20 @@ def _restore(place: Place, calls: list[Exchange]) -> None:
         path.parent.rmdir()
 
 
-def _calls_at(place: Place) -> list[Exchange]:
+def _calls_at(location: Location) -> list[Exchange]:
     try:
-        contents = read_file(place.path)
+        contents = read_file(location.path)
     except CassetteError:
         return []  # Its own test says what is wrong with it, if it has one.
-    return [] if contents.foreign else own_calls(contents.exchanges, place.section)
+    return [] if contents.foreign else own_calls(contents.exchanges, location.section)
 
 
-def _version(place: Place) -> object:
+def _version(location: Location) -> object:
     """Return JSON data that changes whenever a test's calls are written."""
-    if place.section:
-        return [call.digest for call in _calls_at(place)]
+    if location.section:
+        return [call.digest for call in _calls_at(location)]
     with contextlib.suppress(OSError):
-        status = os.stat(place.path)
+        status = os.stat(location.path)
         return f"{status.st_ino} {status.st_mtime_ns} {status.st_size}"
     return None
 
