@@ -220,6 +220,16 @@ def write_file(path: Path, contents: Contents) -> None:
         ) from None
 
 
+def write_or_delete(path: Path, contents: Contents) -> None:
+    """Save what is left of a cassette. If that is nothing, delete it, and its folder if empty."""
+    if contents.exchanges:
+        write_file(path, contents)
+        return
+    path.unlink()
+    with suppress(OSError):  # The folder holds other files.
+        path.parent.rmdir()
+
+
 def replace_file(path: Path, data: bytes) -> None:
     """Write a file so that a crash at any moment leaves either the old one or the new one."""
     path = path.resolve()

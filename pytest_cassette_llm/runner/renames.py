@@ -43,7 +43,12 @@ from pytest_cassette_llm.cassette.matching.pairing import questions_of
 from pytest_cassette_llm.cassette.matching.rules import Rules
 from pytest_cassette_llm.cassette.matching.staleness import Essentials
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, own_calls
-from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
+from pytest_cassette_llm.cassette.storage import (
+    path_to_show,
+    read_file,
+    write_file,
+    write_or_delete,
+)
 from pytest_cassette_llm.recorder.recordings import Moved, Recordings, as_matched
 from pytest_cassette_llm.runner import plugin_of, terminal
 from pytest_cassette_llm.runner.notices import contained
@@ -550,12 +555,7 @@ def _restore(location: Location, calls: list[Exchange]) -> None:
         return
     contents = read_file(path)
     others = [call for call in contents.exchanges if call.test != location.section]
-    if others or calls:
-        write_file(path, replace(contents, exchanges=others + calls))
-        return
-    path.unlink()
-    with contextlib.suppress(OSError):  # It holds other files.
-        path.parent.rmdir()
+    write_or_delete(path, replace(contents, exchanges=others + calls))
 
 
 def _calls_at(location: Location) -> list[Exchange]:

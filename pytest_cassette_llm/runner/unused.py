@@ -46,7 +46,11 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette import open_log
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Contents
-from pytest_cassette_llm.cassette.storage import path_to_show, read_file, write_file
+from pytest_cassette_llm.cassette.storage import (
+    path_to_show,
+    read_file,
+    write_or_delete,
+)
 from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.runner import terminal
@@ -589,9 +593,4 @@ def _delete(file: UnusedFile) -> None:
     if file.unplayed is not None:
         unplayed = set(file.unplayed)
         kept = [call for index, call in enumerate(file.contents.exchanges) if index not in unplayed]
-    if kept:
-        write_file(file.path, replace(file.contents, exchanges=kept))
-        return
-    file.path.unlink()
-    with contextlib.suppress(OSError):  # The folder holds other files.
-        file.path.parent.rmdir()
+    write_or_delete(file.path, replace(file.contents, exchanges=kept))
