@@ -46,6 +46,7 @@ from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire.endpoints import is_a_providers
 from pytest_cassette_llm.wire.json_values import at, encode
 from pytest_cassette_llm.wire.parts import Body
+from pytest_cassette_llm.wire.socket_frames import is_socket_url
 
 _AMBIGUOUS = "it is ambiguous which recording a changed request came from"
 _PLACES_SHOWN = 6
@@ -287,7 +288,7 @@ class Diagnosis:
         if not recordings.exchanges:
             reason = "the cassette has no calls" if self._file_exists else "no cassette yet"
             return _because(miss, reason)
-        if request.url.startswith(("ws:", "wss:")):
+        if is_socket_url(request.url):
             return _because(miss, "this WebSocket is not recorded", *self._recorded_sockets())
         return self._as_a_change(miss, request, caller, recordings.pairing)
 
@@ -335,7 +336,7 @@ class Diagnosis:
     def _recorded_sockets(self) -> Iterator[str]:
         for recording in self._recordings.expected:
             request = recording.request
-            if request.url.startswith(("ws:", "wss:")):
+            if is_socket_url(request.url):
                 line = f"  recorded  {self._recordings.matcher.shown_url(request.url)}"
                 if request.counted_headers:
                     line += f" with the headers {request.counted_headers}"

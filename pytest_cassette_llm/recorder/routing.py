@@ -43,6 +43,7 @@ from pytest_cassette_llm.wire.protocols import (
     requested_model,
 )
 from pytest_cassette_llm.wire.protocols.protocol import path_of
+from pytest_cassette_llm.wire.socket_frames import is_socket_url
 
 # These endpoints of OpenAI's API speak no protocol that we read, and are the provider's too.
 _OTHER_OPENAI_PATH = re.compile(
@@ -168,7 +169,7 @@ def _is_a_model_call(head: RequestHead, content: bytes | None, *, is_remote: boo
 def _asks_a_model(head: RequestHead, content: bytes | None, *, is_remote: bool) -> bool:
     method, url, headers = head
     has_an_api_path = _is_a_path_of_a_model_api(url)
-    if url.startswith("ws") or header(headers, "upgrade"):
+    if is_socket_url(url) or header(headers, "upgrade"):
         speaks_to_a_model = find_socket_protocol(re.sub("^http", "ws", url))
         return bool(speaks_to_a_model) and (has_an_api_path or is_remote)
     if method != "POST":

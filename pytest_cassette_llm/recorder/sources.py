@@ -41,6 +41,7 @@ from pytest_cassette_llm.recorder.placeholders import headers_with_the_placehold
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.routing import Route, Router
 from pytest_cassette_llm.settings import LiveCall, Mode, Settings
+from pytest_cassette_llm.wire.socket_frames import is_socket_url
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.recorder.websocket import SocketCapture
@@ -57,7 +58,7 @@ class PendingCall(msgspec.Struct, frozen=True):
 
     @property
     def is_a_handshake(self) -> bool:
-        return self.request.url.startswith(("ws:", "wss:"))
+        return is_socket_url(self.request.url)
 
     def with_body(self, content: bytes, matcher: Matcher) -> "PendingCall":
         """Return the same call with another body, for a source to send in its place.

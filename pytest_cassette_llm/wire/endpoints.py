@@ -16,6 +16,7 @@ from pytest_cassette_llm.wire.protocols import (
     is_unmistakable,
 )
 from pytest_cassette_llm.wire.protocols.protocol import path_of
+from pytest_cassette_llm.wire.socket_frames import is_socket_url
 
 # These methods read, list or remove what is there.
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
@@ -69,7 +70,7 @@ def may_be_billed(method: str, url: str, fields: Container[str]) -> bool:
 def is_known_free(method: str, url: str) -> bool:
     """Return whether no provider charges for a request that speaks none of our protocols."""
     # A WebSocket is opened with a GET, and what is said over it is billed.
-    if method in _FREE_METHODS and not url.startswith("ws"):
+    if method in _FREE_METHODS and not is_socket_url(url):
         return True
     return bool(find_poll(method, url) or re.search(_FREE_PATH, path_of(url).rstrip("/")))
 

@@ -29,6 +29,10 @@ class Close(NamedTuple):
     reason: str = ""
 
 
+def is_socket_url(url: str) -> bool:
+    return url.startswith(("ws:", "wss:"))
+
+
 def split(frame: bytes) -> tuple[str, bytes]:
     """Return a frame's word and its payload."""
     word, _, payload = frame.partition(b":")

@@ -32,6 +32,7 @@ from pytest_cassette_llm.wire.protocols.protocol import (
     path_ends_in,
     path_of,
 )
+from pytest_cassette_llm.wire.socket_frames import is_socket_url
 
 __all__ = [
     "PROTOCOLS",
@@ -91,7 +92,7 @@ def find_protocol(method: str, url: str, fields: Container[str] = ()) -> Protoco
 @functools.lru_cache(maxsize=256)
 def find_socket_protocol(url: str) -> SocketProtocol | None:
     """Return the protocol that is spoken over a WebSocket to `url`, if it is one that we read."""
-    if url.startswith(("ws:", "wss:")):
+    if is_socket_url(url):
         for protocol in _SOCKET_PROTOCOLS:
             if path_ends_in(protocol.path, url):
                 return protocol
