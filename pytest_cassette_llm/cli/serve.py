@@ -18,8 +18,8 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cli import parsers
 from pytest_cassette_llm.cli.output import EXIT_FINDINGS, EXIT_FINE, print_error
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.intercept.remote.server import serving
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import BASIC_MODES, Mode, Settings
 

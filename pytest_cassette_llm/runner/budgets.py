@@ -11,7 +11,7 @@ from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.cassette.conversations import calls_in, is_conversation
 from pytest_cassette_llm.cassette.model import Exchange, Response
 from pytest_cassette_llm.checks.budget import check_budget
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.settings import LiveCall
 

@@ -29,7 +29,7 @@ from pytest_cassette_llm.cassette.model import Contents, own_calls
 from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.storage import locked, path_to_show
 from pytest_cassette_llm.cassette.variables.undeclared import undeclared_variables
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.recorder.save import afresh_if_stale, read_for
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner import paths

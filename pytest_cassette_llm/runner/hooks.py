@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
 from pytest_cassette_llm.intercept.patches import UnsupportedLibrary
 from pytest_cassette_llm.intercept.remote import server
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.recorder.live_cassette import LiveCassette
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.runner import plugin_of

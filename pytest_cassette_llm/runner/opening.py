@@ -12,7 +12,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm._wording import command_line
 from pytest_cassette_llm.cassette.model import Contents, own_calls
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.save import read_for
 from pytest_cassette_llm.recorder.session import Session

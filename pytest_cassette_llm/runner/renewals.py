@@ -22,7 +22,7 @@ from pytest_cassette_llm.runner import plugin_of
 from pytest_cassette_llm.runner.notices import contained, warn_in_summary
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+    from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 
 _NAME = "llm-cassette-renewals"
 _WORKER_OUTPUT_KEY = "llm_cassette_journal"

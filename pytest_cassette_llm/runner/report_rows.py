@@ -9,7 +9,7 @@ from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.cassette.call import Call
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Exchange
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
 from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, Source, totals_of
 from pytest_cassette_llm.runner.verdicts import compare_use

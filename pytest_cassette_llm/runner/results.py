@@ -26,7 +26,7 @@ from pytest_cassette_llm.runner.settings import as_usage_error, settings_of
 from pytest_cassette_llm.settings.values import set_by
 
 if TYPE_CHECKING:
-    from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+    from pytest_cassette_llm.intercept.use_cassette import CassetteUse
     from pytest_cassette_llm.runner.live_limits import LiveLimits
     from pytest_cassette_llm.runner.report_rows import RowBuilder
     from pytest_cassette_llm.runner.unused import Unused

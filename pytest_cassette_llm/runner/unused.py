@@ -51,7 +51,7 @@ from pytest_cassette_llm.cassette.storage import (
     read_file,
     write_or_delete,
 )
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.runner import terminal
 from pytest_cassette_llm.runner.collection import Collection

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.model import Exchange, own_calls
 from pytest_cassette_llm.checks.drift import check_drift
-from pytest_cassette_llm.intercept.cassette_use import CassetteUse
+from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.report.schema import Comparison
 from pytest_cassette_llm.settings import Mode
 
