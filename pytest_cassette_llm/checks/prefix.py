@@ -5,6 +5,11 @@ call is compared with the earlier calls that are most like it, and its prefix ha
 continues none of them. This module only finds such calls. `report` words the message.
 
 Word the failure of a test whose cached prefix moved.
+
+Compare messages as a provider's prompt cache does, to which cache breakpoints are no content.
+
+These functions take a message or a tool in the provider's own shape, since a cache compares all of
+it, including the fields that the typed model has no name for.
 """
 
 import functools
@@ -22,8 +27,7 @@ from pytest_cassette_llm.cassette.matching.difference import (
 )
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.tokens._estimators import load_estimator
-from pytest_cassette_llm.wire.cache_marks import only_adds_blocks, without_cache_marks
-from pytest_cassette_llm.wire.json_values import encode_sorted, whole_numbers
+from pytest_cassette_llm.wire.json_values import Object, at, encode_sorted, whole_numbers
 from pytest_cassette_llm.wire.messages import Message, Tool
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Prompt, system_length
@@ -115,7 +119,7 @@ class _CachedPrompt:
             # Another last message is a branch, as in a few-shot prompt. Blocks that are added to
             # the last message come after all that was cached.
             is_branch = length == len(self.messages)
-            if is_branch or only_adds_blocks(
+            if is_branch or _only_adds_blocks(
                 self.messages[length - 1].value, earlier.messages[-1].value
             ):
                 length -= 1
@@ -141,7 +145,7 @@ def moved_prefixes(calls: Sequence[Call]) -> Iterator[MovedPrefix]:
 
 
 def _as_cached(item: Message | Tool) -> tuple[Any, bytes]:
-    value = without_cache_marks(item.source)
+    value = _without_cache_marks(item.source)
     return value, encode_sorted(whole_numbers(value))
 
 
@@ -241,3 +245,36 @@ def _shown(segment: Segment, scrubber: Scrubber) -> object:
         return ABSENT
     # In a list it is scrubbed as one value, as it is inside a request.
     return scrubber.body(Body.of([segment.value])).value[0]
+
+
+_MARKS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
+
+
+def _without_cache_marks(value: Any) -> Any:
+    """Return a copy of `value` without the breakpoints, which apps move forward on each turn."""
+    if isinstance(value, list):
+        return [_without_cache_marks(item) for item in value if at(item, "cachePoint") is None]
+    if not isinstance(value, dict):
+        return value
+    plain = {name: _without_cache_marks(item) for name, item in value.items() if name not in _MARKS}
+    # A bare string can't carry a breakpoint, so apps wrap it in a text block while it has one.
+    match plain.get("content"):
+        case [{"type": "text" | "input_text", "text": str(text), **rest}] if not rest:
+            plain["content"] = text
+    return plain
+
+
+def _only_adds_blocks(new: Object, old: Object) -> bool:
+    """Return whether the message `new` is the message `old`, with or without further blocks."""
+    for field in "content", "parts":
+        old_blocks = _as_blocks(old.get(field))
+        start = _as_blocks(new.get(field))[: len(old_blocks)]
+        if old_blocks and {**new, field: start} == {**old, field: old_blocks}:
+            return True
+    return False
+
+
+def _as_blocks(content: Any) -> list[Any]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content if isinstance(content, list) else []
