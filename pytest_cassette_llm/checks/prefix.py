@@ -2,14 +2,10 @@
 
 A cassette may hold several conversations, and no request says which one it belongs to. So each
 call is compared with the earlier calls that are most like it, and its prefix has moved only if it
-continues none of them. This module only finds such calls. `report` words the message.
+continues none of them.
 
-Word the failure of a test whose cached prefix moved.
-
-Compare messages as a provider's prompt cache does, to which cache breakpoints are no content.
-
-These functions take a message or a tool in the provider's own shape, since a cache compares all of
-it, including the fields that the typed model has no name for.
+Messages and tools are compared in the provider's own shape, since a cache compares all of it, also
+the fields that the typed model has no name for. Only cache breakpoints are no content.
 """
 
 import functools
