@@ -234,13 +234,14 @@ def test_a_value_that_is_too_short_to_search_for_is_named():
     assert "acme" not in notice
 
 
-def test_the_benchmarks_first_set():
+@pytest.mark.parametrize("name", ["first.py", "second.py"])
+def test_a_set_of_the_benchmark(name):
     """Each text is tried as a tool's output and as a streamed answer."""
     root = Path(__file__).parents[2] / "benchmarks"
     if not root.exists():
         pytest.skip("not in a checkout")
     score = runpy.run_path(str(root / "redaction.py"))["score"]
-    secrets, harmless = score(root / "redaction_sets" / "first.py", seeds=[0])
+    secrets, harmless = score(root / "redaction_sets" / name, seeds=[0])
     assert len(secrets) > 600
     assert [case for case in secrets + harmless if case[1]] == []
 
@@ -265,9 +266,34 @@ def test_only_the_value_goes(text):
     assert edit_text(text % value, Secrets().find) == text % PLACEHOLDER
 
 
+@pytest.mark.parametrize("password", ["swordfish", "my_dog_rex", "Oak-Tiger4-Lamp"])
 @pytest.mark.parametrize(
     "text",
     [
+        "db:\n  password: %s\n  port: 5432",
+        "password: >-\n  %s\n",
+        "spring.datasource.password=%s\n",
+        "<password>%s</password>",
+        "psql --password %s --quiet",
+        "ENV DB_PASSWORD %s\n",
+        "${DB_PASSWORD:=%s}",
+        'os.getenv("DB_PASSWORD", "%s")',
+        'source.setPassword("%s");',
+        "\x1b[36mpass\x1b[Kword\x1b[0m: \x1b[35m%s\x1b[0m",
+    ],
+)
+def test_a_password_made_of_words_goes(text, password):
+    assert edit_text(text % password, Secrets().find) == text % PLACEHOLDER
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "echo ${DB_PASSWORD:?missing}",
+        "password: |\n  Choose carefully\n",
+        "connect(\n    password=first_try\n)",
+        f"a=1\\nnext_token={KEY}",
+        f"java -Dpublic.key={KEY}",
         "To see more, pass `verbosity=1` to it.",
         "private_key = ed25519.Ed25519PrivateKey.from_private_bytes(data)",
         '"ClientSecrets",\n    "AsyncClientSecretsWithStreamingResponse",',

@@ -48,6 +48,7 @@ _ANY_NAME = re.compile(
     r"key|token|secret|pass|pw|psk|auth|cred|cookie|jwt|bearer|sig|pat|assert|conn"
 )
 _LONGEST_NAME = 128
+_JAVA_FLAG = Lazy(r"^-D(?=[a-z])")
 _VARIANT = Lazy(
     r"(?: (?:\d+|v|value|val|data|string|str|raw|plain|text|plaintext|base|b|hex|header|old|new"
     r"|prod|production|live|dev|staging|test|backup|primary|secondary|confirm|confirmation))+$"
@@ -108,7 +109,7 @@ def field_holds(name: str) -> Holds:
     """Return what a field, a variable or a flag with this name holds."""
     if not _ANY_NAME.search(name.lower()) or len(name) > _LONGEST_NAME:
         return Holds.NOTHING
-    name = _VARIANT.pattern.sub("", words(name))
+    name = _VARIANT.pattern.sub("", words(_JAVA_FLAG.pattern.sub("", name)))
     holds = next((holds for holds, names in _NAMES.items() if names.pattern.search(name)), None)
     if holds is None or (holds < Holds.CREDENTIAL and _HARMLESS_NAME.pattern.search(name)):
         return Holds.NOTHING
@@ -165,7 +166,7 @@ def secret_cookies(header: str) -> Iterator[re.Match[str]]:
 _COOKIE = Lazy(r"""(?<![\w.-])([\w.-]++)="?([^\s;"'\\]{8,}+)""")
 _TEMPLATE = Lazy(
     r"(?s)<.*>|\{.*\}|\[.*\]|\(.*\)|[$#%]\{.*|\$\(.*|\$(?:env:)?(?:[A-Z_][A-Z_\d]*|[a-z_][A-Za-z_]*|\d)"
-    r"|%\w+%|%(?:\(\w+\))?[sdrv]|__\w+__|@\w+@|[\W_]*|[xX]+"
+    r"|%\w+%|%(?:\(\w+\))?[sdrv]|__\w+__|@\w+@|--[a-z-]+|[\W_]*|[xX]+"
 )
 _BLANK = Lazy(
     r"\*\*\*|\.\.\.|\u2026|\u2022\u2022|xxxxxx|XXXXXX|EXAMPLE|<llm:|<[A-Za-z_-]{3,20}>|\{\{|\$\{"
@@ -178,13 +179,15 @@ _DUMMY_WORD = Lazy(
 _DUMMY_KEY = Lazy(r"\b(?:test|dummy|fake|mock|placeholder|xxx+|not needed|no key|api key)\b")
 _NOT_A_PASSWORD = Lazy(
     r"(?i)(?:my|the|a|new|old|some)?[_-]?(?:pass(?:wor[dt]|wd|phrase)?|pwd?|secret)|string|str|text"
-    r"|bytes|bool|boolean|int|integer|number|any|object|varchar|true|false|yes|no|on|off|nil"
+    r"|bytes\d*|base64|uint8array|bool|boolean|int|integer|number|any|object|varchar"
+    r"|true|false|yes|no|on|off|nil"
     r"|undefined|required|optional|missing|invalid|incorrect|n/a"
 )
 _FUNCTION_WORD = Lazy(
     r"(?i)\b(?:the|a|an|is|are|was|be|has|must|should|can|cannot|not|no|to|of|for|in|at|and|or|too"
     r"|your|this|that|it|please|with|if)\b"
 )
+_SIGN_IN_A_WORD = Lazy(r"[A-Za-z][\d@$!#]++[a-z]")
 _LOCATION = Lazy(
     r"[a-z][a-z\d+.-]*://.*|arn:.*|0x[\da-fA-F]{40}|0x[\da-fA-F]{1,16}|"
     r"(?:~|\.{1,2}|[A-Z]:)[/\\].*|/(?:\.?[a-z_-]{3,}|Users)(?:/.*)?"
@@ -201,8 +204,11 @@ _SYLLABLES = Lazy(r"(?=.[a-z]{2})(?i:[^aeiouyq]{0,3}+(?:q?[aeiouy]{1,3}+[^aeiouy
 _PASSWORD_SIGN = Lazy(r"[\d!@#$%^&*?~+]|[a-z][A-Z]|[A-Za-z]{16}")
 _CODE = Lazy(r"[a-z_]{3,}+\d?=[\w.]++$|[a-z_.]{3,}+\d?\([\w.,=()]*+$|[A-Za-z-]*+\]\(")
 _ONE_WORD = Lazy(r"[A-Z]?[a-z]+|[A-Z]+")
-# A word with a number, or more letters than a word has.
-_NO_NAME = Lazy(r"(?:[A-Z][A-Za-z]++|[a-z]++)\d+|[A-Za-z]++\d{3,}|[a-z]{16,}")
+# A word with a number, more letters than a word has, or a passphrase such as `Oak-Tiger4-Lamp`.
+_NO_NAME = Lazy(
+    r"(?:[A-Z][A-Za-z]++|[a-z]++)\d+|[A-Za-z]++\d{3,}|[a-z]{16,}"
+    r"|(?=\D*+\d)(?:[A-Z][a-z]{2,}+\d*+-){2,}+[A-Z][a-z]{2,}+\d*+"
+)
 _ID = Lazy(
     r"(?:[A-Za-z]+\d{0,3}[_:/-])*+(?:0x)?[\da-fA-F-]+|[a-z]{2,8}[_-][A-Za-z\d]{14,29}|[\dA-Z]{26}"
     r"|.*[\da-f]{8}-[\da-f]{4}-.*"
@@ -344,5 +350,7 @@ def _is_a_sentence(value: str) -> bool:
         return not value.isascii() and value.isalpha()  # Many scripts put no space between words.
     if _FUNCTION_WORD.pattern.search(value):
         return True
+    if len(parts) < 4 and _SIGN_IN_A_WORD.pattern.search(value):
+        return False
     is_a_passphrase = len(parts) > 3 and value.islower()
     return not (is_a_passphrase or any(map(looks_like_a_password, value.strip(".:?!").split())))

@@ -18,6 +18,7 @@ import html
 import itertools
 import re
 import string
+from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Iterator
 from urllib.parse import unquote
 
@@ -27,6 +28,7 @@ from pytest_cassette_llm.cassette.redaction.credentials import (
     Holds,
     Lazy,
     is_a_name,
+    is_placeholder,
     is_secret,
     looks_random,
 )
@@ -57,6 +59,8 @@ _SHAPE = Lazy(
     r"(?P<body>[\w-]++(?:(?:\.|[+/](?=[\w+/]{0,200}+=))[\w-]{16,}+)*+(?:=++(?![\w\"']))?)"
     rf"|(?:(?<![\w+/-])|(?<=\n[+-])|(?<=^[+-])|(?=bot))(?:{_WHOLE_TOKENS})(?![\w+-]))"
 )
+# A few in a hundred of these read as words by chance, so their exact length decides.
+_OF_ITS_LENGTH = Lazy(r"hf_[A-Za-z]{34}|glpat-[\w-]{20}|gh[pousr]_[A-Za-z\d]{36}")
 _LONG_RUNS = Lazy(r"[A-Za-z\d]{16,}")
 _FILLER = Lazy(r"[xX]{8}|0{16}|EXAMPLE")
 _LONG_RUN = b"a" * 18
@@ -93,6 +97,11 @@ _PLACES = [
     ("mysql", rf"mysql\w{{0,8}}{_IN_THE_COMMAND} -p{_ARGUMENT}", Holds.PASSWORD),
     ("sshpass", rf"sshpass -p ?{_ARGUMENT}", Holds.PASSWORD),
     ("redis-cli", rf"redis-cli{_IN_THE_COMMAND} -a {_ARGUMENT}", Holds.PASSWORD),
+    (
+        "login ",
+        rf"(?:docker|podman|registry) login{_IN_THE_COMMAND} -p {_ARGUMENT}",
+        Holds.PASSWORD,
+    ),
     ("login ", rf"login{_IN_THE_COMMAND} -p {_ARGUMENT}", Holds.CREDENTIAL),
     (
         "identified ",
@@ -109,6 +118,8 @@ _COOKIE_LINE = Lazy(r"""cookie["']?[:=] ?["']?([^\n]++)""")
 # Names and links. These patterns are applied to the text in lower case.
 
 _KEYWORDS = ("key", "token", "secret", "auth", "cred", "bearer", "jwt", "sig", "_pat", "psk")
+# In a sentence most keys are a table's, as in "duplicate key", but not after these words.
+_KEY_ISSUERS = ("app", "application", "license", "service", "admin", "openai", "azure", "aws")
 _PASSWORD_KEYWORDS = ("pass", "pw")
 _SPACE = r"[ \t]{0,120}+"
 _QUOTE = r"""\\{0,7}+["'`]"""
@@ -122,11 +133,12 @@ _ASSIGNMENT = (
     r'|(?: [\w:-]{1,20}="[^"\n]{0,40}"){0,3}>(?:<!\[cdata\[)?(?!<)'
     # The name is itself a value, as in `name: API_KEY` with `value: ...` after it.
     rf"""|,?(?:</\w{{1,12}}>)?{_SPACE}(?:{_LINE_BREAK})?[<"']?(?:value|string)["']? ?[:=>]"""
+    r"|\{[^{}]{0,200}?\sdefault *+="  # A variable of Terraform.
 )
 _MENTION = (
     r"\|\||\?\?|->|[|\u2502\u2192]|[,(](?=\s{0,120}+[bru]?\\{0,7}+[\"'])|,(?=\S)"
     r"|- |or |</t[dh]>\s{0,40}+<td>|</\w{1,8}>:?"
-    r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used)?"
+    r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used|(?:base|value) ?)?"
     r"(?::(?!:)|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
 )
 _OPENING = (
@@ -148,6 +160,12 @@ _VALUE = (
     rf"""(?(password)|(?=[^\s"']{{8}})(?!{_ANOTHER_NAME}|{_PLAIN_WORDS}))"""
     rf"(?P<value>(?(quote)(?:[^\n\"'`\\]++|(?!(?P=quote))(?:\\.|[^\n]))++|{_BARE}))"
 )
+# What follows these is a setting's name and then its value, though no sign assigns it.
+_SETTER = Lazy(
+    r"""(?:\bENV|\bset(?:x|env| -\w{1,3})|\b(?:[gs]et[eE]nv|environ\.get|setdefault|define"""
+    r"""|[gs]etProperty|ENV\.fetch|env)\(["']|\$\{) *\Z"""
+)
+_SETTER_METHOD = Lazy(r"(?:\.|^)(?:set|with)_?[A-Za-z_]*$")
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _CONTEXT = 48
 _MOST_NESTED = 2
@@ -168,8 +186,8 @@ _VARIABLE = Lazy(
 
 _NEAR = 100
 _KEYWORD = Lazy("|".join(_KEYWORDS + _PASSWORD_KEYWORDS))
-_OPEN_ESCAPE = Lazy(r"(?<=\x1b\[)[\d;]{0,12}m|(?<=%)(?:3[AD]|2[027])")
-_ESCAPES = Lazy(r"\x1b\[[\d;]{0,12}m|(&#?\w{2,6};|%[\dA-F]{2})")
+_OPEN_ESCAPE = Lazy(r"(?<=%)(?:3[AD]|2[027])")
+_ESCAPES = Lazy(r"&#?\w{2,6};|%[\dA-F]{2}")
 _SYNTAX_WORDS = "value val default body data text string str is to as td dd code span pre b r new"
 _GAP_REVERSED = Lazy(
     rf"(?:(?:{'|'.join(_SYNTAX_WORDS[::-1].split())})\b(?![.-]\w)|\)\d+\(|\d{{1,6}}(?= *\n)|\W)++"
@@ -194,6 +212,7 @@ _COLUMN_NAME = Lazy(
 )
 _LONGEST_HEADER = 300
 
+_COLOUR = Lazy(r"((?:\x1b|\\(?:x1b|u001b|033))\[[\d;]{0,24}+[mK])")
 _LONGEST_CACHED = 2_000
 
 
@@ -219,6 +238,20 @@ class Scanner:
         return list(self._search_once(text)) if len(text) < _LONGEST_CACHED else self._search(text)
 
     def _search(self, text: str) -> list[Span]:
+        """Search a text as a terminal shows it, without the codes for its colours."""
+        may_be_coloured = "\x1b" in text or ("\\" in text and "[" in text)
+        pieces = _COLOUR.pattern.split(text) if may_be_coloured else [text]
+        found = self._search_plain("".join(pieces[::2]))
+        if len(pieces) == 1 or not found:
+            return found
+        codes = list(itertools.accumulate(map(len, pieces[:-1:2])))
+        shifts = list(itertools.accumulate(map(len, pieces[1::2]), initial=0))
+        return [
+            (start + shifts[bisect_right(codes, start)], end + shifts[bisect_left(codes, end)])
+            for start, end in found
+        ]
+
+    def _search_plain(self, text: str) -> list[Span]:
         # "İ" is the one letter whose lower case is longer.
         lower = text.replace("\u0130", "I").lower()
         found = token_shapes(text)
@@ -265,7 +298,7 @@ class Scanner:
         """Return the secret with which a match's value begins, or "" if it has none."""
         start = match.start()
         before = text[max(start - _CONTEXT, 0) : start]
-        lead = before.rstrip(_NAME_CHARACTERS)
+        lead = _without_name(before)
         name = before[len(lead) :] + text[start : match.end("name")]
         is_parameter = lead.endswith(("?", "&", "&amp;")) and match["assignment"] == "="
         holds = self._holds(name, lead, match, is_parameter=is_parameter)
@@ -274,6 +307,8 @@ class Scanner:
         value = text[match.start("value") : match.end("value")]
         if lead.endswith("<") and value[0] in "@:/":
             return ""  # As in `<user>:<password>@host`.
+        if lead.endswith("${") and value[0] in "?+":
+            return ""  # The shell tests the variable, as in `${PASSWORD:?missing}`.
         if is_parameter:
             value = value.partition("&")[0].partition("#")[0].rstrip(".,;:)]}>")
         elif not match["quote"]:
@@ -283,9 +318,11 @@ class Scanner:
             is_environment = name.isupper() and text[match.end("name")] == "="
             if not (is_environment and holds >= Holds.CREDENTIAL):
                 value = _without_punctuation(value)
-            if _is_code(value, holds, is_environment=is_environment):
+            is_text = holds is Holds.PASSWORD and _is_no_program(name, lead, match)
+            if _is_code(value, holds, is_environment=is_environment, is_text=is_text):
                 return ""
-            if holds is Holds.PASSWORD and is_a_name(value) and not is_environment:
+            is_closed = is_environment or lead.endswith("${")
+            if holds is Holds.PASSWORD and not is_closed and is_a_name(value):
                 ends = _END_OF_A_SETTING.pattern.match(text, match.start("value") + len(value))
                 if not ends or name.startswith(("self.", "this.")) or lead.endswith(", "):
                     return ""
@@ -303,8 +340,9 @@ class Scanner:
             holds = _phrase_holds(lead, name)
         if not holds:
             return holds
-        if name.lower() == "pass" and not (match["assignment"] or lead.endswith(("|", "| "))):
-            return Holds.NOTHING  # It is the verb.
+        is_a_verb = name.lower() == "pass" and holds is not Holds.PASSWORD
+        if is_a_verb and not (match["assignment"] or lead.endswith(("|", "| "))):
+            return Holds.NOTHING
         if match["scheme"]:
             return Holds.CREDENTIAL
         is_a_flag = name.startswith("-") and not match["mention"]
@@ -312,7 +350,7 @@ class Scanner:
             return holds
         if holds is Holds.PASSWORD:
             is_a_statement = match["quote"] == "'" and name == "PASSWORD" and not match["mention"]
-            return holds if is_a_statement else Holds.CREDENTIAL
+            return holds if is_a_statement or _is_set(name, lead, match) else Holds.CREDENTIAL
         is_only_a_space = not (match["assignment"] or match["mention"] or match["quote"])
         is_in_a_sentence = name.isalpha() and name.islower() and lead.strip(" \t")[-1:].isalnum()
         if is_only_a_space and is_in_a_sentence:  # As in `fix token 3f2a9c...`.
@@ -340,6 +378,34 @@ def _named_value(own_keywords: tuple[str, ...]) -> re.Pattern[str]:
     )
 
 
+def _without_name(text: str) -> str:
+    """Return a text without the name at its end. An escaped line end is no part of a name."""
+    lead = text.rstrip(_NAME_CHARACTERS)
+    return lead + "n" if lead.endswith("\\") and text.startswith("n", len(lead)) else lead
+
+
+def _is_set(name: str, lead: str, match: re.Match[str]) -> bool:
+    """Return whether a link that is no plain assignment gives a setting its value all the same."""
+    if match["indirect"]:
+        return bool(match["assignment"]) and match["indirect"][0] in "|>"  # A block of YAML.
+    if match["quote"] and match["mention"] in ("||", "??"):
+        return name.rpartition(".")[2].isupper()
+    if match["quote"] and match["mention"] == "(":
+        return bool(_SETTER_METHOD.pattern.search(name))
+    if lead.endswith("#define "):
+        return bool(match["quote"])
+    return bool(_SETTER.pattern.search(lead[-20:]))
+
+
+def _is_no_program(name: str, lead: str, match: re.Match[str]) -> bool:
+    """Return whether a bare value stands where source code would not have a variable."""
+    if "-" in name or lead.endswith("<") or _is_set(name, lead, match):
+        return True
+    if match["assignment"] == ":":
+        return not lead.rpartition("\n")[2].strip(" \t-+0123456789")  # A line of YAML.
+    return lead[-1:] in ("", "\n") and match.start("value") == match.end("name") + 1
+
+
 def _phrase_holds(lead: str, name: str) -> Holds:
     """Return what a name holds after `lead`: "API key" more than "key", and "page token" less."""
     alone = credentials.field_holds(name)
@@ -347,7 +413,8 @@ def _phrase_holds(lead: str, name: str) -> Holds:
         return alone
     previous = lead[len(lead[:-1].rstrip(string.ascii_letters)) :]
     together = credentials.field_holds(previous + name)
-    return together if together is not Holds.TOKEN else alone
+    is_vague = together is Holds.TOKEN and previous.lower().strip() not in _KEY_ISSUERS
+    return alone if is_vague else together
 
 
 def _is_secret(value: str, holds: Holds) -> bool:
@@ -374,7 +441,7 @@ def _without_punctuation(value: str) -> str:
     return value
 
 
-def _is_code(value: str, holds: Holds, *, is_environment: bool) -> bool:
+def _is_code(value: str, holds: Holds, *, is_environment: bool, is_text: bool) -> bool:
     """Return whether a bare value is a variable, an attribute, a call or a type."""
     expression = _EXPRESSION.pattern.match(value[:200])
     if not (expression and is_a_name(expression["head"])):
@@ -386,7 +453,8 @@ def _is_code(value: str, holds: Holds, *, is_environment: bool) -> bool:
         return False
     if is_environment:
         return name.isupper() and "_" in name
-    is_plain = name == value and credentials.is_one_word(name)
+    is_lower = name.islower() and (is_text or name[-1].isdigit())
+    is_plain = name == value and (is_lower or credentials.is_one_word(name))
     return not is_plain or bool(_VARIABLE.pattern.fullmatch(name))
 
 
@@ -425,18 +493,18 @@ def _near_names(text: str, lower: str, found: list[Span]) -> list[Span]:
 
 
 def _escape_before(text: str, start: int) -> int:
-    """Return how much of a run at `start` is the end of an escape, as `32m` is of a colour."""
+    """Return how much of a run at `start` is the end of an escape, as `3D` is of `%3D`."""
     escape = _OPEN_ESCAPE.pattern.match(text, start)
     return len(escape[0]) if escape else 0
 
 
 def _holds_before(before: str, text: str, end: int) -> Holds:
     """Return what the name at the end of `before` says about a value that ends at `end`."""
-    before = _ESCAPES.pattern.sub(lambda escape: unquote(html.unescape(escape[1] or "")), before)
+    before = _ESCAPES.pattern.sub(lambda escape: unquote(html.unescape(escape[0])), before)
     gap = _GAP_REVERSED.pattern.match(before[::-1].lower())
     link = before[len(before) - gap.end() :] if gap else ""
     phrase = before[: len(before) - len(link)]
-    lead = phrase.rstrip(_NAME_CHARACTERS)
+    lead = _without_name(phrase)
     name = phrase[len(lead) :]
     is_a_line_of_its_own = _ENDS_A_VALUE.pattern.match(text, end)
     if not _LINK.pattern.search(link) or ("\n" in link and not is_a_line_of_its_own):
@@ -465,6 +533,7 @@ def _shapes(text: str) -> Iterator[Span]:
             and (
                 not all(map(is_a_name, _LONG_RUNS.pattern.findall(body[:200])))
                 or looks_random(body)
+                or (_OF_ITS_LENGTH.pattern.fullmatch(match[0]) and not is_placeholder(body))
             )
         )
         if is_a_token and not _FILLER.pattern.search(match[0]) and PLACEHOLDER not in match[0]:
