@@ -51,7 +51,7 @@ class Call:
             assert "rain" in second.text
             assert second.usage.input_tokens < 500
 
-    A call in an unknown protocol has its `request` and `response`, but no text and no usage.
+    A call in an unknown protocol has text and usage only if its reply has a familiar shape.
     """
 
     def __init__(
