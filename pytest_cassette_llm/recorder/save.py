@@ -11,6 +11,7 @@ A test that replayed before a run must still replay after it, unless it passed o
 - A *provisional* recording, which is right only together with those in other files, is set aside
   even if it passed. `put_into_effect` replaces the old calls once all of them are complete.
 - A test that passed on accepted answers has its new requests in place of the old. All else stays.
+- After a merge conflict, a run that records has the calls of both sides as if they were set aside.
 - In a file that tests share, the other tests' calls are never touched.
 """
 
@@ -42,15 +43,35 @@ def read_for(path: Path, mode: Mode) -> Contents:
     try:
         contents = read_file(path) if path.exists() else Contents([])
     except CassetteError:
-        if mode.replays:
+        if not mode.replays:
+            return Contents([])
+        merged = _after_a_conflict(path) if mode.records else None
+        if merged is None:
             raise
-        return Contents([])
+        return merged
     if contents.foreign and mode.records:
         raise CassetteError(
             f"{path_to_show(path)} is another recorder's cassette, which is only ever read. "
             "Convert it with `llm-cassette import`, or record to another path."
         )
     return contents
+
+
+def _after_a_conflict(path: Path) -> Contents | None:
+    """Return the calls of both sides of a merge, set aside so that a test keeps those it uses."""
+    from pytest_cassette_llm.cassette.conflicts import both_sides
+
+    sides = both_sides(path)
+    if sides is None:
+        return None
+    ours, theirs = ({(call.test, call.digest) for call in side} for side in sides)
+    only_theirs = [call for call in sides[1] if (call.test, call.digest) not in ours]
+    calls = sides[0] + _timed_after(sides[0], only_theirs)
+    # In a shared file, a test that only one side recorded stays as it is.
+    in_conflict = {test for test, _ in ours ^ theirs or ours}
+    return Contents(
+        [replace(call, set_aside=True) if call.test in in_conflict else call for call in calls]
+    )
 
 
 def afresh_if_stale(settings: Settings, stored: Contents, *, whole: bool = False) -> Settings:

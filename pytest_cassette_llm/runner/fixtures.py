@@ -212,7 +212,8 @@ class WideFixtures:
         )
         if settings.mode is Mode.ALL and not (is_fresh or leaves_out_a_user):
             return settings, stored
-        stored = read_for(source, Mode.RECORD)  # This mode can't do without a damaged file.
+        # These modes can't do without a damaged file, and only a whole run may resolve a conflict.
+        stored = read_for(source, Mode.REPLAY if leaves_out_a_user else Mode.RECORD)
         if leaves_out_a_user:
             stored = replace(stored, exchanges=own_calls(stored.exchanges, None))
             if not is_fresh:
