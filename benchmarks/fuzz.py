@@ -213,6 +213,9 @@ class NoNetwork:
 
     send = connect
 
+    async def close(self, connection):
+        pass
+
 
 def client_hello(*protocols):
     context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()

@@ -40,6 +40,7 @@ _ADAPTERS = {
     "mcp.client.streamable_http": "adapters.for_mcp_transports",
     "socket": "remote.safety_net",
     "ssl": "remote.safety_net lazy_certificates",
+    "gevent.socket": "remote.safety_net",
     "asyncio.windows_events": "remote.safety_net",
     **dict.fromkeys(saved_logins.MODULES, "saved_logins"),
     "os": "remote.launching",

@@ -39,6 +39,11 @@ def test_curl_go_dspy_and_litellm(project, monkeypatch):
     record_replay_and_miss(project, monkeypatch, "with_others.py", 11)
 
 
+def test_the_proxy_serves_beside_gevent(project, monkeypatch):
+    subprocess.run(["go", "build", "ask.go"], cwd=project.path, check=True)
+    record_replay_and_miss(project, monkeypatch, "with_gevent.py", 6)
+
+
 def test_base_urls_for_programs_that_ignore_proxies(project, node):
     # An endpoint that is given in code needs the proxy, and nothing else does.
     project.run("with_base_urls.py", "-k", "azure and False", subprocess=True).assert_outcomes(

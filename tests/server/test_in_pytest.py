@@ -61,6 +61,17 @@ def test_a_python_child_that_is_pointed_at_the_server_is_recorded_once(project):
     assert len(project.stored()) == len(project.server.seen) == 1
 
 
+def test_the_proxy_starts_again_when_pytester_has_forgotten_its_modules(pytester):
+    pytester.makepyfile("""
+        def test_twice(pytester):
+            pytester.makepyfile(test_inner="def test_it(llm_cassette): pass")
+            for _ in range(2):
+                flags = "--disable-plugin-autoload", "-p", "llm_cassette"
+                pytester.runpytest_inprocess(*flags).assert_outcomes(passed=1)
+    """)
+    pytester.runpytest_subprocess(*OURS_ONLY, "-p", "pytester").assert_outcomes(passed=1)
+
+
 def test_a_wider_fixture_s_client_serves_each_test_and_is_held_to_its_budget(project):
     project.tests("""
         @pytest.fixture(scope="module")

@@ -262,6 +262,7 @@ def test_a_stranger_is_turned_away_and_fails_no_test(company, path, request_line
     [
         "CONNECT no-port",
         "CONNECT a:b",
+        "CONNECT .a:443",
         "CONNECT a:99999",
         "GET /",
         "GET ftp://a.test/",

@@ -10,8 +10,9 @@ import functools
 import os
 import shutil
 import ssl
+import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import certifi
@@ -33,7 +34,7 @@ FILE_VARIABLES = (*_ADDS_TO_THE_DEFAULT, *_REPLACES_THE_SYSTEMS, *_REPLACES_CERT
 TRUST_VARIABLES = (*FILE_VARIABLES, "SSL_CERT_DIR")
 
 
-# truststore may have put a subclass in its place that works only for clients.
+# truststore or gevent may have put a subclass in its place.
 _PlainContext: type[ssl.SSLContext] = next(
     base for base in ssl.SSLContext.__mro__ if base.__module__ == "ssl"
 )
@@ -43,9 +44,10 @@ class Authority:
     """Signs a certificate for any host."""
 
     def __init__(self) -> None:
-        import trustme  # It is slow to import, and a run with `llm_proxy = false` has no need.
+        with _one_cryptography():
+            import trustme  # It is slow to import, and a run with `llm_proxy = false` has no need.
 
-        self._ca = trustme.CA(organization_name="pytest-cassette-llm", path_length=0)
+            self._ca = trustme.CA(organization_name="pytest-cassette-llm", path_length=0)
         self._bundles: dict[str, str] = {}
         self._process = os.getpid()
         with real_files():
@@ -78,8 +80,11 @@ class Authority:
     def _server_context(self, host: str) -> ssl.SSLContext:
         """Raises `ValueError` for a name that no certificate can hold."""
         context = _PlainContext(ssl.PROTOCOL_TLS_SERVER)
-        with real_files():
-            self._ca.issue_cert(host).configure_cert(context)
+        with _one_cryptography():
+            chain = self._ca.issue_cert(host).private_key_and_cert_chain_pem
+        # `ssl` reads a key only from a file. This one is good for one host, and is gone at once.
+        with real_files(), chain.tempfile() as path:
+            context.load_cert_chain(path)
         # HTTP/2 is chosen only if a client offers nothing else, which is how we learn of that.
         context.set_alpn_protocols(["http/1.1", "http/1.0", "h2"])
         context.num_tickets = 0
@@ -88,6 +93,19 @@ class Authority:
     def _remove_files(self) -> None:
         if os.getpid() == self._process:  # A fork's exit must leave them to us.
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _one_cryptography() -> Iterator[None]:
+    """Keep cryptography from being imported twice, since its native part holds the first classes.
+
+    pytester forgets the modules that a run has imported, and ours too, so they are kept on `sys`.
+    """
+    kept = vars(sys).setdefault("_llm_cassette_cryptography", {})
+    sys.modules.update(kept)
+    yield
+    modules = sys.modules.copy()
+    kept.update({name: modules[name] for name in modules if name.split(".")[0] == "cryptography"})
 
 
 def client_context(environment: Mapping[str, str]) -> ssl.SSLContext:

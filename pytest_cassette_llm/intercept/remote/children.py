@@ -42,6 +42,7 @@ from pytest_cassette_llm.intercept.remote.listener import (
     Socket,
     close_in_a_fork,
     start_thread,
+    unpatched,
 )
 from pytest_cassette_llm.recorder.answers import LiveAnswer, is_being_cancelled
 from pytest_cassette_llm.recorder.barrier import Barrier
@@ -210,8 +211,9 @@ class _Call:
         self._connection = connection
         self._handler = handler
         self._answer: Answer | None = None
-        self._inbox: queue.SimpleQueue[tuple[Any, ...] | None] = queue.SimpleQueue()
-        self._steps_are_over = threading.Event()
+        new_queue = unpatched("queue", "SimpleQueue")  # gevent's can't pass between threads.
+        self._inbox: queue.SimpleQueue[tuple[Any, ...] | None] = new_queue()
+        self._steps_are_over: queue.SimpleQueue[bool] = new_queue()
 
     def serve(self, head: RequestHead, facts: dict[str, Any], origin: Origin) -> None:
         """Return when the child has closed the call, or has gone."""
@@ -228,7 +230,7 @@ class _Call:
         finally:
             self._close(is_cancelled)
             self._inbox.put(None)
-            self._steps_are_over.wait()
+            self._steps_are_over.get()
 
     def _take_steps(self) -> None:
         try:
@@ -237,9 +239,9 @@ class _Call:
                     self._connection.send(_outcome(getattr(self, name), *arguments))
         finally:
             self._close(is_cancelled=False)  # The child may have gone before there was an answer.
-            self._steps_are_over.set()
+            self._steps_are_over.put(True)
         if self._answer:
-            threading.Event().wait(_LINGER)
+            unpatched("time", "sleep")(_LINGER)
 
     def handle(self, request: Outgoing) -> bool:
         self._answer = run_sync(self._handler.handle(request, self._send))

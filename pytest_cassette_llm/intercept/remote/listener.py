@@ -4,14 +4,15 @@ A port is open from the first cassette to the end of the run, since a client kee
 its test has ended. Unlike a socket's file, a port leaves nothing behind when the run is killed.
 """
 
+import _socket
 import contextlib
 import os
 import socket
-import sys
 import threading
 import warnings
 import weakref
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Protocol
 
 from pytest_cassette_llm._errors import CassetteError
@@ -23,7 +24,7 @@ _BACKLOG = 1024
 _ACCEPT_AGAIN = 0.05  # seconds
 
 
-class Socket(socket.SocketType):
+class Socket(_socket.socket):
     """A socket whose traffic is none of the app's.
 
     gevent, and tools that take the network from a test, replace `socket.socket` and not its base.
@@ -64,7 +65,7 @@ class Listener:
             try:
                 descriptor, _ = self._socket._accept()  # type: ignore[attr-defined]
             except OSError:  # The client has hung up, or this process is out of descriptors.
-                _unpatched("time", "sleep")(_ACCEPT_AGAIN)
+                unpatched("time", "sleep")(_ACCEPT_AGAIN)
                 continue
             client = Socket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
             if self._is_closing:
@@ -79,7 +80,7 @@ def start_thread(run: Callable[[], object]) -> Callable[[], None]:
 
     `threading` doesn't know of the thread, so a test that looks for leaked ones finds none.
     """
-    running = _unpatched("_thread", "allocate_lock")()
+    running = unpatched("_thread", "allocate_lock")()
     running.acquire()
 
     def run_unwatched() -> None:
@@ -93,14 +94,14 @@ def start_thread(run: Callable[[], object]) -> Callable[[], None]:
         with running:
             pass
 
-    _unpatched("_thread", "start_new_thread")(run_unwatched, ())
+    unpatched("_thread", "start_new_thread")(run_unwatched, ())
     return join
 
 
-def _unpatched(module: str, name: str) -> Any:
-    """Return a function as it was before gevent. A greenlet that blocks would stop the app."""
+def unpatched(module: str, name: str) -> Any:
+    """Return something as it was before gevent. A greenlet that blocks would stop the app."""
     gevent = real_module("gevent.monkey")
-    return gevent.get_original(module, name) if gevent else getattr(sys.modules[module], name)
+    return gevent.get_original(module, name) if gevent else getattr(import_module(module), name)
 
 
 class _Closeable(Protocol):

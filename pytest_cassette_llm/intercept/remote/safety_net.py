@@ -47,7 +47,7 @@ _trusting: weakref.WeakKeyDictionary[ssl.SSLContext, set[str]] = weakref.WeakKey
 
 def install(module: ModuleType, patches: Patches) -> None:
     match module.__name__:
-        case "socket":
+        case "socket" | "gevent.socket":
             patches.wrap(module, "getaddrinfo", _resolve)
             patches.wrap(module.socket, "connect", _connect, None)
             patches.wrap(module.socket, "connect_ex", _connect, 0)

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from pytest_cassette_llm._real import real_module
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
 from pytest_cassette_llm.intercept.remote.listener import Listener, Socket
@@ -86,6 +87,9 @@ def serving(
 
 class _Port:
     def __init__(self, new_service: Callable[[], Service], number: int = 0) -> None:
+        if real_module("gevent.monkey"):
+            # Importing it may start a process, which gevent allows only on the main thread.
+            import pytest_cassette_llm.intercept.remote.upstream  # noqa: F401
         self._new_service = new_service
         self.running: tuple[Loop, Service] | None = None
         self._listener = Listener(self._serve, number)

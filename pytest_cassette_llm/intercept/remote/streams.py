@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar, TypeVarTuple, cast
 
 from pytest_cassette_llm._real import real_seconds
-from pytest_cassette_llm.intercept.remote.listener import Socket, start_thread
+from pytest_cassette_llm.intercept.remote.listener import Socket, start_thread, unpatched
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -208,7 +208,7 @@ class Loop(asyncio.SelectorEventLoop):
     """An event loop that runs on a thread of its own from the start."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(unpatched("selectors", "DefaultSelector")())
         self.set_debug(False)
         self._join = start_thread(self.run_forever)
 

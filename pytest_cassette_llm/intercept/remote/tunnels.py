@@ -38,7 +38,7 @@ from pytest_cassette_llm.wire.protocols import is_unmistakable
 _TLS_HANDSHAKE = b"\x16"
 _HTTP_2 = b"PRI * HTTP/2"
 _MAY_BE_HTTP = re.compile(rb"[A-Z]{1,20}(?: |$)")
-_HOST = re.compile(r"[\w.:-]{1,255}", re.ASCII)
+_HOST = re.compile(r"(?:[\w-]{1,63}\.){0,126}[\w-]{1,63}\.?|[\da-f.]*:[\da-f:.]+", re.ASCII)
 _CHALLENGE = ("proxy-authenticate", 'Basic realm="llm-cassette"')
 _STRANGER = "This proxy serves only the processes of the test run that started it."
 _NO_TARGET = "The proxy can't read this request: its target is no web URL, and no host with a port."
@@ -94,6 +94,9 @@ class ProxyService(Service):
     async def serve(self, tcp: Tcp) -> None:
         try:
             await Connection(tcp).serve(_Client(self).answer)
+        except Exception as error:  # The client may swallow a broken connection.
+            if handler := _innermost():
+                handler.miss(f"A connection was refused. The server met {error!r}.")
         finally:
             await self.close(tcp)
 
@@ -138,8 +141,12 @@ class _Client:
         try:
             await served.pass_through()
         except Exception as error:
-            if not is_a_failure(error):
+            if isinstance(error, Refusal):
                 raise
+            if not is_a_failure(error):
+                raise Refusal(
+                    502, f"The proxy can't send this on: {type(error).__name__}"
+                ) from None
 
     def _network_for(self, head: RequestHead) -> Network:
         authorization = header(head.headers, "proxy-authorization")
@@ -292,8 +299,6 @@ class _Client:
         try:
             peer = await upstream.connect(network, *target, in_tls=in_tls)
         except Exception as error:
-            if not is_a_failure(error):
-                raise
             raise Refusal(502, f"The proxy can't reach {target}: {error}") from None
         accept()
         self._service.blind[client.tcp] = is_allowed

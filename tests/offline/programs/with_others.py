@@ -8,7 +8,8 @@ import pytest
 
 BASE = "https://api.provider.test"
 URL = f"{BASE}/v1/chat/completions"
-MESSAGES = [{"role": "user", "content": os.environ["PROMPT"]}]
+PROMPT = os.environ["PROMPT"]
+MESSAGES = [{"role": "user", "content": PROMPT}]
 COMMANDS = {
     "curl": lambda body: ["curl", "-sS", "-H", "content-type: application/json", URL, "-d", body],
     "go": lambda body: ["./ask", URL, body],
@@ -16,7 +17,7 @@ COMMANDS = {
 DSPY = f"""
 import dspy, os
 model = dspy.LM("openai/gpt-4o-mini", api_base="{BASE}/v1", model_type="chat", cache=False)
-print(*model(messages={MESSAGES}))
+print(*model(os.environ["PROMPT"]))
 """
 
 
@@ -38,13 +39,13 @@ def test_dspy(llm_cassette, way):
     model = dspy.LM("openai/gpt-4o-mini", api_base=f"{BASE}/v1", model_type="chat", cache=False)
 
     async def streamed():
-        program = dspy.streamify(lambda: dspy.Prediction(text=model(messages=MESSAGES)[0]))
+        program = dspy.streamify(lambda: dspy.Prediction(text=model(PROMPT)[0]))
         return [[piece async for piece in program()][-1].text]
 
     [text] = {
-        "plain": lambda: model(messages=MESSAGES),
-        "async": lambda: asyncio.run(model.acall(messages=MESSAGES)),
-        "uvloop": lambda: uvloop.run(model.acall(messages=MESSAGES)),
+        "plain": lambda: model(PROMPT),
+        "async": lambda: asyncio.run(model.acall(PROMPT)),
+        "uvloop": lambda: uvloop.run(model.acall(PROMPT)),
         "stream": lambda: asyncio.run(streamed()),
     }[way]()
     [call] = llm_cassette.calls
