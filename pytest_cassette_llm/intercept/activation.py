@@ -106,7 +106,7 @@ def renew_the_lock() -> None:
 def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
     launching = _adapter("remote.launching")  # It imports this module.
     _watch_imports()
-    release = hold_the_patches()
+    release, is_finalizing = hold_the_patches(), sys.is_finalizing
     sessions.append(session)
     try:
         libraries = list(filter(sys.modules.__contains__, _ADAPTERS))
@@ -120,11 +120,12 @@ def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
         launching.handlers_changed()
         yield
     finally:
-        launching.handlers_will_change()
-        if session in sessions:  # A forked process has dropped it.
-            sessions.remove(session)
-        launching.handlers_changed()
-        release()
+        if not is_finalizing():  # A barrier stays up to the end, when modules have been emptied.
+            launching.handlers_will_change()
+            if session in sessions:  # A forked process has dropped it.
+                sessions.remove(session)
+            launching.handlers_changed()
+            release()
 
 
 def _release(hold: object) -> None:
