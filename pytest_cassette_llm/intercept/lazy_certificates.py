@@ -24,6 +24,7 @@ from types import ModuleType
 from pytest_cassette_llm._real import real_files, real_module
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.intercept.remote import joining
 
 # `wrap_socket` and `wrap_bio` end in the first two.
 _USES = (
@@ -74,20 +75,24 @@ def _file_and_folder(args: tuple[object, ...], kwargs: dict[str, object]) -> tup
 def _set_default_verify_paths(
     load: Callable[[ssl.SSLContext], None], context: ssl.SSLContext
 ) -> None:
+    # OpenSSL would read the variables for native code, which name the proxy's copy of the bundle.
     paths = ssl.get_default_verify_paths()
-    content = _read(paths.cafile) if paths.cafile and _can_wait(context) else None
-    if content is None:
+    path = os.environ.get(paths.openssl_cafile_env, paths.openssl_cafile)
+    folders = os.environ.get(paths.openssl_capath_env, paths.openssl_capath)
+    content = _read(path) if _can_wait(context) else None
+    if content is None and not joining.is_exported(paths.openssl_cafile_env):
         return load(context)
+    if folders:
+        _NATIVE["load_verify_locations"](context, None, folders)
 
-    def load_later() -> None:
-        if ssl.get_default_verify_paths() == paths and _read(paths.cafile) == content:
-            return _NATIVE["set_default_verify_paths"](context)  # type: ignore[no-any-return]
-        with contextlib.suppress(ssl.SSLError):  # OpenSSL passes over a damaged default.
-            _load_bundle(context, paths.cafile, content)
-        if paths.capath:
-            _NATIVE["load_verify_locations"](context, None, paths.capath)
+    def load_the_file() -> None:
+        with contextlib.suppress(OSError):  # OpenSSL passes over a missing or damaged default.
+            if content is None:
+                _NATIVE["load_verify_locations"](context, path)
+            else:
+                _load_bundle(context, path, content)
 
-    _put_off(context, load_later)
+    return load_the_file() if content is None else _put_off(context, load_the_file)
 
 
 def _can_wait(context: ssl.SSLContext) -> bool:

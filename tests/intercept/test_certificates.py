@@ -138,3 +138,16 @@ def test_a_damaged_default_trusts_nobody(tape, bundle, authorities):
 def test_a_recording_puts_nothing_off(tape, new_context):
     with tape.record():
         assert [loaded(new_context()) > 0 for _ in range(2)] == [True, True]
+
+
+@pytest.mark.parametrize("mode", ["replay", "record"])
+def test_a_new_context_trusts_what_the_bundle_holds_now(
+    tape, new_context, bundle, authorities, mode
+):
+    with use_cassette(tape.path, mode=mode):
+        new_context()
+        authorities[1].cert_pem.write_to_path(bundle)
+        assert [trusts(new_context(), authority) for authority in authorities] == [False, True]
+        assert len(new_context().get_ca_certs()) == 1
+        bundle.unlink()
+        assert not trusts(ssl.create_default_context(), authorities[1])

@@ -126,6 +126,11 @@ def export(variables: Mapping[str, str], own: Mapping[str, str]) -> None:
     _exported.update(variables)
 
 
+def is_exported(name: str) -> bool:
+    """Return whether native code sees our value of a variable, and not the user's."""
+    return name in _exported
+
+
 def note_overwritten(name: str) -> None:
     """Note that the app has set or unset a variable, so that the next export sets it again."""
     _exported.pop(name, None)
