@@ -7,20 +7,40 @@ import _thread
 import os
 import sys
 import time
+from datetime import UTC, datetime
 
 # Every Python child of a test imports the package as it starts, and `typing` is slow to import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from datetime import datetime
+    from collections.abc import Callable
     from types import ModuleType
 
 # freezegun replaces the clock in every module's globals, but it doesn't look inside a tuple.
 # `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
 _CLOCK = (time.perf_counter,)
+_DATES = (datetime,)
 _EPOCH = time.time() - time.perf_counter()
 
-start_real_thread = _thread.start_new_thread
-"""Starts a thread that `threading` doesn't list, and that gevent can't make a greenlet of."""
+_start_new_thread = _thread.start_new_thread
+
+
+def start_real_thread(run: "Callable[[], object]") -> None:
+    """Start a thread that `threading` doesn't list, and that gevent can't make a greenlet of.
+
+    It takes no signals. Otherwise it would get those that the app has blocked, to wait for them.
+    """
+    import signal
+
+    gevent = real_module("gevent.monkey")
+    start = gevent.get_original("_thread", "start_new_thread") if gevent else _start_new_thread
+    if sys.platform == "win32":
+        start(run, ())
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV})
+    try:
+        start(run, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def real_seconds() -> float:
@@ -28,12 +48,9 @@ def real_seconds() -> float:
     return _CLOCK[0]()
 
 
-def real_now() -> "datetime":
+def real_now() -> datetime:
     """Return the date and time in UTC, whatever freezegun or time-machine say."""
-    import datetime
-
-    since_1970 = datetime.timedelta(seconds=_EPOCH + real_seconds())
-    return datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC) + since_1970
+    return _DATES[0].fromtimestamp(_EPOCH + real_seconds(), UTC)
 
 
 def real_module(name: str) -> "ModuleType | None":

@@ -210,4 +210,7 @@ def _timeline() -> Timeline | None:
 def _name_of(function: object) -> str:
     while isinstance(function, functools.partial):
         function = function.func
-    return getattr(function, "__qualname__", "")
+    with contextlib.suppress(Exception):  # A proxy may give or raise anything for any attribute.
+        if isinstance(name := getattr(function, "__qualname__", ""), str):
+            return name
+    return ""

@@ -8,8 +8,9 @@ import functools
 import inspect
 import operator
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm._errors import CassetteError
@@ -38,9 +39,11 @@ class Patches:
 
         Tracing tools wrap the same methods with wrapt. We stand for the network, so our wrapper
         goes beneath theirs, and they see a replayed call as they see a live one. A mock that a
-        test has put there is left alone.
+        test has put there is left alone, as is a fake class that lacks the method.
         """
         if (id(owner), name) in self._made:
+            return
+        if not (hasattr(owner, name) or isinstance(owner, ModuleType)):
             return
         original = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
         if type(original).__module__ in ("unittest.mock", "mock.mock"):
@@ -48,7 +51,7 @@ class Patches:
         while _is_from_wrapt(original):
             owner, name, original = original, "__wrapped__", original.__wrapped__
         if getattr(original, _OURS, None) != (wrapper, original):
-            home = f"{owner.__name__}:{name}" if isinstance(owner, ModuleType) else None
+            home = _home_of(owner, name)
             self._set(owner, name, _wrapped(original, wrapper, given, home), original)
 
     def replace(self, owner: object, name: str, value: object) -> None:
@@ -83,6 +86,13 @@ class Patches:
                 setattr(owner, name, before)
 
 
+def _home_of(owner: object, name: str) -> tuple[str, str] | None:
+    """Return the module and the qualified name by which pickle can find an attribute."""
+    if isinstance(owner, type):
+        return owner.__module__, f"{owner.__qualname__}.{name}"
+    return (owner.__name__, name) if isinstance(owner, ModuleType) else None
+
+
 def _value_of(owner: object, name: str) -> object:
     return getattr(owner, name) if _is_from_wrapt(owner) else vars(owner).get(name)
 
@@ -94,7 +104,7 @@ def _is_from_wrapt(value: object) -> bool:
 # The same patches are made for every test, so the wrappers are built once.
 @functools.lru_cache(maxsize=128)
 def _wrapped(
-    original: Function, wrapper: Function, given: tuple[object, ...], home: str | None
+    original: Function, wrapper: Function, given: tuple[object, ...], home: tuple[str, str] | None
 ) -> object:
     if isinstance(original, staticmethod | classmethod):
         return type(original)(_wrapped(original.__func__, wrapper, given, home))  # type: ignore[arg-type]
@@ -112,8 +122,10 @@ def _wrapped(
 
     patched: Function = coroutine if inspect.iscoroutinefunction(original) else plain
     if home and isinstance(original, BuiltinFunctionType):
-        patched = _Builtin(plain, home)
+        patched = _Builtin(plain, ":".join(home))
     functools.update_wrapper(patched, original)
+    if home and isinstance(original, MethodDescriptorType):  # It names no module of its own.
+        patched.__module__, patched.__qualname__ = home
     # `functools.wraps` copies this to whatever wraps ours, so it names the very function.
     setattr(patched, _OURS, (wrapper, patched))
     return patched
@@ -132,6 +144,22 @@ class _Builtin:
     def __reduce__(self) -> tuple[Function, tuple[str]]:
         # By its own name, pickle would look for `os.system` in `posix`, which has the original.
         return pkgutil.resolve_name, (self._home,)
+
+
+@functools.cache
+def unfaked(package: ModuleType) -> ModuleType:
+    """Return a copy of a package that holds its own classes, whatever a test puts in their place.
+
+    A test fakes a public name, such as `httpx.Client`. The module that defines it still has it.
+    """
+    prefix = f"{package.__name__}."
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(prefix)]
+    copy = ModuleType(package.__name__)
+    for name, value in vars(package).copy().items():
+        values = (getattr(module, "__dict__", {}).get(name) for module in [package, *modules])
+        own = (v for v in values if isinstance(v, type) and f"{v.__module__}.".startswith(prefix))
+        vars(copy)[name] = next(own, value)
+    return copy
 
 
 class UnsupportedLibrary(CassetteError):

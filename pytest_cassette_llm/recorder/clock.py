@@ -198,7 +198,7 @@ class _Timers:
         with self._lock:
             deadline = self._deadlines[function] = real_seconds() + seconds
             if self._next_check is None:
-                start_real_thread(self._run, ())
+                start_real_thread(self._run)
                 self._next_check = deadline
             elif deadline < self._next_check:
                 self._changes.put(None)

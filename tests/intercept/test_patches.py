@@ -3,12 +3,17 @@
 import asyncio
 import importlib
 import inspect
+import multiprocessing
 import os
 import pickle
+import pkgutil
+import queue
 import re
+import signal
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
@@ -18,10 +23,12 @@ import httpx
 import pytest
 
 from pytest_cassette_llm import use_cassette
+from pytest_cassette_llm._real import real_now, start_real_thread
 from pytest_cassette_llm.intercept import activation
-from pytest_cassette_llm.intercept.patches import Patches, UnsupportedLibrary
+from pytest_cassette_llm.intercept.patches import Patches, UnsupportedLibrary, unfaked
 from pytest_cassette_llm.recorder.clock import new_waiter
-from tests.support.stacks import STACKS
+from tests.support.platforms import needs_fork, needs_signals
+from tests.support.stacks import STACKS, chat
 
 
 @pytest.fixture
@@ -68,6 +75,76 @@ def test_a_builtin_can_be_pickled_and_does_not_become_a_method(patches):
 def test_a_mock_is_left_in_its_place(tape):
     with mock.patch("socket.getaddrinfo") as mocked, use_cassette(tape.path):
         assert socket.getaddrinfo is mocked
+
+
+def test_a_native_method_can_be_pickled(patches):
+    patches.wrap(socket.socket, "fileno", doubled)
+    assert pickle.loads(pickle.dumps(socket.socket.fileno)) is socket.socket.fileno
+
+
+@pytest.mark.parametrize("name", ["socket.socket", "ssl.SSLContext", "aiohttp.ClientSession"])
+def test_a_function_may_stand_for_a_class(tape, name):
+    def fake():
+        return "fake"
+
+    with mock.patch(name, fake), use_cassette(tape.path):
+        assert pkgutil.resolve_name(name)() == "fake"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["httpx.Client", "httpx.AsyncClient", "httpx.HTTPTransport", "httpx.Response"],
+)
+def test_a_real_client_is_recorded_while_a_class_is_faked(tape, name):
+    def ask():
+        with mock.patch(name):
+            return client.post(tape.url, json=chat()).text
+
+    with httpx.Client(verify=False) as client:
+        tape.same(ask)
+    assert len(tape.calls) == 1
+
+
+def test_the_date_is_real_while_its_class_is_faked():
+    with mock.patch("datetime.datetime"):
+        now = real_now()
+    assert now.timestamp() == pytest.approx(time.time(), abs=3600)
+
+
+def test_a_package_gives_its_own_class_though_it_is_faked_from_the_start():
+    real = httpx.Client
+    with mock.patch("httpx.Client", type("Client", (real,), {})):
+        assert unfaked.__wrapped__(httpx).Client is real
+
+
+def test_a_job_may_raise_anything_for_an_attribute(tape):
+    class Tool(dict):
+        __getattr__ = dict.__getitem__
+        __call__ = dict.__len__
+
+    with use_cassette(tape.path), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(Tool()).result() == 0
+
+
+@needs_signals
+def test_our_threads_take_no_signals():
+    masks, own = queue.SimpleQueue(), signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    start_real_thread(lambda: masks.put(signal.pthread_sigmask(signal.SIG_BLOCK, [])))
+    assert masks.get(timeout=30) >= {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1}
+    assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == own
+
+
+@needs_fork
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_sigterm_ends_a_fork_of_a_recording(tape):
+    with tape.record():
+        child = multiprocessing.get_context("fork").Process(target=sum, args=(range(10**12),))
+        child.start()
+        child.terminate()
+        child.join(30)
+        child.kill()
+        assert child.exitcode == -signal.SIGTERM
+        assert signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
 @pytest.mark.parametrize("stub", [mock.MagicMock, ModuleType, lambda name: None])

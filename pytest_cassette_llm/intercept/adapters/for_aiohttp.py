@@ -20,7 +20,7 @@ from aiohttp import ClientRequest, ClientResponse, ClientSession
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from pytest_cassette_llm.cassette.model import Failure
-from pytest_cassette_llm.intercept.patches import Patches, require
+from pytest_cassette_llm.intercept.patches import Patches, require, unfaked
 from pytest_cassette_llm.intercept.relay import decoded, for_body, rebuild, relay, upgrade_refusal
 from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
@@ -37,6 +37,7 @@ def install(module: ModuleType, patches: Patches) -> None:
     """Add our middleware to every request."""
     if not hasattr(module, "ClientMiddlewareType"):
         return  # A release with no middleware is left to the safety net.
+    module = unfaked(module)
     require(module, _PATCHED, _OLDEST)
     patches.wrap(module.ClientSession, "_request", _request)
 
@@ -153,7 +154,7 @@ def _is_in_memory(body: object) -> bool:
 @functools.cache
 def _response_keywords() -> list[str]:
     """Return the keywords that a response is built with, which differ between releases."""
-    parameters = inspect.signature(aiohttp.ClientResponse.__init__).parameters.values()
+    parameters = inspect.signature(ClientResponse.__init__).parameters.values()
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
 

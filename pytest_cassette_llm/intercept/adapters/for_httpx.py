@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, cast
 from pytest_cassette_llm._real import real_module
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.patches import Patches, require
+from pytest_cassette_llm.intercept.patches import Patches, require, unfaked
 from pytest_cassette_llm.intercept.relay import decoded, for_body, rebuild, relay, upgrade_refusal
 from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
@@ -42,6 +42,7 @@ def install(httpx: ModuleType, patches: Patches) -> None:
 
     Patching the stock ones themselves lets us see each attempt of a transport that retries.
     """
+    httpx = unfaked(httpx)
     require(httpx, _NAMES, oldest="0.27")
     patches.wrap(httpx.HTTPTransport, _SYNC, _method, httpx, _SYNC)
     patches.wrap(httpx.AsyncHTTPTransport, _ASYNC, _method, httpx, _ASYNC)

@@ -62,7 +62,7 @@ async def relay_unless_mocked(
         result = await _resolve(routers, request)
     if isinstance(result, httpx.Response):
         return _as_response_of(library, result)
-    if result is None and library is httpx:
+    if result is None and library.__name__ == "httpx":
         adapter = _Unmatched(adapter, routers, request)
     return await relay(adapter)
 

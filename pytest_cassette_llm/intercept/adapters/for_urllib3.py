@@ -18,7 +18,7 @@ import urllib3
 
 from pytest_cassette_llm.cassette.model import Failure
 from pytest_cassette_llm.intercept import active
-from pytest_cassette_llm.intercept.patches import Patches, require
+from pytest_cassette_llm.intercept.patches import Patches, require, unfaked
 from pytest_cassette_llm.intercept.relay import decoded, for_body, rebuild, relay, upgrade_refusal
 from pytest_cassette_llm.recorder.answers import LiveAnswer
 from pytest_cassette_llm.recorder.clock import run_sync
@@ -41,6 +41,7 @@ def install(module: ModuleType, patches: Patches) -> None:
     """Patch the sending of one request, below urllib3's retries and redirects."""
     if module.__version__.startswith("1."):
         return  # It is built quite differently, and is left to the safety net.
+    module = unfaked(module)
     require(module, _PATCHED, _OLDEST)
     patches.wrap(module.HTTPConnectionPool, "_make_request", _make_request)
     patches.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _put_off_tunnel)
