@@ -58,6 +58,7 @@ from pytest_cassette_llm.recorder.handler import (
 from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import Settings
+from pytest_cassette_llm.wire.socket_frames import is_socket_url
 
 BROKEN = (OSError, EOFError, AuthenticationError)  # The other end has gone, or is a stranger.
 
@@ -395,13 +396,12 @@ class Parent:
     async def handle(self, request: Outgoing, send: Send) -> Answer | None:
         if joining.link is None:
             return None
+        is_a_handshake = is_socket_url(request.head.url)
         facts = {
             "sync": request.sync,
             "in_memory": request.in_memory,
             "unix_socket": request.unix_socket,
-            "unrecordable": _NO_SOCKETS
-            if request.head.url.startswith("ws")
-            else request.unrecordable,
+            "unrecordable": _NO_SOCKETS if is_a_handshake else request.unrecordable,
         }
         try:
             connection = _open("handle", request.head, facts, self._origin(request.sync))
