@@ -19,7 +19,7 @@ TEXT_FILE = "text file"
 _CONTENT_FIELDS = {"data", "bytes", "base64", "images", "file_data", "url", "image_url"}
 _CONTENT_FIELDS |= {"input_audio", "document_url", "video_url"}
 _TYPE_FIELDS = ("mimeType", "mime_type", "media_type")
-# These change what Gemini bills, by rules that are not modelled.
+# Settings that change what Gemini bills, by rules that are not modelled.
 _UNUSUAL_SETTINGS = {"mediaResolution", "media_resolution", "videoMetadata", "video_metadata"}
 _DATA_URL = re.compile(r"data:[^,]{0,700},")
 _LINK = re.compile(r"[a-z][a-z0-9]{1,9}://")

@@ -61,7 +61,7 @@ NO_REPLY = ReplyFacts()
 
 
 class Estimator:
-    """An estimator is made anew for each cassette, and is told its calls in recorded order."""
+    """Made anew for each cassette, and told its calls in recorded order."""
 
     def estimate(self, prompt: Prompt) -> Estimate:
         """Return the estimate for `prompt`. Asking must not change any later estimate."""

@@ -1,4 +1,4 @@
-"""A bill is what a provider says that it charges for one reply, in the same terms for all.
+"""What a provider says that it charges for one reply, in the same terms for all.
 
 The public `Usage` is the sum of a bill's tokens. The rest is what a price depends on.
 """

@@ -30,7 +30,7 @@ _SOUND_OR_VIDEO = re.compile(
 
 
 class MediaSize(NamedTuple):
-    """An image has a width and a height, a PDF has pages, and a sound or a video has seconds."""
+    """An image's width and height, a PDF's pages, or the seconds of a sound or a video."""
 
     width: int = 0
     height: int = 0
