@@ -19,6 +19,7 @@ from pytest_cassette_llm.recorder.call_log import LoggedCall
 from pytest_cassette_llm.recorder.handler import Answer, header
 from pytest_cassette_llm.recorder.recordings import Recordings
 from pytest_cassette_llm.recorder.sources import PendingCall, RecordedSource, Source, SourceContext
+from pytest_cassette_llm.settings import Mode
 from pytest_cassette_llm.wire.embeddings import Batch, Vectors, read_vectors, write_vectors
 from pytest_cassette_llm.wire.json_values import encode
 
@@ -47,6 +48,8 @@ class EmbeddingsSource:
         self._context = context
         self._recordings = recordings
         self._recorded = recorded
+        # After a rename, `expected` becomes another file's calls, which must be claimed one by one.
+        self._own = recordings.expected
         self._sources_for_the_rest = [recorded, network] if network else [recorded]
         self._unplayed: dict[str, deque[_Vector]] = {}
         self._last: dict[str, _Vector] = {}
@@ -58,9 +61,9 @@ class EmbeddingsSource:
         if batch is None:
             return None
         keys = text_keys(self._context.matcher, pending.request)
-        for recording in self._recordings.expected:
+        for recording in [*self._own, *self._recordings.moved]:
             self._index(recording)
-        found = [self._take(key, pending) for key in keys]
+        found = [self._take(key, pending) or self._follow(key, pending) for key in keys]
 
         def give_back() -> None:
             for key, vector in reversed(list(zip(keys, found, strict=True))):
@@ -69,7 +72,7 @@ class EmbeddingsSource:
 
         if not any(found):
             return None
-        answer = _Assembled(pending, batch, found, give_back)
+        answer = _Assembled(self._context, pending, batch, found, give_back)
         missing = [text for text, vector in zip(batch.texts, found, strict=True) if not vector]
         if missing:
             answer.rest = self._answer_for_the_rest(pending, encode(batch.of(missing).value))
@@ -89,12 +92,19 @@ class EmbeddingsSource:
                 self._last[key] = _Vector(recording, vectors, place)
                 self._unplayed.setdefault(key, deque()).append(self._last[key])
 
+    def _follow(self, key: str, pending: PendingCall) -> _Vector | None:
+        """Take a text's vector from a batch that a renamed test or a shifted case has left."""
+        if self._context.misses.is_expected:
+            return None
+        caller = pending.delivery.caller.name
+        while moved := self._recordings.follow(pending.request, caller, text_key=key):
+            self._index(moved)
+            if vector := self._take(key, pending):  # The provider may have refused that batch.
+                return vector
+        return None
+
     def _take(self, key: str, pending: PendingCall) -> _Vector | None:
-        recordings, request = self._recordings, pending.request
-        if key not in self._unplayed and not self._context.misses.is_expected:
-            moved = recordings.follow(request, pending.delivery.caller.name, text_key=key)
-            if moved:
-                self._index(moved)
+        recordings = self._recordings
         for vector in self._unplayed.get(key, ()):
             was_played_whole = (
                 vector.reply in recordings.played and vector.reply not in self._drawn_on
@@ -140,6 +150,7 @@ class _Assembled(Answer):
 
     def __init__(
         self,
+        context: SourceContext,
         pending: PendingCall,
         batch: Batch,
         found: Sequence[_Vector | None],
@@ -148,6 +159,7 @@ class _Assembled(Answer):
         self.rest: tuple[Answer, LoggedCall] | None = None
         self.recordings = dict.fromkeys(vector.reply for vector in found if vector)
         self.exchange: Exchange | None = None
+        self._context = context
         self._pending = pending
         self._batch = batch
         self._found = found
@@ -178,8 +190,11 @@ class _Assembled(Answer):
             finally:
                 await answer.close()
             gaps = [index for index, vector in enumerate(found) if vector is None]
+            if call.exchange is None or call.exchange.response.problem:
+                return None
             vectors = read_vectors(content, len(gaps))
-            if vectors is None or call.exchange is None or call.exchange.response.problem:
+            if vectors is None:
+                self._refuse_unless_an_error(call.exchange)
                 return None
             for place, index in enumerate(gaps):
                 found[index] = _Vector(call.exchange, vectors, place)
@@ -195,6 +210,16 @@ class _Assembled(Answer):
             accepted=next(filter(None, (part.accepted for part in parts)), None),
             drawn_from=parts,
         )
+
+    def _refuse_unless_an_error(self, smaller: Exchange) -> None:
+        """Keep the app from taking the vectors of a smaller batch for those of its first texts."""
+        if smaller.response.status in range(200, 300) and not smaller.reply.error:
+            context = self._context
+            raise context.misses.add(
+                f"POST {context.matcher.shown_url(smaller.request.url)} was sent with only the new "
+                "texts of a batch, and its answer doesn't give a vector for each.\n"
+                f"To record the whole batch: {context.settings.command(Mode.ALL)}"
+            )
 
     async def read(self) -> bytes:
         return await self._playback.read() if self._playback else b""

@@ -204,14 +204,25 @@ def test_an_error_for_a_new_text_replays(tape, server, embed):
     assert tape.same(app) == 400
 
 
+def test_an_unreadable_answer_for_the_new_texts_is_not_given_for_the_whole_batch(
+    tape, server, embed
+):
+    with tape.record():
+        embed(["a"])
+    server.will(replies.as_json({"data": [{"embedding": vector("bb")}]}))
+    with pytest.raises(CassetteMiss, match="a vector for each"), tape.record():
+        embed(["a", "bb"])
+
+
 def test_batches_follow_a_renamed_test_and_the_run_says_what_it_sent(project, server, embed):
     def write(name, texts):
         project.tests(
             f"""
             import httpx
 
-            @pytest.mark.llm_budget(calls=1, input_tokens=6)
+            @pytest.mark.llm_budget(calls=2, input_tokens=7)
             def {name}():
+                httpx.post("{server.url}/v1/embeddings", json={{"model": "m", "input": "q"}})
                 body = {{"model": "m", "input": {texts}}}
                 data = httpx.post("{server.url}/v1/embeddings", json=body).json()["data"]
                 assert {{row["index"]: len(row["embedding"]) for row in data}} == dict(
@@ -228,4 +239,4 @@ def test_batches_follow_a_renamed_test_and_the_run_says_what_it_sent(project, se
     project.run("--llm-accept").assert_outcomes(passed=1)
     project.run("--llm-unused=fail").assert_outcomes(passed=1)
     assert [path.name for path in project.path.rglob("*.llm.json")] == ["test_library.llm.json"]
-    assert len(server.seen) == 2
+    assert len(server.seen) == 3
