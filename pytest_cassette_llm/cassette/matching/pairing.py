@@ -196,9 +196,9 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
     """Return whether `new` is `old` after an edit, and not another question in its place.
 
     `others` are questions that are asked elsewhere. What `old` shares with them is a template,
-    which may be rewritten freely. Of the rest, an edit may add text, drop a sentence and change a word,
-    but it rewrites at most a third of a sentence, and keeps half of the words that tell `old` from
-    the others.
+    which may be rewritten freely. Of the rest, an edit may add text, drop a sentence and change a
+    word, but it rewrites at most a third of a sentence, and keeps half of the words that tell `old`
+    from the others.
     """
     others = [other for other in others if other != old]
     if new in others:
