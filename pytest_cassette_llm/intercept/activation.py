@@ -56,7 +56,10 @@ _ADAPTERS = {
     "uvloop": "caller_tracking remote.launching remote.safety_net",
     "trio": "caller_tracking",
 }
-"""A library's adapters are loaded when the app imports that library, before or during the test."""
+"""The modules that patch each library, with spaces between them. Each has an `install` function.
+
+They are loaded when the app imports that library, before or during the test.
+"""
 
 _watcher = Watcher(_ADAPTERS, lambda library, _: _install(library))
 _patches = Patches()
@@ -78,9 +81,9 @@ def switched_on(session: Session) -> Iterator[None]:
         yield
 
 
-def as_the_fallback(session: Handler) -> contextlib.AbstractContextManager[None]:
-    """During the block, give `session` the requests that are made while no other one is on."""
-    return _listed_in(active.fallbacks, session)
+def as_the_fallback(handler: Handler) -> contextlib.AbstractContextManager[None]:
+    """During the block, give `handler` the requests that are made while no session is on."""
+    return _listed_in(active.fallbacks, handler)
 
 
 def for_leftover_threads(handler: Handler) -> contextlib.AbstractContextManager[None]:
@@ -103,11 +106,11 @@ def renew_the_lock() -> None:
 
 
 @contextlib.contextmanager
-def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
+def _listed_in(handlers: list[H], handler: H) -> Iterator[None]:
     launching = _adapter("remote.launching")  # It imports this module.
     _watch_imports()
     release, is_finalizing = hold_the_patches(), sys.is_finalizing
-    sessions.append(session)
+    handlers.append(handler)
     try:
         libraries = list(filter(sys.modules.__contains__, _ADAPTERS))
         for library in libraries:
@@ -122,8 +125,8 @@ def _listed_in(sessions: list[H], session: H) -> Iterator[None]:
     finally:
         if not is_finalizing():  # A barrier stays up to the end, when modules have been emptied.
             launching.handlers_will_change()
-            if session in sessions:  # A forked process has dropped it.
-                sessions.remove(session)
+            if handler in handlers:  # A forked process has dropped it.
+                handlers.remove(handler)
             launching.handlers_changed()
             release()
 
