@@ -8,6 +8,7 @@ Needs cassetter, openai, anthropic, pytest-asyncio, aiohttp, requests, websocket
 """
 
 import argparse
+import math
 import os
 import shutil
 import statistics
@@ -139,17 +140,20 @@ def write_tests(folder, work, tool, scale):
 
 def measure(root, work, url, args):
     """Print a line for each tool, and return their figures."""
-    folders = {tool: root / work / tool for tool in ["floor", *args.tools]}
+    # The first target is a ratio of whole runs, which take long and vary little.
+    is_a_whole_run = work == "realistic" and not args.work
+    tools = args.tools if is_a_whole_run else ["floor", *args.tools]
+    folders = {tool: root / work / tool for tool in tools}
     for tool, folder in folders.items():
         write_tests(folder, work, tool, args.scale)
         if TOOLS[tool][0] and not args.record:
             run(folder, tool, url, record=True)
     runs, order = {tool: [] for tool in folders}, list(folders)
-    for _ in range(args.rounds):
+    for _ in range(args.rounds or (3 if is_a_whole_run else 5)):
         for tool in order:
             runs[tool].append(run(folders[tool], tool, url, record=args.record))
         order.reverse()
-    floor = statistics.median(seconds for seconds, _ in runs["floor"])
+    floor = math.nan if is_a_whole_run else statistics.median(cpu for cpu, _ in runs["floor"])
     figures = {}
     for tool, folder in folders.items():
         seconds, memory = zip(*runs[tool], strict=True)
@@ -185,7 +189,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("work", nargs="*", help=f"some of {', '.join(WORK)}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="5 unless given, and 3 for the first target")
     parser.add_argument("--scale", type=float, default=1, help="a factor for the number of tests")
     parser.add_argument("--record", action="store_true", help="time recording, and not replay")
     parser.add_argument(

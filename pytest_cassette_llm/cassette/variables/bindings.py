@@ -139,4 +139,6 @@ class Bindings:
 
 
 def _has_stand_ins(response: Response) -> bool:
-    return b"<llm:" in response.content or "<llm:" in "".join(response.headers.values())
+    content = response.content
+    is_in_the_body = b"<" in content and b"<llm:" in content  # One byte is far quicker to find.
+    return is_in_the_body or "<llm:" in "".join(response.headers.values())
