@@ -583,6 +583,12 @@ def _safe_cuts(messages: Sequence[Message]) -> list[int]:
     question = next(speaking, None)
     if question is not None and not messages[question].opens_turn:
         return [cut for cut in cuts if cut < question]
+    # An app may send an attachment or a reminder as a user message of its own, after the question.
+    for index in reversed(range(question or 0)):
+        if messages[index].opens_turn:
+            cuts = [cut for cut in cuts if not index < cut <= (question or 0)]
+        elif not messages[index].is_system:
+            break
     return cuts
 
 

@@ -283,6 +283,13 @@ def test_a_call_that_awaits_its_result_stays_though_the_user_has_spoken_since():
     assert chat.history == history
 
 
+def test_a_question_stays_with_the_user_messages_after_it():
+    question = [user(words(200)), {"role": "system", "content": "Be brief."}, user("Hurry!")]
+    chat = Conversation(turn("responses") + question)
+    chat.compact(50)
+    assert chat.history == question
+
+
 def test_a_question_beside_a_result_stays():
     history = agent_loop("anthropic", 5)
     history[6] = user([*history[6]["content"], {"type": "text", "text": "Try the attic."}])
