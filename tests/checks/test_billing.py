@@ -324,6 +324,7 @@ UNPRICED = {
     "inference_geo=us": claude(inference_geo="us"),
     "output audio tokens": gpt(**AUDIO),
     "code executions": responses({"type": "code_interpreter_call"}),
+    "x search calls": responses({"type": "x_search_call"}),
     "homemade": gpt("homemade", f"{GATEWAY}/chat/completions", asked="gpt-4o-mini"),
 }
 

@@ -25,8 +25,11 @@ _FEES = {
     "web_search_call": "web_searches",
     "file_search_call": "storage_searches",
     "code_interpreter_call": "code_executions",
+    "shell_call": "code_executions",
     "image_generation_call": "generated_images",
 }
+# These cost only their tokens. Any other tool that the provider runs may have a fee.
+_FREE_CALLS = (*_TOOL_CALLS, "mcp_call", "tool_search_call")
 
 
 def sections(body: Body) -> Sections:
@@ -85,11 +88,12 @@ def _fees(response: Object) -> dict[str, float]:
     """Return how often each tool with a fee was called."""
     fees: dict[str, float] = {}
     for item in objects(response.get("output")):
-        unit = _FEES.get(string(item.get("type")) or "")
-        if item.get("type") == "shell_call" and not _is_for_the_app(item):
-            unit = "code_executions"
+        kind = string(item.get("type")) or ""
+        if not kind.endswith("_call") or kind in _FREE_CALLS or _is_for_the_app(item):
+            continue
         # Opening a page that a search found, or looking within it, is not another search.
-        if unit and at(item, "action", "type") in (None, "search"):
+        if kind != "web_search_call" or at(item, "action", "type") in (None, "search"):
+            unit = _FEES.get(kind, f"{kind}s")
             fees[unit] = fees.get(unit, 0) + 1
     return fees | units_of(web_searches=at(response, "tool_usage", "web_search", "num_requests"))
 
