@@ -5,15 +5,17 @@ Such a test goes on working after its marker has been swapped, and vcrpy need no
 
 import enum
 import http.client
-from collections import Counter, UserDict
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.urls import port_of
 from pytest_cassette_llm.recorder.session import Session
-from pytest_cassette_llm.wire.json_values import encode
+from pytest_cassette_llm.wire.json_values import encode, parse
+
+_Value = TypeVar("_Value")
 
 
 class RecordMode(enum.StrEnum):
@@ -32,14 +34,17 @@ class RecordMode(enum.StrEnum):
     __hash__ = str.__hash__
 
 
-class _Headers(UserDict[str, str]):
+class _Headers(dict[str, _Value]):
     """Headers with lower-case names, which can be looked up in any case."""
 
-    def __getitem__(self, name: str) -> str:
-        return self.data[name.lower()]
+    def __getitem__(self, name: str) -> _Value:
+        return super().__getitem__(name.lower())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name.lower(), default)
 
     def __contains__(self, name: object) -> bool:
-        return str(name).lower() in self.data
+        return super().__contains__(str(name).lower())
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,10 +61,36 @@ class VcrRequest:
     path: str
     query: list[tuple[str, str]]
     body: bytes | None
-    headers: _Headers  # only those that count in the fingerprint, since no others are stored
+    headers: _Headers[str]  # only those that count in the fingerprint, since no others are stored
 
     def __repr__(self) -> str:
         return f"<Request ({self.method}) {self.uri}>"
+
+
+class _Body(NamedTuple):
+    body_type: str
+    content: Any
+
+
+class _SentRequest(NamedTuple):
+    method: str
+    uri: str
+    headers: _Headers[list[str]]
+    body: _Body
+
+
+class _Answer(NamedTuple):
+    status: int | None
+    headers: _Headers[list[str]]
+    body: _Body
+
+
+class Interaction(NamedTuple):
+    """A call with the attributes that cassetter gives one."""
+
+    request: _SentRequest
+    response: _Answer
+    recorded_at: str | None
 
 
 class VcrView:
@@ -95,6 +126,27 @@ class VcrView:
     def data(self) -> list[tuple[VcrRequest, dict[str, Any]]]:
         """Each of `requests` with its response."""
         return list(zip(self.requests, self.responses, strict=True))
+
+    @property
+    def interactions(self) -> list[Interaction]:
+        """The same calls in cassetter's form."""
+        return list(map(_as_interaction, self._exchanges().values()))
+
+    @property
+    def played_indices(self) -> list[bool]:
+        """Whether each of `interactions` has been played."""
+        counts = self.play_counts
+        return [index in counts for index in range(len(self))]
+
+    @property
+    def grpc_played_indices(self) -> list[bool]:
+        """Nothing, since gRPC is never recorded."""
+        return []
+
+    @property
+    def ws_played_indices(self) -> list[bool]:
+        """Nothing, since a WebSocket is one of `interactions`."""
+        return []
 
     def responses_of(self, request: VcrRequest) -> list[dict[str, Any]]:
         """Return the responses to the requests with this one's method, URL and body."""
@@ -213,6 +265,31 @@ def _as_response(response: Response) -> dict[str, Any]:
     message = http.client.responses.get(response.status or 0, "")
     return {
         "status": {"code": response.status, "message": message},
-        "headers": {name: value.split("\n") for name, value in response.headers.items()},
+        "headers": _as_lists(response.headers),
         "body": {"string": response.content},
     }
+
+
+def _as_lists(headers: dict[str, str]) -> _Headers[list[str]]:
+    return _Headers({name: value.split("\n") for name, value in headers.items()})
+
+
+def _as_interaction(exchange: Exchange) -> Interaction:
+    request, response = exchange.request, exchange.response
+    headers = _as_lists(request.counted_headers or {})
+    return Interaction(
+        _SentRequest(request.method, request.url, headers, _as_body(_body_of(request))),
+        _Answer(response.status, _as_lists(response.headers), _as_body(response.content)),
+        exchange.recorded_at,
+    )
+
+
+def _as_body(content: bytes | None) -> _Body:
+    if not content:
+        return _Body("none", None)
+    if isinstance(value := parse(content), dict | list):
+        return _Body("json", value)
+    try:
+        return _Body("text", content.decode())
+    except UnicodeError:
+        return _Body("binary", content)

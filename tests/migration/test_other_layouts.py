@@ -112,6 +112,11 @@ def test_the_vcr_fixture_is_a_view_of_our_cassette(project, plugins):
             assert vcr.record_mode == ("none" if replays else "new_episodes")
             assert (vcr.write_protected, vcr.rewound) == (replays, replays)
             assert (vcr.data, vcr.responses_of(request)) == ([(request, response)], [response])
+            assert response["headers"]["Content-Type"] == ["application/json"]
+            [call] = vcr.interactions
+            assert (call.request.body.body_type, call.request.body.content) == ("json", body("a"))
+            assert call.response.body.content["choices"][0]["message"]["content"] == answer
+            assert vcr.played_indices + vcr.grpc_played_indices + vcr.ws_played_indices == [replays]
             assert vcr._path == vcr.path == str(llm_cassette.path)
             with pytest.raises(AttributeError, match="read-only view.*allow_repeats"):
                 vcr.rewind()
