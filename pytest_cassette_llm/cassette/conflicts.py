@@ -38,7 +38,7 @@ def both_sides(path: Path) -> tuple[list[Exchange], list[Exchange]] | None:
         return None
     broken = {call for call in ours + theirs if call.digest != digest_of(call)}
     shared = {call.digest for call in ours} & {call.digest for call in theirs}
-    # The sides differ in the digest of a call that both recorded. So this one was edited by hand.
+    # A call that is broken with no conflict over its digest may be a hand edit, which must not go.
     if any(call.digest in shared for call in broken):
         return None
     return (

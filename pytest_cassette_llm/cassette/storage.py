@@ -160,9 +160,9 @@ def _parse_other(data: bytes, path: Path, problem: str) -> Contents:
         line = data.count(b"\n", 0, conflict.start()) + 1
         keep = command_line(["git", "checkout", "--ours", "--", path_to_show(path)])
         raise _Explained(
-            f"line {line} has a merge conflict marker. To take the answers of both sides: "
-            f"pytest --llm-record\nIf that fails too, keep one side whole with `{keep}` (or "
-            "--theirs), and then `pytest --llm-record` pays only for the calls that it lacks"
+            f"line {line} has a merge conflict marker. `pytest --llm-record` takes the answers of "
+            f"both sides. If it can't, keep one side whole with `{keep}` (or --theirs), and then "
+            "`pytest --llm-record` pays only for the calls that it lacks"
         )
     if not data.strip():
         raise CassetteError("it is empty")
