@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import ssl
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -151,3 +152,11 @@ def test_a_new_context_trusts_what_the_bundle_holds_now(
         assert len(new_context().get_ca_certs()) == 1
         bundle.unlink()
         assert not trusts(ssl.create_default_context(), authorities[1])
+
+
+def test_a_child_trusts_what_the_bundle_holds_when_it_starts(tape, bundle, authorities):
+    code = "import os; print(open(os.environ['SSL_CERT_FILE']).read())"
+    with use_cassette(tape.path):
+        authorities[1].cert_pem.write_to_path(bundle)
+        seen = subprocess.check_output([sys.executable, "-S", "-c", code], text=True)
+    assert [ca.cert_pem.bytes().decode() in seen for ca in authorities] == [False, True]

@@ -77,3 +77,19 @@ def test_it_fails_a_test_that_swallows_it_until_the_host_is_listed(project, fake
     project.ini("llm_proxy = false", "llm_ignore_hosts = *.Example.test")
     project.run().assert_outcomes(passed=1)
     assert len(project.server.seen) == 1
+
+
+def test_a_fake_socket_class_is_left_to_its_test(tape, monkeypatch):
+    class Fake:
+        def connect(self, address):
+            return address
+
+    monkeypatch.setattr(socket, "socket", Fake)
+    with use_cassette(tape.path):
+        assert Fake().connect(("llm.example.test", 80)) == ("llm.example.test", 80)
+
+
+def test_a_name_is_not_taken_for_a_numeric_address(tape, monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **kwargs: [])
+    with use_cassette(tape.path):
+        assert socket.getaddrinfo("llm.example.test", 443, flags=socket.AI_NUMERICHOST) == []

@@ -13,6 +13,7 @@ import ssl
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from io import FileIO  # A test may have put a mock in place of `open`.
 from pathlib import Path
 
 import certifi
@@ -48,6 +49,7 @@ class Authority:
             import trustme  # It is slow to import, and a run with `llm_proxy = false` has no need.
 
             self._ca = trustme.CA(organization_name="pytest-cassette-llm", path_length=0)
+        self._certificate = self._ca.cert_pem.bytes()
         self._bundles: dict[str, str] = {}
         self._process = os.getpid()
         with real_files():
@@ -73,9 +75,23 @@ class Authority:
         """Return a file with the certificates of the file or folder `trusted`, and then ours."""
         if trusted not in self._bundles:
             path = os.path.join(self._folder, f"{len(self._bundles)}.pem")
-            Path(path).write_bytes(b"\n".join([*_read(trusted), self._ca.cert_pem.bytes()]))
+            self._copy(trusted, path)
             self._bundles[trusted] = path
         return self._bundles[trusted]
+
+    def renew_bundles(self) -> None:
+        """Make the bundles true again, since a test may write a file after it has named it."""
+        with real_files(), contextlib.suppress(OSError):
+            for trusted, path in self._bundles.copy().items():
+                self._copy(trusted, path)
+
+    def _copy(self, trusted: str, path: str) -> None:
+        content = b"\n".join([*_read(trusted), self._certificate])
+        if [content] != list(_read(path)):
+            descriptor, draft = tempfile.mkstemp(dir=self._folder)
+            with FileIO(descriptor, "w") as file:
+                file.write(content)
+            os.replace(draft, path)  # A running child may be reading it.
 
     def _server_context(self, host: str) -> ssl.SSLContext:
         """Raises `ValueError` for a name that no certificate can hold."""
@@ -133,5 +149,5 @@ def _read(trusted: str) -> Iterable[bytes]:
     if not trusted:
         return
     for path in Path(trusted).glob("*.[0-9]") if os.path.isdir(trusted) else [Path(trusted)]:
-        with contextlib.suppress(OSError):
-            yield path.read_bytes()
+        with contextlib.suppress(OSError), FileIO(path) as file:
+            yield file.readall()

@@ -173,6 +173,7 @@ def _environment_for(given: Environment | None) -> Environment | None:
     """Return the environment for a process that is started here and now. `None` inherits."""
     if active.scope().captured:  # It is part of a call that is being recorded, such as an MCP one.
         return os.environ if given is None else given
+    server.renew_bundles()
     handler = active.current()
     if given is None or handler is None:
         return given

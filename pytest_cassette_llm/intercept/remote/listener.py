@@ -16,7 +16,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from pytest_cassette_llm._errors import CassetteError
-from pytest_cassette_llm._real import real_module
+from pytest_cassette_llm._real import real_module, start_real_thread
 from pytest_cassette_llm.intercept import active
 
 HOST = "127.0.0.1"
@@ -94,7 +94,7 @@ def start_thread(run: Callable[[], object]) -> Callable[[], None]:
         with running:
             pass
 
-    unpatched("_thread", "start_new_thread")(run_unwatched, ())
+    start_real_thread(run_unwatched)
     return join
 
 

@@ -104,7 +104,9 @@ def _resolve(
     **kwargs: object,
 ) -> list[_AddressInfo]:
     diversion, name = _diversion(host, port), _text(host)
-    if diversion is None or is_loopback(name) or is_an_address(name):
+    flags = kwargs.get("flags", args[3] if len(args) > 3 else 0)
+    only_parses = isinstance(flags, int) and flags & socket.AI_NUMERICHOST
+    if diversion is None or only_parses or is_loopback(name) or is_an_address(name):
         found = resolve(host, port, *args, **kwargs)
         _note_names(found, name)
         return found
@@ -133,8 +135,9 @@ def _connect(
     success: int | None, connect: Function, sock: socket.socket, address: object
 ) -> object:
     # Connecting a datagram socket sends nothing, and is how programs find their own address.
-    is_tcp = isinstance(address, tuple) and len(address) > 1 and sock.type == socket.SOCK_STREAM
-    diversion = _diversion(*address[:2]) if is_tcp and isinstance(address, tuple) else None
+    is_tcp = getattr(sock, "type", None) == socket.SOCK_STREAM  # A test's fake may have no type.
+    place = address[:2] if isinstance(address, tuple) else ()
+    diversion = _diversion(*place) if is_tcp and len(place) == 2 else None
     if diversion is None:
         return connect(sock, address)
     _divert(sock, diversion)

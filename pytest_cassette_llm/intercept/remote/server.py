@@ -143,6 +143,12 @@ def the_proxy() -> Proxy:
     return _proxies[process].proxy
 
 
+def renew_bundles() -> None:
+    """Have a child that is about to start trust what the user's CA files hold now."""
+    if port := _proxies.get(os.getpid()):
+        port.proxy.authority.renew_bundles()
+
+
 def note_context(host: str, context: ssl.SSLContext) -> None:
     """Have the proxy check a host as a diverted socket of this process would have."""
     if port := _proxies.get(os.getpid()):
