@@ -130,13 +130,17 @@ class Rewriter:
         stream = _Stream(self._find, self._find_cut_short if is_unfinished else _nothing)
         if declared in ("socket", "aws"):
             return stream.edit_frames(declared, chunks)
-        framing = _framing_by_bytes(chunks[0] if chunks else b"") or declared
-        if framing is None:
+        start = b"".join(chunks[:_FIRST_CHUNKS])
+        framing = None if _OPENS_VALUES.match(start) else _framing_by_bytes(start) or declared
+        if framing is None and declared is None:
             return tuple(map(stream.edit_body, chunks))
-        if framing == declared:
+        if framing and framing == declared:
             return stream.edit_frames(framing, chunks)
         content = response.content
-        edited = b"".join(stream.edit_frames(framing, split(framing, content)))
+        if framing:
+            edited = b"".join(stream.edit_frames(framing, split(framing, content)))
+        else:
+            edited = stream.edit_body(content)
         return chunks if edited == content else tuple(split(declared, edited))
 
 
@@ -267,11 +271,15 @@ def _escaped(text: str) -> str:
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 # What lies between tokens is part of the match, since a search crosses a long vector more slowly.
 _TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({_STRING})(\s*:)?|([{{}}\[\]])|\Z)')
+_FLAT = rf'[^"{{}}\[\]]++|{_STRING}'
+_NESTED = functools.reduce(lambda inner, _: rf"[{{\[](?:{_FLAT}|{inner})*+[}}\]]", range(3), "(?!)")
+_ITEMS = rf"(?:\s*+,\s*+(?:{_STRING}|{_NESTED}))++"  # Further items of a list.
 _OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
-_STRINGS = re.compile(_STRING)
+_STRINGS = re.compile(f"({_STRING})")
 _APART = "\n\0\n"
 _HOLDS_JSON = re.compile(_APART + r'\ufeff?\s*+(?:\{|\[\s*+[{\["])')
 _LONGEST_IN_BULK = 2_000
+_SHORTEST_SKIPPED = 200
 _LARGEST_COPIED = 2_000
 _DEEPEST_JSON_IN_JSON = 8
 _ANY_DOCUMENT = '{"":""}'
@@ -345,7 +353,7 @@ def _edits_in(text: str, find: Find, path: FieldNames = (), depth: int = 0) -> l
         return []
     edits = []
     searched: dict[tuple[str, FieldNames, str | None], list[Edit]] = {}
-    for token, inner_path, previous in _strings_of(text, path):
+    for token, inner_path, previous in _strings_of(text, path, suspects):
         quoted = token[1]
         if (
             suspects
@@ -367,10 +375,11 @@ def _edits_in(text: str, find: Find, path: FieldNames = (), depth: int = 0) -> l
 
 
 class _Suspects(NamedTuple):
-    """What has to be looked at in a JSON text. Both are empty if it holds nothing to find."""
+    """What has to be looked at in a JSON text. All are empty if it holds nothing to find."""
 
     spellings: set[str]  # Strings as they are spelled, with their quotes.
     names: set[str]  # Any string below one of these counts too.
+    starts: list[int]  # Where the spellings stand, in order.
 
 
 def _holds_nothing(document: str, find: Find, path: FieldNames) -> bool:
@@ -382,7 +391,8 @@ def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
     """Search all of a document's strings at once, or return `None` if `find` can't do that."""
     if not isinstance(find, BulkFind):
         return None
-    spellings = list(dict.fromkeys(_STRINGS.findall(document)))
+    pieces = _STRINGS.split(document)
+    spellings = list(dict.fromkeys(pieces[1::2]))
     strings = json.loads(f"[{','.join(spellings)}]")
     names = find.names_among([*path, *strings])
     # Searching a long string twice would cost more than all the short ones.
@@ -395,22 +405,28 @@ def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
         ends = list(itertools.accumulate(len(_APART) + len(text) for text in short))
         for start, end in spans:
             suspects.update(spellings[bisect_left(ends, start + 1) : bisect_left(ends, end) + 1])
-    return _Suspects(suspects, names)
+    if not suspects:
+        return _Suspects(suspects, names, [])
+    starts = itertools.islice(itertools.accumulate(map(len, pieces)), 0, None, 2)
+    are_suspect = map(suspects.__contains__, pieces[1::2])
+    return _Suspects(suspects, names, list(itertools.compress(starts, are_suspect)))
 
 
 def _strings_of(
-    document: str, outer: FieldNames
+    document: str, outer: FieldNames, suspects: _Suspects | None = None
 ) -> Iterator[tuple[re.Match[str], FieldNames, str | None]]:
     """Yield every string of a valid JSON text, field names too, with its path.
 
     The first group of each match is the string as it is spelled, with its quotes. The third item is
-    the string before it in a list.
+    the string before it in a list. Items of a list that have no `suspects` may be left out.
     """
     parent = path = outer
     label: str | None = None
     previous = None
     enclosing = []
-    for token in _TOKEN.finditer(document):
+    stops = [len(document), *reversed(suspects.starts)] if suspects else []
+    tokens = _TOKEN.finditer(document)
+    while token := next(tokens, None):
         quoted, colon, bracket = token.groups()
         if colon:
             name = text_of(quoted)
@@ -430,6 +446,13 @@ def _strings_of(
             yield token, path, None
             if path[-1].endswith(_LABEL_FIELDS):
                 label = text_of(quoted)[-_LONGEST_LABEL:]
+        if suspects and path and path[-1] is ITEM and previous not in suspects.spellings:
+            end = token.end()
+            while stops[-1] < end:
+                stops.pop()
+            is_clear = stops[-1] - end > _SHORTEST_SKIPPED and suspects.names.isdisjoint(path)
+            if is_clear and (items := re.compile(_ITEMS).match(document, end, stops[-1])):
+                tokens, previous = _TOKEN.finditer(document, items.end()), None
 
 
 # Streams
@@ -447,6 +470,10 @@ _OUT_OF_TOKENS = re.compile(rb'eason"\s*:\s*"(?:length|max_tokens|MAX_TOKENS|max
 _OPENS_EVENTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:(?:id|retry|):[^\n]*+\s++)*+(?:data|event):")
 _OPENS_LINES = re.compile(rb"\s*+\{[^\n]*\}[ \r]*+\n\s*+\{")
 _OPENS_ARRAY = re.compile(r'\s*+\[\s*+\{.{0,500}?"(?:candidates|choices|delta)"', re.DOTALL)
+# JSON values in a row: in a list, back to back, or each after a mark such as `0:` or `data:`.
+_BEFORE_A_VALUE = re.compile(r'[\[,\s\x1e\ufeff]*+(?:(?:data: ?|[\da-z]:)(?=[{"])|(?=\{))')
+_OPENS_VALUES = re.compile(rb'\x1e|(?:\xef\xbb\xbf)?[\da-z]:[{"]|\xef\xbb\xbf\{|\{[^\n]*\}\{"')
+_FIRST_CHUNKS = 8  # Comments may come before a stream's first data.
 
 _Place = tuple[int, int]
 """The number of a frame, and the place of a string among the frame's pieces."""
@@ -472,8 +499,10 @@ class _Stream:
     def edit_body(self, content: bytes) -> bytes:
         """Edit a body that has no frames, and need not be text."""
         text = content.decode(errors="surrogateescape")
-        if _OPENS_ARRAY.match(text):  # Gemini streams so, unless it is asked for events.
-            pieces = _cut_at_items(text)
+        # Gemini streams one list, unless it is asked for events.
+        is_a_list = bool(_OPENS_ARRAY.match(text))
+        pieces = _cut_at_values(text) if is_a_list or not is_json(text) else []
+        if is_a_list or (len(pieces) > 3 and "[" not in pieces[0]):
             pieces[1::2] = self._edit_data(pieces[1::2])
             pieces[-1] = self._edit_to_the_end(pieces[-1])
             edited = "".join(pieces)
@@ -525,6 +554,13 @@ class _Stream:
 
     def _edit_data(self, data: list[str]) -> list[str]:
         """Return the data of each frame, edited."""
+        strings = {number for number, text in enumerate(data) if _is_a_json_string(text)}
+        if strings:  # Each is edited as a document that holds it.
+            listed = [
+                f"[{text}]" if number in strings else text for number, text in enumerate(data)
+            ]
+            edited = self._edit_data(listed)
+            return [text[1:-1] if number in strings else text for number, text in enumerate(edited)]
         edited = _edit_logprobs(data, self._edits_of_pieces)
         documents: dict[int, str] = {}
         texts: dict[int, str] = {}
@@ -613,20 +649,25 @@ class _Stream:
         """Edit bytes that are no frame's data, such as a comment or a frame that was cut short."""
         edited = self._around_data.get(content)
         if edited is None:
-            text = self._edit_to_the_end(content.decode(errors="surrogateescape"))
-            edited = self._around_data[content] = text.encode(errors="surrogateescape")
+            edited = self._around_data[content] = self.edit_body(content)
         return edited
 
 
-def _cut_at_items(array: str) -> Pieces:
-    """Return a JSON list of objects, which may be cut short, with those at the odd places."""
+def _is_a_json_string(text: str) -> bool:
+    return text.startswith('"') and bool(_STRINGS.fullmatch(text)) and is_json(f"[{text}]")
+
+
+def _cut_at_values(text: str) -> Pieces:
+    """Return JSON values in a row, which may be cut short, with the values at the odd places."""
     decode, pieces, end = json.JSONDecoder().raw_decode, [], 0
     with contextlib.suppress(ValueError, RecursionError):
-        while (start := array.find("{", end)) != -1 and not array[end:start].strip("[, \t\r\n"):
-            stop = decode(array, start)[1]
-            pieces += [array[end:start], array[start:stop]]
+        while before := _BEFORE_A_VALUE.match(text, end):
+            stop = decode(text, before.end())[1]
+            if text.startswith(":", stop):  # It is the name of what follows.
+                break
+            pieces += [before[0], text[before.end() : stop]]
             end = stop
-    return [*pieces, array[end:]]
+    return [*pieces, text[end:]]
 
 
 def _may_vary(pieces: Pieces, place: int) -> bool:

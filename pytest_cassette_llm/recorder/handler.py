@@ -14,21 +14,25 @@ Everything here is a coroutine, so that sync and async clients share one impleme
 client nothing ever suspends, and `run_sync` runs the coroutine without an event loop.
 """
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from pytest_cassette_llm._errors import CassetteMiss
+from pytest_cassette_llm._errors import CassetteError, CassetteMiss
 from pytest_cassette_llm.cassette.bodies import read_body
 from pytest_cassette_llm.cassette.compression import decompress
 from pytest_cassette_llm.cassette.matching.fingerprint import Matcher, counted_headers
 from pytest_cassette_llm.cassette.model import Failure, Request
+from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.recorder.clock import run_sync
 from pytest_cassette_llm.recorder.ordering import Caller
 from pytest_cassette_llm.wire.socket_frames import Close, SocketMessage
 
 Headers = list[tuple[str, str]]
+
+_LARGEST_SIGN_IN = 16_000  # Bytes. Uploads are not parsed for credentials.
 
 
 class RequestHead(NamedTuple):
@@ -183,6 +187,19 @@ def read_request(head: RequestHead, content: bytes, matcher: Matcher) -> Request
     kind, body = read_body(content, header(head.headers, "content-type"))
     headers = counted_headers(head.headers, matcher.rules.match_headers)
     return Request(head.method, secrets.url(head.url), kind, body, headers)
+
+
+async def learn_credentials(request: Outgoing, secrets: Secrets) -> None:
+    """Learn the credentials in a request that is not stored, such as the form of a sign-in."""
+    _, url, headers = request.head
+    secrets.learn_sent(url, headers)
+    content_type = header(headers, "content-type")
+    if request.in_memory and ("json" in content_type or "urlencoded" in content_type):
+        content = await request.read()
+        if len(content) <= _LARGEST_SIGN_IN:
+            with contextlib.suppress(CassetteError):
+                _, body = read_body(content, content_type)
+                secrets.learn_fields(body.value)
 
 
 def without(headers: Headers, *names: str) -> Headers:

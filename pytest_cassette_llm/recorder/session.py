@@ -27,7 +27,14 @@ from pytest_cassette_llm.cassette.model import Contents, Exchange, Request
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, scrubber_for
 from pytest_cassette_llm.cassette.variables.numbering import ReportScrubber
 from pytest_cassette_llm.recorder.call_log import CallLog, LoggedCall
-from pytest_cassette_llm.recorder.handler import Answer, Outgoing, RequestHead, Send, read_request
+from pytest_cassette_llm.recorder.handler import (
+    Answer,
+    Outgoing,
+    RequestHead,
+    Send,
+    learn_credentials,
+    read_request,
+)
 from pytest_cassette_llm.recorder.misses import Cause, Diagnosis, MissLog
 from pytest_cassette_llm.recorder.ordering import Timeline
 from pytest_cassette_llm.recorder.recordings import Neighbours, Recordings
@@ -148,7 +155,7 @@ class Session:
         route = await self.router.classify(request)
         if request.unrecordable or not route.is_stored:
             # A credential that goes elsewhere may still turn up in a prompt or a message.
-            self._scrubber.secrets.learn_sent(request.head.url, request.head.headers)
+            await learn_credentials(request, self._scrubber.secrets)
         if not route.is_stored:
             return answer_unstored(request, route, self, self.timeline, self.matcher)
         if request.unrecordable:

@@ -2,22 +2,25 @@
 
 import json
 import runpy
+import socket
 from pathlib import Path
 from urllib.parse import quote
 
+import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_cassette_llm import CassetteMiss
+from pytest_cassette_llm import CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.matching.fingerprint import differ_only_in_secrets
 from pytest_cassette_llm.cassette.model import Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction import credentials
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
-from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, notices
+from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber, notices, scrubber_for
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.rewriting import edit_text
 from pytest_cassette_llm.wire import eventstream
+from pytest_cassette_llm.wire.frames import framing_of, split
 from pytest_cassette_llm.wire.parts import Body
 from tests.support.stacks import chat, send
 
@@ -305,6 +308,55 @@ def test_a_password_made_of_words_goes(text, password):
 )
 def test_source_code_stays(text):
     assert edit_text(text, Secrets().find) == text
+
+
+@pytest.mark.parametrize("content_type", ["text/plain", "application/x-ndjson", SSE])
+@pytest.mark.parametrize(
+    ("opening", "frame"),
+    [
+        (": ping\n\n", 'data: {"text": "%s"}\n\n'),
+        ("", 'data: "%s"\n\n'),
+        ("\ufeff", '{"text": "%s"}\n'),
+        ("", '\x1e{"text": "%s"}\n'),
+        ("", '{"text": "%s"}'),
+        ("", '0:"%s"\n'),
+        ("", 'data: {"text": "%s"}\n'),
+    ],
+)
+def test_a_secret_over_json_values_in_a_row(opening, frame, content_type):
+    def stream(*texts):
+        content = opening + "".join(frame % text for text in texts)
+        return tuple(split(framing_of(content_type), content.encode()))
+
+    _, chunks = scrubbed({}, stream(KEY[:5], KEY[5:9], KEY[9:]), content_type, [("api-key", KEY)])
+    assert chunks == stream(PLACEHOLDER, "", "")
+
+
+@pytest.mark.parametrize("filler", ["plain", 'a "]" b', {"a": [1, {"b": "}"}]}, [[[[["deep"]]]]]])
+def test_secrets_among_the_many_items_of_a_list(filler):
+    def body(secret, password):
+        many = [filler] * 60
+        items = [*many, {"password": password}, *many, "--password", password, *many]
+        return {"text": json.dumps({"rows": items, "tokens": ["a", *["b"] * 60, secret]})}
+
+    assert scrubbed(body(KEY, "swordfish"), [])[0] == body(PLACEHOLDER, PLACEHOLDER)
+
+
+@pytest.mark.parametrize("how", ["json", "data", "environment"])
+def test_a_credential_that_no_stored_request_holds_is_known(how, tmp_path, monkeypatch):
+    value = f"{KEY}{how}7"
+    with use_cassette(tmp_path / "tape.llm.json", "replay") as cassette:
+        if how == "environment":
+            with monkeypatch.context() as patch:
+                patch.setenv("SHOP_TOKEN", value)
+        else:
+            with socket.socket() as closed:
+                closed.bind(("127.0.0.1", 0))
+                url = f"http://127.0.0.1:{closed.getsockname()[1]}/login"
+                with pytest.raises(httpx.ConnectError):
+                    httpx.post(url, trust_env=False, **{how: {"client_secret": value}})
+    assert not cassette.calls
+    assert scrubber_for([]).secrets.text(f"saw {value}") == f"saw {PLACEHOLDER}"
 
 
 def test_a_known_key_in_a_stream_that_was_cut_short():

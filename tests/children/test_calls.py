@@ -3,11 +3,13 @@
 import asyncio
 import multiprocessing
 import multiprocessing.pool
+import os
 import signal
 import sys
 import threading
 import time
 import traceback
+import urllib.parse
 import urllib.request
 from concurrent.futures import ProcessPoolExecutor
 
@@ -192,3 +194,17 @@ def test_a_pool_hands_a_miss_to_whoever_waits_though_it_is_older(tape, pool, met
     ):
         list(getattr(workers, method)(ask, arguments))
     assert not tape.server.seen
+
+
+def _tell_of_credentials(url, in_environment, sent):
+    os.environ["SHOP_TOKEN"] = in_environment
+    requests.get(urllib.parse.urljoin(url, "/health"), headers={"x-api-key": sent})
+    ask(url, f"The log has {in_environment} and {sent}.")
+
+
+def test_a_childs_own_credentials_are_not_stored(tape, server):
+    credentials = "madeUp0123456789Zq", "madeUp9876543210Xk"
+    with pytest.warns(match="a secret was removed"), use_cassette(tape.path, "record") as cassette:
+        in_a_child(_tell_of_credentials, f"{server.url}/v1/chat/completions", *credentials)
+    assert len(cassette.calls) == 1
+    assert "madeUp" not in tape.path.read_text()

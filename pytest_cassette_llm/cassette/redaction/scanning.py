@@ -138,7 +138,8 @@ _ASSIGNMENT = (
 _MENTION = (
     r"\|\||\?\?|->|[|\u2502\u2192]|[,(](?=\s{0,120}+[bru]?\\{0,7}+[\"'])|,(?=\S)"
     r"|- |or |</t[dh]>\s{0,40}+<td>|</\w{1,8}>:?"
-    r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used|(?:base|value) ?)?"
+    r"|(?:(?:for|of|on|to)(?: [\w@.'-]{1,40}){1,3}? ?|\([\w ]{1,24}\)|provided|used"
+    r"|(?:base|value) ?)?"
     r"(?::(?!:)|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
 )
 _OPENING = (

@@ -87,6 +87,14 @@ class Secrets:
         if self._names:  # A test may unset its variable again before anything is searched.
             self.catch_up()
 
+    def learn_fields(self, body: object) -> None:
+        """Learn the credentials among the fields of a body that is sent, but is not stored."""
+        for name, value in body.items() if isinstance(body, dict) else ():
+            if not (isinstance(value, str) and self._is_secret(value, (name,))):
+                continue
+            if self._scanner.own_name(name) or credentials.looks_like_a_password(value):
+                self._learn(value, name)
+
     @staticmethod
     def granted_by(headers: Headers) -> list[tuple[str, str]]:
         """Return the response headers that may hold a credential. An account's name is a word."""

@@ -216,11 +216,15 @@ class _Call:
         self._inbox: queue.SimpleQueue[tuple[Any, ...] | None] = new_queue()
         self._steps_are_over: queue.SimpleQueue[bool] = new_queue()
 
-    def serve(self, head: RequestHead, facts: dict[str, Any], origin: Origin) -> None:
+    def serve(
+        self, head: RequestHead, facts: dict[str, Any], origin: Origin, environment: dict[str, str]
+    ) -> None:
         """Return when the child has closed the call, or has gone."""
         request = Outgoing(head, self._read_body, _RecordedFailure, **facts)
         if isinstance(self._handler, Session):
             request.caller = _caller_for(self._handler, origin)
+            # A shell, a `.env` file or another child may have given it credentials.
+            self._handler.matcher.scrubber.secrets.learn_environment(environment)
         self._inbox.put(("handle", request))
         start_thread(self._take_steps)
         is_cancelled = False
@@ -404,7 +408,8 @@ class Parent:
             "unrecordable": _NO_SOCKETS if is_a_handshake else request.unrecordable,
         }
         try:
-            connection = _open("handle", request.head, facts, self._origin(request.sync))
+            origin = self._origin(request.sync)
+            connection = _open("handle", request.head, facts, origin, dict(os.environ))
         except BROKEN:
             return await Barrier(Settings(), _GONE, model_calls_only=True).handle(request, send)
         answer = _ParentAnswer(connection, request, send)

@@ -158,6 +158,9 @@ def _set_variable(set_variable: Function, name: str | bytes, *value: str | bytes
     """Keep ours on top of a variable that the app sets or unsets, as `os.environ` does here."""
     set_variable(name, *value)
     name = os.fsdecode(name)
+    if value:  # A credential may be unset again before the next request.
+        for session in active.sessions[-1:]:
+            session.matcher.scrubber.secrets.learn_environment({name: os.fsdecode(value[0])})
     if joining.has_a_handler and name in _FOLLOWED:
         with _lock:
             if value:
