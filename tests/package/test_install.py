@@ -42,7 +42,11 @@ def test_the_sdist_has_every_tracked_file_but_those_for_hosting_and_no_other(bui
 def test_the_wheel_has_the_package_and_nothing_else(built):
     with zipfile.ZipFile(built["wheel"]) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert names == tracked("pytest_cassette_llm") | {"pytest_cassette_llm.pth"}
+    # The .pth file is moved to the top, where Python reads it.
+    assert names == {
+        Path(name).name if name.endswith(".pth") else name
+        for name in tracked("pytest_cassette_llm")
+    }
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
