@@ -73,8 +73,10 @@ class _Explained(CassetteError):
 
 def path_to_show(path: Path) -> str:
     """Return a path for a message, relative to the working directory if it lies inside that."""
-    here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except (ValueError, OSError):  # It lies elsewhere, or the app has deleted that directory.
+        return str(path)
 
 
 def find_cassettes(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:

@@ -1,6 +1,7 @@
 """The options of `use_cassette`, and its use as a decorator."""
 
 import asyncio
+import sys
 import unittest
 import uuid
 
@@ -8,6 +9,7 @@ import pytest
 import requests
 
 from pytest_cassette_llm import CassetteError, CassetteMiss, use_cassette
+from pytest_cassette_llm.cassette.storage import path_to_show
 from tests.support.stacks import chat
 
 
@@ -113,3 +115,11 @@ def test_the_body_of_an_async_unittest_runs(tape):
 
     [(_, text)] = Case("test_it").run().failures
     assert "the body ran" in text
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows can't delete the working directory")
+def test_a_path_is_shown_though_the_working_directory_is_gone(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert path_to_show(tmp_path / "a.llm.json") == str(tmp_path / "a.llm.json")
