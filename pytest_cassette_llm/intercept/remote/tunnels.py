@@ -128,7 +128,6 @@ class _Client:
             await self._connect(client, head, target, network)
             return
         if self._is_diverted_here and url.startswith("https:"):
-            self._context = self._context or self._service.proxy.client_contexts.get(target.host)
             network = network._replace(context=self._context, connection=client.tcp)
         served = ServedRequest(self._service, client, head._replace(url=url), network)
         handler, self._first_handler = self._handler(), None
@@ -227,6 +226,8 @@ class _Client:
             if self._may_go_unrecorded(target, reason):
                 await self._send_unrecorded(Connection(client.tcp, client.stream), target, network)
             return None
+        # The client waits for us now. Once it goes on, it may connect with a laxer context too.
+        self._context = self._service.proxy.client_contexts.get(tls.host)
         self._service.handshakes += 1
         try:
             if not await self._is_trusted(tls, target):
