@@ -217,6 +217,27 @@ def test_a_context_of_the_client_s_own_is_the_one_that_checks_the_server(company
         assert text_of(by_http_client(prompt(), context=context)) == "Answer 1 to: Hi"
 
 
+def test_a_later_connection_that_checks_nothing_does_not_vouch_for_an_earlier_one(company, path):
+    trustme.CA().issue_cert(HOST).configure_cert(company.tls)
+    strict = http.client.HTTPSConnection(HOST)
+    lax = http.client.HTTPSConnection(HOST, context=ssl._create_unverified_context())
+
+    def ask():
+        with contextlib.closing(strict), contextlib.closing(lax):
+            strict.connect()
+            lax.connect()
+            strict.request("POST", PATH, prompt())
+            strict.getresponse()
+
+    with (
+        pytest.warns(UserWarning, match="could not be verified"),
+        use_cassette(path, "live"),
+        pytest.raises(OSError, match=r"closed|reset"),
+    ):
+        ask()
+    assert company.seen == []
+
+
 def address():
     return urlsplit(remote_server.the_proxy().variables(os.environ)["HTTPS_PROXY"])
 
@@ -500,6 +521,42 @@ def test_the_children_of_a_child_get_the_proxy_too(path):
         assert f"https_proxy={ours}" in subprocess.check_output(
             [sys.executable, "-c", code], text=True
         )
+
+
+_SHOW = "'sh', '-c', 'echo $HTTPS_PROXY'"
+
+
+@needs_sh
+@pytest.mark.parametrize(
+    "launch",
+    [
+        f"os.execvpe('sh', [{_SHOW}], os.environ)",
+        f"os.waitpid(os.posix_spawnp('sh', [{_SHOW}], {{}}), 0)",
+        f"os.environ['HTTPS_PROXY'] = 'proxy.test:1'; os.execlp('sh', {_SHOW})",
+        "os.environ.clear(); os.system('echo $HTTPS_PROXY')",
+    ],
+)
+def test_a_child_that_has_not_joined_hands_the_proxy_on_without_subprocess(path, launch):
+    with use_cassette(path):
+        shown = subprocess.check_output([sys.executable, "-c", f"import os; {launch}"], text=True)
+    assert shown.strip() == address().geturl()
+
+
+@needs_sh
+@pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+def test_node_hands_the_proxy_to_a_child_that_has_an_environment_of_its_own(path):
+    script = """
+    const { execSync, spawn } = require("child_process");
+    const options = { stdio: "inherit", env: { NODE_OPTIONS: "--no-warnings", OWN: "a=b" } };
+    const show = 'echo "$HTTPS_PROXY $OWN $NODE_OPTIONS"';
+    execSync(show, options);
+    spawn("/bin/sh", ["-c", show], options);
+    """
+    with use_cassette(path):
+        waited, spawned = subprocess.check_output(["node", "-e", script], text=True).splitlines()
+    assert waited == spawned
+    assert waited.startswith(f"{address().geturl()} a=b --require ")
+    assert waited.endswith('divert.cjs" --no-warnings')
 
 
 def test_a_child_that_joins_sees_the_user_s_own_variables(company, path):

@@ -45,7 +45,7 @@ _BUILT_BEFORE_A_REQUEST = {
     "http.client": "HTTPConnection",  # urllib3 builds one too.
 }
 _JOINED_AT_IMPORT = ("grpc", "mcp", "uvloop", "websockets.asyncio.client", "websockets.sync.client")
-_WATCHED = (*_BUILT_BEFORE_A_REQUEST, *_JOINED_AT_IMPORT, "socket", "subprocess")
+_WATCHED = (*_BUILT_BEFORE_A_REQUEST, *_JOINED_AT_IMPORT, "os", "socket", "subprocess")
 _PLACE_OF_ENV = 11  # among the arguments of `Popen.__init__`
 
 link: Link | None = None
@@ -236,6 +236,12 @@ def _watch(name: str, module: ModuleType) -> None:
         join()
     elif name == "subprocess":
         _wrap(module.Popen, "__init__", _start_a_process)
+    elif name == "os":
+        for function in "execv", "system":
+            _wrap(module, function, _execute)
+        for function in "execve", "posix_spawn", "posix_spawnp":
+            if hasattr(module, function):
+                _wrap(module, function, _execute_in)
     elif name == "socket":
         _wrap(module, "getaddrinfo", _resolve)
         _wrap(module.socket, "connect", _connect)
@@ -256,15 +262,32 @@ def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
         setattr(owner, name, wrapped)
 
 
-def _start_a_process(popen: Callable[..., None], /, *args: object, **kwargs: object) -> None:
-    def change(environment: Environment | None) -> Environment | None:
-        if link is None or has_a_handler:
-            return environment
-        if environment is None:  # The app may have set one of our variables since.
-            _export_afresh(link_variables(os.environ, link))
-        return None if environment is None else linked(environment, link)
+def _environment_for(given: Environment | None) -> Environment | None:
+    """Return the environment for a process that is started before we join. `None` inherits."""
+    if link is None or has_a_handler:
+        return given
+    if given is None:  # The app may have set one of our variables since.
+        _export_afresh(link_variables(os.environ, link))
+    return None if given is None else linked(given, link)
 
-    popen_with(change, popen, *args, **kwargs)
+
+def _start_a_process(popen: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+    popen_with(_environment_for, popen, *args, **kwargs)
+
+
+def _execute(execute: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    _environment_for(None)
+    return execute(*args, **kwargs)
+
+
+def _execute_in(
+    execute: Callable[..., object],
+    path: object,
+    argv: object,
+    env: Environment | None,
+    **kwargs: object,
+) -> object:
+    return execute(path, argv, _environment_for(env), **kwargs)
 
 
 def _resolve(

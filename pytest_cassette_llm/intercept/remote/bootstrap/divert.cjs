@@ -5,6 +5,7 @@
 // Its first bytes say where it was meant to go, and get no reply. safety_net.py does the same.
 "use strict";
 
+const childProcess = require("child_process");
 const net = require("net");
 const tls = require("tls");
 
@@ -59,12 +60,52 @@ function divertTo(proxy, authorityFile) {
     if (isOurs && options.timeout) socket.setTimeout(options.timeout);
     return socket;
   };
+}
 
-  require("module").syncBuiltinESMExports();
+// A process that is given an environment of its own gets our variables too, as in launching.py.
+function linkChildren() {
+  const replaced = (process.env.LLM_CASSETTE_REPLACED ?? "").split("|");
+  const names = replaced.filter((_, place) => place % 3 === 0);
+  names.push("LLM_CASSETTE_PARENT", "LLM_CASSETTE_REPLACED");
+  const ours = Object.entries(process.env).filter(([name]) => names.includes(name));
+  const link = Object.fromEntries(ours);
+  const script = `--require "${__filename.replace(/[\\"]/g, "\\$&")}"`;
+
+  function additionsTo(env) {
+    const options = String(env.NODE_OPTIONS ?? "");
+    return {
+      ...(env.LLM_CASSETTE_PROXY ? {} : link),
+      ...(options.includes(script) ? {} : { NODE_OPTIONS: `${script} ${options}`.trim() }),
+    };
+  }
+
+  // Every function that doesn't wait for its process ends here.
+  const spawn = childProcess.ChildProcess.prototype.spawn;
+  childProcess.ChildProcess.prototype.spawn = function (options) {
+    if (!options?.envPairs) return spawn.call(this, options);
+    const env = Object.fromEntries(options.envPairs.map((pair) => pair.split(/(?<=.)=(.*)/s, 2)));
+    const envPairs = Object.entries({ ...env, ...additionsTo(env) }).map((pair) => pair.join("="));
+    return spawn.call(this, { ...options, envPairs });
+  };
+
+  function linked(options) {
+    if (!options || typeof options !== "object" || Array.isArray(options)) return options;
+    const env = {};
+    const given = options.env || process.env;
+    for (const name in given) env[name] = given[name]; // Node takes inherited properties too.
+    return { ...options, env: { ...env, ...additionsTo(env) } };
+  }
+
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) {
+    const run = childProcess[name];
+    childProcess[name] = (file, ...args) => run(file, ...args.map(linked));
+  }
 }
 
 // Bun and Deno follow the proxy variables, and have other innards.
 const { LLM_CASSETTE_PROXY, LLM_CASSETTE_CA } = process.env;
 if (LLM_CASSETTE_PROXY && !process.versions.bun && !process.versions.deno) {
   divertTo(new URL(LLM_CASSETTE_PROXY), LLM_CASSETTE_CA);
+  linkChildren();
+  require("module").syncBuiltinESMExports();
 }
