@@ -237,11 +237,11 @@ def _watch(name: str, module: ModuleType) -> None:
     elif name == "subprocess":
         _wrap(module.Popen, "__init__", _start_a_process)
     elif name == "os":
-        for function in "execv", "system":
-            _wrap(module, function, _execute)
+        for function in "putenv", "unsetenv":
+            _wrap(module, function, _set_variable)
         for function in "execve", "posix_spawn", "posix_spawnp":
             if hasattr(module, function):
-                _wrap(module, function, _execute_in)
+                _wrap(module, function, _execute)
     elif name == "socket":
         _wrap(module, "getaddrinfo", _resolve)
         _wrap(module.socket, "connect", _connect)
@@ -264,23 +264,26 @@ def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
 
 def _environment_for(given: Environment | None) -> Environment | None:
     """Return the environment for a process that is started before we join. `None` inherits."""
-    if link is None or has_a_handler:
-        return given
-    if given is None:  # The app may have set one of our variables since.
-        _export_afresh(link_variables(os.environ, link))
-    return None if given is None else linked(given, link)
+    return given if given is None or link is None or has_a_handler else linked(given, link)
 
 
 def _start_a_process(popen: Callable[..., None], /, *args: object, **kwargs: object) -> None:
     popen_with(_environment_for, popen, *args, **kwargs)
 
 
-def _execute(execute: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    _environment_for(None)
-    return execute(*args, **kwargs)
+def _set_variable(
+    set_variable: Callable[..., None], name: str | bytes, *value: str | bytes
+) -> None:
+    """Keep ours on top of a variable that the app sets or unsets before we join."""
+    set_variable(name, *value)
+    name = os.fsdecode(name)
+    if link and name in _exported and not has_a_handler:
+        # `os.environ` notes the change only after this call.
+        own = {**os.environ, name: os.fsdecode(value[0]) if value else ""}
+        _export_afresh(link_variables(own, link))
 
 
-def _execute_in(
+def _execute(
     execute: Callable[..., object],
     path: object,
     argv: object,
