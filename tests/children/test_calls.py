@@ -5,6 +5,7 @@ import multiprocessing
 import multiprocessing.pool
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -208,3 +209,9 @@ def test_a_childs_own_credentials_are_not_stored(tape, server):
         in_a_child(_tell_of_credentials, f"{server.url}/v1/chat/completions", *credentials)
     assert len(cassette.calls) == 1
     assert "madeUp" not in tape.path.read_text()
+
+
+def test_a_child_can_pickle_a_patched_function(tape):
+    code = "import pickle, socket; pickle.dumps([socket.getaddrinfo, socket.socket.connect])"
+    with use_cassette(tape.path):
+        assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -259,6 +259,13 @@ def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
 
     vars(wrapped)["__wrapped__"] = original  # `inspect.signature` follows this.
     if isinstance(owner, type | type(sys)):  # A forked test may have put a mock in its place.
+        # `functools.wraps` is slow to import. pickle finds a function by these names.
+        wrapped.__name__ = name
+        wrapped.__module__, wrapped.__qualname__ = (
+            (owner.__module__, f"{owner.__qualname__}.{name}")
+            if isinstance(owner, type)
+            else (owner.__name__, name)
+        )
         setattr(owner, name, wrapped)
 
 
@@ -302,7 +309,7 @@ def _resolve(
 
 
 def _connect(connect: Callable[..., object], sock: object, address: object) -> object:
-    if isinstance(address, tuple) and _may_be_for_the_web(address[1]) and join():
+    if isinstance(address, tuple) and address[1:] and _may_be_for_the_web(address[1]) and join():
         connect = sys.modules["socket"].socket.connect
     return connect(sock, address)
 
