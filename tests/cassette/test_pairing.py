@@ -65,6 +65,8 @@ FRANCE = "What is the capital of France?"
         (TEMPLATE.format(FRANCE).replace("You are a careful tutor. ", ""), [], True),
         (TEMPLATE.format("What is the speed of light?"), [], False),
         (TEMPLATE.format("Why?"), [], False),
+        (TEMPLATE.format("What is the capital of Spain?"), [], False),
+        (TEMPLATE.format(FRANCE).replace("one", "2"), [], True),
         (TEMPLATE.format("What?"), [], False),
         ("Be brief and use no hard words. Q: " + FRANCE, ["Who wrote Emma?"], True),
         (TEMPLATE.format("What is the capital of Spain?"), ["What is the capital of Peru?"], False),
@@ -73,6 +75,12 @@ FRANCE = "What is the capital of France?"
 )
 def test_what_is_an_edit(new, others, expected):
     assert is_edit(TEMPLATE.format(FRANCE), new, list(map(TEMPLATE.format, others))) is expected
+
+
+def test_a_common_word_may_be_all_that_tells_two_questions_apart():
+    others = ["spell the word dog", "feed my cat", "draw my cat", "feed my dog", "draw my dog"]
+    assert not is_edit("spell the word cat", "now spell the word dog", others)
+    assert is_edit("spell the word cat", "now spell the word cat", others)
 
 
 def test_an_edit_is_known_after_the_neighbours_have_been_accepted():

@@ -188,12 +188,12 @@ def test_no_secret_or_variable_is_kept_or_told(path, monkeypatch):
     secret, order = "made-up-Key-0123456789", str(uuid.uuid4())
     monkeypatch.setenv("OPENAI_API_KEY", secret)
     variables = parse_variable_lines(["uuid"], PRESETS)
-    save(path, call("Find <llm:uuid:1> for Ana", "Found <llm:uuid:1>"))
+    save(path, call("Find <llm:uuid:1> in all of our old archive", "Found <llm:uuid:1>"))
     with running(path, mode=Mode.ACCEPT, variables=variables) as session:
-        assert ask(f"Find {order} for Bo. {secret}") == f"Found {order}"
+        assert ask(f"Find {order} in all of our old records. {secret}") == f"Found {order}"
     told = json.dumps(session.accepted_causes())
     assert not any(value in path.read_text("utf-8") + told for value in (secret, order))
-    assert "Ana" not in path.read_text("utf-8")
+    assert "archive" not in path.read_text("utf-8")
 
 
 def miss(path, url, body):

@@ -198,7 +198,7 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
     `others` are questions that are asked elsewhere. What `old` shares with them is a template,
     which may be rewritten freely. Of the rest, an edit may add text, drop a sentence and change a
     word, but it rewrites at most a third of a sentence, and keeps half of the words that tell `old`
-    from the others.
+    from the others. A question about another name or number is another question.
     """
     others = [other for other in others if other != old]
     if new in others:
@@ -211,6 +211,9 @@ def is_edit(old: str, new: str, others: Collection[str] = ()) -> bool:
         was = _distinct(sentence)
         now = max(written, key=lambda words: len(words & was), default=set())
         dropped, added = was & lost, now & gained
+        is_the_question = sentence.endswith("?") or len(_sentences(old)) == 1
+        if is_the_question and dropped & _names(sentence) and added & _names(new):
+            return False
         is_rewritten = dropped and (added or (now and now <= was))
         is_more_than_a_word = is_rewritten and len(dropped) + len(added) > 2
         if is_more_than_a_word and 3 * _letters(dropped, added) > _letters(was, now):
@@ -228,15 +231,32 @@ def _distinct(sentence: str) -> set[str]:
     return {word for word, _ in _words(sentence)}
 
 
+def _names(text: str) -> set[str]:
+    """Return the numbers of a text, and the words with a capital that open no sentence."""
+    return {
+        word.casefold()
+        for sentence in _sentences(text)
+        for place, word in enumerate(re.findall(_WORD, sentence))
+        if word[0].isdigit() or (place and word[0].isupper())
+    }
+
+
 def _letters(*words: set[str]) -> int:
     return sum(map(len, chain(*words)))
 
 
 def _keeps_its_own(words: _Words, kept: _Words, others: Iterable[str]) -> bool:
-    """Return whether half or more of those `words` are `kept` that the fewest others have."""
-    uses = Counter(words)
-    for other in others:
-        uses.update(words & _words(other))
+    """Return whether half or more of those `words` are `kept` that the fewest others have.
+
+    A word may be common and still be all that tells two questions apart. So one of the words that
+    the nearest other lacks must be kept too.
+    """
+    shared = [words & _words(other) for other in others]
+    most = max(map(len, shared), default=0)
+    telling = (words - common for common in shared if len(common) == most < len(words))
+    if any(map(kept.isdisjoint, telling)):
+        return False
+    uses = Counter(chain(words, *shared))
     fewest = min(uses.values(), default=0)
     own = {word for word, count in uses.items() if count == fewest}
     return 2 * len(own & kept) >= len(own) if own else not kept
