@@ -11,6 +11,7 @@ same in all of them, so a run can tell it once. Causes are plain data, since the
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -30,7 +31,7 @@ from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.difference import Difference, edits
-from pytest_cassette_llm.cassette.matching.fingerprint import masked
+from pytest_cassette_llm.cassette.matching.fingerprint import masked, text_keys
 from pytest_cassette_llm.cassette.matching.pairing import Match, Pairing
 from pytest_cassette_llm.cassette.matching.rules import VARIABLE_PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, LABELS
@@ -41,7 +42,7 @@ from pytest_cassette_llm.cassette.urls import is_loopback
 from pytest_cassette_llm.cassette.variables.finder import Finder, mask
 from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.cassette.variables.variable import EMAIL, Variable
-from pytest_cassette_llm.recorder.recordings import Recordings
+from pytest_cassette_llm.recorder.recordings import Moved, Neighbours, Recordings
 from pytest_cassette_llm.settings import Mode, Settings
 from pytest_cassette_llm.wire.endpoints import is_a_providers
 from pytest_cassette_llm.wire.json_values import at, encode
@@ -52,6 +53,7 @@ _AMBIGUOUS = "it is ambiguous which recording a changed request came from"
 _PLACES_SHOWN = 6
 _EDITS_SHOWN = 50
 _CALLS_NAMED = 3
+_TEXT_SHOWN = 200
 _LIBRARIES = (os.path.dirname(traceback.__file__), str(Path(__file__).parents[1]) + os.sep, "<")
 
 _INDEX = re.compile(r"\[\d+\]")
@@ -250,7 +252,7 @@ class Diagnosis:
             return miss
         neighbours = recordings.neighbours
         if neighbours and not self._settings.mode.writes:
-            if found := neighbours.find(request, None, recordings):
+            if found := self._left_behind(request, neighbours):
                 miss = _because(miss, "the test looks renamed, or its cases have shifted")
                 return replace(miss, moved_from=found.file, to_accept=self._settings.accept_command)
             if miss.recording and miss.to_accept:
@@ -259,6 +261,16 @@ class Diagnosis:
                 if not is_an_edit or neighbours.belongs_elsewhere(miss.recording):
                     miss = _as_a_new_question(miss)
         return replace(miss, saved_as=str(self._shown(self._save(request))))
+
+    def _left_behind(self, request: Request, neighbours: Neighbours) -> Moved | None:
+        """Return a recording in another cassette that answers a request, alone or with others."""
+        recordings = self._recordings
+        if found := neighbours.find(request, None, recordings):
+            return found
+        wanted = set(text_keys(recordings.matcher, request))
+        while wanted and (found := neighbours.find(request, None, recordings, min(wanted))):
+            wanted.difference_update(text_keys(recordings.matcher, found.recording.request))
+        return found
 
     def _miss(self, reason: str, request: Request) -> Miss:
         subject = {
@@ -310,6 +322,10 @@ class Diagnosis:
             causes=causes_of(found, settings.presets),
             recording=recording,
         )
+        if not advice and (texts := self._new_texts(request)):
+            count = f"The cassette has a vector for all but {counted(len(texts), 'text')}:"
+            shown = [f"  {text[:_TEXT_SHOWN]}" for text in texts[:_PLACES_SHOWN]]
+            return _because(miss, "there are new texts to embed", count, *shown)
         if settings.mode.accepts:
             reason, why = self._why_not_accepted(match)
             return _because(miss, reason, why, *miss.details)
@@ -319,6 +335,19 @@ class Diagnosis:
         if match.replaced and not advice and recording.prompt and not recording.is_embedding:
             return _as_a_new_question(miss)
         return miss
+
+    def _new_texts(self, request: Request) -> list[str]:
+        """Return the unrecorded texts of a batch of embeddings as JSON, if others are recorded."""
+        matcher, batch = self._recordings.matcher.exact, request._batch
+        if batch is None:
+            return []
+        known = {key for call in self._recordings.own for key in text_keys(matcher, call.request)}
+        keys = text_keys(matcher, request)
+        if known.isdisjoint(keys):
+            return []
+        new = [text for text, key in zip(batch.texts, keys, strict=True) if key not in known]
+        view = matcher.view(dataclasses.replace(request, parts=batch.of(new)))
+        return [encode(text).decode() for text in at(view, "body", batch.field) or ()]
 
     def _why_not_accepted(self, match: Match) -> tuple[str, str]:
         new = "the request is new, so there is no answer to accept"

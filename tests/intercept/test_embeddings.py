@@ -171,6 +171,13 @@ def test_what_was_not_recorded_is_a_miss(tape, embed, batches, more, match):
         embed(*batches, **more)
 
 
+def test_a_miss_names_the_new_texts_alone(tape, embed):
+    with tape.record():
+        embed(["a", "bb"])
+    with pytest.raises(CassetteMiss, match='all but 1 text:\n  "new"\n'), tape.replay():
+        embed(["new", "a", "bb"])
+
+
 def test_texts_that_are_embedded_together_are_matched_together(tape, embed):
     with tape.record():
         embed(["a", "bb"], late_chunking=True)
