@@ -75,7 +75,7 @@ def switched_on(session: Session) -> Iterator[None]:
         if session.settings.placeholder_keys:
             replayed = session.expected_calls
             stack.enter_context(recorded_keys(replayed) if session.is_offline else real_keys())
-        if session.settings.mode.records:
+        if session.settings.mode.writes:
             stack.enter_context(saving_on_sigterm())
         stack.enter_context(_listed_in(active.sessions, session))
         yield

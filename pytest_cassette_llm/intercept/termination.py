@@ -4,12 +4,15 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pytest_cassette_llm._errors import CassetteError
 from pytest_cassette_llm.intercept import active
 
 _forking = threading.local()
+
+after_saving: list[Callable[[], object]] = []
+"""What a run would do at its end, and must do on SIGTERM too if no recording is to be lost."""
 
 
 @contextlib.contextmanager
@@ -38,6 +41,8 @@ def _save_and_stop(number: int, frame: object) -> None:
         for session in active.sessions[:]:
             with contextlib.suppress(CassetteError):
                 session.finish(passed=False)
+        for step in after_saving:
+            step()
     finally:
         signal.raise_signal(signal.SIGTERM)
 

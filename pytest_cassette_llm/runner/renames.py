@@ -49,6 +49,7 @@ from pytest_cassette_llm.cassette.storage import (
     write_file,
     write_or_delete,
 )
+from pytest_cassette_llm.intercept import termination
 from pytest_cassette_llm.recorder.recordings import Moved, Recordings, as_matched
 from pytest_cassette_llm.runner import plugin_of, terminal
 from pytest_cassette_llm.runner.notices import contained
@@ -203,6 +204,8 @@ class Renames:
         self.ledger = Ledger(Path(shared or Path(tempfile.gettempdir(), name)))
         if not shared:
             config.add_cleanup(lambda: shutil.rmtree(self.ledger.folder, ignore_errors=True))
+            termination.after_saving.append(self._settle_early)
+            config.add_cleanup(lambda: termination.after_saving.remove(self._settle_early))
         self._failed: set[str] = set()
         self._indexes: dict[tuple[object, Rules], _Index] = {}
         self._questions: dict[tuple[object, Rules], list[tuple[str, ...]]] = {}
@@ -264,6 +267,12 @@ class Renames:
         self._summary += [(problem, "red") for problem in settlement.problems]
         if settlement.problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _settle_early(self) -> None:
+        with _blocking():
+            if self.writes and self.ledger.folder.exists():
+                _Settlement(self.ledger, self.passed).settle()
+                shutil.rmtree(self.ledger.folder, ignore_errors=True)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._summary:

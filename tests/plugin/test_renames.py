@@ -224,6 +224,16 @@ def test_an_interrupted_shift_loses_no_answer(project):
     assert (len(project.server.seen), len(names(project))) == (4, 4)
 
 
+def test_sigterm_in_a_shift_loses_no_answer(project):
+    write(project, "a")
+    project.record()
+    stop = "case[0] if case != ['a'] else __import__('signal').raise_signal(15)"
+    write(project, "x a", BY_VALUE | {"question": stop})
+    assert project.record(subprocess=True).ret != 0
+    write(project, "x a")
+    project.run("--llm-accept").assert_outcomes(passed=2)
+
+
 def test_a_merge_conflict_says_how_to_keep_one_side(project):
     write(project, "a")
     project.record()
