@@ -39,7 +39,7 @@ from pytest_cassette_llm.intercept.activation import as_the_fallback
 from pytest_cassette_llm.intercept.remote import joining
 from pytest_cassette_llm.intercept.remote.listener import (
     HOST,
-    Socket,
+    OwnSocket,
     close_in_a_fork,
     start_thread,
     unpatched,
@@ -92,7 +92,7 @@ class Raised(NamedTuple):
         return cls(type(error).__name__, str(error), not isinstance(error, Exception))
 
 
-def greet(sock: Socket, key: str) -> Connection:
+def greet(sock: OwnSocket, key: str) -> Connection:
     """Check that a child knows the key, show that we do, and return the connection to it."""
     connection = _as_connection(sock)
     deliver_challenge(connection, key.encode())
@@ -103,7 +103,7 @@ def greet(sock: Socket, key: str) -> Connection:
 def connect(address: str) -> Connection:
     """Return a connection to the parent, or raise one of `BROKEN`."""
     port, key, _ = address.split(":", 2)
-    with contextlib.closing(Socket(socket.AF_INET, socket.SOCK_STREAM)) as sock:
+    with contextlib.closing(OwnSocket(socket.AF_INET, socket.SOCK_STREAM)) as sock:
         sock.settimeout(_PATIENCE)
         sock.connect((HOST, int(port)))
         connection = _as_connection(sock)
@@ -114,7 +114,7 @@ def connect(address: str) -> Connection:
     return connection
 
 
-def _as_connection(sock: Socket) -> Connection:
+def _as_connection(sock: OwnSocket) -> Connection:
     sock.setblocking(True)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection: Connection = Connection(sock.detach())
@@ -145,13 +145,13 @@ def withdraw_ticket(number: int) -> None:
     _tickets.pop(number, None)
 
 
-def serve(child: Socket, key: str) -> None:
+def serve(child: OwnSocket, key: str) -> None:
     """Start to answer one connection."""
     with contextlib.suppress(RuntimeError):  # Python starts no thread once it is shutting down.
         start_thread(functools.partial(_serve, child, key))
 
 
-def _serve(child: Socket, key: str) -> None:
+def _serve(child: OwnSocket, key: str) -> None:
     with contextlib.suppress(*BROKEN, RuntimeError), greet(child, key) as connection:
         name, arguments, ticket = connection.recv()
         active.context_scope.set(active.Scope(started_under=_tickets.get(ticket), is_job=True))

@@ -23,7 +23,7 @@ from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.intercept import activation, active
 from pytest_cassette_llm.intercept.patches import Function, Patches
 from pytest_cassette_llm.intercept.remote import joining, server
-from pytest_cassette_llm.intercept.remote.listener import Listener, Socket
+from pytest_cassette_llm.intercept.remote.listener import Listener, OwnSocket
 from pytest_cassette_llm.intercept.remote.proxy import NETWORK_VARIABLES, Owner
 from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.session import Session
@@ -98,7 +98,7 @@ def _address(process: int) -> str:
     """Start listening for children. A fork has another id, and so gets a port of its own."""
     key = secrets.token_hex(16)
 
-    def serve(child: Socket) -> None:
+    def serve(child: OwnSocket) -> None:
         from pytest_cassette_llm.intercept.remote import children
 
         children.serve(child, key)

@@ -24,7 +24,7 @@ _BACKLOG = 1024
 _ACCEPT_AGAIN = 0.05  # seconds
 
 
-class Socket(_socket.socket):
+class OwnSocket(_socket.socket):
     """A socket whose traffic is none of the app's.
 
     gevent, and tools that take the network from a test, replace `socket.socket` and not its base.
@@ -34,10 +34,10 @@ class Socket(_socket.socket):
 class Listener:
     """A port whose connections are given to `serve`, which must return quickly."""
 
-    def __init__(self, serve: Callable[[Socket], None], port: int = 0) -> None:
+    def __init__(self, serve: Callable[[OwnSocket], None], port: int = 0) -> None:
         self._serve = serve
         self._is_closing = False
-        self._socket = Socket()
+        self._socket = OwnSocket()
         self._socket.setblocking(True)
         if os.name == "posix":  # On Windows, this would let another program take the port over.
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -55,7 +55,7 @@ class Listener:
 
     def close(self) -> None:
         self._is_closing = True
-        with contextlib.closing(Socket()) as waker:  # No portable call interrupts `accept`.
+        with contextlib.closing(OwnSocket()) as waker:  # No portable call interrupts `accept`.
             waker.connect((HOST, self.port))
             self._join()
         self._socket.close()
@@ -67,7 +67,7 @@ class Listener:
             except OSError:  # The client has hung up, or this process is out of descriptors.
                 unpatched("time", "sleep")(_ACCEPT_AGAIN)
                 continue
-            client = Socket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
+            client = OwnSocket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
             if self._is_closing:
                 client.close()
                 return

@@ -26,7 +26,7 @@ from pytest_cassette_llm.intercept.patches import Function, Patches
 from pytest_cassette_llm.intercept.remote import server
 from pytest_cassette_llm.intercept.remote.joining import CA_VARIABLE, PROXY_VARIABLE, WEB_PORTS
 from pytest_cassette_llm.intercept.remote.launching import proxy_variables
-from pytest_cassette_llm.intercept.remote.listener import HOST, Socket
+from pytest_cassette_llm.intercept.remote.listener import HOST, OwnSocket
 from pytest_cassette_llm.intercept.remote.proxy import DIVERTED, Network, Owner, basic
 from pytest_cassette_llm.recorder.barrier import Barrier
 from pytest_cassette_llm.recorder.handler import Handler
@@ -157,7 +157,7 @@ def _divert(sock: socket.socket, diversion: _Diversion) -> None:
     if isinstance(sock, ssl.SSLSocket):  # It was wrapped before it connected.
         _trust_the_proxy(sock.context, sock.server_hostname)
     # On loopback neither step waits, so they may block whatever kind of socket this is.
-    twin = Socket(sock.family, socket.SOCK_STREAM, 0, sock.fileno())
+    twin = OwnSocket(sock.family, socket.SOCK_STREAM, 0, sock.fileno())
     try:
         twin.setblocking(True)
         if sock.family == socket.AF_INET6:

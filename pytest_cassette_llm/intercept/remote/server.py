@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from pytest_cassette_llm._real import real_module
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
-from pytest_cassette_llm.intercept.remote.listener import Listener, Socket
+from pytest_cassette_llm.intercept.remote.listener import Listener, OwnSocket
 from pytest_cassette_llm.intercept.remote.proxy import Proxy
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class _Port:
             loop, service = self.running
             loop.shut_down(service.close)
 
-    def _serve(self, client: Socket) -> None:
+    def _serve(self, client: OwnSocket) -> None:
         try:
             if self.running is None:
                 from pytest_cassette_llm.intercept.remote.streams import Loop

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar, TypeVarTuple, cast
 
 from pytest_cassette_llm._real import real_seconds
-from pytest_cassette_llm.intercept.remote.listener import Socket, start_thread, unpatched
+from pytest_cassette_llm.intercept.remote.listener import OwnSocket, start_thread, unpatched
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -212,7 +212,7 @@ class Loop(asyncio.SelectorEventLoop):
         self.set_debug(False)
         self._join = start_thread(self.run_forever)
 
-    def serve(self, client: Socket, serve: Callable[[Tcp], Awaitable[None]]) -> None:
+    def serve(self, client: OwnSocket, serve: Callable[[Tcp], Awaitable[None]]) -> None:
         """Start to serve a connection. Any thread may call this."""
         client.setblocking(False)
         connecting = self.connect_accepted_socket(lambda: Tcp(serve), cast(socket.socket, client))
