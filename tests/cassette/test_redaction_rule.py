@@ -253,6 +253,12 @@ def test_a_set_of_the_benchmark(name):
     "text",
     [
         "DB_PASSWORD=%s\nLANG=C",
+        "client_secret: &shared %s",
+        'echo "%s" | docker login -u ci --password-stdin',
+        "api_keys:\n  maps: none\n  stripe: %s\nbuild: Hq27xTr9bLm5Xw3cK8",
+        '[secrets]\nkey_id = "Hq27xTr9bLm5Xw3cK8"\nstripe = "%s"\n',
+        "Config(api_keys={'maps': 'none', 'stripe': '%s'}, build='Hq27xTr9bLm5Xw3cK8')",
+        '{"secrets": {"id": "Hq27xTr9bLm5Xw3cK8", "stripe": "%s"}}',
         "Server=db;Password=%s;Encrypt=true",
         'level=warn msg="retry" api_key=%s, attempt=2',
         "\x1b[1mapi_key\x1b[0m=\x1b[32m%s\x1b[0m",

@@ -80,6 +80,7 @@ _HARMLESS_NAME = Lazy(
     r"|\b(?:ids?|sid|uuid|names?|arn|ref|path|file|dir|url|uri|endpoint|type|hash|digest|sha|md"
     r"|salt|fingerprint|prefix|hint|address|mint|version|count|length|at|public))$"
 )
+_GROUP = Lazy(r"(?:secrets|passwords|api ?keys)$")
 _ABOUT_A_PASSWORD = Lazy(r"^(?:has|is|use|show|hide|ask|needs?|requires?|forgot|reset|change|no) ")
 _SIGNATURE = Lazy(r"^sig$|\bsignature$")
 _HEADER = re.compile(r"\b(?:key|token|auth|authentication|authorization|signature|credentials?)$")
@@ -116,6 +117,12 @@ def field_holds(name: str) -> Holds:
     if holds is Holds.PASSWORD and _ABOUT_A_PASSWORD.pattern.match(name):
         return Holds.CREDENTIAL
     return holds
+
+
+def member_holds(group: str, name: str) -> Holds:
+    """Return what a field holds for being in a group, as `stripe` is in `api_keys`."""
+    is_a_member = _GROUP.pattern.search(words(group)) and field_holds(f"secret {name}")
+    return Holds.TOKEN if is_a_member else Holds.NOTHING
 
 
 def names_among(strings: Iterable[str]) -> Iterator[str]:

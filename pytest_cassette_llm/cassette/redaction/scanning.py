@@ -95,6 +95,7 @@ _PLACES = [
     ),
     ("curl", r"""\s(?:-u ?|--user[ =])["']?([^\s:"']{16,256}+):""", Holds.TOKEN),
     ("mysql", rf"mysql\w{{0,8}}{_IN_THE_COMMAND} -p{_ARGUMENT}", Holds.PASSWORD),
+    ("-stdin", r"""echo ["']?([^\s"']{1,256})["']? \|[^|\n]{1,120}-stdin""", Holds.CREDENTIAL),
     ("sshpass", rf"sshpass -p ?{_ARGUMENT}", Holds.PASSWORD),
     ("redis-cli", rf"redis-cli{_IN_THE_COMMAND} -a {_ARGUMENT}", Holds.PASSWORD),
     (
@@ -143,7 +144,8 @@ _MENTION = (
     r"(?::(?!:)|(?:is|was)(?: now)?:? |(?:set |changed |reset )?to )"
 )
 _OPENING = (
-    rf"(?:\*\* )?{_SPACE}(?P<indirect>(?:[|>]-?|\\)?{_LINE_BREAK}|\[(?=[\"'])|\*\*|<code>"
+    rf"(?:\*\* )?{_SPACE}(?:(?<=: )(?:&(?!mut )\w{{1,32}}|!!\w{{3,6}}) )?"  # YAML's anchor or tag.
+    rf"(?P<indirect>(?:[|>]-?|\\)?{_LINE_BREAK}|\[(?=[\"'])|\*\*|<code>"
     r"|(?=[\w.:\[\] ]{3,28}+\()(?:new )?"
     r"(?:[\w.:]{0,12}(?:secret|str|some|from)\w{0,6}|\[\]byte)\((?=[bru]?[\\\"']))?"
     rf"(?:[bru@]?(?P<quote>{_QUOTE})(?:(?P=quote){{2}})?)?"
@@ -197,6 +199,16 @@ _LINK = Lazy(r"""[=:>"'`]|\.{3}""")
 # The name has had a value of its own, if an empty one, or its sentence or its object has ended.
 _BREAK = Lazy(r"""\A\. |\A::|[,;}]|["']\s*["'].*["']|\n\s*\n\s*\n""")
 _ENDS_A_VALUE = Lazy(r"""=*+(?:["'`](?!\s*+:)|<| *+(?:\r?\n|\Z))""")
+
+# Groups, in which each secret has the name of its service
+
+_GROUP = Lazy(
+    r"""(?:secrets|passwords|api[_-]?keys)(?:\]|["']? ?[:=](?: ?\{)?)"""
+    r"""(?:(?:\r?\n([ \t]*+)|(?<=\{) ?)(?=["']?[\w-]{1,40}+["']? ?[:=]))"""
+)
+_MEMBER = Lazy(
+    r"""["']?([\w-]{1,40}+)["']? ?[:=] ?["']?([^\s"',}]*+)["']?(?:,? *+(?:\r?\n([ \t]*+))?)"""
+)
 
 # Tables
 
@@ -259,6 +271,8 @@ class Scanner:
         if any(map(lower.__contains__, self._keywords)):
             found += self._after_names(text, lower)
             found += _near_names(text, lower, found)
+            if any(map(lower.__contains__, ("secrets", "passwords", "keys"))):
+                found += _in_groups(text, lower)
             if "insert into" in lower:
                 found += _in_inserts(text)
             if "\n" in text:
@@ -513,6 +527,21 @@ def _holds_before(before: str, text: str, end: int) -> Holds:
     if lead.endswith("</") or _IN_AN_ARN.pattern.search(lead) or _BREAK.pattern.search(link):
         return Holds.NOTHING
     return min(_phrase_holds(lead, name), Holds.TOKEN)
+
+
+def _in_groups(text: str, lower: str) -> Iterator[Span]:
+    """Yield the secrets among the members of each mapping with a name such as `api_keys`."""
+    position = 0
+    while group := _GROUP.pattern.search(lower, position):
+        position = group.end()
+        if group[1] == "" and "]" not in group[0]:
+            continue  # What follows is not indented, so the group is empty.
+        while member := _MEMBER.pattern.match(text, position):
+            position = member.end()
+            if _is_secret(member[2], credentials.member_holds("secrets", member[1])):
+                yield member.span(2)
+            if member[3] != group[1]:
+                break
 
 
 def _in_inserts(text: str) -> Iterator[Span]:

@@ -328,7 +328,7 @@ def _holds_at(path: FieldNames) -> Holds:
         return credentials.field_holds(parent)
     if (parent, name) == ("authentication", "key"):
         return Holds.CREDENTIAL
-    return credentials.field_holds(name)
+    return credentials.field_holds(name) or credentials.member_holds(parent, name)
 
 
 @functools.lru_cache(maxsize=512)
