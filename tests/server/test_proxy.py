@@ -96,8 +96,15 @@ sys.stdout.buffer.write(r.urlopen(request, timeout=60).read())
 """
 
 
-def by_python(body, *flags):
-    return subprocess.check_output([sys.executable, *flags, "-c", _CHILD, URL, body.decode()])
+def by_python(body, *flags, code=_CHILD, **popen):
+    command = [sys.executable, *flags, "-c", code, URL, body.decode()]
+    return subprocess.check_output(command, **popen)
+
+
+def by_python_that_sets_its_proxy(body):
+    code = f"import os; os.environ['https_proxy'] = {os.environ['https_proxy']!r}{_CHILD}"
+    own = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    return by_python(body, code=code, env=own)
 
 
 CLIENTS = {
@@ -110,6 +117,7 @@ CLIENTS = {
     "curl with its own environment": lambda body: by_curl(body, env=dict(os.environ)),
     "a Python that can't join": lambda body: by_python(body, "-S"),
     "urllib in a Python that joins": by_python,
+    "urllib in a Python that sets its proxy": by_python_that_sets_its_proxy,
 }
 
 

@@ -56,6 +56,10 @@ class Target(NamedTuple):
     def __str__(self) -> str:
         return authority_of(self.host, self.port)
 
+    @property
+    def is_on_the_web(self) -> bool:
+        return self.port in WEB_PORTS and not is_loopback(self.host)
+
 
 class Tunnel(NamedTuple):
     """The tunnel that a request came through."""
@@ -186,7 +190,9 @@ class _Client:
             handler = self._handler()
             return not (handler and _wants(handler, head, target))
 
-        if is_none_of_ours() and not (diversion and network.has_proxy_at(*target)):
+        # Nothing but a proxy is diverted from beyond the web, and a child may have set it itself.
+        is_a_proxy = diversion and (not target.is_on_the_web or network.has_proxy_at(*target))
+        if is_none_of_ours() and not is_a_proxy:
             self._first_handler = None
             await self._leave_blind(client, target, network, is_none_of_ours, accept)
             return
@@ -318,7 +324,7 @@ def _wants(handler: Owner, head: RequestHead, target: Target, *, any_port: bool 
     """Return whether a handler is to see the traffic that begins with this request."""
     if handler.router.ignores(*target) or is_from_a_package_manager(head.headers):
         return False
-    return any_port or (target.port in WEB_PORTS and not is_loopback(target.host))
+    return any_port or target.is_on_the_web
 
 
 def _is_refused(handler: Owner | None, target: Target) -> bool:
