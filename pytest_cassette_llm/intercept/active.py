@@ -96,6 +96,11 @@ def current() -> Handler | None:
     return innermost
 
 
+def innermost() -> Handler | None:
+    """Return the handler for a request whose thread is unknown, such as another process's."""
+    return next(reversed([*fallbacks, *sessions]), None)
+
+
 def any_records_mcp() -> bool:
     return any(handler.records_mcp for handler in [*sessions, *fallbacks])
 

@@ -132,7 +132,7 @@ def handlers_will_change() -> None:
 
 def handlers_changed() -> None:
     """Export the variables for the handler that is now innermost, or take ours back."""
-    handler = next(reversed([*active.fallbacks, *active.sessions]), None)
+    handler = active.innermost()
     with _lock:
         if not joining.has_a_handler:
             _own.clear()

@@ -316,7 +316,7 @@ class _Client:
 
 
 def _innermost() -> Owner | None:
-    handler = next(reversed([*active.fallbacks, *active.sessions]), None)
+    handler = active.innermost()
     return handler if isinstance(handler, Owner) and handler.settings.proxy else None
 
 
