@@ -87,6 +87,12 @@ def case_of(item: pytest.Item) -> str | None:
     return None
 
 
+def is_numbered(item: pytest.Item) -> bool:
+    """Return whether a test's parameters may be mere indices, which don't move with its case."""
+    callspec = getattr(item, "callspec", None)
+    return callspec is not None and all(type(value) is int for value in callspec.params.values())
+
+
 def group_of(nodeid: str) -> str:
     """Return what the node ids of `Siblings` have in common."""
     module, _, name = nodeid.partition("::")

@@ -3,7 +3,7 @@
 A test that lacks a recording may take one of the very same request from another cassette, but only
 one that its owner has given up, since two cases that both exist may be samples. That is so if:
 
-1. No test owns the cassette any more.
+1. No test owns the cassette any more, and the call is not for another case of this test.
 2. The call was recorded for this test's parameters, and its owner now has others.
 3. Its owner has run, and left it unplayed.
 4. This case has left its own recording, and the owner is a case that is still to run. That is a
@@ -53,7 +53,7 @@ from pytest_cassette_llm.intercept import termination
 from pytest_cassette_llm.recorder.recordings import Moved, Recordings, as_matched
 from pytest_cassette_llm.runner import plugin_of, terminal
 from pytest_cassette_llm.runner.notices import contained
-from pytest_cassette_llm.runner.owners import Location, Owners, case_of, group_of
+from pytest_cassette_llm.runner.owners import Location, Owners, case_of, group_of, is_numbered
 from pytest_cassette_llm.runner.settings import settings_of
 
 _NAME = "llm-cassette-renames"
@@ -448,7 +448,8 @@ class Neighbours:
             )
             return "copy" if is_the_same else None
         if owner is None:
-            return "orphan"
+            is_anothers = self.belongs_elsewhere(call) and not is_numbered(self._item)
+            return None if is_anothers else "orphan"
         owners_case = case_of(owner)
         if call.case != owners_case and call.case in renames.owners.siblings(self._item).cases:
             return "case" if call.case == self.case else None

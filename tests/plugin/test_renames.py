@@ -147,6 +147,15 @@ def test_a_new_sample_never_takes_the_answer_of_one_that_exists(project):
     assert len(project.server.seen) == 2
 
 
+def test_a_new_case_of_a_renamed_test_leaves_the_others_their_answers(project):
+    source = "@pytest.mark.parametrize('q', {})\ndef {}(llm_cassette, q): ask('plan')"
+    project.tests(source.format(["a"], "test_old"))
+    project.record()
+    project.tests(source.format(["new", "a"], "test_new"))
+    project.run("--llm-accept").assert_outcomes(passed=1, failed=1)
+    assert names(project) == ["test_it/test_new[a]"]
+
+
 def test_a_wrong_guess_fails_the_run_and_is_not_kept(project):
     write(project, "a b", BY_INDEX)
     project.record()
