@@ -7,18 +7,17 @@ import _thread
 import os
 import sys
 import time
-from datetime import UTC, datetime
 
 # Every Python child of a test imports the package as it starts, and `typing` is slow to import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from datetime import datetime
     from types import ModuleType
 
 # freezegun replaces the clock in every module's globals, but it doesn't look inside a tuple.
 # `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
 _CLOCK = (time.perf_counter,)
-_DATES = (datetime,)
 _EPOCH = time.time() - time.perf_counter()
 
 _start_new_thread = _thread.start_new_thread
@@ -48,9 +47,13 @@ def real_seconds() -> float:
     return _CLOCK[0]()
 
 
-def real_now() -> datetime:
+def real_now() -> "datetime":
     """Return the date and time in UTC, whatever freezegun or time-machine say."""
-    return _DATES[0].fromtimestamp(_EPOCH + real_seconds(), UTC)
+    # A test that fakes `datetime.datetime` leaves the module behind it alone.
+    import _datetime  # type: ignore[import-not-found]
+
+    now: datetime = _datetime.datetime.fromtimestamp(_EPOCH + real_seconds(), _datetime.UTC)
+    return now
 
 
 def real_module(name: str) -> "ModuleType | None":

@@ -91,7 +91,8 @@ def test_a_bad_marker(recorded, marker, message):
 def test_an_estimator_that_raises(recorded, use):
     recorded.file("counter.py", "def count(prompt):\n    return 1 / 0")
     recorded.tests(PLAIN + use)
-    refused(recorded, "counter:count*ZeroDivisionError", "--llm-estimator=counter:count")
+    flags = "--llm-estimator=counter:count", "--llm-drift-threshold=10%"
+    refused(recorded, "counter:count*ZeroDivisionError", *flags)
 
 
 DAMAGE = {

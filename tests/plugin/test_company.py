@@ -99,7 +99,7 @@ def test_each_rerun_starts_the_cassette_afresh(project):
             assert len(llm_cassette.calls) == 1 and len(runs) == 3
     """)
     project.round_trip(passed=1)
-    assert len(project.server.seen) == len(project.stored()) == 1
+    assert (len(project.server.seen), len(project.stored())) == (3, 1)
 
 
 def test_xdist(project):
