@@ -29,11 +29,12 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
     *sorted(DOCS.glob("*.md")),
+    ROOT / "benchmarks" / "README.md",
     ROOT / "benchmarks" / "estimation.md",
     ROOT / "examples" / "README.md",
 ]
 # The commands of these pages take minutes, or need recordings that are not in the repository.
-MEASURING = {"benchmarks", "estimation"}
+MEASURING = {"estimation"}
 # These install from a registry, run this suite or a benchmark, or need Node or a real model.
 CANNOT_RUN = re.compile(r"pip install|tox -e|\.ci/run|benchmarks/|\bnpm |\bnode\b|TRAVEL_SERVER")
 POSIX_ONLY = re.compile(r"^cp |'", re.M)
