@@ -9,7 +9,7 @@ from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.checks.drift import exceeded
 from pytest_cassette_llm.checks.prices import Prices, list_price, whole_bill
 from pytest_cassette_llm.checks.thresholds import Gate
-from pytest_cassette_llm.report.schema import CallRow, Limits, Source
+from pytest_cassette_llm.report.schema import CallRow, Limits, Provenance
 from pytest_cassette_llm.settings import Settings
 
 _LONGEST_BLOCK = 20_000
@@ -28,7 +28,7 @@ def call_rows(
     settings: Settings,
     scrubber: Scrubber,
     detail: Detail,
-    source_of: Callable[[Call], Source] = lambda call: "file",
+    source_of: Callable[[Call], Provenance] = lambda call: "file",
 ) -> list[CallRow]:
     """Return a row for each call of one cassette. A call that was sent now always has its cost.
 
@@ -53,7 +53,7 @@ def call_rows(
     return rows
 
 
-def _row(call: Call, entry: Entry, source: Source) -> CallRow:
+def _row(call: Call, entry: Entry, source: Provenance) -> CallRow:
     row: CallRow = {
         "number": call._number,
         "source": source,

@@ -10,7 +10,7 @@ from typing import Literal, NotRequired, TypedDict
 
 VERSION = 1
 
-Source = Literal["replayed", "recorded", "live", "scripted", "file"]
+Provenance = Literal["replayed", "recorded", "live", "scripted", "file"]
 
 
 class ShownBlock(TypedDict):
@@ -45,7 +45,7 @@ class CallRow(TypedDict):
     """The figures of one call. A figure that is unknown is `None`, never zero."""
 
     number: int
-    source: Source
+    source: Provenance
     model: str | None
     input_tokens: int | None
     output_tokens: int | None

@@ -37,7 +37,7 @@ from pytest_cassette_llm.runner.collection import collection_of
 from pytest_cassette_llm.runner.misses import as_failure, describe_misses, fail
 from pytest_cassette_llm.runner.opening import session_settings
 from pytest_cassette_llm.runner.owners import Location
-from pytest_cassette_llm.runner.renames import Neighbours
+from pytest_cassette_llm.runner.renames import ProjectCassettes
 from pytest_cassette_llm.runner.renewals import renewals_of
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import settings_for
@@ -127,7 +127,9 @@ class WideFixtures:
                     settings, stored = self._read(fixture, request, settings, path, former_path)
                     more = undeclared_variables(stored, settings.variables, settings.presets)
                     settings = replace(settings, variables=(*settings.variables, *more))
-                    neighbours = Neighbours(item, Location(str(path), None), is_a_fixture=True)
+                    neighbours = ProjectCassettes(
+                        item, Location(str(path), None), is_a_fixture=True
+                    )
                     session = Session(path, settings, stored, neighbours)
             except pytest.fail.Exception as error:
                 # pytest does this for an error in the fixture, and can't tear it down without.

@@ -20,7 +20,7 @@ from pytest_cassette_llm.runner import has_a_vcr_plugin
 from pytest_cassette_llm.runner.misses import MissOutcome
 from pytest_cassette_llm.runner.owners import Location
 from pytest_cassette_llm.runner.paths import path_of_test, section_of
-from pytest_cassette_llm.runner.renames import Neighbours
+from pytest_cassette_llm.runner.renames import ProjectCassettes
 from pytest_cassette_llm.runner.report_rows import from_root
 from pytest_cassette_llm.runner.results import results_of
 from pytest_cassette_llm.runner.settings import Node, settings_for
@@ -42,7 +42,7 @@ def open_for_test(item: pytest.Item, *, is_a_rerun: bool) -> CassetteUse:
             # The answers that it failed on would only fail it again.
             settings = replace(settings, mode=Mode.ALL)
         session = Session.open(
-            path, settings, Neighbours(item, Location(str(path), settings.owner))
+            path, settings, ProjectCassettes(item, Location(str(path), settings.owner))
         )
         _tests[session] = item.nodeid
         return CassetteUse(item.nodeid, session)

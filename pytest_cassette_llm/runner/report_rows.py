@@ -11,7 +11,7 @@ from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.model import Exchange
 from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
-from pytest_cassette_llm.report.schema import CallRow, Comparison, Row, Source, totals_of
+from pytest_cassette_llm.report.schema import CallRow, Comparison, Provenance, Row, totals_of
 from pytest_cassette_llm.runner.verdicts import compare_use
 from pytest_cassette_llm.settings import Mode
 
@@ -101,7 +101,7 @@ def junit_properties(calls: list[CallRow]) -> Iterator[tuple[str, object]]:
             yield f"llm_{name}", value
 
 
-def _source(call: Call, use: CassetteUse) -> Source:
+def _source(call: Call, use: CassetteUse) -> Provenance:
     """Return where the call's answer came from, and whether it was stored."""
     if call._exchange.scripted:
         return "scripted"

@@ -177,7 +177,7 @@ def test_a_cassette_that_code_opens_by_its_path_is_left_alone(project):
 def test_a_run_with_no_miss_reads_no_other_cassette(project, monkeypatch):
     write(project, "a b")
     project.record()
-    monkeypatch.setattr("pytest_cassette_llm.runner.renames._calls_at", None)
+    monkeypatch.setattr("pytest_cassette_llm.runner.journal._calls_at", None)
     monkeypatch.setattr("pytest_cassette_llm.runner.owners.Owners._folders", None)
     for flags in [], ["--llm-accept"], ["--llm-record"]:
         project.run(*flags).assert_outcomes(passed=2)
