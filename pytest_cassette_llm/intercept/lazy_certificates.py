@@ -12,6 +12,7 @@ takes, and then never connects. Verification stays as it was:
 
 from __future__ import annotations
 
+import _ssl
 import contextlib
 import functools
 import os
@@ -24,7 +25,7 @@ from types import ModuleType
 from pytest_cassette_llm._real import real_files, real_module
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches
-from pytest_cassette_llm.intercept.remote import joining
+from pytest_cassette_llm.intercept.remote import joining, launching, server
 
 # `wrap_socket` and `wrap_bio` end in the first two.
 _USES = (
@@ -35,6 +36,10 @@ _USES = (
     "load_verify_locations",
     "set_default_verify_paths",
 )
+# aiofastnet takes OpenSSL's structure out of a context, unless this tells it to call `wrap_bio`.
+_NO_SHORT_CUT = "_aiofastnet_force_fallback_ssl"
+# `ssl.get_default_verify_paths` looks at the disk, which a test may forbid on an event loop.
+_FILE_VARIABLE, _FILE, _FOLDERS_VARIABLE, _FOLDERS = _ssl.get_default_verify_paths()
 # OpenSSL's own functions, beneath any patch of the class.
 _NATIVE = vars(ssl.SSLContext.__mro__[-2])
 
@@ -53,7 +58,6 @@ def _load_verify_locations(
     path, folder = _file_and_folder(args, kwargs)
     if not (isinstance(path, str) and _can_wait(context) and _is_a_default_bundle(path)):
         return load(context, *args, **kwargs)
-    path = os.path.abspath(path)
     content = _read(path)
     if content is not None and content == _bundles.get(path):
         if folder is not None:
@@ -76,11 +80,13 @@ def _set_default_verify_paths(
     load: Callable[[ssl.SSLContext], None], context: ssl.SSLContext
 ) -> None:
     # OpenSSL would read the variables for native code, which name the proxy's copy of the bundle.
-    paths = ssl.get_default_verify_paths()
-    path = os.environ.get(paths.openssl_cafile_env, paths.openssl_cafile)
-    folders = os.environ.get(paths.openssl_capath_env, paths.openssl_capath)
+    path = launching.own_variable(_FILE_VARIABLE, _FILE)
+    folders = launching.own_variable(_FOLDERS_VARIABLE, _FOLDERS)
     content = _read(path) if _can_wait(context) else None
-    if content is None and not joining.is_exported(paths.openssl_cafile_env):
+    if content is None and not joining.is_exported(_FILE_VARIABLE):
+        return load(context)
+    if _read(folders) is not None:  # What a file means in a folder's place varies with OpenSSL.
+        server.renew_bundles()
         return load(context)
     if folders:
         _NATIVE["load_verify_locations"](context, None, folders)
@@ -99,16 +105,15 @@ def _can_wait(context: ssl.SSLContext) -> bool:
     # A subclass may verify with another context, and a server may switch to this one unseen.
     if type(context).__module__ != "ssl" or context.protocol != ssl.PROTOCOL_TLS_CLIENT:
         return False
-    handler = active.current()
-    return handler is not None and handler.is_offline and vars(context).keys().isdisjoint(_USES)
+    handler, is_stock = active.current(), vars(context).keys().isdisjoint([*_USES, _NO_SHORT_CUT])
+    return handler is not None and handler.is_offline and is_stock
 
 
 def _is_a_default_bundle(path: str) -> bool:
-    certifi = real_module("certifi")
-    if certifi and path == certifi.where():
+    if path in (_FILE, launching.own_variable(_FILE_VARIABLE, _FILE)):
         return True
-    paths = ssl.get_default_verify_paths()
-    return path in (paths.cafile, paths.openssl_cafile)
+    certifi = real_module("certifi.core")  # A test may be counting the calls of `certifi.where`.
+    return certifi is not None and path == certifi.where()
 
 
 def _read(path: str) -> bytes | None:
@@ -147,5 +152,6 @@ def _put_off(context: ssl.SSLContext, load: Callable[[], None]) -> None:
                 ours.clear()
         return getattr(type(context), name)(context, *args, **kwargs)
 
-    ours = {name: functools.partial(use, name) for name in _USES}
+    ours: dict[str, object] = {name: functools.partial(use, name) for name in _USES}
+    ours[_NO_SHORT_CUT] = True
     methods.update(ours)

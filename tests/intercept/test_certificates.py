@@ -6,6 +6,7 @@ import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import trustme
@@ -134,6 +135,42 @@ def test_a_damaged_default_trusts_nobody(tape, bundle, authorities):
     bundle.write_text("no certificate")
     with use_cassette(tape.path):
         assert not trusts(ssl.create_default_context(), authorities[0])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it takes .. before it follows a link")
+def test_a_path_through_a_link_is_not_tidied_into_another_file(
+    tape, bundle, authorities, monkeypatch
+):
+    (inner := bundle.parent / "other" / "inner").mkdir(parents=True)
+    authorities[1].cert_pem.write_to_path(inner.parent / bundle.name)
+    (link := bundle.with_name("link")).symlink_to(inner)
+    monkeypatch.setenv("SSL_CERT_FILE", path := f"{link}/../{bundle.name}")
+    context = put_off(tape, lambda: ssl.create_default_context(cafile=path))
+    assert [trusts(context, authority) for authority in authorities] == [False, True]
+
+
+def test_a_file_in_the_place_of_the_folder_is_left_to_openssl(
+    tape, bundle, authorities, monkeypatch
+):
+    authorities[1].cert_pem.write_to_path(other := bundle.with_name("other.pem"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(other))
+    expected = [trusts(ssl.create_default_context(), authority) for authority in authorities]
+    with use_cassette(tape.path):
+        assert [trusts(ssl.create_default_context(), ca) for ca in authorities] == expected
+
+
+def test_a_fake_environment_changes_no_trust(tape, bundle, authorities):
+    expected = trusts(ssl.create_default_context(), authorities[0])
+    with use_cassette(tape.path), mock.patch("os.environ", {}):
+        context = ssl.create_default_context()
+    assert trusts(context, authorities[0]) == expected
+
+
+def test_putting_it_off_asks_nothing_that_a_test_may_count_or_forbid(tape, new_context):
+    with use_cassette(tape.path), mock.patch("certifi.where") as where:
+        with mock.patch("os.stat", side_effect=AssertionError):
+            contexts = new_context(), new_context()
+        assert (loaded(contexts[1]), where.call_count) == (0, 0)
 
 
 def test_a_recording_puts_nothing_off(tape, new_context):

@@ -85,6 +85,11 @@ def proxy_variables(handler: Handler, environment: Mapping[str, str]) -> Mapping
     return server.the_proxy().variables(environment)
 
 
+def own_variable(name: str, default: str) -> str:
+    """Return the value that native code would find for a CA or proxy variable without us."""
+    return (_own if joining.has_a_handler else os.environ).get(name, default)
+
+
 def _link(handler: Handler | None, environment: Mapping[str, str]) -> Link | None:
     if not isinstance(handler, Owner):
         return joining.link
