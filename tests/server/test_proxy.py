@@ -183,6 +183,19 @@ def test_the_user_s_no_proxy_is_no_way_past_and_holds_upstream(
     assert (len(server.seen), company.seen, len(Cassette.load(path).calls)) == (1, [], 1)
 
 
+@needs_curl
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux answers at all of 127.0.0.0/8")
+def test_a_child_reaches_any_address_of_this_machine_directly(path):
+    version = subprocess.check_output(["curl", "--version"], text=True).split()[1]
+    if tuple(map(int, version.split(".")[:2])) < (7, 86):
+        pytest.skip("this curl reads no range in no_proxy")
+    with socket.create_server(("127.0.0.2", 0)) as own, use_cassette(path):
+        own.settimeout(20)
+        url = f"http://127.0.0.2:{own.getsockname()[1]}{PATH}"
+        with subprocess.Popen(["curl", "-q", "-s", "-d", prompt(), url]), own.accept()[0] as curl:
+            assert curl.recv(4) == b"POST"
+
+
 @pytest.mark.parametrize(
     ("no_proxy", "host", "is_direct"),
     [
@@ -244,6 +257,35 @@ def test_a_later_connection_that_checks_nothing_does_not_vouch_for_an_earlier_on
     ):
         ask()
     assert company.seen == []
+
+
+@pytest.mark.parametrize("lax_begins_first", [False, True])
+def test_handshakes_that_overlap_keep_their_own_contexts(company, path, lax_begins_first):
+    trustme.CA().issue_cert(HOST).configure_cert(company.tls)
+    contexts = {"strict": ssl.create_default_context(), "lax": ssl._create_unverified_context()}
+    options = {"server_hostname": HOST, "do_handshake_on_connect": False}
+
+    def begin(name):
+        return contexts[name].wrap_socket(socket.create_connection((HOST, 443), 20), **options)
+
+    def ask():
+        sockets = {name: begin(name) for name in sorted(contexts, reverse=not lax_begins_first)}
+        with sockets["strict"] as strict, sockets["lax"] as lax:
+            with pytest.raises(OSError, match=r"closed|reset"):
+                ask_in(strict)
+            return text_of(ask_in(lax))
+
+    with pytest.warns(UserWarning, match="could not be verified"), use_cassette(path, "live"):
+        assert ask() == "Answer 1 to: Hi"
+
+
+def test_the_proxy_s_own_work_leaves_no_log(company, path, caplog):
+    caplog.set_level("DEBUG")
+    with use_cassette(path, "record"):
+        by_urllib(prompt())
+    assert caplog.records == []
+    httpx.post(URL, json=chat("Hi"))
+    assert "httpcore.http11" in {record.name for record in caplog.records}
 
 
 def address():

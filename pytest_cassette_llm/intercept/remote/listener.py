@@ -6,6 +6,8 @@ its test has ended. Unlike a socket's file, a port leaves nothing behind when th
 
 import _socket
 import contextlib
+import functools
+import logging
 import os
 import socket
 import threading
@@ -22,6 +24,8 @@ from pytest_cassette_llm.intercept import active
 HOST = "127.0.0.1"
 _BACKLOG = 1024
 _ACCEPT_AGAIN = 0.05  # seconds
+
+_this_thread = threading.local()
 
 
 class OwnSocket(_socket.socket):
@@ -84,6 +88,7 @@ def start_thread(run: Callable[[], object]) -> Callable[[], None]:
     running.acquire()
 
     def run_unwatched() -> None:
+        _this_thread.is_ours = True
         try:
             with active.sending(captured=True, leaves_the_machine=True):
                 run()
@@ -96,6 +101,18 @@ def start_thread(run: Callable[[], object]) -> Callable[[], None]:
 
     start_real_thread(run_unwatched)
     return join
+
+
+def keep_out_of_the_logs(*names: str) -> None:
+    """Have these loggers report only trouble from our threads, since a test may read the logs."""
+
+    def is_enabled_for(logger: logging.Logger, level: int) -> bool:
+        is_chatter = level < logging.WARNING and getattr(_this_thread, "is_ours", False)
+        return not is_chatter and type(logger).isEnabledFor(logger, level)
+
+    # A filter would come too late: making a record puts its thread in `threading.enumerate`.
+    for logger in map(logging.getLogger, names):
+        vars(logger)["isEnabledFor"] = functools.partial(is_enabled_for, logger)
 
 
 def unpatched(module: str, name: str) -> Any:

@@ -14,6 +14,7 @@ import os
 import secrets
 import ssl
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
@@ -27,10 +28,12 @@ from pytest_cassette_llm.recorder.session import Session
 
 Owner = Session | Barrier
 """A handler of this process's own, as opposed to its parent's."""
+TlsClient = ssl.SSLSocket | ssl.SSLObject
 DIVERTED = "llm-cassette-diverted"
 """A header of a CONNECT that we sent ourselves, ahead of a client's bytes. It gets no reply."""
 
-_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
+# Not every client reads a range, so the usual address stands on its own too.
+_LOOPBACK = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 NETWORK_VARIABLES = (*_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES), *TRUST_VARIABLES)
 
@@ -106,13 +109,14 @@ class Proxy:
 
     def __init__(self, port: int) -> None:
         self.authority = Authority()
-        self.client_contexts: dict[str, ssl.SSLContext] = {}
-        """By host, the context with which a diverted socket of this process last began TLS."""
         self._port = port
         self._password = secrets.token_hex(16)
         self._networks: dict[str, Network] = {}  # by the header that authorizes each
         self._variables: dict[Network, dict[str, str]] = {}
         self._diverted: dict[str, Owner] = {}
+        self._contexts: weakref.WeakKeyDictionary[TlsClient, ssl.SSLContext] = (
+            weakref.WeakKeyDictionary()
+        )
         self._numbers = itertools.count()
         self._lock = threading.RLock()
 
@@ -140,6 +144,22 @@ class Proxy:
 
     def claim_diversion(self, number: str) -> Owner | None:
         return self._diverted.pop(number, None)
+
+    def note_context(self, client: TlsClient, context: ssl.SSLContext) -> None:
+        """Note the context with which a socket of this process begins TLS."""
+        with contextlib.suppress(TypeError):  # A test's fake socket may take no weak reference.
+            self._contexts[client] = context
+
+    def claim_context(self, binding: bytes | None) -> ssl.SSLContext | None:
+        """Return the context of the client whose handshake has this channel binding.
+
+        Neither the host nor the order would tell a strict client from a lax one beside it.
+        """
+        for reference in reversed(self._contexts.keyrefs()):
+            with contextlib.suppress(Exception):  # Its own thread may be closing it.
+                if binding and (client := reference()) and client.get_channel_binding() == binding:
+                    return self._contexts.pop(client)
+        return None
 
     def _admit(self, network: Network) -> dict[str, str]:
         credentials = f"{len(self._networks)}:{self._password}"

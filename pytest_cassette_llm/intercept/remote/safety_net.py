@@ -155,7 +155,8 @@ def _divert(sock: socket.socket, diversion: _Diversion) -> None:
     )
     _authority_files.add(proxy[CA_VARIABLE])
     if isinstance(sock, ssl.SSLSocket):  # It was wrapped before it connected.
-        _trust_the_proxy(sock.context, sock.server_hostname)
+        _trust_the_proxy(sock.context)
+        server.note_context(sock, sock.context)
     # On loopback neither step waits, so they may block whatever kind of socket this is.
     twin = OwnSocket(sock.family, socket.SOCK_STREAM, 0, sock.fileno())
     try:
@@ -172,24 +173,23 @@ def _divert(sock: socket.socket, diversion: _Diversion) -> None:
 
 
 def _begin_tls(wrap: Function, context: ssl.SSLContext, *args: object, **kwargs: object) -> object:
-    if _authority_files and active.current() and not active.scope().let_out:
-        # anyio alone passes the name by its place.
-        host = kwargs.get("server_hostname", args[3] if len(args) > 3 else None)
-        if isinstance(host, str | bytes):
-            _trust_the_proxy(context, _text(host))
-    return wrap(context, *args, **kwargs)
+    if not (_authority_files and active.current()) or active.scope().let_out:
+        return wrap(context, *args, **kwargs)
+    # anyio alone passes the name by its place.
+    host = kwargs.get("server_hostname", args[3] if len(args) > 3 else None)
+    if host and isinstance(host, str | bytes) and not is_loopback(_text(host)):
+        _trust_the_proxy(context)
+    client = wrap(context, *args, **kwargs)
+    server.note_context(client, context)
+    return client
 
 
-def _trust_the_proxy(context: ssl.SSLContext, host: str | None) -> None:
-    if not host or is_loopback(host):
-        return
+def _trust_the_proxy(context: ssl.SSLContext) -> None:
     trusted = _trusting.setdefault(context, set())
     for path in _authority_files - trusted:
         with real_files():
             context.load_verify_locations(path)
         trusted.add(path)
-    if isinstance(active.current(), Owner):
-        server.note_context(host.lower(), context)
 
 
 async def _resolve_on_a_loop(

@@ -18,7 +18,7 @@ from pytest_cassette_llm._real import real_module
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.addresses import Addresses, served_environment
 from pytest_cassette_llm.intercept.remote.listener import Listener, OwnSocket
-from pytest_cassette_llm.intercept.remote.proxy import Proxy
+from pytest_cassette_llm.intercept.remote.proxy import Proxy, TlsClient
 
 if TYPE_CHECKING:
     from pytest_cassette_llm.intercept.remote.answering import Service
@@ -149,10 +149,10 @@ def renew_bundles() -> None:
         port.proxy.authority.renew_bundles()
 
 
-def note_context(host: str, context: ssl.SSLContext) -> None:
-    """Have the proxy check a host as a diverted socket of this process would have."""
+def note_context(client: TlsClient, context: ssl.SSLContext) -> None:
+    """Have the proxy check a server as a diverted socket of this process would have."""
     if port := _proxies.get(os.getpid()):
-        port.proxy.client_contexts[host] = context
+        port.proxy.note_context(client, context)
 
 
 def review_tunnels() -> None:

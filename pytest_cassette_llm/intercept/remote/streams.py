@@ -9,7 +9,12 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar, TypeVarTuple, cast
 
 from pytest_cassette_llm._real import real_seconds
-from pytest_cassette_llm.intercept.remote.listener import OwnSocket, start_thread, unpatched
+from pytest_cassette_llm.intercept.remote.listener import (
+    OwnSocket,
+    keep_out_of_the_logs,
+    start_thread,
+    unpatched,
+)
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -131,28 +136,29 @@ class Tls:
     asyncio's own can't look at a client's hello first and then leave the connection as it was.
     """
 
-    def __init__(self, outer: Stream, host: str) -> None:
+    def __init__(
+        self, outer: Stream, host: str, context_for: Callable[[str], ssl.SSLContext]
+    ) -> None:
         self.host = host  # The client's hello may name another.
         self._outer = outer
+        self._context_for = context_for
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._hello = b""
         self._unread = b""
 
-    async def read_hello(self, context_for: Callable[[str], ssl.SSLContext]) -> str | None:
+    @property
+    def binding(self) -> bytes | None:
+        """A value that the client's end of this connection has too, and no other connection."""
+        return self._tls.get_channel_binding()
+
+    async def read_hello(self) -> str | None:
         """Return the protocol that would be spoken, without answering yet."""
-
-        def choose_certificate(tls: ssl.SSLObject, name: str | None, _: object) -> None:
-            if name and name.lower() != self.host:
-                with contextlib.suppress(ValueError):
-                    tls.context, self.host = context_for(name.lower()), name.lower()
-
-        context = context_for(self.host)
+        context = self._context_for(self.host)
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         while not self._outgoing.pending:
             self._hello += await self._fill()
-            context.sni_callback = choose_certificate  # Other connections share the context.
             with contextlib.suppress(ssl.SSLWantReadError):
-                self._tls.do_handshake()
+                self._shake_hands()
         return self._tls.selected_alpn_protocol()
 
     def back_out(self) -> None:
@@ -165,7 +171,7 @@ class Tls:
             self._flush()
             await self._fill()
             with contextlib.suppress(ssl.SSLWantReadError):
-                self._tls.do_handshake()
+                self._shake_hands()
                 self._flush()
                 return
 
@@ -193,6 +199,16 @@ class Tls:
         self._flush()
         self._outer.write_eof()
 
+    def _shake_hands(self) -> None:
+        # Other connections share the context, and a client may be asked for a second hello.
+        self._tls.context.sni_callback = self._choose_certificate
+        self._tls.do_handshake()
+
+    def _choose_certificate(self, tls: ssl.SSLObject, name: str | None, _: object) -> None:
+        if name and name.lower() != self.host:
+            with contextlib.suppress(ValueError):
+                tls.context, self.host = self._context_for(name.lower()), name.lower()
+
     async def _fill(self) -> bytes:
         data = await self._outer.receive()
         if not data:
@@ -208,6 +224,7 @@ class Loop(asyncio.SelectorEventLoop):
     """An event loop that runs on a thread of its own from the start."""
 
     def __init__(self) -> None:
+        keep_out_of_the_logs("asyncio")
         super().__init__(unpatched("selectors", "DefaultSelector")())
         self.set_debug(False)
         self._join = start_thread(self.run_forever)

@@ -221,9 +221,9 @@ class _Client:
     async def _begin_tls(
         self, client: Connection, target: Target, network: Network
     ) -> tuple[Tls, Target] | None:
-        tls = Tls(client.stream, target.host)
+        tls = Tls(client.stream, target.host, self._service.proxy.authority.server_context)
         try:
-            protocol = await tls.read_hello(self._service.proxy.authority.server_context)
+            protocol = await tls.read_hello()
             reason = _ONLY_HTTP_2 if protocol == "h2" else None
         except (ssl.SSLError, ValueError):
             reason = "the proxy can't begin TLS with its client"
@@ -232,14 +232,14 @@ class _Client:
             if self._may_go_unrecorded(target, reason):
                 await self._send_unrecorded(Connection(client.tcp, client.stream), target, network)
             return None
-        # The client waits for us now. Once it goes on, it may connect with a laxer context too.
-        self._context = self._service.proxy.client_contexts.get(tls.host)
         self._service.handshakes += 1
         try:
             if not await self._is_trusted(tls, target):
                 return None
         finally:
             self._service.handshakes -= 1
+        if self._is_diverted_here:
+            self._context = self._service.proxy.claim_context(tls.binding)
         # The client may have looked the name up where we couldn't see it.
         return tls, target._replace(host=tls.host) if is_an_address(target.host) else target
 

@@ -17,6 +17,7 @@ import httpx
 
 from pytest_cassette_llm.cassette.urls import authority_of, port_of
 from pytest_cassette_llm.intercept.remote.certificates import client_context
+from pytest_cassette_llm.intercept.remote.listener import keep_out_of_the_logs
 from pytest_cassette_llm.intercept.remote.proxy import Network, basic
 from pytest_cassette_llm.recorder.handler import RequestHead
 
@@ -28,6 +29,7 @@ FAILURES = (
 )
 """What is raised when the network fails, through no fault of the server's."""
 
+_LOGGERS = ("httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
 _SOCKS_PORT = 1080
 _PIECE = 64 * 1024
 # The program that calls us has its own time limits and its own limit on connections.
@@ -63,6 +65,7 @@ class Peer:
 
 class Upstream:
     def __init__(self) -> None:
+        keep_out_of_the_logs(*_LOGGERS)
         self._transports: dict[tuple[Network, str | None], httpx.AsyncHTTPTransport] = {}
 
     async def send(
