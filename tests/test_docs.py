@@ -29,8 +29,7 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
     *sorted(DOCS.glob("*.md")),
-    ROOT / "benchmarks" / "README.md",
-    ROOT / "benchmarks" / "estimation.md",
+    *sorted((ROOT / "benchmarks").glob("*.md")),
     ROOT / "examples" / "README.md",
 ]
 # The commands of these pages take minutes, or need recordings that are not in the repository.
@@ -202,6 +201,8 @@ def test_commands(project, reader, monkeypatch, page):
     else:
         set_up_a_recorded_suite(project)
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    if page.stem == "reviewing":  # It begins after a prompt has been edited.
+        project.tests("def test_chat(llm_cassette): ask('Edited.')", "tests/test_app.py")
     for block in blocks_in(page.read_text("utf-8")):
         if block.file_name:
             reader.edit(block)
