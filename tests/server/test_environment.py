@@ -1,7 +1,9 @@
 """These only read text. No request is made to any of the URLs."""
 
 import os
+import shutil
 import socket
+import subprocess
 from urllib.parse import urlsplit
 
 import pytest
@@ -39,6 +41,7 @@ def test_an_unset_base_url_stands_for_the_provider(environment):
         "ANTHROPIC_BASE_URL": "<https://api.anthropic.com>",
         "GOOGLE_GEMINI_BASE_URL": "<https://generativelanguage.googleapis.com>",
         "GOOGLE_VERTEX_BASE_URL": "<https://aiplatform.googleapis.com>",
+        "ANTHROPIC_VERTEX_BASE_URL": "<https://aiplatform.googleapis.com/v1>",
         "GROQ_BASE_URL": "<https://api.groq.com>",
         "NODE_OPTIONS": f'--require "{os.path.join(BOOTSTRAP, "azure.cjs")}"'.replace("\\", "\\\\"),
     }
@@ -63,6 +66,7 @@ def test_azure_s_endpoint_leaves_openai_s_own_api_served(environment):
         ("ANTHROPIC", "/v1/messages?beta=true", "https://api.anthropic.com"),
         ("ANTHROPIC", "/messages", "https://api.anthropic.com/v1"),
         ("ANTHROPIC", "/api/hello", "https://api.anthropic.com"),
+        ("ANTHROPIC_VERTEX", "/projects/p/locations/b", "https://b-aiplatform.googleapis.com/v1"),
         ("GOOGLE_VERTEX", "/v1/publishers/google/models/m", "https://aiplatform.googleapis.com"),
         ("GOOGLE_VERTEX", "/v1/projects/p/locations/global", "https://aiplatform.googleapis.com"),
         (
@@ -81,6 +85,21 @@ def test_one_base_url_serves_each_sdk_and_each_location(name, path, origin):
     addresses = Addresses(1)
     address = Server(addresses, hide_keys=False).env()[f"{name}_BASE_URL"]
     assert addresses.resolve(urlsplit(address).path + path).url == origin + path
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+def test_only_node_s_azure_client_misses_the_made_up_base_url(monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    script = """
+    class OpenAI { constructor() { this.url = process.env.OPENAI_BASE_URL; } }
+    class AzureOpenAI extends OpenAI {}
+    Error.stackTraceLimit = 0;
+    const urls = [new OpenAI().url, new AzureOpenAI().url];
+    urls.push(structuredClone(process.env).OPENAI_BASE_URL);
+    process.stdout.write(`${urls.map(Boolean)} ${Error.stackTraceLimit}`);
+    """
+    environment = Server(Addresses(1), hide_keys=False).env()
+    assert subprocess.check_output(["node", "-e", script], env=environment) == b"true,false,true 0"
 
 
 def test_keys_are_placeholders_only_in_a_replay(environment):

@@ -344,3 +344,12 @@ def test_an_http_1_0_client_gets_no_chunks(tape, url):
         connection.sendall(head.encode() + content)
         answer = b"".join(iter(lambda: connection.recv(65536), b""))
     assert json.loads(answer.partition(b"\r\n\r\n")[2])["object"] == "chat.completion"
+
+
+def test_a_call_for_azure_is_not_sent_to_openai(served, tape):
+    url = served.url("https://api.openai.com/v1/deployments/m/chat/completions?api-version=1")
+    with (
+        pytest.raises(CassetteMiss, match="client of Azure has read OPENAI_BASE_URL"),
+        tape.record(),
+    ):
+        assert post(url)[0] == 400

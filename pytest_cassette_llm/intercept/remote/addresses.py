@@ -18,6 +18,7 @@ from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS, usu
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.cassette.urls import checked_url
 from pytest_cassette_llm.intercept.remote.joining import ANY_VERTEX_HOST, with_node_script
+from pytest_cassette_llm.recorder.handler import RequestHead, header
 from pytest_cassette_llm.recorder.routing import SERVER_PATH
 
 # What follows the number can only be a path or a query, and so can't change the host.
@@ -104,21 +105,30 @@ _LOCATION = re.compile(r"/\w+/projects/[^/]+/locations/([a-z0-9-]+)")
 _WITHOUT_ANTHROPICS_VERSION = re.compile(
     r"^(https://api\.anthropic\.com)(?=/(messages|files|skills)\b)"
 )
+_OPENAI = "https://api.openai.com/v1"
 # Each usual base URL, with the variables from which SDKs read another.
 _PROVIDERS = {
-    "https://api.openai.com/v1": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    _OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "https://api.anthropic.com": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
     "https://generativelanguage.googleapis.com": ("GOOGLE_GEMINI_BASE_URL",),
     _VERTEX: ("GOOGLE_VERTEX_BASE_URL",),
+    f"{_VERTEX}/v1": ("ANTHROPIC_VERTEX_BASE_URL",),
     "https://api.groq.com": ("GROQ_BASE_URL", "GROQ_API_BASE"),
 }
 _WITH_NO_USUAL_URL = (
     "ANTHROPIC_FOUNDRY_BASE_URL",
-    "ANTHROPIC_VERTEX_BASE_URL",
+    "ANTHROPIC_GOOGLE_CLOUD_BASE_URL",
     "AZURE_API_BASE",
     "AZURE_OPENAI_ENDPOINT",
 )
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+
+
+def is_meant_for_azure(head: RequestHead) -> bool:
+    """Return whether a client of Azure has taken OpenAI's base URL for its own. See `azure.cjs`."""
+    path, _, query = head.url.partition("?")
+    is_azures = "/deployments/" in path or bool(header(head.headers, "api-key"))
+    return path.startswith(f"{_OPENAI}/") and "api-version=" in query and is_azures
 
 
 def _as_the_provider_has_it(url: str) -> str:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from pytest_cassette_llm._errors import CassetteMiss
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.relay import for_body, relay_to, upgrade_of
-from pytest_cassette_llm.intercept.remote.addresses import Addresses
+from pytest_cassette_llm.intercept.remote.addresses import Addresses, is_meant_for_azure
 from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
 from pytest_cassette_llm.intercept.remote.proxy import Network, Owner
 from pytest_cassette_llm.intercept.remote.streams import Tcp
@@ -49,6 +49,10 @@ _NO_CASSETTE = (
 _NO_UPGRADE = (
     "Nothing was sent: a WebSocket of this client can't be recorded. Use HTTP, or add the host to "
     "llm_ignore_hosts to let it out unrecorded."
+)
+_MEANT_FOR_AZURE = (
+    "Nothing was sent: a client of Azure has read OPENAI_BASE_URL, which llm_server.env() points "
+    "at OpenAI. Take that variable out of the program's environment."
 )
 _UNVERIFIED = (
     "The certificate of {url} could not be verified, so the call failed. Name the authority that "
@@ -191,6 +195,9 @@ class AddressService(Service):
             raise Refusal(426, _NO_UPGRADE)
         withheld = () if destination.gets_credentials else _CREDENTIALS
         head = RequestHead(head.method, destination.url, without(head.headers, "host", *withheld))
+        if is_meant_for_azure(head):
+            self._on_miss(message := _fail(switched_on[-1], head, _MEANT_FOR_AZURE))
+            raise Refusal(400, message)
         served = ServedRequest(self, client, head, Network.of(os.environ))
         served.address_of = lambda link: self._addresses.url_for_link(link, destination)
         await self.relay(switched_on[-1], served)
