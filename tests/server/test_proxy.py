@@ -27,8 +27,10 @@ import trustme
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER
 from pytest_cassette_llm.intercept import active
+from pytest_cassette_llm.intercept.activation import for_leftover_threads
 from pytest_cassette_llm.intercept.remote import server as remote_server
 from pytest_cassette_llm.intercept.remote.proxy import Network, basic
+from pytest_cassette_llm.recorder.barrier import Barrier, refusals
 from tests.support import replies
 from tests.support.company import HOST
 from tests.support.platforms import needs_fork, needs_sh
@@ -614,3 +616,55 @@ def test_a_child_that_joins_sees_the_user_s_own_variables(company, path):
     with use_cassette(path):
         lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert lines == [os.environ["https_proxy"], str(company.certificate)]
+
+
+def by_python_with_httpx(body):
+    code = "import httpx, json, sys\n"
+    code += "print(httpx.post(sys.argv[1], json=json.loads(sys.argv[2])).text)"
+    return by_python(body, code=code)
+
+
+@contextlib.contextmanager
+def left_running(path, work):
+    """Give a function that has a thread of an ended cassette do `work`, and waits for that."""
+    go = threading.Event()
+    thread = threading.Thread(target=lambda: go.wait(20) and work())
+    with use_cassette(path) as cassette:
+        thread.start()
+    barrier = Barrier(cassette._session.settings, "it is left over.", model_calls_only=True)
+    with for_leftover_threads(barrier):
+        yield lambda: (go.set(), thread.join())
+
+
+@pytest.mark.parametrize("client", [pytest.param(by_curl, marks=needs_curl), by_python_with_httpx])
+def test_a_child_of_a_finished_test_s_thread_is_refused(company, path, client):
+    def work():
+        with contextlib.suppress(subprocess.CalledProcessError):
+            client(prompt("late"))
+
+    refusals.clear()
+    with left_running(path, work) as finish:
+        finish()
+        assert text_of(client(prompt())) == "Answer 1 to: Hi"
+    assert "it is left over" in refusals.pop()
+    assert len(company.seen) == 1
+
+
+def test_the_warning_of_a_stray_call_covers_a_client_with_no_adapter(project, company):
+    project.load_only()
+    project.tests(
+        f"""
+        import threading, urllib.request
+
+        go, headers = threading.Event(), {{"content-type": "application/json"}}
+        request = urllib.request.Request({URL!r}, {prompt()!r}, headers)
+        thread = threading.Thread(
+            target=lambda: go.wait(20) and urllib.request.build_opener().open(request).read()
+        )
+
+        def test_first(llm_cassette): thread.start()
+        def test_second(llm_cassette): go.set(); thread.join()
+        """
+    )
+    result = project.run("--llm-record")
+    result.stdout.fnmatch_lines(["*test_second has a call from a thread that *test_first*"])

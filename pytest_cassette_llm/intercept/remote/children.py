@@ -145,17 +145,19 @@ def withdraw_ticket(number: int) -> None:
     _tickets.pop(number, None)
 
 
-def serve(child: OwnSocket, key: str) -> None:
+def serve(child: OwnSocket, key: str, is_left_over: bool) -> None:
     """Start to answer one connection."""
     with contextlib.suppress(RuntimeError):  # Python starts no thread once it is shutting down.
-        start_thread(functools.partial(_serve, child, key))
+        start_thread(functools.partial(_serve, child, key, is_left_over))
 
 
-def _serve(child: OwnSocket, key: str) -> None:
+def _serve(child: OwnSocket, key: str, is_left_over: bool) -> None:
     with contextlib.suppress(*BROKEN, RuntimeError), greet(child, key) as connection:
         name, arguments, ticket = connection.recv()
         active.context_scope.set(active.Scope(started_under=_tickets.get(ticket), is_job=True))
         handler = active.current()
+        if handler is None and is_left_over:
+            handler = next(reversed(active.for_leftovers), None)
         if handler is None:  # With no cassette on, the child is left alone.
             connection.send(("value", name == "ignores" or None))
         elif name == "handle":

@@ -82,7 +82,7 @@ def proxy_variables(handler: Handler, environment: Mapping[str, str]) -> Mapping
     # A process that is ending can start no thread to serve on.
     if not (handler.settings.proxy and threading.main_thread().is_alive()):
         return {}
-    return server.the_proxy().variables(environment)
+    return server.the_proxy().variables(environment, is_left_over=handler in active.for_leftovers)
 
 
 def own_variable(name: str, default: str) -> str:
@@ -95,18 +95,23 @@ def _link(handler: Handler | None, environment: Mapping[str, str]) -> Link | Non
         return joining.link
     if not handler.settings.subprocesses:
         return None
-    return {joining.PARENT_VARIABLE: _address(os.getpid()), **proxy_variables(handler, environment)}
+    address = _address(os.getpid(), is_left_over=handler in active.for_leftovers)
+    return {joining.PARENT_VARIABLE: address, **proxy_variables(handler, environment)}
 
 
 @functools.cache
-def _address(process: int) -> str:
-    """Start listening for children. A fork has another id, and so gets a port of its own."""
+def _address(process: int, *, is_left_over: bool) -> str:
+    """Start listening for children.
+
+    A fork has another id, and so gets a port of its own. So do the children of a finished test's
+    threads, which are refused what those threads are.
+    """
     key = secrets.token_hex(16)
 
     def serve(child: OwnSocket) -> None:
         from pytest_cassette_llm.intercept.remote import children
 
-        children.serve(child, key)
+        children.serve(child, key, is_left_over)
 
     return f"{Listener(serve).port}:{key}:{joining.BOOTSTRAP}"
 
@@ -183,6 +188,8 @@ def _environment_for(given: Environment | None) -> Environment | None:
         return os.environ if given is None else given
     server.renew_bundles()
     handler = active.current()
+    if given is None and handler in active.for_leftovers:  # Nothing is exported for one thread.
+        given = os.environ
     if given is None or handler is None:
         return given
     own = joining.unlinked(given)

@@ -24,6 +24,7 @@ from pytest_cassette_llm.intercept.remote.certificates import TRUST_VARIABLES, A
 from pytest_cassette_llm.intercept.remote.joining import CA_VARIABLE, PROXY_VARIABLE
 from pytest_cassette_llm.intercept.remote.listener import HOST
 from pytest_cassette_llm.recorder.barrier import Barrier
+from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.session import Session
 
 Owner = Session | Barrier
@@ -38,6 +39,13 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 NETWORK_VARIABLES = (*_PROXY_VARIABLES, *map(str.upper, _PROXY_VARIABLES), *TRUST_VARIABLES)
 
 
+class Diverted(NamedTuple):
+    """What is known of a socket of this process, and can't be seen from the proxy's thread."""
+
+    handler: Owner
+    started_under: Handler | None  # The session that was on when its thread was started.
+
+
 class Network(NamedTuple):
     """How a client would reach the world without us."""
 
@@ -46,6 +54,7 @@ class Network(NamedTuple):
     connection: object = None  # Set with `context`, which may be of use to one connection alone.
     chosen_proxy: str | None = None  # The one that the client connected to.
     proxy_authorization: str = ""  # What the client sent to that.
+    is_left_over: bool = False  # It is a finished test's thread, or was started by one.
 
     @classmethod
     def of(cls, environment: Mapping[str, str]) -> "Network":
@@ -113,16 +122,18 @@ class Proxy:
         self._password = secrets.token_hex(16)
         self._networks: dict[str, Network] = {}  # by the header that authorizes each
         self._variables: dict[Network, dict[str, str]] = {}
-        self._diverted: dict[str, Owner] = {}
+        self._diverted: dict[str, Diverted] = {}
         self._contexts: weakref.WeakKeyDictionary[TlsClient, ssl.SSLContext] = (
             weakref.WeakKeyDictionary()
         )
         self._numbers = itertools.count()
         self._lock = threading.RLock()
 
-    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+    def variables(
+        self, environment: Mapping[str, str], *, is_left_over: bool = False
+    ) -> dict[str, str]:
         """Return the variables that send the clients in an environment here."""
-        network = Network.of(environment)
+        network = Network.of(environment)._replace(is_left_over=is_left_over)
         with self._lock:
             if network not in self._variables:
                 self._variables[network] = self._admit(network)
@@ -136,13 +147,13 @@ class Proxy:
                 return network
         return None
 
-    def note_diversion(self, handler: Owner) -> str:
+    def note_diversion(self, diverted: Diverted) -> str:
         """Return a value for `DIVERTED` by which the proxy finds a socket's handler."""
         number = str(next(self._numbers))
-        self._diverted[number] = handler
+        self._diverted[number] = diverted
         return number
 
-    def claim_diversion(self, number: str) -> Owner | None:
+    def claim_diversion(self, number: str) -> Diverted | None:
         return self._diverted.pop(number, None)
 
     def note_context(self, client: TlsClient, context: ssl.SSLContext) -> None:

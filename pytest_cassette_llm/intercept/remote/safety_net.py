@@ -27,7 +27,7 @@ from pytest_cassette_llm.intercept.remote import server
 from pytest_cassette_llm.intercept.remote.joining import CA_VARIABLE, PROXY_VARIABLE, WEB_PORTS
 from pytest_cassette_llm.intercept.remote.launching import proxy_variables
 from pytest_cassette_llm.intercept.remote.listener import HOST, OwnSocket
-from pytest_cassette_llm.intercept.remote.proxy import DIVERTED, Network, Owner, basic
+from pytest_cassette_llm.intercept.remote.proxy import DIVERTED, Diverted, Network, Owner, basic
 from pytest_cassette_llm.recorder.barrier import Barrier
 from pytest_cassette_llm.recorder.handler import Handler
 
@@ -147,7 +147,9 @@ def _connect(
 def _divert(sock: socket.socket, diversion: _Diversion) -> None:
     handler, host, port, proxy = diversion
     url, target = urlsplit(proxy[PROXY_VARIABLE]), authority_of(host, port)
-    mark = server.the_proxy().note_diversion(handler) if isinstance(handler, Owner) else "child"
+    mark = "child"
+    if isinstance(handler, Owner):
+        mark = server.the_proxy().note_diversion(Diverted(handler, active.scope().started_under))
     request = (
         f"CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n"
         f"proxy-authorization: {basic(f'{url.username}:{url.password}')}\r\n"

@@ -18,6 +18,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from pytest_cassette_llm.cassette.urls import authority_of, is_an_address, is_loopback, port_of
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.remote.answering import (
@@ -31,7 +33,7 @@ from pytest_cassette_llm.intercept.remote.connection import Connection, Refusal
 from pytest_cassette_llm.intercept.remote.joining import WEB_PORTS
 from pytest_cassette_llm.intercept.remote.proxy import DIVERTED, Network, Owner, Proxy
 from pytest_cassette_llm.intercept.remote.streams import Stream, Tcp, Tls
-from pytest_cassette_llm.recorder.handler import RequestHead, header
+from pytest_cassette_llm.recorder.handler import Handler, RequestHead, header
 from pytest_cassette_llm.recorder.side_traffic import is_from_a_package_manager
 from pytest_cassette_llm.wire.protocols import is_unmistakable
 
@@ -124,9 +126,12 @@ class _Client:
         self._is_diverted_here = False
         self._context: ssl.SSLContext | None = None
         self._first_handler: Owner | None = None
+        self._is_left_over = False
+        self._started_under: Handler | None = None
 
     async def answer(self, client: Connection, head: RequestHead) -> None:
         network = self._network_for(head)
+        self._is_left_over = network.is_left_over
         url, target = read_target(head, self._tunnel)
         if head.method == "CONNECT":
             await self._connect(client, head, target, network)
@@ -171,7 +176,8 @@ class _Client:
 
         A socket of this process has told us its own. Its later requests may be another test's.
         """
-        return self._first_handler or _innermost()
+        has_ended = self._started_under is not None and active.has_ended(self._started_under)
+        return self._first_handler or _innermost(is_left_over=self._is_left_over or has_ended)
 
     async def _connect(
         self, client: Connection, head: RequestHead, target: Target, network: Network
@@ -179,8 +185,10 @@ class _Client:
         await client.read_body(head)
         diversion = header(head.headers, DIVERTED)
         self._is_diverted |= bool(diversion)
-        if diversion and (handler := self._service.proxy.claim_diversion(diversion)):
-            self._first_handler, self._is_diverted_here = handler, True
+        if diversion and (diverted := self._service.proxy.claim_diversion(diversion)):
+            (self._first_handler, self._started_under), self._is_diverted_here = diverted, True
+            # A recording warns of a call from another test's thread.
+            active.context_scope.set(replace(active.scope(), started_under=self._started_under))
 
         def accept() -> None:
             if not diversion:
@@ -315,8 +323,10 @@ class _Client:
             del self._service.blind[client.tcp]
 
 
-def _innermost() -> Owner | None:
+def _innermost(*, is_left_over: bool = False) -> Owner | None:
     handler = active.innermost()
+    if handler is None and is_left_over:
+        handler = next(reversed(active.for_leftovers), None)
     return handler if isinstance(handler, Owner) and handler.settings.proxy else None
 
 
