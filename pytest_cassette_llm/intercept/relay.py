@@ -49,7 +49,7 @@ async def relay(adapter: Adapter[R_co]) -> R_co:
     """Return the response to a request that the running thread or task is making."""
     handler = active.current()
     if handler is None:
-        return await adapter.forward([])
+        return await _pass_through(adapter, [])
     adapter.request.caller = caller_tracking.current()
     return await relay_to(handler, adapter)
 
@@ -66,9 +66,18 @@ async def relay_to(handler: Handler, adapter: Adapter[R_co]) -> R_co:
     if answer is None:
         with active.sending(captured=False, leaves_the_machine=leaves_the_machine(request)):
             # A real server sees what it would if no placeholder stood for the missing key.
-            return await adapter.forward(headers_with_the_placeholder(request.head.headers))
+            return await _pass_through(adapter, headers_with_the_placeholder(request.head.headers))
     await answer.start()
     return adapter.respond(answer)
+
+
+async def _pass_through(adapter: Adapter[R_co], drop_headers: list[str]) -> R_co:
+    try:
+        return await adapter.forward(drop_headers)
+    finally:
+        # It may refer back to the adapter. That cycle would keep the app's upload and response,
+        # and so its connection, until the garbage collector came.
+        del adapter.request
 
 
 def upgrade_of(headers: Headers) -> str:

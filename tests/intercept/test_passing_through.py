@@ -1,11 +1,13 @@
 """What is none of the cassette's is left as it is, and what it can't hold never goes out."""
 
 import asyncio
+import gc
 import io
 import json
 import os
 import socket
 import threading
+import weakref
 
 import aiohttp
 import httpx
@@ -150,6 +152,28 @@ def test_aiohttp_sends_the_whole_of_a_buffer_that_was_looked_into(tape):
     with tape.record():
         asyncio.run(upload())
     assert tape.server.seen[0].content == b"[1]"
+
+
+def test_what_passes_through_is_freed_without_the_garbage_collector(tape):
+    url = f"{tape.server.url}/rows"
+
+    def with_requests():
+        upload = io.BytesIO(b"rows")
+        requests.post(url, data=upload)
+        return weakref.ref(upload)
+
+    async def with_aiohttp():
+        async with aiohttp.ClientSession() as session, session.get(url) as response:
+            await response.read()
+        return weakref.ref(response)
+
+    gc.disable()
+    try:
+        with use_cassette(tape.path):
+            references = with_requests(), asyncio.run(with_aiohttp())
+            assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="needs Unix sockets")
