@@ -12,6 +12,8 @@ from pytest_cassette_llm.tokens._app_input import (
     System,
     Tools,
     emptied,
+    in_form_of,
+    is_bedrock_message,
     plain_data,
     plain_tools,
     read_app_message,
@@ -36,8 +38,16 @@ from pytest_cassette_llm.tokens._messages import tally_message
 from pytest_cassette_llm.tokens._outline import Outliner
 from pytest_cassette_llm.tokens._rates import shipped
 from pytest_cassette_llm.tokens._rates_file import read_rates
-from pytest_cassette_llm.wire.json_values import Object
-from pytest_cassette_llm.wire.messages import Block, Message, Text, Thinking, ToolResult, ToolUse
+from pytest_cassette_llm.wire.json_values import Object, at, string
+from pytest_cassette_llm.wire.messages import (
+    Block,
+    Message,
+    ServerTool,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolUse,
+)
 from pytest_cassette_llm.wire.prompt import system_length
 
 RatesPath = str | os.PathLike[str] | None
@@ -141,7 +151,7 @@ def prunable_indices(history: Sequence[AppMessage], protected_turns: int) -> lis
     if protected_turns < 0:
         raise ValueError(f"protected_turns must be 0 or more, not {protected_turns}")
     messages = read_history(history)
-    turn_starts = [index for index, message in enumerate(messages) if message.opens_turn]
+    turn_starts = [index for index in range(len(messages)) if _opens_turn(messages, index)]
     if protected_turns > len(turn_starts):
         return []
     end = turn_starts[-protected_turns] if protected_turns else len(messages)
@@ -270,8 +280,9 @@ class Conversation:
 
         Args:
             retained: The tokens to keep, beside the system prompt, the tools and the summary.
-            summary: A message to put after the system prompt, if anything is dropped. Bedrock wants
-                the roles to alternate, so there its content joins that of the first message.
+            summary: A message to put after the system prompt, if anything is dropped. A dict with a
+                role and a text is given the history's form. Bedrock wants the roles to alternate,
+                so there its content joins that of the first message.
         """
         _check_retained(retained)
         sized = self._sized()
@@ -290,13 +301,15 @@ class Conversation:
 
         added = 0
         if summary is not None:
+            summary = in_form_of(self.history[dropped[0].start], summary)
             added = round(sized.size(summary, "summary") * sized.ledger.correction.factor)
             kept = _after_summary(summary, kept)
         history = opening + kept
         inserted = len(history) + len(gone) - len(self.history)
         self.records = sized.records_without(dropped, added, inserted)
         self.history = history
-        return sum(sized.drop_savings(run).tokens for run in dropped) - added
+        # More may go than the messages, such as the deferred tools that they had loaded.
+        return sized.total().tokens - self.total_tokens().tokens
 
     def prune(self, protected_turns: int, min_savings: int = 0) -> int:
         """Empty old tool results, and return the tokens saved. No message is dropped.
@@ -370,18 +383,10 @@ class Conversation:
 
 
 def _after_summary(summary: AppMessage, kept: list[Any]) -> list[Any]:
-    if kept and _is_bedrock_message(summary) and _is_bedrock_message(kept[0]):
+    if kept and is_bedrock_message(summary) and is_bedrock_message(kept[0]):
         content = [*plain_data(summary)["content"], *kept[0]["content"]]
         return [{**kept[0], "content": content}, *kept[1:]]
     return [summary, *kept]
-
-
-def _is_bedrock_message(message: object) -> bool:
-    """Return whether its content is a list of blocks with no `type`, as only Bedrock's is."""
-    content = message.get("content") if isinstance(message, Mapping) else None
-    if not content or not isinstance(content, list):
-        return False
-    return all(isinstance(block, Mapping) and "type" not in block for block in content)
 
 
 def _stored(record: UsageRecord) -> Object:
@@ -462,7 +467,7 @@ class _SizedHistory:
         if self._tokens_of(range(end)) <= retained:
             return []
         cuts = _safe_cuts(self.messages)
-        turns = [cut for cut in cuts if self.messages[cut].opens_turn]
+        turns = [cut for cut in cuts if _opens_turn(self.messages, cut)]
         for turn in turns:
             if self._tokens_of(range(turn, end)) <= retained:
                 return [range(self.system_length, turn)]
@@ -560,36 +565,58 @@ def _can_open_tail(messages: Sequence[Message], index: int) -> bool:
     return not message.holds_results
 
 
+def _opens_turn(messages: Sequence[Message], index: int) -> bool:
+    """Return whether the user begins a turn with a message."""
+    message = messages[index]
+    # Where a result can't hold a screenshot or a file, apps send that as the next user message.
+    is_attached = index > 0 and messages[index - 1].holds_results and not _has_text(message)
+    return message.opens_turn and not is_attached
+
+
 def _safe_cuts(messages: Sequence[Message]) -> list[int]:
     """Return the indices at which a turn or a step begins, while no call awaits its result.
 
     A step is one reply of the model, however many items it has, with the results of its calls.
     """
-    cuts = []
+    cuts: list[int] = []
     awaited = 0
     is_models_turn = True
+    made_at: dict[str | None, int] = {}
     for index, message in enumerate(messages):
         if message.is_system:
             continue
-        if not awaited and (message.opens_turn or (is_models_turn and not message.holds_results)):
+        is_reply = not (message.opens_turn or message.holds_results)
+        if not awaited and (_opens_turn(messages, index) or (is_models_turn and is_reply)):
             cuts.append(index)
-        is_models_turn = message.opens_turn or message.holds_results
+        is_models_turn = not is_reply
         calls = sum(map(_awaits_result, message.blocks))
         results = sum(isinstance(block, ToolResult) for block in message.blocks)
         awaited = max(awaited + calls - max(results, message.holds_results), 0)
+        # The provider's own tools may run across several steps, which then stay together.
+        for block in message.blocks:
+            if isinstance(block, ServerTool) and (name := string(block.source.get("id"))):
+                made_at[name] = index
+            while cuts and cuts[-1] > made_at.get(_server_call_of(block), index):
+                cuts.pop()
 
     # The user may also speak beside a result, and no cut after that may drop the question.
-    speaking = (n for n in reversed(range(len(messages))) if _user_speaks_in(messages[n]))
+    speaking = (n for n in reversed(range(len(messages))) if _user_speaks_in(messages, n))
     question = next(speaking, None)
     if question is not None and not messages[question].opens_turn:
         return [cut for cut in cuts if cut < question]
     # An app may send an attachment or a reminder as a user message of its own, after the question.
     for index in reversed(range(question or 0)):
-        if messages[index].opens_turn:
+        if _opens_turn(messages, index):
             cuts = [cut for cut in cuts if not index < cut <= (question or 0)]
         elif not messages[index].is_system:
             break
     return cuts
+
+
+def _server_call_of(block: Block) -> str | None:
+    """Return the id of the provider's call that a block answers, approves or was made by."""
+    paths = (["tool_use_id"], ["approval_request_id"], ["caller", "tool_id"])
+    return next(filter(None, (string(at(block.source, *path)) for path in paths)), None)
 
 
 def _awaits_result(block: Block) -> bool:
@@ -599,9 +626,13 @@ def _awaits_result(block: Block) -> bool:
     )
 
 
-def _user_speaks_in(message: Message) -> bool:
-    has_text = any(isinstance(block, Text) for block in message.content)
-    return message.opens_turn or (message.role == "user" and has_text)
+def _has_text(message: Message) -> bool:
+    return any(isinstance(block, Text) for block in message.content)
+
+
+def _user_speaks_in(messages: Sequence[Message], index: int) -> bool:
+    message = messages[index]
+    return _opens_turn(messages, index) or (message.role == "user" and _has_text(message))
 
 
 def _opens_with_thinking(message: Message) -> bool:

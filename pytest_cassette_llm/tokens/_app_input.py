@@ -189,7 +189,8 @@ def _holds_prose(value: Any) -> bool:
 
 def emptied(message: Message) -> Object | None:
     """Return the message's source with its tool results emptied, or `None` if that is no change."""
-    if not message.holds_results:
+    # LangChain sends a message with this status as an error, which Claude wants to have content.
+    if not message.holds_results or message.source.get("status") == "error":
         return None
     after = without_results(message.source)
     return None if after == message.source else after
@@ -215,7 +216,8 @@ def _with_changes(given: Any, before: Any, after: Any) -> Any:
         return given
     if isinstance(after, list) and len(after) == len(before):
         return list(map(_with_changes, given, before, after))
-    if not (isinstance(before, dict) and isinstance(after, dict) and after):
+    are_dicts = isinstance(before, dict) and isinstance(after, dict)
+    if not (are_dicts and after.keys() == before.keys()):
         # This is the content that was emptied.
         return after
     fields = dict(given)
@@ -227,6 +229,28 @@ def _with_changes(given: Any, before: Any, after: Any) -> Any:
     if _is_model(given):
         return given.model_copy(update=changes)
     return fields | changes
+
+
+def in_form_of(other: AppMessage, message: AppMessage) -> AppMessage:
+    """Return a role and a text in the form of `other`, if that has no place for a bare text."""
+    if not (isinstance(message, Mapping) and isinstance(message.get("content"), str)):
+        return message
+    text, is_answer = message["content"], message.get("role") == "assistant"
+    if _is_pydantic_ai(other):
+        kind, part_kind = ("response", "text") if is_answer else ("request", "user-prompt")
+        dumped = {"kind": kind, "parts": [{"part_kind": part_kind, "content": text}]}
+        return dumped if isinstance(other, Mapping) else _adapter().validate_python([dumped])[0]
+    if _field(other, "parts"):
+        return {"role": "model" if is_answer else "user", "parts": [{"text": text}]}
+    return {**message, "content": [{"text": text}]} if is_bedrock_message(other) else message
+
+
+def is_bedrock_message(message: object) -> bool:
+    """Return whether its content is a list of blocks with no `type`, as only Bedrock's is."""
+    content = message.get("content") if isinstance(message, Mapping) else None
+    if not content or not isinstance(content, list):
+        return False
+    return all(isinstance(block, Mapping) and "type" not in block for block in content)
 
 
 # LangChain's messages are known by their `type`, and are read as OpenAI's chat messages.
@@ -270,6 +294,7 @@ def _from_langchain(message: Object) -> Object:
         "role": string(message.get("role")) or _langchain_role(message["type"]),
         "name": message.get("name"),
         "content": message["content"],
+        "status": message.get("status"),
     }
     for name in _SENT_KWARGS:
         chat[name] = at(message, "additional_kwargs", name)
@@ -311,6 +336,7 @@ def _from_langchain_block(block: Any) -> Any:
 # beside the first question, and repeats the `instructions` on each request but sends the latest.
 
 _PYDANTIC_AI_TOOL_FIELDS = ("name", "description", "parameters_json_schema", "strict")
+_SPOKEN_PARTS = ("user-prompt", "speech")
 
 
 def _field(value: object, name: str) -> Any:
@@ -329,10 +355,13 @@ def _is_pydantic_ai(message: object) -> bool:
     return is_of_its_kinds and isinstance(_field(message, "parts"), _SEQUENCES)
 
 
-def _dump_pydantic_ai(message: object) -> Any:
+def _adapter() -> Any:
     # The app has imported it already, or it would have no such object.
-    adapter = importlib.import_module("pydantic_ai.messages").ModelMessagesTypeAdapter
-    return adapter.dump_python([message], mode="json", fallback=str)[0]
+    return importlib.import_module("pydantic_ai.messages").ModelMessagesTypeAdapter
+
+
+def _dump_pydantic_ai(message: object) -> Any:
+    return _adapter().dump_python([message], mode="json", fallback=str)[0]
 
 
 def _system_parts(message: object) -> list[Any]:
@@ -366,6 +395,9 @@ def _from_pydantic_ai(message: Object, is_first: bool) -> Object:
     elif is_first:
         # They are counted with the system prompt.
         parts = [part for part in parts if part not in system_parts]
+    elif role == "user" and not any(at(part, "part_kind") in _SPOKEN_PARTS for part in parts):
+        # What the framework says, such as why an answer failed validation, is no new question.
+        role = "framework"
     return {"role": role, "content": [block for part in parts for block in _blocks_of_part(part)]}
 
 
@@ -380,8 +412,10 @@ def _blocks_of_part(part: Any) -> list[Any]:
             return [{"type": "tool_result", "content": blocks, "is_error": not _can_empty(part)}]
         case "thinking":
             return [{"type": "thinking", "thinking": content, "signature": part.get("signature")}]
-        case "builtin-tool-call" | "builtin-tool-return":
-            return [{"type": "server_tool_use"}]
+        case "builtin-tool-call":
+            return [{"type": "server_tool_use", "id": part.get("tool_call_id")}]
+        case "builtin-tool-return":
+            return [{"type": "server_tool_result", "tool_use_id": part.get("tool_call_id")}]
         case "speech":
             return _blocks_of_content(part.get("transcript"))
         case None:

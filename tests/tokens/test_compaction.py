@@ -10,7 +10,7 @@ import random
 
 import pytest
 
-from pytest_cassette_llm.tokens import Conversation
+from pytest_cassette_llm.tokens import Conversation, prunable_indices
 from tests.support.histories import assistant, said, tool_use, turn, user, words
 
 _IDS = map(str, itertools.count())
@@ -302,3 +302,78 @@ def test_a_result_that_loads_a_tool_is_not_emptied():
     history = turn("anthropic", [{"type": "tool_reference", "tool_name": "weather"}])
     chat = Conversation(history)
     assert (chat.prune(0), chat.history) == (0, history)
+
+
+def test_a_bedrock_result_in_json_is_emptied():
+    history = agent_loop("bedrock", 1)
+    history[2]["content"][0]["toolResult"]["content"] = [{"json": {"sky": words(50)}}]
+    chat = Conversation(history)
+    assert chat.prune(0) > 40
+    assert chat.history[2]["content"][0]["toolResult"]["content"] == [{"text": ""}]
+
+
+def test_an_error_from_langchain_is_not_emptied():
+    result = {"type": "tool", "tool_call_id": "1", "content": words(50)}
+    assert prunable_indices([result | {"status": "error"}, result | {"status": "success"}], 0) == [
+        1
+    ]
+
+
+@pytest.mark.parametrize("link", ["result", "caller"])
+def test_a_server_tool_stays_with_the_later_steps_that_name_it(link):
+    history = agent_loop("anthropic", 3)
+    call = {"type": "server_tool_use", "id": "srv", "name": "code_execution"}
+    history[3] = assistant([call, *history[3]["content"]])
+    last = history[5]["content"][-1]
+    result = {"type": "code_execution_tool_result", "tool_use_id": "srv"}
+    blocks = [result, last] if link == "result" else [last | {"caller": {"tool_id": "srv"}}]
+    history[5] = assistant(blocks)
+    chat = Conversation(history)
+    chat.compact(0)
+    assert chat.history == [history[0], *history[3:]]
+
+
+def test_an_approval_stays_with_its_request():
+    asked = {"type": "mcp_approval_request", "id": "r"}
+    approval = {"type": "mcp_approval_response", "approval_request_id": "r", "approve": True}
+    history = [user(words(200)), asked, user("Go on."), approval]
+    chat = Conversation(turn("responses") + history)
+    chat.compact(0)
+    assert chat.history == history
+
+
+def test_a_screenshot_after_a_result_is_not_the_question():
+    screenshot = user([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}])
+    asked, step = user("Book the flight."), [*tool_use("chat", words(200)), screenshot]
+    chat = Conversation([asked, *step * 3])
+    assert chat.prune(1) == 0
+    chat.compact(0)
+    assert chat.history == [asked, *step]
+
+
+@pytest.mark.parametrize("kind", ["retry-prompt", "retry-feedback"])
+def test_pydantic_ais_feedback_is_not_the_question(kind):
+    asked = [question("pydantic-ai", words(200)), *pydantic_ai_step("Bad.", [], False)[0]]
+    history = [*asked, request({"part_kind": kind, "content": "Try again."})]
+    chat = Conversation(asked + history)
+    chat.compact(0)
+    assert chat.history == history
+
+
+@pytest.mark.parametrize("form", ["gemini", "bedrock", "pydantic-ai"])
+def test_a_plain_summary_takes_the_historys_form(form):
+    history = [
+        question(form, words(200)),
+        *FORMS[form][0]("No.", [], False)[0],
+        question(form, "?"),
+    ]
+    plain, own = Conversation(history), Conversation(history)
+    assert plain.compact(0, user("We talked.")) == own.compact(0, question(form, "We talked."))
+    assert plain.history == own.history
+
+
+def test_the_tools_that_dropped_messages_had_loaded_count_as_saved():
+    tool = {"name": "weather", "description": words(300), "defer_loading": True}
+    loading = turn("anthropic", [{"type": "tool_reference", "tool_name": "weather"}])
+    chat = Conversation([*loading, user("Thanks.")], tools=[tool])
+    assert chat.compact(10) > 300
