@@ -333,11 +333,15 @@ class Prices:
         bill = whole_bill(entry.exchange)
         if bill is None or entry.is_free or entry.unknown:
             return self.cost(entry)
+        return self.of_charges(bill.charges, request)
+
+    def of_charges(self, charges: Iterable[Charge], request: Request) -> Cost:
+        """Return what the model that `request` asks for would cost today, for these charges."""
         from pytest_cassette_llm.cassette.model import Exchange, Response
 
         asked, total = Exchange(request, Response(None)), 0.0
         try:
-            for charge in (replace(charge, model=None) for charge in bill.charges):
+            for charge in (replace(charge, model=None) for charge in charges):
                 price = self._price_of(asked, charge)
                 total += _given_cost(price, charge) if price else listed_cost(asked, charge)
         except NoPrice as error:

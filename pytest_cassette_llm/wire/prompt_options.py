@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from pytest_cassette_llm.wire.json_values import at, parse, string
+from pytest_cassette_llm.wire.json_values import at, count, parse, string
 from pytest_cassette_llm.wire.messages import Block, Media, ServerTool, StoredState
 from pytest_cassette_llm.wire.parts import Body
 
@@ -88,6 +88,17 @@ _SWITCH_PATHS = [
     for path, value in spellings
 ]
 _SWITCH_FIELDS = {path[0] for _, path, _ in _SWITCH_PATHS}
+
+_OUTPUT_LIMITS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "generationConfig.maxOutputTokens",
+    "generation_config.max_output_tokens",
+    "inferenceConfig.maxTokens",
+    "options.num_predict",
+    "n_predict",
+)
 
 
 class OutputFormat(NamedTuple):
@@ -187,6 +198,12 @@ def _read_format(holder: Any, options: PromptOptions) -> None:
     strict = None if holder.get("strict") is None else bool(holder["strict"])
     name, description = string(holder.get("name")), string(holder.get("description"))
     options.formats.append(OutputFormat(schema, strict, name, description))
+
+
+def output_limit(body: Body) -> int | None:
+    """Return the most tokens that the request allows an answer, if it says."""
+    paths = (path.split(".") for path in _OUTPUT_LIMITS)
+    return next(filter(None, (count(at(body.get(name), *rest)) for name, *rest in paths)), None)
 
 
 def chosen_tool(body: Body) -> str | None:

@@ -5,7 +5,7 @@ import pytest
 from pytest_cassette_llm.runner.live_limits import LiveLimits
 from pytest_cassette_llm.settings import Settings
 from tests.support import replies
-from tests.support.calls import exchange
+from tests.support.calls import chat, exchange
 
 FIVE = """
     @pytest.mark.llm_cassette
@@ -99,3 +99,36 @@ def test_calls_under_way_count_toward_the_cost():
     reasons = [limits.may_send(call) for call in waiting]
     assert reasons[:2] == [None, None]
     assert "is reached with the calls under way, at about $0.03" in reasons[2]
+
+
+def sent_at_once(body, *, before=(), prices=("*: 1000, 1000",)):
+    """Return how many of 20 concurrent calls a limit of $1 lets through, and its last word."""
+    limits = LiveLimits(Settings(max_cost=1, price_lines=prices), {})
+    for call in before:
+        assert limits.may_send(Mock(request=call.request, exchange=call, done=True)) is None
+    burst = [Mock(request=exchange(body).request, exchange=None, done=False) for _ in range(20)]
+    reasons = [limits.may_send(call) for call in burst]
+    return reasons.count(None), reasons[-1]
+
+
+@pytest.mark.parametrize(
+    ("limit", "sent"), [({"max_tokens": 10}, 20), ({"max_tokens": 300}, 4), ({}, 1)]
+)
+def test_a_first_burst_counts_at_its_longest_answers(limit, sent):
+    assert sent_at_once(chat(**limit))[0] == sent
+
+
+def test_a_cheap_model_says_nothing_of_a_dear_one():
+    prices = ("gpt-4o-mini: 1, 1", "gpt-4o: 1000, 1000")
+    body = chat(model="gpt-4o", max_tokens=300)
+    assert sent_at_once(body, before=[exchange()], prices=prices)[0] == 4
+
+
+def test_a_short_prompt_says_nothing_of_a_long_one():
+    assert sent_at_once(chat("word " * 300), before=[exchange()])[0] == 4
+
+
+def test_a_burst_of_unknown_cost_is_stopped_after_its_first_call():
+    sent, reason = sent_at_once(chat(model="homemade"), prices=())
+    assert sent == 1
+    assert "a call under way is unknown (no price for homemade. Give the price" in reason
