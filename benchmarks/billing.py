@@ -4,7 +4,7 @@
 
 Each folder holds cassettes of ours or of vcrpy. Nothing is sent. The totals and the counts are
 found in the raw bytes, so that they do not depend on the readers that they check. The exit code is
-1 if a total differs, or if a successful reply holds a count and has no usage.
+1 if a total differs, or if a successful reply holds a count that was not read.
 """
 
 import argparse
@@ -63,7 +63,9 @@ def check(cassettes):
         for number, entry in enumerate(entries(exchanges), 1):
             exchange, usage = entry.exchange, entry.exchange.usage
             total = stated_total(exchange.response)
-            if total:
+            if total and exchange.missing_count:
+                totals["unknown, since a count is missing"] += 1
+            elif total:
                 ours = usage and usage.input_tokens + usage.output_tokens
                 totals["equal" if ours == total else "different"] += 1
                 if ours != total:
@@ -73,7 +75,7 @@ def check(cassettes):
                     "free: refused, or not billed" if entry.is_free else no_usage(exchange)
                 ] += 1
                 has_count = COUNT.search(LIMIT.sub(b"", exchange.response.content))
-                if has_count and not exchange.reply.error:
+                if has_count and not (exchange.reply.error or exchange.missing_count):
                     faults.append(f"{name}, call {number}: the reply holds {has_count[0]}")
                 continue
             cost = prices.cost(entry)

@@ -19,6 +19,7 @@ import msgspec
 from pytest_cassette_llm.cassette.model import Exchange, Request
 from pytest_cassette_llm.wire.endpoints import may_be_billed
 from pytest_cassette_llm.wire.events import Usage, total
+from pytest_cassette_llm.wire.reply_reader import is_last_frame
 
 # With these errors, of any HTTP library, no connection was made, so no request was received.
 _CONNECT_ERRORS = (
@@ -110,8 +111,11 @@ def entries(exchanges: Iterable[Exchange]) -> list[Entry]:
 
 
 def total_usage(exchanges: Iterable[Exchange]) -> Usage | None:
-    """Return the tokens that these calls are known to have used, or `None` if none is."""
-    return total(entry.usage for entry in entries(exchanges))
+    """Return the tokens that these calls used, or `None` if any is unknown or none has a count."""
+    billed = entries(exchanges)
+    if any(entry.unknown for entry in billed):
+        return None
+    return total(entry.usage for entry in billed)
 
 
 def entry_of(exchange: Exchange) -> Entry:
@@ -149,7 +153,7 @@ def _is_free(exchange: Exchange) -> bool:
 def is_cut_short(exchange: Exchange) -> bool:
     """Return whether a reply broke off before the model had finished."""
     response = exchange.response
-    if not (response.cut or response.failure):
+    if not (response.cut or response.failure or _lacks_its_end(exchange)):
         # The last frame is looked at first, which spares decoding the stream in nearly all cases.
         chunks = response.chunks
         if len(chunks) < 2 or not _ERROR_FRAME.search(chunks[-1], 0, _FRAME_START):
@@ -157,6 +161,14 @@ def is_cut_short(exchange: Exchange) -> bool:
         if not exchange.reply.error:
             return False
     return exchange.reply.finish_reason is None
+
+
+def _lacks_its_end(exchange: Exchange) -> bool:
+    """Return whether a streamed answer may have been closed early with no error, by a proxy."""
+    protocol, response = exchange.protocol, exchange.response
+    if not (protocol and protocol.sections and response.framing and response.chunks):
+        return False
+    return not (exchange.is_embedding or is_last_frame(response.chunks[-1], protocol))
 
 
 def no_usage(exchange: Exchange) -> str:

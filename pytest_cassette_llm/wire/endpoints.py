@@ -29,12 +29,15 @@ _FREE_PATH = (
     r"|[/:](cancel|archive|pause|hangup|reject|fetchPredictOperation)$"
     # Managing files, and what is stored for later calls.
     r"|/(files|uploads|vector_stores|skills|vaults|memory_stores|datasets)(/[^:]*|:register)?$"
-    r"|/(assistants|agents|conversations|environments|evals|fileSearchStores|libraries)(/[^/:]+)?$"
-    r"|/threads(/(?!runs$)[^/]+(/messages(/[^/]+)?)?)?$|/conversations/[^/]+/items$"
     r"|/chat/completions/[^/]+$|/(organization|organizations|webhooks|webhook_endpoints)(/.*)?$"
     # Getting a key for a later session, and managing Ollama's models.
     r"|/(client_secrets|auth_tokens|realtime/(transcription_)?sessions)$"
     r"|/api/(show|pull|push|create|copy|blobs/.*)$"
+)
+# A provider manages these for free, but a team's own service may call a model at such a path.
+_MANAGING_PATH = (
+    r"/(assistants|agents|conversations|environments|evals|fileSearchStores|libraries)(/[^/:]+)?$"
+    r"|/threads(/(?!runs$)[^/]+(/messages(/[^/]+)?)?)?$|/conversations/[^/]+/items$"
 )
 _PROVIDER_HOST = (
     r"api\.(openai\.com|anthropic\.com|mistral\.ai|cohere\.(com|ai)|groq\.com|x\.ai|deepseek\.com"
@@ -61,14 +64,14 @@ def may_be_billed(method: str, url: str, fields: Container[str]) -> bool:
     """Return whether a provider may charge for a request, whose body has these fields."""
     if find_protocol(method, url, fields) or find_socket_protocol(url):
         return True
-    if is_known_free(method, url):
+    if is_known_free(method, url) or re.search(_MANAGING_PATH, path_of(url).rstrip("/")):
         return False
     return "model" in fields or is_a_providers(url)
 
 
 @functools.lru_cache(maxsize=256)
 def is_known_free(method: str, url: str) -> bool:
-    """Return whether no provider charges for a request that speaks none of our protocols."""
+    """Return whether a request that speaks none of our protocols is free, whatever its reply."""
     # A WebSocket is opened with a GET, and what is said over it is billed.
     if method in _FREE_METHODS and not is_socket_url(url):
         return True

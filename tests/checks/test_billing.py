@@ -63,11 +63,14 @@ def verdict(*calls, **budget):
 COUNT_HEADERS = {"x-amzn-bedrock-input-token-count": "9", "x-amzn-bedrock-output-token-count": "4"}
 METRICS = b'{"amazon-bedrock-invocationMetrics": {"inputTokenCount": 9, "outputTokenCount": 4}}'
 NINE_AND_FOUR = {"prompt_tokens": 9, "completion_tokens": 4}
+FINISHED = {"choices": [{"finish_reason": "stop"}]}
 COUNTED = {
-    "a choice": post(CHAT, stream({"choices": [{"usage": NINE_AND_FOUR}]})),
+    "a choice": post(CHAT, stream(FINISHED, {"choices": [{"usage": NINE_AND_FOUR}]})),
     "other names": post(CHAT, {"usage": tokens(9, 4)}),
-    "timings": post(CHAT, stream({"timings": {"prompt_n": 9, "predicted_n": 4}})),
-    "zeros last": post(CHAT, stream({"usage": NINE_AND_FOUR}, {"usage": {"prompt_tokens": 0}})),
+    "timings": post(CHAT, stream(FINISHED, {"timings": {"prompt_n": 9, "predicted_n": 4}})),
+    "zeros last": post(
+        CHAT, stream(FINISHED, {"usage": NINE_AND_FOUR}, {"usage": {"prompt_tokens": 0}})
+    ),
     "thinking": gpt(prompt_tokens=9, completion_tokens=1, total_tokens=13),
     "audio": gpt(prompt_tokens=2, completion_tokens=4, total_tokens=13, prompt_audio_seconds=1),
     "only a total": post(

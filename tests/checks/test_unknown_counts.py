@@ -1,15 +1,17 @@
 """A count that is missing or has no price is unknown: never zero, and never the plain price."""
 
+import json
 import sys
 from types import SimpleNamespace
 
 import pytest
 
 from pytest_cassette_llm import Usage
-from pytest_cassette_llm.cassette.billing import entry_of
+from pytest_cassette_llm.cassette.billing import entry_of, total_usage
 from pytest_cassette_llm.checks.prices import Prices
 from tests.checks.test_billing import BEDROCK, GATEWAY, GOOGLE, OPENAI, claude, gpt, post, stream
-from tests.support.calls import CHAT
+from tests.support import replies
+from tests.support.calls import CHAT, MESSAGES, exchange
 
 
 def cost(call, *prices):
@@ -166,3 +168,37 @@ def test_a_price_list_that_is_too_old_counts_as_absent_and_is_named(monkeypatch)
     monkeypatch.setitem(sys.modules, "genai_prices", SimpleNamespace(__version__="0.1.9"))
     assert "genai-prices is older than 0.4. Install" in cost(gpt()).unknown
     assert cost(gpt(), "gpt-4o: 10, 0").usd == 1
+
+
+def test_a_sum_with_an_unknown_part_is_unknown():
+    counted = exchange(tokens=10)
+    assert total_usage([counted, exchange(answer=replies.error(429))]) == counted.usage
+    assert total_usage([counted, exchange(answer={"choices": []})]) is None
+
+
+START = {"type": "message_start", "message": {"usage": {"input_tokens": 90, "output_tokens": 1}}}
+TEXT = {"type": "content_block_delta", "index": 0, "delta": {"text": "A long answer."}}
+FINISH = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
+
+
+@pytest.mark.parametrize(
+    ("end", "why"),
+    [([], "ended early"), ([FINISH, {"type": "message_stop"}], "no output tokens")],
+)
+def test_the_count_with_which_a_stream_starts_is_not_its_last(end, why):
+    frames = [f"data: {json.dumps(event)}\n\n".encode() for event in [START, TEXT, *end]]
+    answer = replies.Reply(frames, headers={"content-type": "text/event-stream"})
+    assert why in entry_of(exchange(answer=answer, url=MESSAGES)).unknown
+
+
+def test_tokens_that_are_both_written_and_read_are_in_the_prompt_once():
+    details = {"cached_tokens": 90, "cache_write_tokens": 90}
+    usage = {"prompt_tokens": 100, "completion_tokens": 1, "prompt_tokens_details": details}
+    assert exchange(answer={"usage": usage}).usage.input_tokens == 100
+
+
+def test_a_service_whose_path_looks_free_is_billed_if_it_reports_usage():
+    url = "https://llm.example.com/agents/support"
+    usage = {"prompt_tokens": 100, "completion_tokens": 1}
+    assert entry_of(exchange(answer={"usage": usage}, url=url)).usage == Usage(100, 1)
+    assert entry_of(exchange(answer={"id": "agent_1"}, url=url)).is_free

@@ -16,7 +16,7 @@ from pytest_cassette_llm.wire.message_reader import read_messages
 from pytest_cassette_llm.wire.messages import read_tools
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt import Sections, system_text
-from pytest_cassette_llm.wire.protocols.protocol import Protocol
+from pytest_cassette_llm.wire.protocols.protocol import USAGE_FIELD, Protocol
 from pytest_cassette_llm.wire.reply_builder import ReplyBuilder
 
 _KNOWN = paths(
@@ -45,7 +45,10 @@ def read(document: Object, reply: ReplyBuilder) -> None:
             reply.tool_arguments(index, at(delta, "partial_json"))
         case "message_delta":
             reply.finish(at(delta, "stop_reason"))
-            _usage(document.get("usage"), reply)
+            if at(delta, "stop_reason"):
+                # The output count with which a stream starts is not that of its answer.
+                reply.notes.pop("output_tokens", None)
+            _usage(document.get("usage") or {}, reply)
         case kind:
             message = document.get("message") if kind == "message_start" else document
             reply.start(at(message, "id"), at(message, "model"))
@@ -121,6 +124,7 @@ PROTOCOL = Protocol(
     sections=sections,
     read=read,
     last_frame=rb'"type": ?"message_stop"',
+    usage_frame=USAGE_FIELD + rb'|"message_delta"',
     # The last three are `usage` in base64, at each of its three offsets.
     usage_frame_in_aws=rb"usage|dXNhZ2|VzYWdl|1c2FnZ",
     usage_in_parts=True,

@@ -212,8 +212,9 @@ def charge_of(fields: Object, terms: dict[str, str], model: str | None = None) -
             usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + unlisted)
         else:
             usage = with_hidden_thinking(usage, fields["total_tokens"])
-    if 0 < usage.input_tokens < cached:
-        # Grok on Azure has the cached tokens in neither the prompt's count nor the total.
+    if 0 < usage.input_tokens < max(usage.cache_read_tokens, usage.cache_write_tokens):
+        # Grok on Azure has the cached tokens in neither the prompt's count nor the total. Their sum
+        # proves nothing, since OpenRouter lists Gemini's as both written and read.
         usage = dataclasses.replace(usage, input_tokens=usage.input_tokens + cached)
     units = units_of(
         input_audio_tokens=at(inputs, "audio_tokens"),
