@@ -8,6 +8,7 @@ sentencepiece, and matplotlib for the plot. Nothing is downloaded.
 
 import argparse
 import functools
+import re
 import statistics
 import sys
 from collections import Counter, defaultdict
@@ -80,7 +81,7 @@ def tokenizers_in(folder):
     def tokenizer_for(names, style):
         # Llama 4 has a tokenizer of its own, but borrows its table.
         if style.tokenizer and "Llama-4" not in style.tokenizer:
-            return measure(style.text.removesuffix("-2"))
+            return measure(re.sub("-2c?$", "", style.text))
         return None
 
     return tokenizer_for

@@ -212,6 +212,12 @@ def refinement_of(vocabulary, count):
     return packer.compress(alone + bits) + packer.flush()
 
 
+def contractions_of(vocabulary):
+    """Return the content of the file that lists the contractions that are one token."""
+    tokens = (token for token in vocabulary if re.fullmatch(text_tables.CONTRACTION, token))
+    return packed(b"".join(sorted(map(text_tables.contraction_hash, tokens))))
+
+
 def packed(*sections):
     """Return the sections as one zlib stream. They have no repeats, so only a code is fitted."""
     packer = zlib.compressobj(9, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
@@ -231,6 +237,8 @@ def main():
             count = real_tokenizers.load(name, args.folder)
             vocabulary = real_tokenizers.vocabulary(name, args.folder)
             (args.output / f"{name}-2.zlib").write_bytes(refinement_of(vocabulary, count))
+            if name == "o200k":  # The others split a contraction at its apostrophe.
+                (args.output / f"{name}-2c.zlib").write_bytes(contractions_of(vocabulary))
         return
     needed = {*LARGEST, *args.only}
     counters = {name: real_tokenizers.load(name, args.folder) for name in needed}

@@ -71,7 +71,7 @@ class Sample(NamedTuple):
             for name in (SEALED, OLD_NAMES[SEALED]):
                 if counts.get(name, 0) > 0:
                     guess = counts.pop(name) * rates.per.get(name, 0)
-                    tokens -= round(tokens_of_sealed(guess, self.earlier.reasoning))
+                    tokens -= round(tokens_of_sealed(guess, self.earlier.reasoning, rates))
         return counts, tokens
 
     def _contents(self) -> list[tuple[SizedTally, bool]]:

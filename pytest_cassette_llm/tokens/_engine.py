@@ -14,11 +14,13 @@ way of sizing a tally can run on it.
 """
 
 import math
+from itertools import islice, takewhile
 
 import msgspec
 
-from pytest_cassette_llm.tokens._outline import Outline, Prefix
+from pytest_cassette_llm.tokens._outline import Outline, Prefix, SizedTally
 from pytest_cassette_llm.tokens._rates import ModelRates
+from pytest_cassette_llm.tokens._tally import OLD_NAMES, SUMMARY, THINKING
 
 Parts = dict[str, float]
 """An estimate's tokens, under the names that a drift failure shows."""
@@ -28,6 +30,9 @@ UNEXPLAINED = 1.5
 
 _REASONING_STEP = 64
 """OpenAI rounds the reasoning tokens that it reports down to a multiple of this."""
+
+_OUTPUT_FRAMING = 8
+"""An answer's output count may be this far above its size in a prompt."""
 
 _NO_MESSAGES = Prefix()
 
@@ -61,6 +66,8 @@ class Count(msgspec.Struct, frozen=True):
     """The tokens that the model spent on thinking in its reply, or 0 if they are not known."""
     reported: bool = True
     """False for a count that was worked out after the history had been edited."""
+    output: int = 0
+    """All the tokens of its reply, or 0 if they are not known."""
 
 
 def first_count(outline: Outline, tokens: int, reasoning: int = 0) -> Count:
@@ -94,7 +101,7 @@ def parts_without_count(now: Outline, rates: ModelRates) -> Parts:
     return {**now.fixed.parts, "new messages": now.messages.size - media, "media": media}
 
 
-def parts_after_stored(earlier: Count, output: int, now: Outline, rates: ModelRates) -> Parts:
+def parts_after_stored(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
     """Return the estimate of a prompt that holds only what it adds to a call the provider keeps."""
     parts = {"measured prefix": float(earlier.tokens)}
     for name, size in parts_without_count(now, rates).items():
@@ -102,7 +109,7 @@ def parts_after_stored(earlier: Count, output: int, now: Outline, rates: ModelRa
     parts["new messages"] *= earlier.correction.factor
     # The model drops its thinking once the user speaks again.
     dropped = earlier.reasoning if now.messages.turns else 0
-    parts["stored answer"] = max(output - dropped, 0) + rates.per.get("stored answer", 0)
+    parts["stored answer"] = max(earlier.output - dropped, 0) + rates.per.get("stored answer", 0)
     return parts
 
 
@@ -121,7 +128,7 @@ def parts_since(earlier: Count, now: Outline, rates: ModelRates) -> Parts:
     media = media_size(then.messages, now.messages, rates)
     new = now.messages.size - then.messages.size - dropped - sealed - media
     parts["new messages"] = max(new, 0) * earlier.correction.factor
-    parts["thinking sent back"] = tokens_of_sealed(sealed, earlier.reasoning)
+    parts["thinking sent back"] = _thinking_sent_back(sealed, earlier, now, rates)
     parts["media"] = media
     return parts
 
@@ -178,6 +185,7 @@ def _adds_only_visible_messages(then: Outline, now: Outline, rates: ModelRates) 
         and not adds_unsized(then, now)
         and not dropped_thinking(then, now)
         and not _sealed_size(then, now, rates)
+        and not _adds_summary(then, now, rates)
         and now.messages.with_media == then.messages.with_media
     )
 
@@ -207,16 +215,67 @@ def _tokens_of_change(earlier: Count, change: float) -> float:
     return change
 
 
-def tokens_of_sealed(guess: float, reported: int) -> float:
+def _thinking_sent_back(guess: float, earlier: Count, now: Outline, rates: ModelRates) -> float:
+    """Return the tokens in the encrypted thinking that `now` adds, given a guess from its length.
+
+    A reply may report no reasoning tokens or round them, and its thinking may come back as a
+    summary. But all of it was billed as output, so it is what that count has beyond the answer.
+    """
+    has_summary = _adds_summary(earlier.outline, now, rates)
+    if not (guess or has_summary):
+        return 0
+    reasoning = earlier.reasoning
+    is_rounded = _may_be_rounded(reasoning, rates)
+    # The reasoning tokens include what a summary was sized for.
+    by_reasoning = guess if has_summary else tokens_of_sealed(guess, reasoning, rates)
+    if not earlier.output or (reasoning and not is_rounded and not has_summary):
+        return by_reasoning
+
+    answer = _answer(earlier.outline.messages, now.messages)
+    readable = sum(message.size - rates.sealed_size(message.tally, False) for message in answer)
+    hidden = earlier.output - readable * earlier.correction.factor
+    if is_rounded and not has_summary and hidden < reasoning + _OUTPUT_FRAMING:
+        return by_reasoning  # The output count was rounded with them.
+    if reasoning:
+        hidden = min(hidden, reasoning + _REASONING_STEP * is_rounded)
+    if has_summary:
+        return max(hidden, guess)
+    return hidden if _is_of_that_reply(guess, hidden) else by_reasoning
+
+
+def _adds_summary(then: Outline, now: Outline, rates: ModelRates) -> bool:
+    """Return whether `now` adds a summary of thinking that the model has not dropped."""
+    return any(
+        SUMMARY in tally.marks and rates.per.get(OLD_NAMES[THINKING] if is_old else THINKING)
+        for tally, is_old in now.messages.added_since(then.messages)
+    )
+
+
+def _answer(then: Prefix, now: Prefix) -> list[SizedTally]:
+    """Return the messages that `now` adds before a tool or the user speaks."""
+    added = reversed(list(islice(now.shrinking(), now.length - then.length)))
+    same_turn = (prefix.last for prefix in added if prefix.turns == then.turns)
+    return list(takewhile(lambda message: "tool result" not in message.tally.features, same_turn))
+
+
+def tokens_of_sealed(guess: float, reported: int, rates: ModelRates) -> float:
     """Return the tokens in encrypted thinking, given a guess from its length.
 
     The reply that made it reported its reasoning tokens, which is the better figure.
     """
-    # A guess of less than a token is that of a stub, to which a recording has cut the text.
-    most = math.inf if 0 < guess < 1 else guess * 2
-    if not guess / 2 < reported < most:
-        # The two are so far apart that the thinking must be from another reply.
+    if not _is_of_that_reply(guess, reported):
         return guess
-    if reported % _REASONING_STEP == 0:
+    if _may_be_rounded(reported, rates):
         return min(max(guess, reported), reported + _REASONING_STEP)
     return reported
+
+
+def _is_of_that_reply(guess: float, counted: float) -> bool:
+    """Return whether a reply's count of its thinking is near enough to be of this thinking."""
+    # A guess of less than a token is that of a stub, to which a recording has cut the text.
+    most = math.inf if 0 < guess < 1 else guess * 2
+    return guess / 2 < counted < most
+
+
+def _may_be_rounded(reasoning: int, rates: ModelRates) -> bool:
+    return bool(reasoning) and not (reasoning % _REASONING_STEP or rates.style.exact_reasoning)

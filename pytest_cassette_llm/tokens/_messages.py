@@ -9,6 +9,7 @@ from pytest_cassette_llm.tokens._tally import (
     SEALED,
     SERVER_TOOLS,
     STORED_STATE,
+    SUMMARY,
     TAGGED_THINKING,
     THINKING,
     UNKNOWN,
@@ -126,7 +127,10 @@ def _add_block(block: Block, tally: Tally) -> None:
             tally.add_text(*block.texts, kind=THINKING)
             if block.sealed is not None:
                 _add_sealed(len(block.sealed) - _SEALED_ENVELOPE, tally)
-            elif block.signature and not block.texts:
+            elif block.signature and block.texts:
+                # The text is a better guess at the whole thinking than the signature's length is.
+                tally.marks.append(SUMMARY)
+            elif block.signature:
                 _add_sealed(len(block.signature) - _SIGNATURE_ENVELOPE, tally)
             if block.stored:
                 tally.add_unsized(STORED_STATE, block.id)
@@ -139,7 +143,7 @@ def _add_block(block: Block, tally: Tally) -> None:
             tally.add_unsized(SERVER_TOOLS, identify(block.source))
         case messages.Document():
             tally.add("document")
-            tally.add_text(spell(block.text, tally), block.title)
+            tally.add_text(spell(block.text, tally), block.title, block.context)
         case messages.Media():
             add_media(block, tally)
         case messages.ServerTool():

@@ -51,6 +51,8 @@ class PromptStyle(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         "by format"
     )
     """When the thinking inside a Gemini signature that is sent back counts as input."""
+    exact_reasoning: bool = False
+    """The reasoning tokens that a reply reports are never rounded."""
     images: Images | None = None
     high_images: Images | None = None
     """The formula for `detail: high`, where that is not the usual one."""
@@ -95,6 +97,7 @@ ALL_TEXT = "all text"
 THINKING = "thinking text"
 TAGGED_THINKING = "tagged thinking text"
 SEALED = "sealed thinking"
+SUMMARY = "summary"  # marks thinking text for which the model reads the whole, encrypted thinking
 # Many models drop their thinking once the user speaks again, so it then has other rates.
 OLD_NAMES = {name: f"old {name}" for name in (THINKING, TAGGED_THINKING, SEALED)}
 

@@ -11,6 +11,8 @@ A table named `NAME-2` refines the table `NAME`. Chinese and Japanese have no sp
 words, so it splits them into the longest tokens that the tokenizer has, which it knows by their
 hashes. It also rounds each text, so that the small errors of many short ones don't add up.
 
+`NAME-2c` refines `NAME-2`, for a tokenizer that keeps a contraction such as "don't" in one token.
+
 The list of common words holds a one-byte fingerprint of each word and not its letters. That takes a
 third of the space, and is ready for use as it is read. In return, about one unlisted word in a
 hundred is taken for a listed one.
@@ -293,9 +295,38 @@ class RefinedTable(Table):
         return tokens
 
 
+# The endings are those that o200k's pattern leaves on a word.
+CONTRACTION = r" ?\b[A-Za-z]++'(?i:[stmd]|re|ve|ll)\b"
+
+
+def contraction_hash(token: str) -> bytes:
+    return zlib.crc32(token.encode()).to_bytes(4)
+
+
+class ContractingTable(Table):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._base = text_table(name.removesuffix("c"))
+        data = _unpacked(name)
+        self._hashes = {data[start : start + 4] for start in range(0, len(data), 4)}
+
+    def predict(self, texts: list[str]) -> float:
+        return self._base.predict(
+            [re.sub(CONTRACTION, self._as_a_word, text) if "'" in text else text for text in texts]
+        )
+
+    def _as_a_word(self, found: re.Match[str]) -> str:
+        """Return a word of one token in place of a contraction that is one."""
+        if contraction_hash(found[0]) not in self._hashes:
+            return found[0]
+        return " the" if found[0].startswith(" ") else "the"
+
+
 @functools.cache
 def text_table(name: str) -> Table:
     """Return the shipped table of this name."""
+    if name.endswith("-2c"):
+        return ContractingTable(name)
     if name.endswith("-2"):
         return RefinedTable(name)
     return TrigramTable(_unpacked(name), _words())

@@ -181,8 +181,7 @@ class _CallsToModel:
         self._by_prompt: dict[Outline, engine.Count] = {}
         self._by_messages: dict[Prefix, engine.Count] = {}
         self._by_fixed_cost: dict[FixedCost, engine.Count] = {}
-        # The calls that the provider keeps, each with its output tokens.
-        self._by_reply_id: dict[str, tuple[engine.Count, int]] = {}
+        self._by_reply_id: dict[str, engine.Count] = {}  # The calls that the provider keeps.
 
     def estimate(self, prompt: Prompt) -> Estimate:
         now, stored = self._outline(prompt)
@@ -191,7 +190,7 @@ class _CallsToModel:
         text_tokens = None
         earlier = self._continued_by(now)
         if stored is not None:
-            parts = engine.parts_after_stored(*stored, now, self._rates)
+            parts = engine.parts_after_stored(stored, now, self._rates)
         elif earlier is not None:
             parts = engine.parts_since(earlier, now, self._rates)
             if not engine.adds_unsized(earlier.outline, now):
@@ -239,12 +238,13 @@ class _CallsToModel:
             return
         earlier = self._continued_by(now)
         if stored is not None:
-            count = engine.Count(now, input_tokens, stored[0].correction, reasoning)
+            count = engine.Count(now, input_tokens, stored.correction, reasoning)
         elif earlier is None:
             count = engine.first_count(now, input_tokens, reasoning)
         else:
             count = engine.next_count(earlier, now, self._rates, input_tokens, reasoning)
-        self._by_reply_id.update(dict.fromkeys(reply.ids, (count, reply.output_tokens)))
+        count = msgspec.structs.replace(count, output=reply.output_tokens)
+        self._by_reply_id.update(dict.fromkeys(reply.ids, count))
         if stored is not None:
             # The count is for more messages than the outline has.
             return
@@ -254,7 +254,7 @@ class _CallsToModel:
             # With media, the error would be the media's, which no other call shares.
             self._by_fixed_cost[now.fixed] = count
 
-    def _outline(self, prompt: Prompt) -> tuple[Outline, tuple[engine.Count, int] | None]:
+    def _outline(self, prompt: Prompt) -> tuple[Outline, engine.Count | None]:
         """Return the prompt's outline, and the stored call that it continues if that is known."""
         stored = self._by_reply_id.get(str(prompt.parts.get(_PREVIOUS)))
         if stored is not None:

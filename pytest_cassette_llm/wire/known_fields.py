@@ -8,9 +8,11 @@ Gateways pass one provider's fields through another's endpoint, so one list serv
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from pytest_cassette_llm.wire.json_values import one_or_many
+from pytest_cassette_llm.wire.messages import Function, Message, Tool
 from pytest_cassette_llm.wire.parts import Body
 
 # Each known name has `None` for any value, its known values, or the known fields inside it.
@@ -97,6 +99,35 @@ _KNOWN_FIELDS: _Known = {
     **dict.fromkeys(("enable_search", "safe_prompt", "raw"), (False,)),
 }
 
+_CACHE_MARKS = "cache_control cache_point prompt_cache_breakpoint"
+
+_IN_A_MESSAGE = _any_value(f"""
+    role type content parts name tool_calls function_call refusal images audio thinking reasoning
+    reasoning_content reasoning_details tool_plan id status phase prefix tool_call_id tool_name
+    annotations {_CACHE_MARKS}
+""")
+
+_IN_A_FUNCTION: _Known = {
+    **_any_value(f"""
+        type name description parameters input_schema parameters_json_schema strict response
+        response_json_schema defer_loading eager_input_streaming execution {_CACHE_MARKS}
+    """),
+    "allowed_callers": (["direct"],),
+    "format": ({"type": "text"},),
+}
+# These hold a function or a group of them. What a group says of itself is not counted.
+_HOLDERS = (
+    "function",
+    "custom",
+    "toolSpec",
+    "tools",
+    "functionDeclarations",
+    "function_declarations",
+)
+_IN_A_HOLDER = _any_value(
+    f"type strict defer_loading eager_input_streaming {_CACHE_MARKS} {' '.join(_HOLDERS)}"
+)
+
 _KNOWN_ENDPOINT = re.compile(
     r"(/(completions?|embeddings|messages|responses(/compact)?|converse(-stream)?|v2/chat"
     r"|api/(chat|generate|embed))|:(stream)?(generateContent|rawPredict))/*$",
@@ -116,10 +147,35 @@ def unknown_fields(body: Body) -> tuple[str, ...]:
     return tuple(sorted(_unknown_in({name: body.get(name) for name in names}, _KNOWN_FIELDS)))
 
 
+def unknown_in_messages(history: Iterable[Message]) -> set[str]:
+    """Return the fields beside the messages' content whose cost is not known."""
+    # An item is a block, which is known or unknown by its kind.
+    sources = (message.source for message in history if message.form != "item")
+    unusual = (source for source in sources if not source.keys() <= _IN_A_MESSAGE.keys())
+    return {name for source in unusual for name in _unknown_in(source, _IN_A_MESSAGE)}
+
+
+def unknown_in_tools(tools: Iterable[Tool]) -> set[str]:
+    """Return the fields of the app's own tools, such as `input_examples`, that have no rate."""
+    own = (tool for tool in tools if all(isinstance(member, Function) for member in tool.members))
+    return {name for tool in own for name in _unknown_in_tool(tool.source)}
+
+
+def _unknown_in_tool(source: Mapping[str, Any]) -> Iterator[str]:
+    inner = [fields for name in _HOLDERS for fields in one_or_many(source.get(name))]
+    yield from _unknown_in(source, _IN_A_HOLDER if inner else _IN_A_FUNCTION)
+    for fields in inner:
+        yield from _unknown_in_tool(fields)
+
+
+def _snake_case(name: str) -> str:
+    """Gemini and Bedrock spell a name in camel case, and Gemini takes both spellings."""
+    return _CAPITAL.sub("_", name).lower()
+
+
 def _unknown_in(fields: Mapping[str, Any], known: _Known) -> Iterator[str]:
     for name, value in fields.items():
-        # Gemini and Bedrock spell a name in camel case, and Gemini takes both spellings.
-        rule = known.get(_CAPITAL.sub("_", name).lower(), ())
+        rule = known.get(name) if name in known else known.get(_snake_case(name), ())
         if rule is None or value in (None, "", []):
             continue
         if isinstance(rule, Mapping) and isinstance(value, dict):

@@ -117,7 +117,8 @@ def _guarded_text(kind: str, source: Object) -> Block:
 
 
 def _thinking(kind: str, source: Object) -> Block:
-    passages = objects([at(source, "reasoningContent", "reasoningText")])
+    bedrock_text = at(source, "reasoningContent", "reasoningText")
+    passages = objects([bedrock_text])
     passages += objects(source.get("content")) + objects(source.get("thinking"))
     sealed = (
         source.get("encrypted_content")
@@ -132,7 +133,7 @@ def _thinking(kind: str, source: Object) -> Block:
         sealed=sealed if isinstance(sealed, str | bytes) else None,
         stored=source.get("type") == "reasoning" and not sealed and not passages,
         id=string(source.get("id")),
-        signature=string(source.get("signature")),
+        signature=string(source.get("signature") or at(bedrock_text, "signature")),
     )
 
 
@@ -177,11 +178,14 @@ def _loaded_tool(kind: str, source: Object) -> Block:
 
 def _document(kind: str, source: Object) -> Block:
     cited = bool(at(source, "citations", "enabled"))
+    if at(source, "document", "data"):  # Cohere's, in a tool's result
+        return messages.Json(kind, source, at(source, "document", "data"))
     is_text = kind == "document" and at(source, "source", "type") == "text"
     if not (cited or is_text):
         return _unlisted(kind, source)
     text = at(source, "source", "data")
-    return messages.Document(kind, source, text, string(source.get("title")), cited)
+    title, context = string(source.get("title")), string(source.get("context"))
+    return messages.Document(kind, source, text, title, cited, context)
 
 
 def _json(kind: str, source: Object) -> Block:

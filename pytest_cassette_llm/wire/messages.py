@@ -93,6 +93,7 @@ class Document(Block, frozen=True):
     title: str | None
     cited: bool
     """The provider cuts it into passages, and adds instructions on citing them."""
+    context: str | None = None
 
 
 class Media(Block, frozen=True):

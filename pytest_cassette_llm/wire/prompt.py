@@ -6,7 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pytest_cassette_llm.wire.json_values import Object, objects, string
-from pytest_cassette_llm.wire.known_fields import unknown_fields
+from pytest_cassette_llm.wire.known_fields import (
+    unknown_fields,
+    unknown_in_messages,
+    unknown_in_tools,
+)
 from pytest_cassette_llm.wire.messages import Message, Tool
 from pytest_cassette_llm.wire.parts import Body
 from pytest_cassette_llm.wire.prompt_options import PromptOptions, read_options
@@ -54,7 +58,11 @@ class Prompt:
     @cached_property
     def unknown_fields(self) -> tuple[str, ...]:
         """The paths of the request's fields whose cost in input tokens is not known."""
-        return unknown_fields(self.parts)
+        if not self.parts.fields:
+            return ()  # An app may keep fields of its own in a history, and never send them.
+        inner = [f"{self.history_field}[].{name}" for name in unknown_in_messages(self.history)]
+        inner += [f"tools[].{name}" for name in unknown_in_tools(self.definitions)]
+        return (*unknown_fields(self.parts), *sorted(inner))
 
     @property
     def body(self) -> Object:

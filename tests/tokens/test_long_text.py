@@ -32,6 +32,7 @@ JAPANESE_INTERFACE = (
         ("qwen3-32b", SEPARATE_ACCENTS * 50, 751),
         ("gpt-4o", CHINESE_INTERFACE * 10, 290),
         ("gpt-4o", JAPANESE_INTERFACE * 10, 330),
+        ("gpt-4o", "I'm sure you're right, but it's Brandon's and we don't mind. " * 10, 141),
     ],
     ids=[
         "lorem ipsum",
@@ -40,6 +41,7 @@ JAPANESE_INTERFACE = (
         "accents joined",
         "Chinese",
         "Japanese",
+        "contractions",
     ],
 )
 def test_the_estimate_is_within_a_tenth(model, text, count):

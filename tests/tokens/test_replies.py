@@ -5,7 +5,7 @@ import pytest
 from pytest_cassette_llm.cassette.call import stored_calls
 from pytest_cassette_llm.tokens._estimators import load_estimator
 from tests.support import calls
-from tests.support.histories import TOOL, assistant, turn, user, words
+from tests.support.histories import TOOL, assistant, tool_use, turn, user, words
 
 AZURE = "https://mine.openai.azure.com/openai/deployments/prod/chat/completions"
 RESPONSES = "https://api.openai.com/v1/responses"
@@ -168,3 +168,45 @@ def test_the_model_or_the_request_says_whether_old_thinking_is_billed(model, con
     history = [user("Hi"), {"type": "reasoning", "encrypted_content": "x." * 1500}, user("Go on")]
     body = {"model": model, "input": history, "reasoning": {"context": context}}
     assert (measured(calls.exchange(body, {}, url=RESPONSES)).estimate > 300) == is_kept
+
+
+@pytest.mark.parametrize("summary", ["", "I add them."])
+def test_claudes_whole_thinking_is_what_its_output_count_has_beyond_the_answer(summary):
+    def call(messages, **usage):
+        body = {"model": "claude-opus-4-6", "messages": messages}
+        return calls.exchange(body, {"usage": usage}, url=calls.MESSAGES)
+
+    thinking = {"type": "thinking", "thinking": summary, "signature": "s" * 4000}
+    answer = assistant([thinking, {"type": "text", "text": words(100)}])
+    first = call([user("Sum?")], input_tokens=10, output_tokens=1100)
+    second = call([user("Sum?"), answer, user("Why?")], input_tokens=1120, output_tokens=1)
+    assert measured(first, second)._estimate.tokens == pytest.approx(1120, abs=10)
+
+
+@pytest.mark.parametrize(("output", "thinking"), [(610, 600), (586, 630)])
+def test_the_output_count_refines_rounded_reasoning_unless_it_is_rounded_too(output, thinking):
+    usage = {"input_tokens": 10, "output_tokens": output}
+    usage["output_tokens_details"] = {"reasoning_tokens": 576}
+    sealed = {"type": "reasoning", "encrypted_content": "g" * 4300}
+    histories = [user("Go.")], [user("Go."), sealed, *tool_use("responses", "Sun")]
+    made = [
+        calls.exchange({"model": "gpt-5", "input": history}, {"usage": usage}, url=RESPONSES)
+        for history in histories
+    ]
+    parts = dict(measured(*made)._estimate.parts)
+    assert parts["thinking sent back"] == pytest.approx(thinking, abs=10)
+
+
+@pytest.mark.parametrize(
+    ("more", "field"),
+    [
+        ({"tools": [{"name": "f", "input_examples": [{"a": 1}]}]}, "tools[].input_examples"),
+        ({"tools": [{"custom": {"name": "f", "format": {"type": "grammar"}}}]}, "tools[].format"),
+        ({"tools": [{"description": "Maps", "tools": [{"name": "f"}]}]}, "tools[].description"),
+        ({"messages": [user("Hi") | {"context": "More"}]}, "messages[].context"),
+        ({"messages": [user("Hi") | {"context": None}], "tools": [TOOL]}, None),
+    ],
+)
+def test_an_unknown_field_of_a_tool_or_a_message_makes_a_lower_bound(more, field):
+    estimate = measured(calls.exchange(calls.chat(**more)))._estimate
+    assert estimate.lower_bound == (field and f"unknown field {field}")

@@ -74,10 +74,10 @@ def test_the_data_that_stored_files_rest_on_never_changes():
         else:
             content = package_file(f"tokens/rates/tables/{Path(released_as).name}")
         assert hashlib.sha256(content).hexdigest() == digest, released_as
-    for name, digest in json.loads((FROZEN / "tables-3.json").read_bytes()).items():
-        assert hashlib.sha256(package_file(f"tokens/rates/tables/{name}")).hexdigest() == digest, (
-            name
-        )
+    for path in FROZEN.glob("tables-3*.json"):
+        for name, digest in json.loads(path.read_bytes()).items():
+            content = package_file(f"tokens/rates/tables/{name}")
+            assert hashlib.sha256(content).hexdigest() == digest, name
 
 
 @pytest.mark.parametrize("name", TABLES["tokens"])
