@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import socket
 import ssl
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar, TypeVarTuple, cast
 
@@ -91,12 +92,13 @@ class Tcp(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         # A stream is many small writes, and none of them may wait for the one before it.
-        with contextlib.suppress(OSError):
-            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._set(socket.TCP_NODELAY)
         self._task = asyncio.ensure_future(self._serve(self))
         self._task.add_done_callback(self._close)
 
     def data_received(self, data: bytes) -> None:
+        if sys.platform == "linux":  # A client may send no more until this is acknowledged.
+            self._set(socket.TCP_QUICKACK)
         self._received += data
         self._readable.set()
         if len(self._received) > _BUFFER:
@@ -119,6 +121,10 @@ class Tcp(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
+
+    def _set(self, option: int) -> None:
+        with contextlib.suppress(OSError):
+            self._transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, option, 1)
 
     def _flush(self) -> None:
         data, self._unsent = b"".join(self._unsent), []

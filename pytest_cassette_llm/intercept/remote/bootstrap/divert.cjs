@@ -25,6 +25,7 @@ function divertTo(proxy, authorityFile) {
     const target = `${net.isIPv6(host) ? `[${host}]` : require("url").domainToASCII(host)}:${port}`;
     const options = { host: proxy.hostname, port: Number(proxy.port), signal, timeout };
     connect.call(socket, options, listener ?? undefined);
+    socket.setNoDelay(true); // Otherwise the second part of a request waits 40 ms for the first.
     socket.write(
       `CONNECT ${target} HTTP/1.1\r\nhost: ${target}\r\n` +
         `proxy-authorization: Basic ${credentials}\r\nllm-cassette-diverted: node\r\n\r\n`,
