@@ -281,6 +281,15 @@ def test_handshakes_that_overlap_keep_their_own_contexts(company, path, lax_begi
         assert ask() == "Answer 1 to: Hi"
 
 
+def test_a_mock_of_httpx_does_not_catch_what_the_proxy_sends_on(company, path):
+    with (
+        use_cassette(path, "record"),
+        mock.patch.object(httpx.AsyncHTTPTransport, "handle_async_request") as mocked,
+    ):
+        assert text_of(by_urllib(prompt())) == "Answer 1 to: Hi"
+    mocked.assert_not_called()
+
+
 def test_the_proxy_s_own_work_leaves_no_log(company, path, caplog):
     caplog.set_level("DEBUG")
     with use_cassette(path, "record"):

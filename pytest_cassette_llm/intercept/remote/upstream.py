@@ -1,6 +1,7 @@
 """The server's connections to the world, through a client's own proxy and with its own trust.
 
-Only what is sent imports this module, so a replay doesn't pay for httpx.
+Only what is sent imports this module, so a replay doesn't pay for httpx. It sends with
+httpcore, since a test may have mocked or traced httpx's transports, and none of this is the app's.
 """
 
 import contextlib
@@ -8,7 +9,7 @@ import functools
 import socket
 import ssl
 import urllib.request
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -29,11 +30,23 @@ FAILURES = (
 )
 """What is raised when the network fails, through no fault of the server's."""
 
+# httpx has a class of the same name for each kind of these.
+_ERRORS_OF_HTTPCORE = (
+    httpcore.NetworkError,
+    httpcore.ProtocolError,
+    httpcore.ProxyError,
+    httpcore.TimeoutException,
+    httpcore.UnsupportedProtocol,
+)
 _LOGGERS = ("httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
 _SOCKS_PORT = 1080
 _PIECE = 64 * 1024
 # The program that calls us has its own time limits and its own limit on connections.
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+_LIMITS: dict[str, Any] = {
+    "max_connections": None,
+    "max_keepalive_connections": 20,
+    "keepalive_expiry": 5,
+}
 
 
 class Peer:
@@ -66,7 +79,7 @@ class Peer:
 class Upstream:
     def __init__(self) -> None:
         keep_out_of_the_logs(*_LOGGERS)
-        self._transports: dict[tuple[Network, str | None], httpx.AsyncHTTPTransport] = {}
+        self._pools: dict[tuple[Network, str | None], httpcore.AsyncConnectionPool] = {}
 
     async def send(
         self, network: Network, head: RequestHead, body: bytes | AsyncIterable[bytes]
@@ -78,9 +91,7 @@ class Upstream:
         if url.userinfo:
             request.headers["authorization"] = basic(f"{url.username}:{url.password}")
         proxy = _proxy_for(network, url.scheme, url.host, port_of(urlsplit(head.url)))
-        response = await self._transport(network, proxy).handle_async_request(request)
-        response.request = request
-        return response
+        return await self._exchange(network, proxy, request)
 
     async def connect(self, network: Network, host: str, port: int, *, in_tls: bool) -> Peer:
         """Open a tunnel."""
@@ -106,7 +117,7 @@ class Upstream:
             headers["proxy-authorization"] = basic(":".join(via.auth))
         extensions = {"target": target.encode()}
         request = httpx.Request("CONNECT", via.url, headers=headers, extensions=extensions)
-        response = await self._transport(network, None).handle_async_request(request)
+        response = await self._exchange(network, None, request)
         if not response.is_success:
             await response.aclose()
             raise httpx.ProxyError(f"your proxy answered with status {response.status_code}")
@@ -114,18 +125,71 @@ class Upstream:
 
     async def close(self, connection: object = None) -> None:
         """Close the pools that were kept for one connection, or else those that all share."""
-        for network, proxy in list(self._transports):
+        for network, proxy in list(self._pools):
             if network.connection is connection:
-                await self._transports.pop((network, proxy)).aclose()
+                await self._pools.pop((network, proxy)).aclose()
 
-    def _transport(self, network: Network, proxy: str | None) -> httpx.AsyncHTTPTransport:
-        if (network, proxy) not in self._transports:
-            self._transports[network, proxy] = httpx.AsyncHTTPTransport(
-                verify=network.context or _trust(network.variables),
-                proxy=_described(network, proxy) if proxy else None,
-                limits=_LIMITS,
-            )
-        return self._transports[network, proxy]
+    async def _exchange(
+        self, network: Network, proxy: str | None, request: httpx.Request
+    ) -> httpx.Response:
+        if (network, proxy) not in self._pools:
+            self._pools[network, proxy] = _new_pool(network, proxy)
+        sent = httpcore.Request(
+            request.method,
+            _url_for_httpcore(request.url),
+            headers=request.headers.raw,
+            content=request.stream,
+            extensions=request.extensions,
+        )
+        with _as_errors_of_httpx():
+            got = await self._pools[network, proxy].handle_async_request(sent)
+        return httpx.Response(
+            got.status,
+            headers=got.headers,
+            stream=_Body(got),
+            request=request,
+            extensions=got.extensions,
+        )
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: httpcore.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_errors_of_httpx():
+            async for piece in self._response.aiter_stream():
+                yield piece
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+@contextlib.contextmanager
+def _as_errors_of_httpx() -> Iterator[None]:
+    try:
+        yield
+    except _ERRORS_OF_HTTPCORE as error:
+        raise getattr(httpx, type(error).__name__)(str(error)) from error
+
+
+def _new_pool(network: Network, proxy: str | None) -> httpcore.AsyncConnectionPool:
+    options = {**_LIMITS, "ssl_context": network.context or _trust(network.variables)}
+    if proxy is None:
+        return httpcore.AsyncConnectionPool(**options)
+    via = _described(network, proxy)
+    options |= {"proxy_url": _url_for_httpcore(via.url), "proxy_auth": via.raw_auth}
+    if proxy.startswith("socks"):
+        return httpcore.AsyncSOCKSProxy(**options)
+    return httpcore.AsyncHTTPProxy(
+        proxy_headers=via.headers.raw, proxy_ssl_context=via.ssl_context, **options
+    )
+
+
+def _url_for_httpcore(url: httpx.URL) -> httpcore.URL:
+    return httpcore.URL(
+        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+    )
 
 
 @functools.cache
