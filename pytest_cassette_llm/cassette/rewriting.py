@@ -17,10 +17,12 @@ import itertools
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
+
+import msgspec
 
 from pytest_cassette_llm.cassette.model import Exchange, Failure, Request, Response
 from pytest_cassette_llm.wire import eventstream
@@ -30,12 +32,15 @@ from pytest_cassette_llm.wire.json_values import Object, encode, is_valid, objec
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
 
-class Edit(NamedTuple):
+class Edit(msgspec.Struct, frozen=True, order=True, gc=False):
     """The text from `start` to `end` is to be replaced with `new`."""
 
     start: int
     end: int
     new: str
+
+    def moved(self, distance: int) -> "Edit":
+        return Edit(self.start + distance, self.end + distance, self.new)
 
 
 FieldNames = tuple[str, ...]
@@ -64,6 +69,9 @@ class BulkFind(abc.ABC):
 
     Most documents hold nothing to find, and one search of all their strings shows that.
     """
+
+    shortest: int
+    """Nothing is found in a shorter string, unless a name on its path says so."""
 
     @abc.abstractmethod
     def __call__(self, text: str, path: FieldNames) -> list[Edit]: ...
@@ -148,6 +156,7 @@ class Rewriter:
 
 _ESCAPE = re.compile(r'(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|["\\/bfnrt]))')
 _HIDING_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["/nrt])')
+_SHORT_ESCAPES = {f"\\{sign}": json.loads(f'"\\{sign}"') for sign in '"/bfnrt'}
 _DEEPEST_ESCAPES = 2
 
 
@@ -156,20 +165,22 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
     if not edits:
         return text
     pieces, position = [], 0
-    for start, end, new in edits:
-        pieces += [text[position:start], new]
-        position = end
+    for edit in edits:
+        pieces += text[position : edit.start], edit.new
+        position = edit.end
     return "".join([*pieces, text[position:]])
 
 
-def without_overlap(edits: Iterable[Edit]) -> list[Edit]:
+def without_overlap(edits: list[Edit]) -> list[Edit]:
     """Return edits in order. One that overlaps an earlier one becomes a part of that."""
+    if all(left.end <= right.start for left, right in itertools.pairwise(edits)):
+        return edits
     merged: list[Edit] = []
     for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
         if not merged or edit.start >= merged[-1].end:
             merged.append(edit)
         elif edit.end > merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=edit.end)
+            merged[-1] = Edit(merged[-1].start, edit.end, merged[-1].new)
     return merged
 
 
@@ -205,20 +216,17 @@ def _edits_in_plain_text(text: str, find: Find, path: FieldNames, depth: int = 0
     lines = text.split("\n")
     escaped_lines = [line if "\\" in line else "" for line in lines]
     escaped = "\n".join(escaped_lines)
-    pieces = _ESCAPE.split(escaped)
-    pieces[1::2] = map(_unescaped, pieces[1::2])
-    hidden = _edits_in_plain_text("".join(pieces), find, path, depth + 1)
+    hidden = _edits_in_plain_text(_without_escapes(escaped), find, path, depth + 1)
     if not hidden:
         return edits
     starts, escaped_starts = (
         list(itertools.accumulate((len(line) + 1 for line in these), initial=0))
         for these in (lines, escaped_lines)
     )
-    for start, end, new in _as_escaped(escaped, hidden):
-        line = bisect_left(escaped_starts, start + 1) - 1
-        if end < escaped_starts[line + 1]:
-            shift = starts[line] - escaped_starts[line]
-            edits.append(Edit(start + shift, end + shift, new))
+    for edit in _as_escaped(escaped, hidden):
+        line = bisect_left(escaped_starts, edit.start + 1) - 1
+        if edit.end < escaped_starts[line + 1]:
+            edits.append(edit.moved(starts[line] - escaped_starts[line]))
     return without_overlap(edits)
 
 
@@ -233,6 +241,17 @@ def _with_the_others(edits: list[Edit], others: list[Edit]) -> list[Edit]:
         return not before or edits[before - 1].end <= other.start
 
     return sorted([*edits, *filter(is_free, others)])
+
+
+def _without_escapes(text: str) -> str:
+    """Return a text with one character for each escape of JSON."""
+    # An escaped backslash begins no escape, so it is set aside as a code that is no character.
+    text = text.replace("\\\\", "\uffff")
+    for escape, character in _SHORT_ESCAPES.items():
+        text = text.replace(escape, character)
+    pieces = _ESCAPE.split(text)
+    pieces[1::2] = map(_unescaped, pieces[1::2])
+    return "".join(pieces).replace("\uffff", "\\")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -253,11 +272,11 @@ def _as_escaped(escaped: str, edits: list[Edit], offset: int = 0) -> list[Edit]:
     extra = list(itertools.accumulate((len(escape) - 1 for escape in pieces[1::2]), initial=offset))
     return [
         Edit(
-            start + extra[bisect_left(ends, start + 1)],
-            end + extra[bisect_left(ends, end + 1)],
-            _escaped(new),
+            edit.start + extra[bisect_left(ends, edit.start + 1)],
+            edit.end + extra[bisect_left(ends, edit.end + 1)],
+            _escaped(edit.new),
         )
-        for start, end, new in edits
+        for edit in edits
     ]
 
 
@@ -370,7 +389,7 @@ def _edits_in(text: str, find: Find, path: FieldNames = (), depth: int = 0) -> l
             searched[quoted, inner_path, previous] = found
         if found:
             at = token.start(1)
-            edits += [Edit(at + start, at + end, new) for start, end, new in found]
+            edits += [edit.moved(at) for edit in found]
     return edits
 
 
@@ -395,12 +414,17 @@ def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
     spellings = list(dict.fromkeys(pieces[1::2]))
     strings = json.loads(f"[{','.join(spellings)}]")
     names = find.names_among([*path, *strings])
-    # Searching a long string twice would cost more than all the short ones.
-    short = [text if len(text) < _LONGEST_IN_BULK else "{" for text in strings]
-    joined = _APART + _APART.join(short)
-    spans = [edit[:2] for edit in _edits_in_plain_text(joined, find, ())]
-    spans += [match.span() for match in _HOLDS_JSON.finditer(joined)]
     suspects = set(itertools.compress(spellings, map(names.__contains__, strings)))
+    are_searched = [len(text) >= find.shortest for text in strings]
+    spellings = list(itertools.compress(spellings, are_searched))
+    # Searching a long string twice would cost more than all the short ones.
+    short = [
+        text if len(text) < _LONGEST_IN_BULK else "{"
+        for text in itertools.compress(strings, are_searched)
+    ]
+    joined = _APART + _APART.join(short)
+    spans = [(edit.start, edit.end) for edit in _edits_in_plain_text(joined, find, ())]
+    spans += [match.span() for match in _HOLDS_JSON.finditer(joined)]
     if spans:
         ends = list(itertools.accumulate(len(_APART) + len(text) for text in short))
         for start, end in spans:
@@ -545,9 +569,9 @@ class _Stream:
             return [] if none_alone else list(map(edits_of, texts))
         starts = itertools.accumulate(map(len, texts), initial=0)
         alone = [
-            Edit(at + start, at + end, new)
+            edit.moved(at)
             for at, text in zip(starts, () if none_alone else texts, strict=False)
-            for start, end, new in edits_of(text)
+            for edit in edits_of(text)
         ]
         edits = _with_the_others(alone, self._edits_to_the_end("".join(texts), path))
         return list(_shared_out(edits, texts)) if edits else []

@@ -11,6 +11,9 @@ import itertools
 import re
 import string
 from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+Span = tuple[int, int]
 
 PLACEHOLDER = "llm-cassette-redacted"
 """Stands for a secret in a cassette, and for an unset key in a replay."""
@@ -48,6 +51,7 @@ _ANY_NAME = re.compile(
     r"key|token|secret|pass|pw|psk|auth|cred|cookie|jwt|bearer|sig|pat|assert|conn"
 )
 _LONGEST_NAME = 128
+_NAMES_AT_ONCE = 64
 _JAVA_FLAG = Lazy(r"^-D(?=[a-z])")
 _VARIANT = Lazy(
     r"(?: (?:\d+|v|value|val|data|string|str|raw|plain|text|plaintext|base|b|hex|header|old|new"
@@ -128,9 +132,12 @@ def member_holds(group: str, name: str) -> Holds:
 def names_among(strings: Iterable[str]) -> Iterator[str]:
     """Yield those of `strings` that are a credential's name, as a field's or as a header's."""
     short = [text for text in strings if len(text) <= _LONGEST_NAME]
-    for text in itertools.compress(short, map(_ANY_NAME.search, map(str.lower, short))):
-        if field_holds(text) or is_secret_header(text):
-            yield text
+    for start in range(0, len(short), _NAMES_AT_ONCE):
+        batch = short[start : start + _NAMES_AT_ONCE]
+        if _ANY_NAME.search(" ".join(batch).lower()):
+            for text in itertools.compress(batch, map(_ANY_NAME.search, map(str.lower, batch))):
+                if field_holds(text) or is_secret_header(text):
+                    yield text
 
 
 @functools.lru_cache(maxsize=512)
@@ -222,21 +229,32 @@ _ID = Lazy(
 )
 _TOKEN_CHARACTERS = Lazy(r"[\w.~+/=:|%!$-]+")
 _LONG_RUN = Lazy(r"[A-Za-z\d]{12}")
-# Each of these is common in random text, and rare in words and in names made of words.
-_ODDITY = Lazy(
-    r"\d(?=[A-Za-z])|[A-Za-z](?=\d)|[a-z](?=[A-Z](?![a-z]{2}))|[jqxz](?=[b-df-hj-np-tv-z])"
-    r"|[b-df-hj-np-tv-xz](?=[b-df-hj-np-tv-xz]{3})|[B-DF-HJ-NP-TV-XZ](?=[B-DF-HJ-NP-TV-XZ]{3})"
-    r"|[A-Za-z](?=[A-Z][a-z](?![a-z]))|[b-df-hj-np-tv-z](?=[jqxz])"
+_ANY = "".join(map(chr, range(128)))
+_LOWER, _UPPER, _LETTER = string.ascii_lowercase, string.ascii_uppercase, string.ascii_letters
+_NOT_LOWER = _ANY.replace(_LOWER, "")
+_CONSONANT = "bcdfghjklmnpqrstvwxz"
+# Each row is four characters in a row that are common in random text, and rare in words and in
+# names made of words. A row is one bit of a byte, so there is room for no more.
+_ODDITIES = (
+    (string.digits, _LETTER, _ANY, _ANY),
+    (_LETTER, string.digits, _ANY, _ANY),
+    (_LOWER, _UPPER, _NOT_LOWER, _ANY),
+    (_LETTER, _UPPER, _LOWER, _NOT_LOWER),
+    ("jqxz", _CONSONANT + "y", _ANY, _ANY),
+    (_CONSONANT + "y", "jqxz", _ANY, _ANY),
+    (_CONSONANT,) * 4,
+    (_CONSONANT.upper(),) * 4,
 )
-_LETTER_OR_DIGIT = bytes.maketrans(
-    (string.ascii_letters + string.digits).encode(), b"a" * 52 + b"0" * 10
-)
+_ONE_RUN = Lazy(r"(?!0x)[A-Za-z0-9][A-Za-z0-9_+/-]*+=*+")
+_as_number = int.from_bytes
 _JUDGED = 96  # So much of a longer value says enough.
 _FRACTION = re.compile(r"-?\d+\.\d+(?:e-?\d+)?")
 
 
 def is_secret(value: str, holds: Holds) -> bool:
     """Return whether a value is a secret, given what its name says."""
+    if holds >= Holds.TOKEN and is_noise(value):
+        return True
     if holds is Holds.PASSWORD:
         return not (
             is_placeholder(value)
@@ -251,6 +269,27 @@ def is_secret(value: str, holds: Holds) -> bool:
     else:
         looks_secret = holds is Holds.KEY and _is_scrambled(value) and not _looks_like_an_id(value)
     return looks_secret and not (is_placeholder(value) or _LOCATION.pattern.fullmatch(value))
+
+
+def is_secret_in_text(value: str, holds: Holds) -> bool:
+    """Return the same for a value as a text spells it, which may be encoded as in a URL."""
+    if PLACEHOLDER in value:
+        # An earlier release may have removed only a piece. The rest goes too, as it does from the
+        # request that is sent now.
+        refilled = value.replace(PLACEHOLDER, "a1B2" * 6)
+        return holds >= Holds.TOKEN and value != PLACEHOLDER and is_secret_in_text(refilled, holds)
+    decoded = unquote(value) if "%" in value else value
+    return is_secret(decoded if decoded.isascii() and decoded.isprintable() else value, holds)
+
+
+def is_noise(value: str) -> bool:
+    """Return whether a value is so plainly random that it can be no name, place or expression.
+
+    Most secrets are, and this is quickly seen. Any name from `Holds.TOKEN` up makes it a secret.
+    """
+    if len(value) < _SHORTEST_TOKEN or not _ONE_RUN.pattern.fullmatch(value):
+        return False
+    return _is_scrambled(value) and not _BLANK.pattern.search(value)
 
 
 def is_placeholder(value: str) -> bool:
@@ -333,17 +372,34 @@ def _is_camel_case(part: str) -> bool:
     return 3 * sum(map(len, syllabic)) > len(part) and not has_a_long_number
 
 
-@functools.lru_cache(maxsize=64)
 def _is_scrambled(value: str) -> bool:
+    """Return whether an oddity begins at a quarter of a value's characters, or at eight."""
     sample = value[-_JUDGED:]
-    if len(sample) < _SHORTEST_SCRAMBLED or " " in sample:
+    size = len(sample)
+    if size < _SHORTEST_SCRAMBLED or " " in sample:
         return False
-    enough = min(max(len(sample) / 4, 4), 8)
-    # Changes between letters and digits are the oddities that are quickest to count.
-    classes = sample.encode("ascii", "replace").translate(_LETTER_OR_DIGIT)
-    if classes.count(b"a0") + classes.count(b"0a") >= enough:
-        return True
-    return len(_ODDITY.pattern.findall(sample)) >= enough
+    # All places are tried at once, each as a byte of a long number. A regex is far slower.
+    data = (sample + "   ").encode("ascii", "replace")
+    first, second, third, fourth = _oddity_tables()
+    places = (
+        _as_number(data.translate(first)) >> 24
+        & _as_number(data.translate(second)) >> 16
+        & _as_number(data.translate(third)) >> 8
+        & _as_number(data.translate(fourth))
+    )
+    count = size - places.to_bytes(size).count(0)
+    return count >= 8 or (count >= 4 and 4 * count >= size)
+
+
+@functools.cache
+def _oddity_tables() -> list[bytes]:
+    """Return, for each of the four places, the oddities in which each character may stand there."""
+    tables = [bytearray(256) for _ in range(4)]
+    for bit, oddity in enumerate(_ODDITIES):
+        for table, characters in zip(tables, oddity, strict=True):
+            for code in characters.encode():
+                table[code] |= 1 << bit
+    return list(map(bytes, tables))
 
 
 def _looks_like_an_id(value: str) -> bool:

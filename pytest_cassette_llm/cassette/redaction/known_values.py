@@ -1,31 +1,36 @@
 """Find the values that are known to be secret, however a server or a client has spelled them."""
 
 import base64
+import functools
 import html
 import itertools
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from urllib.parse import quote, quote_plus
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import quote, quote_plus, unquote
 
-from pytest_cassette_llm.cassette.redaction.credentials import SHORTEST, Lazy
+from pytest_cassette_llm.cassette.redaction.credentials import (
+    SHORTEST,
+    Lazy,
+    Span,
+    is_searchable,
+    looks_like_a_password,
+)
 
 _BASE64_RUN = Lazy(r"(?<!\\)[\w+/-]{8,}={0,2}")
 _PIECES = {4: Lazy("(?s).{4}"), 8: Lazy("(?s).{8}")}
 _SEARCHED_ONE_BY_ONE = 32
+_EIGHT = 8
+_ENDING = 64  # So much of a value tells it from any other.
 
 
 class KnownValues:
-    """A growing set of secrets. The time to search a text does not grow with their number.
+    """A growing set of secrets. The time to search a text does not grow with their number."""
 
-    Only the first `most_encoded` are also searched for in their encodings, if that is given.
-    """
-
-    def __init__(self, values: Iterable[str] = (), most_encoded: int | None = None) -> None:
+    def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = list(values)
         self._seen = set(self.values)
-        self._most_encoded = most_encoded
         self._lock = threading.RLock()
         self._indexed = 0
         self._in_base64: set[str] = set()
@@ -40,7 +45,7 @@ class KnownValues:
             self._seen.add(value)
             self.values.append(value)
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
+    def spans(self, text: str) -> list[Span]:
         """Return the place of each secret in `text`. Base64 that holds one is taken whole."""
         if self._indexed < len(self.values):
             self._index_new_values()
@@ -67,12 +72,9 @@ class KnownValues:
     def _index_new_values(self) -> None:
         with self._lock:
             for value in self.values[self._indexed :]:
-                needles = {value}
-                if self._most_encoded is None or self._indexed < self._most_encoded:
-                    in_base64 = _in_base64(value)
-                    self._in_base64 |= in_base64
-                    needles = _spellings(value) | in_base64
-                for needle in needles:
+                in_base64 = _in_base64(value)
+                self._in_base64 |= in_base64
+                for needle in _spellings(value) | in_base64:
                     self._index(needle)
                 self._indexed += 1
 
@@ -99,6 +101,64 @@ class KnownValues:
                         yield start, needle
 
 
+class DumpedValues:
+    """Secrets that come by the thousand, so that adding one must cost next to nothing.
+
+    They are searched for only as they are spelled. Whether one is unlike ordinary text is not asked
+    until it turns up again.
+    """
+
+    def __init__(self) -> None:
+        self._by_ending: dict[str, str] = {}
+        self._sizes: list[int] = []  # Of the endings, from the longest.
+        self._last_bytes: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._by_ending)
+
+    def update(self, values: list[str]) -> None:
+        decoded = [unquote(value) for value in values if "%" in value]
+        new = {value[-_ENDING:]: value for value in values + decoded if len(value) >= _EIGHT}
+        self._sizes = sorted({*self._sizes, *map(len, new)}, reverse=True)
+        self._last_bytes.update(_in_eights("".join([ending[-_EIGHT:] for ending in new])))
+        self._by_ending |= new
+
+    def spans(self, text: str) -> list[Span]:
+        """Return the place of each secret in `text`."""
+        found = []
+        for offset in range(_EIGHT):
+            eights = _in_eights(text[offset:])
+            if self._last_bytes.isdisjoint(eights):
+                continue
+            ends = itertools.count(offset + _EIGHT, _EIGHT)
+            for end in itertools.compress(ends, map(self._last_bytes.__contains__, eights)):
+                for size in self._sizes:
+                    value = self._by_ending.get(text[max(end - size, 0) : end])
+                    if value and _is_unlike_text(value):
+                        found.append((max(end - len(value), 0), end))
+                        break
+        return found
+
+    def beginning_at_the_end(self, text: str) -> int | None:
+        """Return where a secret begins that the end of `text` cuts short, if one does."""
+        last = text[-SHORTEST:]
+        if len(last) < SHORTEST or last.split() != [last]:
+            return None
+        values = [value for value in list(self._by_ending.values()) if last in value]
+        return KnownValues(filter(_is_unlike_text, values)).beginning_at_the_end(text)
+
+
+def _in_eights(text: str) -> Sequence[int]:
+    """Return a number for every eight characters, which is quicker to look up than a slice."""
+    data = text.encode("ascii", "replace")
+    return memoryview(data)[: len(data) - len(data) % _EIGHT].cast("Q")
+
+
+@functools.lru_cache(maxsize=256)
+def _is_unlike_text(value: str) -> bool:
+    return looks_like_a_password(value) and is_searchable(value)
+
+
 def cut_short_at(text: str, value: str, shortest: int) -> int | None:
     """Return where `value` begins, if `text` ends after `shortest` or more of its characters."""
     start = text.find(value[:shortest], max(len(text) - len(value) + 1, 0))
@@ -114,7 +174,7 @@ def _starts(needle: str, text: str) -> Iterator[int]:
         start = text.find(needle, start + len(needle))
 
 
-def _base64_around(starts: list[int], text: str) -> Iterator[tuple[int, int]]:
+def _base64_around(starts: list[int], text: str) -> Iterator[Span]:
     waiting = starts[::-1]
     for run in _BASE64_RUN.pattern.finditer(text):
         if waiting and waiting[-1] < run.end():

@@ -9,7 +9,7 @@ from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Resp
 from pytest_cassette_llm.cassette.redaction import secrets as secrets_module
 from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
-from pytest_cassette_llm.cassette.redaction.secrets import Secrets
+from pytest_cassette_llm.cassette.redaction.secrets import Progress, Secrets
 from pytest_cassette_llm.cassette.rewriting import BulkFind, Edit, FieldNames, Rewriter, apply
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
@@ -91,19 +91,25 @@ class Scrubber:
 class _Pass(BulkFind):
     """One walk over calls, which can tell whether it left a secret that was learned afterwards."""
 
+    shortest = SHORTEST
+
     def __init__(self, secrets: Secrets, *, any_key: bool = False) -> None:
         self._secrets = secrets
         self._any_key = any_key
         self._progress = secrets.progress()
         self._kept: list[str] = []
+        self._edited: list[tuple[str, list[Edit], Progress]] = []
         self.rewriter = Rewriter(self, secrets.find_cut_short)
 
     def has_missed_a_secret(self) -> bool:
         new = self._secrets.learned_since(self._progress)
         if not new:
             return False
-        self._progress = self._secrets.progress()
-        kept = "\0".join(self._kept)
+        shared, self._progress = self._progress[0], self._secrets.progress()
+        # A text has been searched for what it taught itself. The run may learn in any thread.
+        latest = self._progress if shared == self._progress[0] else None
+        edited = [apply(text, edits) for text, edits, known in self._edited if known != latest]
+        kept = "\0".join(self._kept + edited)
         return any(known.spans(kept) for known in new)
 
     def names_among(self, strings: Sequence[str]) -> set[str]:
@@ -113,8 +119,10 @@ class _Pass(BulkFind):
         edits = self._secrets.find(text, path)
         if self._any_key and not edits and self._secrets.stands_for_a_key(text, path):
             return [Edit(0, len(text), PLACEHOLDER)]
-        if len(text) >= SHORTEST:
-            self._kept.append(apply(text, edits))
+        if edits:
+            self._edited.append((text, edits, self._secrets.progress()))
+        elif len(text) >= SHORTEST:
+            self._kept.append(text)
         return edits
 
 

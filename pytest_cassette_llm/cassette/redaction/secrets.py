@@ -16,8 +16,8 @@ from itertools import pairwise
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 from pytest_cassette_llm.cassette.redaction import credentials
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, Holds
-from pytest_cassette_llm.cassette.redaction.known_values import KnownValues
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, Holds, Span
+from pytest_cassette_llm.cassette.redaction.known_values import DumpedValues, KnownValues
 from pytest_cassette_llm.cassette.redaction.scanning import scanner_for
 from pytest_cassette_llm.cassette.rewriting import (
     ITEM,
@@ -32,6 +32,8 @@ from pytest_cassette_llm.cassette.rewriting import (
 from pytest_cassette_llm.wire.protocols import find_protocol
 
 Headers = Iterable[tuple[str, str]]
+Progress = tuple[int, int, int]
+"""How many secrets are known to the run, from texts, and from dumps."""
 
 known_to_the_run = KnownValues()
 
@@ -42,7 +44,7 @@ _ADDRESS_VARIABLES = ("url", "uri", "dsn", "proxy", "endpoint")
 _CONVERSATION = ("messages", "contents", "input", "arguments")
 _CONNECTIONS = ("tools", "mcp_servers", "data_sources")  # The provider signs in to these.
 _ARGUMENTS = ("args", "arguments", "partial_json", "response.function_call_arguments.delta")
-_MOST_ENCODED = 200  # A dump of thousands of secrets is not also searched for their encodings.
+_MOST_ENCODED = 200  # Further secrets of one cassette's texts count as a dump.
 
 
 class Secrets:
@@ -56,7 +58,8 @@ class Secrets:
         self._names = list(names)
         self._scanner = scanner_for(tuple(self._names))
         self._shared = KnownValues() if shared is None else shared
-        self._in_texts = KnownValues(most_encoded=_MOST_ENCODED)
+        self._in_texts = KnownValues()
+        self._dumped = DumpedValues()
         self._reads_the_environment = False
         self._environment_may_be_new = False
         self.too_short: set[str] = set()
@@ -105,19 +108,17 @@ class Secrets:
         if self._environment_may_be_new:
             self.learn_environment()
 
-    def progress(self) -> tuple[int, int]:
+    def progress(self) -> Progress:
         """Return a mark of how much is known, for `learned_since`."""
-        return len(self._shared.values), len(self._in_texts.values)
+        return len(self._shared.values), len(self._in_texts.values), len(self._dumped)
 
-    def learned_since(self, progress: tuple[int, int]) -> list[KnownValues]:
+    def learned_since(self, progress: Progress) -> list[KnownValues | DumpedValues]:
         """Return the secrets that are new since a mark, ready to be searched for."""
         if progress == self.progress():
             return []
-        shared, in_texts = progress
-        # Indexing thousands of values again would take longer than searching for the older ones.
-        if len(self._in_texts.values) - in_texts > _MOST_ENCODED:
-            return [self._shared, self._in_texts]
-        return [KnownValues(self._shared.values[shared:] + self._in_texts.values[in_texts:])]
+        shared, in_texts, dumped = progress
+        new = KnownValues(self._shared.values[shared:] + self._in_texts.values[in_texts:])
+        return [new, self._dumped] if len(self._dumped) > dumped else [new]
 
     def credentials_in(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
         """Yield the name and the value of each credential in a URL and its headers."""
@@ -147,7 +148,7 @@ class Secrets:
         elif not value.replace("-", "").isalpha():  # An account's id counts, and its name doesn't.
             yield name, value
 
-    def _learn(self, value: str, name: str = "", known: KnownValues | None = None) -> None:
+    def _learn(self, value: str, name: str = "") -> None:
         """Remove a value from all text, unless it might be ordinary text."""
         value = value.strip()
         if value in self._shared or PLACEHOLDER in value:
@@ -156,8 +157,19 @@ class Secrets:
         if not credentials.is_searchable(value):
             if own_name and value and not credentials.is_placeholder(value):
                 self.too_short.add(own_name)
-        elif known or own_name or not credentials.is_placeholder(value):
-            (known or self._shared).add(value)
+        elif own_name or not credentials.is_placeholder(value):
+            self._shared.add(value)
+
+    def _learn_from_text(self, values: list[str]) -> None:
+        """Remove values that stood in a text from the rest of this cassette."""
+        for number, value in enumerate(values):
+            if len(self._in_texts.values) >= _MOST_ENCODED:
+                self._dumped.update(values[number:])
+                return
+            if value not in self._in_texts and credentials.looks_like_a_password(value):
+                decoded = unquote(value).strip()
+                if decoded not in self._shared and credentials.is_searchable(decoded):
+                    self._in_texts.add(decoded)
 
     # Finding
 
@@ -170,18 +182,25 @@ class Secrets:
         if len(text) < SHORTEST:
             return []
         spans = self._scanner.spans(text)
-        # Learning comes first, since a value may stand elsewhere in the same text.
-        for value in {text[start:end] for start, end in spans} if spans else ():
-            if value not in self._in_texts and credentials.looks_like_a_password(value):
-                self._learn(unquote(value), known=self._in_texts)
-        for known in self._shared, self._in_texts:
-            if known.values:
-                spans += known.spans(text)
-        if not spans:
+        edits = _removals(spans) if spans else []
+        if edits:  # Learning comes first, since a value may stand elsewhere in the same text.
+            values = [text[start:end] for start, end in spans]
+            self._learn_from_text(list(dict.fromkeys(values)))
+        known = self._shared.spans(text) if self._shared.values else []
+        # Most secrets of a dump stand nowhere else, which the text between them shows.
+        if self._in_texts.values and (
+            len(edits) < _MOST_ENCODED or self._met_in_texts(_between(edits, text))
+        ):
+            known += self._met_in_texts(text)
+        if not (edits or known):
             return []
         if holds >= Holds.CREDENTIAL:  # Such as a private key or a connection string.
-            spans = [(0, len(text))]
-        return without_overlap(Edit(start, end, PLACEHOLDER) for start, end in set(spans))
+            return [Edit(0, len(text), PLACEHOLDER)]
+        return _removals({*spans, *known}) if known else edits
+
+    def _met_in_texts(self, text: str) -> list[Span]:
+        spans = self._in_texts.spans(text)
+        return spans + self._dumped.spans(text) if self._dumped else spans
 
     def names_among(self, strings: Sequence[str]) -> set[str]:
         """Return those of `strings` that are the names of credentials."""
@@ -190,7 +209,7 @@ class Secrets:
 
     def find_cut_short(self, text: str) -> Edit | None:
         """Return the edit for a known secret of which the end of a text holds only the start."""
-        for known in self._shared, self._in_texts:
+        for known in self._shared, self._in_texts, self._dumped:
             start = known.beginning_at_the_end(text)
             if start is not None:
                 return Edit(start, len(text), PLACEHOLDER)
@@ -291,8 +310,20 @@ class Secrets:
             self._learn(value, own_name)
         elif credentials.looks_like_a_password(value) or _is_the_requests_own(path):
             # Deeper down are the messages, which only tell of a credential.
-            is_sent = len(path) <= 2 or _is_the_requests_own(path)
-            self._learn(value, known=None if is_sent else self._in_texts)
+            if len(path) <= 2 or _is_the_requests_own(path):
+                self._learn(value)
+            else:
+                self._learn_from_text([value])
+
+
+def _removals(spans: Iterable[Span]) -> list[Edit]:
+    return without_overlap([Edit(start, end, PLACEHOLDER) for start, end in sorted(spans)])
+
+
+def _between(edits: list[Edit], text: str) -> str:
+    """Return the stretches of a text that the edits leave, each once."""
+    gaps = {text[left.end : right.start] for left, right in pairwise(edits)}
+    return "\0".join([text[: edits[0].start], *gaps, text[edits[-1].end :]])
 
 
 def _is_the_requests_own(path: FieldNames) -> bool:
