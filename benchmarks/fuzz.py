@@ -55,6 +55,13 @@ from benchmarks.redaction_sets import first
 from tests.support import media_files, more_replies, replies
 
 KEY = "madeUp0123456789Zq"
+RARER_SECRETS = (
+    '<add value="swordfish" key="DbPassword"/>',
+    '[{"value": "swordfish", "tags": [{"name": "a"}], "name": "DB_PASSWORD"}]',
+    "env:\n  - value: swordfish\n    name: DB_PASSWORD\n",
+    "A=1\nDB_PASSWORD=correct horse battery\npassword: hunter2 x9! # old\n",
+    "user  password\n----  --------\nana   swordfish\n",
+)
 FRAMINGS = None, "sse", "lines", "aws"
 CONTENT_TYPES = (
     "application/json",
@@ -270,7 +277,7 @@ def seeds(target):
             yield bytes([index + 2 if target == "frames" else index]) + content
     elif target == "secrets":
         cases = [*first.secrets(random.Random(0)), *first.harmless(random.Random(0))]
-        for _, text, *_ in cases[::7]:
+        for text in [case[1] for case in cases[::7]] + list(RARER_SECRETS):
             yield from (b"\0" + text.encode(), b"\1" + b"".join(frames_of(text, 20)))
     elif target == "media":
         yield from (media_files.png(640, 480, padding=9), media_files.jpeg(30, 20, notes=0))

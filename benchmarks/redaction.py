@@ -1,7 +1,7 @@
 """Measure how many made-up credentials are removed, and how many harmless texts are changed.
 
     python benchmarks/redaction.py [--seeds N] [--verbose] SET.py...
-    python benchmarks/redaction.py --speed
+    python benchmarks/redaction.py --speed [--megabytes N]
 
 A set is a module with two generators. Each is given a seeded `random.Random`, and builds its
 values from that, so that no file holds a token:
@@ -88,26 +88,26 @@ def report(path, seeds, verbose):
                 print(f"  {kind}: {label}: {wrong[0][:200]!r}")
 
 
-def texts_to_time():
-    """Yield a label and about a MB of text: ordinary ones, and then ones made to be slow."""
+def texts_to_time(size=MB):
+    """Yield a label and about `size` of text: ordinary ones, and then ones made to be slow."""
     rng = random.Random(0)
 
     def noise(length):
         return "".join(rng.choices(string.ascii_letters + string.digits, k=length))
 
     def filled(line):
-        lines, size = [], 0
-        while size < MB:
+        lines, length = [], 0
+        while length < size:
             lines.append(line())
-            size += len(lines[-1])
+            length += len(lines[-1])
         return "".join(lines)
 
     with open(argparse.__file__, encoding="utf-8") as file:
         source = file.read()
     yield "source code", filled(lambda: source)
     yield "prose", filled(lambda: "The key to the design is a token that passes between them. ")
-    yield "base64", noise(MB)
-    rows = [{"id": number, "name": noise(12), "city": "Lyon"} for number in range(18_000)]
+    yield "base64", noise(size)
+    rows = [{"id": number, "name": noise(12), "city": "Lyon"} for number in range(size // 55)]
     yield "JSON rows", json.dumps(rows)
     yield (
         "a log with a token in each line",
@@ -130,16 +130,33 @@ def texts_to_time():
         "curl -u",
     ]
     for piece in pieces:
-        yield f"{piece!r} repeated", piece * (MB // len(piece))
-    yield "JSON of empty strings", json.dumps([""] * (MB // 4))
-    yield "JSON of short strings", json.dumps([noise(4) for _ in range(MB // 8)])
+        yield f"{piece!r} repeated", piece * (size // len(piece))
+    yield "JSON of empty strings", json.dumps([""] * (size // 4))
+    yield "JSON of short strings", json.dumps([noise(4) for _ in range(size // 8)])
     yield "only names and harmless values", filled(lambda: f"key=item-{rng.randrange(10**6)} ")
     yield "only secrets", filled(lambda: f"token={noise(20)} ")
 
+    # In these, no passage comes twice, so nothing is saved by judging each passage once.
+    def log_line(name):
+        return (
+            f"{rng.random():.9f} INFO GET /v1/items?{name}={noise(32)} 200 {rng.randrange(999)}\n"
+        )
 
-def report_speed():
+    yield "a varied log with a token in each line", filled(lambda: log_line("token"))
+    yield "a varied log with a page token in each line", filled(lambda: log_line("pageToken"))
+    rows = [{"id": number, "api_key": noise(32)} for number in range(size // 60)]
+    yield "JSON rows with a key in each", json.dumps(rows)
+    yield "a table of keys", "id,api_key\n" + filled(lambda: f"{rng.randrange(999)},{noise(32)}\n")
+    yield "only vendors' tokens", filled(lambda: f"ghp_{noise(36)}\n")
+    yield "one password", "password=" + noise(size)
+    yield "the repeated pieces, shuffled", filled(lambda: rng.choice(pieces))
+    yield "only secrets with new names", filled(lambda: f"{noise(6).upper()}_TOKEN={noise(20)}\n")
+    yield "only short passwords", filled(lambda: f"pwd={noise(8)}\n")
+
+
+def report_speed(size):
     scrubbed("password=" + "a1" * 20)  # The patterns are compiled once in a run.
-    for label, text in texts_to_time():
+    for label, text in texts_to_time(size):
         seconds = []
         for _ in range(3):
             start = time.process_time()
@@ -154,13 +171,14 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--verbose", action="store_true")
     parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--megabytes", type=float, default=1)
     args = parser.parse_args()
     if not (args.sets or args.speed):
         parser.error("give a set, or --speed")
     for path in args.sets:
         report(path, args.seeds, args.verbose)
     if args.speed:
-        report_speed()
+        report_speed(int(args.megabytes * MB))
 
 
 if __name__ == "__main__":

@@ -46,12 +46,13 @@ class Edit(msgspec.Struct, frozen=True, order=True, gc=False):
 FieldNames = tuple[str, ...]
 """The names of the fields around a string, outermost first. A field's own name has none.
 
-Some data names a value by the string before it, and then that string is a step too. So the value of
-`{"name": "PORT", "value": "80"}` is at `("PORT", "value")`, and the second item of `["-p", "80"]`
-is at `(ITEM, "-p", NEXT)` as well as at `(ITEM,)`.
+Some data names a value by a string beside it, and then that string is a step too. So the value of
+`{"name": "PORT", "value": "80"}` is at `(LABEL, "PORT", "value")`, whichever field comes first, and
+the second item of `["-p", "80"]` is at `(ITEM, "-p", NEXT)` as well as at `(ITEM,)`.
 """
 
 ITEM = "[]"
+LABEL = "[label]"
 NEXT = "[+1]"
 URL_PATH = "[path]"
 QUERY = "[query]"
@@ -164,7 +165,8 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
     """Return `text` with the edits made."""
     if not edits:
         return text
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for edit in edits:
         pieces += text[position : edit.start], edit.new
         position = edit.end
@@ -266,6 +268,8 @@ def _as_escaped(escaped: str, edits: list[Edit], offset: int = 0) -> list[Edit]:
     """Return the edits of a text as edits of a document that has it, escaped, at `offset`."""
     if not edits:
         return edits
+    if "\\" not in escaped:
+        return [Edit(edit.start + offset, edit.end + offset, _escaped(edit.new)) for edit in edits]
     pieces = _ESCAPE.split(escaped)
     # Where each escape ends in the plain text, and how much longer the escaped text is by then.
     ends = list(itertools.accumulate(len(plain) + 1 for plain in pieces[:-1:2]))
@@ -295,6 +299,7 @@ _NESTED = functools.reduce(lambda inner, _: rf"[{{\[](?:{_FLAT}|{inner})*+[}}\]]
 _ITEMS = rf"(?:\s*+,\s*+(?:{_STRING}|{_NESTED}))++"  # Further items of a list.
 _OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
 _STRINGS = re.compile(f"({_STRING})")
+_decode = json.JSONDecoder().raw_decode
 _APART = "\n\0\n"
 _HOLDS_JSON = re.compile(_APART + r'\ufeff?\s*+(?:\{|\[\s*+[{\["])')
 _LONGEST_IN_BULK = 2_000
@@ -304,6 +309,8 @@ _DEEPEST_JSON_IN_JSON = 8
 _ANY_DOCUMENT = '{"":""}'
 _LABEL_FIELDS = ("name", "Name", "key", "Key")
 _VALUE_FIELDS = ("value", "Value")
+_LABEL_FIELD = r'"[^"\\]{0,64}(?:[nN]ame|[kK]ey)"\s*+:\s*+(?=")'
+_UP_TO_A_LABEL = rf"(?:(?!{_LABEL_FIELD})(?:{_FLAT}|{_NESTED}))*+{_LABEL_FIELD}({_STRING})"
 _LONGEST_LABEL = 64
 _SHORTEST_LABELLED = 8
 
@@ -329,6 +336,8 @@ def edit_value(value: Any, find: Find, path: FieldNames = ()) -> Any:
         return value
     edited, label = {}, None
     for name, item in value.items():
+        if label is None and name.endswith(_VALUE_FIELDS):
+            label = _first_label(value)
         inner = _path_of_field(path, label, name)
         edited[edit_text(name, find)] = edit_value(item, find, inner)
         if isinstance(item, str) and name.endswith(_LABEL_FIELDS):
@@ -348,7 +357,20 @@ def text_of(quoted: str) -> str:
 
 
 def _path_of_field(parent: FieldNames, label: str | None, name: str) -> FieldNames:
-    return (*parent, label, name) if label and name.endswith(_VALUE_FIELDS) else (*parent, name)
+    if label and name.endswith(_VALUE_FIELDS):
+        return *parent, LABEL, label, name
+    return *parent, name
+
+
+def _first_label(fields: dict[str, Any]) -> str:
+    labels = (item for name, item in fields.items() if name.endswith(_LABEL_FIELDS))
+    return next((item[-_LONGEST_LABEL:] for item in labels if isinstance(item, str)), "")
+
+
+def _next_label(document: str, position: int) -> str:
+    """Return the label among the rest of an object's fields, or "" if there is none."""
+    match = re.compile(_UP_TO_A_LABEL).match(document, position)
+    return text_of(match[1])[-_LONGEST_LABEL:] if match else ""
 
 
 def _after(previous: object, item: str, find: Find) -> Find:
@@ -412,21 +434,21 @@ def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
         return None
     pieces = _STRINGS.split(document)
     spellings = list(dict.fromkeys(pieces[1::2]))
-    strings = json.loads(f"[{','.join(spellings)}]")
+    strings, _ = _decode(f"[{','.join(spellings)}]")
     names = find.names_among([*path, *strings])
-    suspects = set(itertools.compress(spellings, map(names.__contains__, strings)))
-    are_searched = [len(text) >= find.shortest for text in strings]
-    spellings = list(itertools.compress(spellings, are_searched))
+    suspects = set(itertools.compress(spellings, map(names.__contains__, strings) if names else ()))
     # Searching a long string twice would cost more than all the short ones.
-    short = [
-        text if len(text) < _LONGEST_IN_BULK else "{"
-        for text in itertools.compress(strings, are_searched)
-    ]
-    joined = _APART + _APART.join(short)
+    searched = {
+        quoted: text if len(text) < _LONGEST_IN_BULK else "{"
+        for quoted, text in zip(spellings, strings, strict=True)
+        if len(text) >= find.shortest
+    }
+    joined = _APART + _APART.join(searched.values())
     spans = [(edit.start, edit.end) for edit in _edits_in_plain_text(joined, find, ())]
-    spans += [match.span() for match in _HOLDS_JSON.finditer(joined)]
+    spans += map(re.Match.span, _HOLDS_JSON.finditer(joined))
     if spans:
-        ends = list(itertools.accumulate(len(_APART) + len(text) for text in short))
+        spellings = list(searched)
+        ends = list(itertools.accumulate(len(_APART) + len(text) for text in searched.values()))
         for start, end in spans:
             suspects.update(spellings[bisect_left(ends, start + 1) : bisect_left(ends, end) + 1])
     if not suspects:
@@ -454,6 +476,8 @@ def _strings_of(
         quoted, colon, bracket = token.groups()
         if colon:
             name = text_of(quoted)
+            if label is None and name.endswith(_VALUE_FIELDS):
+                label = _next_label(document, token.end())
             path = _path_of_field(parent, label, name)
             yield token, (), None
         elif not quoted:
@@ -683,10 +707,10 @@ def _is_a_json_string(text: str) -> bool:
 
 def _cut_at_values(text: str) -> Pieces:
     """Return JSON values in a row, which may be cut short, with the values at the odd places."""
-    decode, pieces, end = json.JSONDecoder().raw_decode, [], 0
+    pieces, end = [], 0
     with contextlib.suppress(ValueError, RecursionError):
         while before := _BEFORE_A_VALUE.match(text, end):
-            stop = decode(text, before.end())[1]
+            stop = _decode(text, before.end())[1]
             if text.startswith(":", stop):  # It is the name of what follows.
                 break
             pieces += [before[0], text[before.end() : stop]]

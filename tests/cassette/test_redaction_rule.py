@@ -268,6 +268,9 @@ def test_a_set_of_the_benchmark(name):
         "next=https%%3A%%2F%%2Fa.test%%3Ftoken%%3D%s%%26page%%3D2",
         'It said {\\"out\\": \\"caf\\u00e9\\ntoken: %s\\n\\"} and stopped',
         '{"Name": "/prod/db/password", "Type": "SecureString", "Value": "%s"}',
+        "cmake -DVENDOR_KEY=%s ..",
+        '{"api_key": {"value": "%s", "name": "production"}}',
+        '{"api_key": {"name": "production", "value": "%s"}}',
     ],
 )
 def test_only_the_value_goes(text):
@@ -288,6 +291,13 @@ def test_only_the_value_goes(text):
         "${DB_PASSWORD:=%s}",
         'os.getenv("DB_PASSWORD", "%s")',
         'source.setPassword("%s");',
+        '<add value="%s" key="DbPassword"/>',
+        "<entry>\n  <value>%s</value>\n  <name>db.password</name>\n</entry>",
+        "env:\n  - value: %s\n    name: DB_PASSWORD\n  - value: production\n    name: MODE",
+        "[Variable(value='%s', masked=False, key='DB_PASSWORD')]",
+        '     3\t  "value": "%s",\n     4\t  "name": "DB_PASSWORD"\n',
+        '[{"value": "%s", "tags": {"name": "a"}, "name": "DB_PASSWORD"}, {"value": "marmalade"}]',
+        "-DB_PASS=%s\n",
         "\x1b[36mpass\x1b[Kword\x1b[0m: \x1b[35m%s\x1b[0m",
     ],
 )
@@ -303,6 +313,18 @@ def test_a_password_made_of_words_goes(text, password):
         "connect(\n    password=first_try\n)",
         f"a=1\\nnext_token={KEY}",
         f"java -Dpublic.key={KEY}",
+        f"cmake -DPUBLIC_KEY={KEY}",
+        f"-DEDUP_KEY={KEY}",
+        "password = value2",
+        "connect(password=arg1)",
+        "    password: optional database login password\n",
+        "DB_PASSWORD=changeme now",
+        f'<add value="{KEY}" key="BuildId"/><add key="ApiKey"/>',
+        f"name=BUILD value={KEY} name=API_KEY",
+        f"- value: {KEY}\n- name: API_KEY",
+        f"build:\n  value: {KEY}\nname: API_KEY",
+        f'[{{"name": "BUILD", "value": "{KEY}", "key": "password"}}]',
+        f'[{{"value": "{KEY}"}}, {{"name": "API_KEY"}}]',
         "To see more, pass `verbosity=1` to it.",
         "private_key = ed25519.Ed25519PrivateKey.from_private_bytes(data)",
         '"ClientSecrets",\n    "AsyncClientSecretsWithStreamingResponse",',
@@ -314,6 +336,62 @@ def test_a_password_made_of_words_goes(text, password):
 )
 def test_source_code_stays(text):
     assert edit_text(text, Secrets().find) == text
+
+
+@pytest.mark.parametrize("password", ["correct horse battery staple", "hunter2 x9!", f"{KEY} b"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A=1\r\nDB_PASSWORD=%s\r\nB=2",
+        "export DB_PASSWORD=%s # rotated",
+        "     7\t      - DB_PASSWORD=%s\n",
+        "db:\n  password: %s\n  port: 5432",
+        "-spring.datasource.password=%s\n",
+    ],
+)
+def test_a_password_with_spaces_goes_to_the_end_of_its_line(text, password):
+    assert edit_text(text % password, Secrets().find) == text % PLACEHOLDER
+    # So an older cassette, which lacks only the first word, matches what is sent now.
+    stored = text % f"{PLACEHOLDER} {password.partition(' ')[2]}"
+    assert edit_text(stored, Secrets().find) == text % PLACEHOLDER
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PGPASSWORD=%s psql shop",
+        "DB_PASSWORD=%s ./deploy --yes",
+        "DB_PASSWORD=%s DB_USER=ana",
+        "  --password=%s shop",
+        "password: %s (rotated)",
+        "Password: %s is what you need",
+    ],
+)
+def test_what_follows_a_password_stays(text):
+    assert edit_text(text % KEY, Secrets().find) == text % PLACEHOLDER
+
+
+def test_a_decoded_value_before_its_name():
+    def body(secret):
+        return {"env": [{"value": secret, "name": "API_KEY"}, {"value": "a1" * 9, "name": "ID"}]}
+
+    assert scrubbed(body(KEY), [])[0] == body(PLACEHOLDER)
+
+
+@pytest.mark.parametrize("size", [0, 70])
+def test_the_last_secret_of_a_dump_is_known_without_its_name(size):
+    values = [f"{'Qz7' * size}{KEY}{number:03}" for number in range(300)]
+
+    def body(values):
+        dump = "".join(f"token={value}\n" for value in values)
+        return {"messages": [f"Was it x{values[-2]}x?", f"{dump}password=swordfish\n{values[-1]}"]}
+
+    secrets = Secrets()
+    stored = Scrubber(secrets).body(Body.of(body(values))).value
+    expected = json.dumps(body([PLACEHOLDER] * 300)).replace("swordfish", PLACEHOLDER)
+    assert stored == json.loads(expected)
+    assert secrets.text("A swordfish swims.") == "A swordfish swims."
+    assert secrets.find_cut_short(f"It is {values[-1][:-1]}").start == len("It is ")
 
 
 @pytest.mark.parametrize("content_type", ["text/plain", "application/x-ndjson", SSE])

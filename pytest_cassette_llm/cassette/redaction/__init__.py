@@ -1,6 +1,6 @@
 """Find secrets, and remove them from whatever is stored or shown.
 
-A secret is a value that is sent as a credential, the text under a credential's name, or a key of
-a strict shape. `credentials.py` lists the names and shapes, `secrets.py` applies that rule to one
-string, and `scrubber.py` applies it to whole calls.
+`credentials.py` judges names and values, and `scanning.py` and `named_values.py` find them in a
+text. `known_values.py` finds a secret again once it is known. `secrets.py` applies all that to
+one string, and `scrubber.py` to whole calls.
 """

@@ -52,7 +52,6 @@ _ANY_NAME = re.compile(
 )
 _LONGEST_NAME = 128
 _NAMES_AT_ONCE = 64
-_JAVA_FLAG = Lazy(r"^-D(?=[a-z])")
 _VARIANT = Lazy(
     r"(?: (?:\d+|v|value|val|data|string|str|raw|plain|text|plaintext|base|b|hex|header|old|new"
     r"|prod|production|live|dev|staging|test|backup|primary|secondary|confirm|confirmation))+$"
@@ -114,13 +113,21 @@ def field_holds(name: str) -> Holds:
     """Return what a field, a variable or a flag with this name holds."""
     if not _ANY_NAME.search(name.lower()) or len(name) > _LONGEST_NAME:
         return Holds.NOTHING
-    name = _VARIANT.pattern.sub("", words(_JAVA_FLAG.pattern.sub("", name)))
-    holds = next((holds for holds, names in _NAMES.items() if names.pattern.search(name)), None)
-    if holds is None or (holds < Holds.CREDENTIAL and _HARMLESS_NAME.pattern.search(name)):
+    # `-D` defines a name for Java or a compiler, but `-DB_PASS` may also be a line of a diff.
+    spellings = (name, name[2:]) if name.startswith("-D") else (name,)
+    readings = [_VARIANT.pattern.sub("", words(spelling)) for spelling in spellings]
+    holds = max(map(_words_hold, readings))
+    if holds < Holds.CREDENTIAL and any(map(_HARMLESS_NAME.pattern.search, readings)):
         return Holds.NOTHING
-    if holds is Holds.PASSWORD and _ABOUT_A_PASSWORD.pattern.match(name):
+    if holds is Holds.PASSWORD and any(map(_ABOUT_A_PASSWORD.pattern.match, readings)):
         return Holds.CREDENTIAL
     return holds
+
+
+def _words_hold(name: str) -> Holds:
+    return next(
+        (holds for holds, names in _NAMES.items() if names.pattern.search(name)), Holds.NOTHING
+    )
 
 
 def member_holds(group: str, name: str) -> Holds:
@@ -260,7 +267,7 @@ def is_secret(value: str, holds: Holds) -> bool:
             is_placeholder(value)
             or _NOT_A_PASSWORD.pattern.fullmatch(value)
             or _is_a_sentence(value)
-            or (_LOCATION.pattern.fullmatch(value) and "/" in value)
+            or ("/" in value and _LOCATION.pattern.fullmatch(value))
         )
     if holds is Holds.CREDENTIAL:
         looks_secret = looks_like_a_password(value)
@@ -309,6 +316,14 @@ def is_a_name(value: str) -> bool:
     if _NO_NAME.pattern.fullmatch(value):
         return False
     return not _is_scrambled(value) and _is_made_of_words(value)
+
+
+def has_prose(parts: Iterable[str]) -> bool:
+    """Return whether any word is one that joins a sentence or describes a password."""
+    return any(
+        _FUNCTION_WORD.pattern.fullmatch(part) or _NOT_A_PASSWORD.pattern.fullmatch(part)
+        for part in parts
+    )
 
 
 def is_one_word(value: str) -> bool:
@@ -372,6 +387,7 @@ def _is_camel_case(part: str) -> bool:
     return 3 * sum(map(len, syllabic)) > len(part) and not has_a_long_number
 
 
+@functools.lru_cache(maxsize=64)
 def _is_scrambled(value: str) -> bool:
     """Return whether an oddity begins at a quarter of a value's characters, or at eight."""
     sample = value[-_JUDGED:]

@@ -19,10 +19,9 @@ from pytest_cassette_llm.cassette.redaction.credentials import (
 )
 
 _BASE64_RUN = Lazy(r"(?<!\\)[\w+/-]{8,}={0,2}")
-_PIECES = {4: Lazy("(?s).{4}"), 8: Lazy("(?s).{8}")}
 _SEARCHED_ONE_BY_ONE = 32
 _EIGHT = 8
-_ENDING = 64  # So much of a value tells it from any other.
+_ENDING = 32  # So much of a value tells it from any other.
 
 
 class KnownValues:
@@ -35,7 +34,7 @@ class KnownValues:
         self._indexed = 0
         self._in_base64: set[str] = set()
         self._few: list[str] = []
-        self._indexes: dict[int, dict[str, list[str]]] = {}
+        self._indexes: dict[int, _Index] = {}
 
     def __contains__(self, value: str) -> bool:
         return value in self._seen
@@ -49,13 +48,12 @@ class KnownValues:
         """Return the place of each secret in `text`. Base64 that holds one is taken whole."""
         if self._indexed < len(self.values):
             self._index_new_values()
-        found = [
-            (start, needle)
-            for needle in filter(text.__contains__, self._few)
-            for start in _starts(needle, text)
-        ]
-        if self._indexes:
-            found += self._look_up(text)
+        found: list[tuple[int, str]] = []
+        for needle in self._few:
+            if needle in text:
+                found += zip(_starts(needle, text), itertools.repeat(needle))
+        for index in list(self._indexes.values()) if self._indexes else ():
+            found += index.look_up(text)
         if not found:
             return []
         spans = [(at, at + len(needle)) for at, needle in found if needle not in self._in_base64]
@@ -79,26 +77,47 @@ class KnownValues:
                 self._indexed += 1
 
     def _index(self, needle: str) -> None:
+        # A cookie may be new on every call, so there may be many.
         if len(self._few) < _SEARCHED_ONE_BY_ONE:
             self._few.append(needle)
             return
-        # A cookie may be new on every call. Wherever a needle lies in a text, one of these pieces
-        # starts at a multiple of the stride, so only those places are looked up. They are taken
-        # from its end, since a vendor's keys all begin alike.
         stride = 8 if len(needle) >= 15 else 4
-        index = self._indexes.setdefault(stride, {})
-        for start in range(len(needle) - 2 * stride + 1, len(needle) - stride + 1):
-            index.setdefault(needle[start : start + stride], []).append(needle)
+        if stride not in self._indexes:
+            self._indexes[stride] = _Index(stride)
+        self._indexes[stride].add(needle)
 
-    def _look_up(self, text: str) -> Iterator[tuple[int, str]]:
-        for stride, index in list(self._indexes.items()):
-            pieces = _PIECES[stride].pattern.findall(text)
-            for number in itertools.compress(itertools.count(), map(index.__contains__, pieces)):
-                for needle in index[pieces[number]]:
-                    end = (number + 2) * stride
-                    start = text.find(needle, max(end - stride - len(needle), 0), end)
-                    if start != -1:
-                        yield start, needle
+
+class _Index:
+    """Needles by their ends, since a vendor's keys all begin alike.
+
+    Wherever a needle lies in a text, one of its last `stride` characters ends at a multiple of the
+    stride, so only those places are looked up.
+    """
+
+    def __init__(self, stride: int) -> None:
+        self._stride = stride
+        self._pieces = re.compile(f"(?s).{{{stride}}}")
+        self._needles: set[str] = set()
+        # How far before the piece's end a needle begins, and its length.
+        self._places: dict[str, tuple[tuple[int, int], ...]] = {}
+
+    def add(self, needle: str) -> None:
+        size, stride, places = len(needle), self._stride, self._places
+        self._needles.add(needle)
+        for end in range(size - stride + 1, size + 1):
+            piece = needle[end - stride : end]
+            others = places.get(piece, ())
+            if (end, size) not in others:
+                places[piece] = (*others, (end, size))
+
+    def look_up(self, text: str) -> Iterator[tuple[int, str]]:
+        stride, places = self._stride, self._places
+        hits = map(places.__contains__, self._pieces.findall(text))
+        for end in itertools.compress(itertools.count(stride, stride), hits):
+            for before, size in places[text[end - stride : end]]:
+                start = end - before
+                if start >= 0 and (needle := text[start : start + size]) in self._needles:
+                    yield start, needle
 
 
 class DumpedValues:
@@ -109,34 +128,34 @@ class DumpedValues:
     """
 
     def __init__(self) -> None:
-        self._by_ending: dict[str, str] = {}
-        self._sizes: list[int] = []  # Of the endings, from the longest.
-        self._last_bytes: set[int] = set()
+        self.by_ending: dict[str, str] = {}
+        self._sizes: dict[int, tuple[int, ...]] = {}  # Of the endings, by their last eight bytes.
 
-    def __len__(self) -> int:
-        return len(self._by_ending)
+    def __contains__(self, value: str) -> bool:
+        return value[-_ENDING:] in self.by_ending
 
     def update(self, values: list[str]) -> None:
         decoded = [unquote(value) for value in values if "%" in value]
         new = {value[-_ENDING:]: value for value in values + decoded if len(value) >= _EIGHT}
-        self._sizes = sorted({*self._sizes, *map(len, new)}, reverse=True)
-        self._last_bytes.update(_in_eights("".join([ending[-_EIGHT:] for ending in new])))
-        self._by_ending |= new
+        self.by_ending |= new
+        eights = _in_eights("".join([ending[-_EIGHT:] for ending in new]))
+        for eight, size in zip(eights, map(len, new), strict=True):
+            sizes = self._sizes.get(eight, ())
+            if size not in sizes:
+                self._sizes[eight] = (*sizes, size)
 
     def spans(self, text: str) -> list[Span]:
         """Return the place of each secret in `text`."""
         found = []
         for offset in range(_EIGHT):
             eights = _in_eights(text[offset:])
-            if self._last_bytes.isdisjoint(eights):
-                continue
-            ends = itertools.count(offset + _EIGHT, _EIGHT)
-            for end in itertools.compress(ends, map(self._last_bytes.__contains__, eights)):
-                for size in self._sizes:
-                    value = self._by_ending.get(text[max(end - size, 0) : end])
+            hits = map(self._sizes.__contains__, eights)
+            for number in itertools.compress(itertools.count(), hits):
+                end = offset + (number + 1) * _EIGHT
+                for size in self._sizes[eights[number]]:
+                    value = self.by_ending.get(text[end - size : end])
                     if value and _is_unlike_text(value):
                         found.append((max(end - len(value), 0), end))
-                        break
         return found
 
     def beginning_at_the_end(self, text: str) -> int | None:
@@ -144,7 +163,7 @@ class DumpedValues:
         last = text[-SHORTEST:]
         if len(last) < SHORTEST or last.split() != [last]:
             return None
-        values = [value for value in list(self._by_ending.values()) if last in value]
+        values = [value for value in list(self.by_ending.values()) if last in value]
         return KnownValues(filter(_is_unlike_text, values)).beginning_at_the_end(text)
 
 

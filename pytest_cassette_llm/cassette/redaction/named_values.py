@@ -1,4 +1,4 @@
-"""Find the secrets that follow a credential's name, in a text whose syntax is unknown.
+"""Find the secrets that stand beside a credential's name, in a text whose syntax is unknown.
 
 Whatever stands between a name and its value is read as a link, and no syntax is parsed. The less a
 link is like a plain assignment, the more it asks of the value: before a long random one, any
@@ -37,7 +37,8 @@ _KEY_ISSUERS = ("app", "application", "license", "service", "admin", "openai", "
 _PASSWORD_KEYWORDS = ("pass", "pw")
 _SPACE = r"[ \t]{0,120}+"
 _QUOTE = r"""["'`]|\\\\{0,6}+["'`]"""
-_LINE_BREAK = rf"(?:\n|\r\n)(?:{_SPACE}\d{{1,6}}[\t:|\u2192 -]|)[+>]?{_SPACE}(?:- {_SPACE}|)"
+_MARGIN = rf"(?:{_SPACE}\d{{1,6}}[\t:|\u2192 -]|)[+>]?{_SPACE}"  # A line's number and indent.
+_LINE_BREAK = rf"(?:\n|\r\n){_MARGIN}(?:- {_SPACE}|)"
 _EQUALS = r"=(?:>|={0,2})"
 _TYPE = rf"(?:str|final)[\w\[\]| ?]{{0,16}}+{_EQUALS}"
 _ASSIGNMENT = (
@@ -45,7 +46,7 @@ _ASSIGNMENT = (
     rf"|\[\d{{0,4}}\] ?{_EQUALS}|[:?]={{1,3}}|:(?!:)-?|<-|%3d|\uff1a"
     r"|>(?:<!\[cdata\[|)(?!<)|\{[^{}]{0,200}?\sdefault *+="  # An element; a variable of Terraform.
     # The name is itself a value, as in `name: API_KEY` with `value: ...` after it.
-    rf"""|(?=[,<\r\n"'vs]),?+(?:</\w{{1,12}}>|){_SPACE}(?:{_LINE_BREAK}|)"""
+    rf"""|(?=[,<\r\n"'vs]),?+(?:</\w{{1,12}}>|){_SPACE}(?:\r?\n{_MARGIN}|)"""
     r"""[<"']?+(?:value|string)["']? ?[:=>]"""
 )
 _VERB = r":(?!:)|is(?: now|):? |was(?: now|):? |set to |changed to |reset to |to "
@@ -96,9 +97,37 @@ _OPENS_A_SETTING = Lazy(r"[+-]{0,2}[a-z_][a-z_.-]{2,40}+(?:=[^=]|[:=]$)")
 _IN_AN_ARN = Lazy(r":\d{12}:$")
 _OPERATORS = frozenset("([<{.")
 _END_OF_A_SETTING = Lazy(r"[ \t]*+(?:[\r\n<&\"'`]|\\[nr]|$)|;\w| +(?:#|--?\w|\\|\w+=)")
-_VARIABLE = Lazy(
-    r"(?i).*(?:pass|pw|secret|key|token|auth|cred|hash|user|name).*|val(?:ue)?|data|input|.{1,3}"
+_ANY_VARIABLE = Lazy(r"(?i:val(?:ue)?|data|input|arg|param|field|text)\d?")
+_VARIABLE = Lazy(r"(?i).*(?:pass|pw|secret|key|token|auth|cred|hash|user|name).*|.{1,3}")
+
+# A password of several words, which only the end of its line closes
+
+_FURTHER_WORD = r"""(?![#$&~-])[^\s=/|;:,.()\[\]{}<>\\"'`]++"""
+_LINE_OF_WORDS = Lazy(
+    rf"\n{_MARGIN}(?:- ?+{_SPACE}|)(?:export |)(?P<name>[A-Za-z][\w.-]{{1,64}}+)(?P<sign>=|: ++)"
+    rf"""(?P<value>(?![\\"'`&|>!])\S++(?<![,;:])(?: ++{_FURTHER_WORD}){{1,11}}+)"""
+    r"(?= ++#| *+(?:\r?\n|\Z))"
 )
+# After a variable, a shell reads these as the command that gets it.
+_PROGRAM = Lazy(
+    r"psql|pg_\w+|(?:create|drop)(?:db|user)|mysql\w*|mariadb|mongo\w*|redis-\w+|docker\S*|podman"
+    r"|kubectl|helm|terraform|ansible\S*|python\d*|pytest|tox|uv|uvicorn|gunicorn|flask|alembic"
+    r"|poetry|node|np[mx]|yarn|pnpm|bun|deno|make|just|go|cargo|java|mvn|gradle|dotnet|ruby|bundle"
+    r"|rails|rake|php|(?:ba|z|s)?sh|sshpass|sudo|env|exec|git|curl|restic|borg"
+)
+
+# A record whose value comes before its name
+
+_IS = r"""["']?+ ?+(?:=>|[=>]|:(?=[ "'])) ?+"""
+_DATUM = r"""(?:"[^"\n]*+"|'[^'\n]*+'|[^\s"',;<>(){}\[\]=]++=*+)"""
+_NEXT_FIELD = rf"""(?:</\w{{1,12}}>|),?+{_SPACE}(?:\r?\n{_MARGIN}|)["'<]?+"""
+_OTHER_FIELDS = rf"(?:{_NEXT_FIELD}\w{{1,32}}+{_IS}{_DATUM}){{0,3}}?{_NEXT_FIELD}"
+_VALUE_FIELD = Lazy(f"value{_IS}")  # Most runs need not compile the next.
+_VALUE_FIRST = Lazy(
+    rf"value(?P<sign>{_IS})(?P<value>{_DATUM}){_OTHER_FIELDS}"
+    rf"""(?P<label>\w{{0,16}}?(?:name|key)){_IS}["']?+(?P<name>[\w./-]{{1,64}}+)"""
+)
+_NAME_FIRST = Lazy(rf"(?:name|key){_IS}{_DATUM}{_OTHER_FIELDS}\w{{0,16}}+\Z")
 
 # Links of any other form, before a long random value
 
@@ -143,6 +172,8 @@ class NamedValues:
             for name in self._names.values()
         )
         self._password_keywords = (*_PASSWORD_KEYWORDS, *own_keywords)
+        any_password = "|".join(map(re.escape, self._password_keywords))
+        self._password_setting = Lazy(rf"(?:{any_password})[a-z0-9_-]{{0,32}}+[=:]")
         self.keywords = (*_KEYWORDS, *self._password_keywords)
 
     def own_name(self, name: str) -> str:
@@ -151,11 +182,19 @@ class NamedValues:
 
     def spans(self, text: str, lower: str) -> list[Span]:
         """Return the place of each secret that is linked to its name."""
+        found = self._after_names(text, lower)
+        if self._password_setting.pattern.search(lower):
+            found += self._to_line_ends(text, found)
+        if "value" in lower and _VALUE_FIELD.pattern.search(lower):
+            found += self._before_names(text, lower)
+        return found
+
+    def _after_names(self, text: str, lower: str) -> list[Span]:
         search = _named_value(self._password_keywords).search
         # A log or a dump repeats itself, so each setting is read once, and each value in it.
         settings: dict[tuple[str, str], _Setting] = {}
         lengths: dict[tuple[tuple[str, str], str], int] = {}
-        found = []
+        found: list[Span] = []
         position = last_secret = rejected_until = nested = 0
         while match := search(lower, position):
             keyword, (start, end) = match.start(), match.span("value")
@@ -185,6 +224,43 @@ class NamedValues:
             rejected_until = end
             position = match.end("name") if nested < _MOST_NESTED else end
         return found
+
+    def _to_line_ends(self, text: str, found: list[Span]) -> list[Span]:
+        """Return the passwords that have spaces and no quotes, in lines of env files and YAML."""
+        spans, starts = [], None
+        for line in _LINE_OF_WORDS.pattern.finditer("\n" + text):
+            name, sign, value = line.group("name", "sign", "value")
+            if self._field_holds(name) is not Holds.PASSWORD:
+                continue
+            first, *rest = words = value.split(" ")
+            if credentials.has_prose(words) or _PROGRAM.pattern.fullmatch(next(filter(None, rest))):
+                continue
+            start = line.start("value") - 1
+            starts = starts or {start for start, _ in found} | {-1}
+            is_environment = name.isupper() and sign == "=" and first.isalnum()
+            if (
+                start in starts
+                or (is_environment and not credentials.is_placeholder("_".join(words)))
+                or is_secret_in_text(value, Holds.PASSWORD)
+            ):
+                spans.append((start, start + len(value)))
+        return spans
+
+    def _before_names(self, text: str, lower: str) -> Iterator[Span]:
+        """Yield the secrets in records such as `<add value="..." key="ApiKey"/>`."""
+        for record in _VALUE_FIRST.pattern.finditer(lower):
+            holds = self._field_holds(text[record.start("name") : record.end()])
+            if not holds or not _is_one_record(lower, record):
+                continue
+            is_quoted = record["value"][0] in "\"'"
+            start, end = record.start("value") + is_quoted, record.end("value") - is_quoted
+            setting = _Setting(holds, is_quoted=is_quoted, is_text="=" not in record["sign"])
+            if start < end and (secret := _secret_in(text, start, end, setting)):
+                yield start, start + len(secret)
+
+    def _field_holds(self, name: str) -> Holds:
+        is_own = self._names and self.own_name(name.rpartition(".")[2])
+        return Holds.PASSWORD if is_own else credentials.field_holds(name)
 
     def _setting(self, text: str, before: str, match: re.Match[str]) -> _Setting:
         """Read a match up to its value. `before` is the text that leads up to its keyword."""
@@ -275,11 +351,24 @@ def _secret_in(text: str, start: int, end: int, setting: _Setting) -> str:
             value = _without_punctuation(value)
         if _is_code(value, setting):
             return ""
-        if holds is Holds.PASSWORD and not setting.is_closed and is_a_name(value):
+        if holds is Holds.PASSWORD and not setting.is_closed:
             ends = _END_OF_A_SETTING.pattern.match(text, start + len(value))
-            if not ends or setting.is_among_code:
+            if (not ends or setting.is_among_code) and is_a_name(value):
                 return ""
     return value if is_secret_in_text(value, holds) else ""
+
+
+def _is_one_record(lower: str, record: re.Match[str]) -> bool:
+    """Return whether a value has no name before it, and the one after it is on its own level."""
+    start, label = record.start(), record.start("label")
+    window = max(start - 2 * NEAR, 0)
+    if _NAME_FIRST.pattern.search(lower, window, start):
+        return False
+    line_end = lower.rfind("\n", start, label)
+    if line_end == -1 or not record["sign"].startswith(":"):
+        return True
+    field = lower[window:start].rpartition("\n")[2].rstrip(string.ascii_lowercase + "_")
+    return len(field) == label - line_end - 1  # YAML nests by indent.
 
 
 def _is_no_setting(lead: str) -> bool:
@@ -339,6 +428,8 @@ def _without_punctuation(value: str) -> str:
 
 def _is_code(value: str, setting: _Setting) -> bool:
     """Return whether a bare value is a variable, an attribute, a call or a type."""
+    if not setting.is_environment and _ANY_VARIABLE.pattern.fullmatch(value):
+        return not (setting.is_text and value[-1].isdigit())
     expression = _EXPRESSION.pattern.match(value[:200])
     if not (expression and is_a_name(expression["head"])):
         return setting.holds is Holds.PASSWORD and len(value) < 4
@@ -358,9 +449,8 @@ def near_names(text: str, runs: Iterable[Span]) -> Iterator[Span]:
     """Yield the random `runs` that only punctuation and words of syntax part from a name."""
     for start, end in runs:
         first = start + _escape_before(text, start)
-        value = text[first:end]
-        before = text[max(start - NEAR, 0) : first]
-        if looks_random(value) and is_secret(value, _holds_before(before, text, end)):
+        holds = _holds_before(text[max(start - NEAR, 0) : first], text, end)
+        if holds and looks_random(text[first:end]) and is_secret(text[first:end], holds):
             yield first, end
 
 
@@ -372,18 +462,20 @@ def _escape_before(text: str, start: int) -> int:
 
 def _holds_before(before: str, text: str, end: int) -> Holds:
     """Return what the name at the end of `before` says about a value that ends at `end`."""
-    before = _ESCAPES.pattern.sub(lambda escape: unquote(html.unescape(escape[0])), before)
+    if "%" in before or "&" in before:
+        before = _ESCAPES.pattern.sub(lambda escape: unquote(html.unescape(escape[0])), before)
     gap = _GAP_REVERSED.pattern.match(before[::-1].lower())
     link = before[len(before) - gap.end() :] if gap else ""
+    if not _LINK.pattern.search(link):
+        return Holds.NOTHING
     phrase = before[: len(before) - len(link)]
     lead = _without_name(phrase)
-    name = phrase[len(lead) :]
-    is_a_line_of_its_own = _ENDS_A_VALUE.pattern.match(text, end)
-    if not _LINK.pattern.search(link) or ("\n" in link and not is_a_line_of_its_own):
+    holds = _phrase_holds(lead, phrase[len(lead) :])
+    if not holds or _is_no_setting(lead) or _BREAK.pattern.search(link):
         return Holds.NOTHING
-    if _is_no_setting(lead) or _BREAK.pattern.search(link):
-        return Holds.NOTHING
-    return min(_phrase_holds(lead, name), Holds.TOKEN)
+    if "\n" in link and not _ENDS_A_VALUE.pattern.match(text, end):
+        return Holds.NOTHING  # The value is not a line of its own.
+    return min(holds, Holds.TOKEN)
 
 
 def _folded(name: str) -> str:

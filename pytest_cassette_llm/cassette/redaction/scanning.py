@@ -4,7 +4,7 @@ A secret shows in one of four ways:
 
 - It has the shape of a vendor's token, a JWT or a private key.
 - It has the place of a password in a URL, a command or the like.
-- It follows a credential's name, which is the subject of `named_values.py`.
+- It stands beside a credential's name, which is the subject of `named_values.py`.
 - It stands in a table, in the column of a credential's name.
 
 The texts come from tools and models, so every search takes time in step with the text's length: a
@@ -65,7 +65,7 @@ _SHAPE = Lazy(
 # A few in a hundred of these read as words by chance, so their exact length decides.
 _OF_ITS_LENGTH = Lazy(r"hf_[A-Za-z]{34}|glpat-[\w-]{20}|gh[pousr]_[A-Za-z\d]{36}")
 _LONG_RUNS = Lazy(r"[A-Za-z\d]{16,}")
-_FILLER = Lazy(r"[xX]{8}|0{16}|EXAMPLE")
+_FILLER = Lazy(r"x[xX]{7}|X[xX]{7}|00{15}|EXAMPLE")
 _LONG_RUN = b"a" * 18
 _WHITESPACE = Lazy(r"[ \n]")
 _SEARCHED_AT_ONCE = 200
@@ -384,12 +384,14 @@ def _in_rows(
 
 @functools.cache
 def _rows(sign: str, width: int) -> re.Pattern[str]:
-    """Return the pattern of rows with so many cells, or else of a rule between rows."""
+    """Return the pattern of rows with so many cells, or else of the rules between rows."""
     if sign == "  ":
         row = rf"(?:(?:[^ \n]++| (?! ))*+  ++){{{width - 1}}}+(?:[^ \n]++| (?! ))*+"
     else:
         row = rf"(?:[^{sign}\n]*+[{sign}]){{{width - 1}}}+[^{sign}\n]*+"
-    return re.compile(rf"((?:{row}(?:\n|\Z))++)|(?!\r*+\n)(?:[^\w\n]|_)++(?:\n|\Z)", re.ASCII)
+    return re.compile(
+        rf"((?:{row}(?:\n|\Z))++)|(?:(?!\r*+\n)[^A-Za-z0-9\n]++(?:\n|\Z))++", re.ASCII
+    )
 
 
 def _cells(rows: str, sign: str) -> list[str]:

@@ -21,6 +21,7 @@ from pytest_cassette_llm.cassette.redaction.known_values import DumpedValues, Kn
 from pytest_cassette_llm.cassette.redaction.scanning import scanner_for
 from pytest_cassette_llm.cassette.rewriting import (
     ITEM,
+    LABEL,
     NEXT,
     QUERY,
     Edit,
@@ -45,6 +46,7 @@ _CONVERSATION = ("messages", "contents", "input", "arguments")
 _CONNECTIONS = ("tools", "mcp_servers", "data_sources")  # The provider signs in to these.
 _ARGUMENTS = ("args", "arguments", "partial_json", "response.function_call_arguments.delta")
 _MOST_ENCODED = 200  # Further secrets of one cassette's texts count as a dump.
+_LONGEST_ENCODED = 4_096  # So does a longer one.
 
 
 class Secrets:
@@ -110,7 +112,7 @@ class Secrets:
 
     def progress(self) -> Progress:
         """Return a mark of how much is known, for `learned_since`."""
-        return len(self._shared.values), len(self._in_texts.values), len(self._dumped)
+        return len(self._shared.values), len(self._in_texts.values), len(self._dumped.by_ending)
 
     def learned_since(self, progress: Progress) -> list[KnownValues | DumpedValues]:
         """Return the secrets that are new since a mark, ready to be searched for."""
@@ -118,7 +120,7 @@ class Secrets:
             return []
         shared, in_texts, dumped = progress
         new = KnownValues(self._shared.values[shared:] + self._in_texts.values[in_texts:])
-        return [new, self._dumped] if len(self._dumped) > dumped else [new]
+        return [new, self._dumped] if len(self._dumped.by_ending) > dumped else [new]
 
     def credentials_in(self, url: str, headers: Headers) -> Iterator[tuple[str, str]]:
         """Yield the name and the value of each credential in a URL and its headers."""
@@ -166,7 +168,9 @@ class Secrets:
             if len(self._in_texts.values) >= _MOST_ENCODED:
                 self._dumped.update(values[number:])
                 return
-            if value not in self._in_texts and credentials.looks_like_a_password(value):
+            if len(value) > _LONGEST_ENCODED:
+                self._dumped.update([value])
+            elif value not in self._in_texts and credentials.looks_like_a_password(value):
                 decoded = unquote(value).strip()
                 if decoded not in self._shared and credentials.is_searchable(decoded):
                     self._in_texts.add(decoded)
@@ -182,25 +186,25 @@ class Secrets:
         if len(text) < SHORTEST:
             return []
         spans = self._scanner.spans(text)
-        edits = _removals(spans) if spans else []
-        if edits:  # Learning comes first, since a value may stand elsewhere in the same text.
-            values = [text[start:end] for start, end in spans]
-            self._learn_from_text(list(dict.fromkeys(values)))
+        edits = []
+        if spans:  # Learning comes first, since a value may stand elsewhere in the same text.
+            self._learn_from_text(list(dict.fromkeys([text[start:end] for start, end in spans])))
+            edits = _removals(spans)
         known = self._shared.spans(text) if self._shared.values else []
-        # Most secrets of a dump stand nowhere else, which the text between them shows.
-        if self._in_texts.values and (
-            len(edits) < _MOST_ENCODED or self._met_in_texts(_between(edits, text))
-        ):
-            known += self._met_in_texts(text)
-        if not (edits or known):
-            return []
-        if holds >= Holds.CREDENTIAL:  # Such as a private key or a connection string.
+        if self._in_texts.values or self._dumped.by_ending:
+            # Most secrets of a dump stand nowhere else, which the text between them shows.
+            is_a_dump = len(edits) >= _MOST_ENCODED or (edits and self._dumped.by_ending)
+            if not is_a_dump or self._met_in_texts(_between(edits, text)):
+                known += self._met_in_texts(text)
+        if known:
+            edits = _removals({*spans, *known})
+        if edits and holds >= Holds.CREDENTIAL:  # Such as a private key or a connection string.
             return [Edit(0, len(text), PLACEHOLDER)]
-        return _removals({*spans, *known}) if known else edits
+        return edits
 
     def _met_in_texts(self, text: str) -> list[Span]:
         spans = self._in_texts.spans(text)
-        return spans + self._dumped.spans(text) if self._dumped else spans
+        return spans + self._dumped.spans(text) if self._dumped.by_ending else spans
 
     def names_among(self, strings: Sequence[str]) -> set[str]:
         """Return those of `strings` that are the names of credentials."""
@@ -265,8 +269,8 @@ class Secrets:
     def _holds(self, path: FieldNames) -> Holds:
         if self._names and self._own_name_in(path):
             return Holds.PASSWORD
-        holds = _holds_at(path[-3:])
-        if holds and any("ogprobs" in name for name in path):
+        holds = _holds_at(path[-4:])
+        if holds and "ogprobs" in " ".join(path):
             return Holds.NOTHING  # There a `token` is a piece of the model's text.
         if holds is Holds.TOKEN and path[0] in _CONNECTIONS:
             return Holds.CREDENTIAL
@@ -303,17 +307,18 @@ class Secrets:
         return ""
 
     def _learn_field(self, value: str, path: FieldNames) -> None:
-        own_name = self._own_name_in(path)
+        own_name = self._own_name_in(path) if self._names else ""
         if value.startswith('{"'):
             return
         if own_name:
             self._learn(value, own_name)
-        elif credentials.looks_like_a_password(value) or _is_the_requests_own(path):
-            # Deeper down are the messages, which only tell of a credential.
-            if len(path) <= 2 or _is_the_requests_own(path):
-                self._learn(value)
-            else:
+        elif _is_the_requests_own(path):
+            self._learn(value)
+        elif len(path) - path.count(LABEL) > 2:  # A message only tells of a credential.
+            if value not in self._dumped:
                 self._learn_from_text([value])
+        elif credentials.looks_like_a_password(value):
+            self._learn(value)
 
 
 def _removals(spans: Iterable[Span]) -> list[Edit]:
@@ -321,9 +326,10 @@ def _removals(spans: Iterable[Span]) -> list[Edit]:
 
 
 def _between(edits: list[Edit], text: str) -> str:
-    """Return the stretches of a text that the edits leave, each once."""
+    """Return the words of a text that the edits leave and that are long enough, each once."""
     gaps = {text[left.end : right.start] for left, right in pairwise(edits)}
-    return "\0".join([text[: edits[0].start], *gaps, text[edits[-1].end :]])
+    words = " ".join([text[: edits[0].start], *gaps, text[edits[-1].end :]]).split()
+    return " ".join({word for word in words if len(word) >= SHORTEST})
 
 
 def _is_the_requests_own(path: FieldNames) -> bool:
@@ -345,7 +351,9 @@ def _is_in_a_tool_call(path: FieldNames) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _holds_at(path: FieldNames) -> Holds:
     """Return what the last steps of a path say about the string there."""
-    grandparent, parent, name = ("", "", *path)[-3:]
+    outer, grandparent, parent, name = ("", "", "", *path)[-4:]
+    if grandparent == LABEL:  # The record may be named from within, or from without.
+        return max(_holds_at((parent, name)), _holds_at((outer, name)))
     if parent == QUERY:
         return credentials.parameter_holds(name)
     if name == NEXT:  # `["--token", "..."]`, or a pair of a header's name and its value.
