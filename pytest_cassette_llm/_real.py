@@ -79,9 +79,17 @@ def package_folder(name: str) -> list[str]:
 
 
 class real_files:
-    """A context manager that pauses pyfakefs, if it is on. Other threads see the real files too."""
+    """A context manager for our own use of files, in a test that fakes or forbids it.
+
+    It pauses pyfakefs, so other threads see the real files too. It also hides this thread's event
+    loop, on which blockbuster would take our reading for a fault of the app's.
+    """
 
     def __enter__(self) -> None:
+        self._asyncio = real_module("_asyncio")
+        if self._asyncio:
+            self._loop = self._asyncio._get_running_loop()
+            self._asyncio._set_running_loop(None)
         pyfakefs = real_module("pyfakefs.fake_filesystem_unittest")
         patcher = pyfakefs.Patcher.PATCHER if pyfakefs else None
         self._paused = patcher if patcher and patcher.is_patching else None
@@ -93,6 +101,8 @@ class real_files:
             sys.modules.update(self._dropped)
 
     def __exit__(self, *exception: object) -> None:
+        if self._asyncio:
+            self._asyncio._set_running_loop(self._loop)
         if self._paused:
             self._paused.resume()
             for name in self._dropped:

@@ -14,7 +14,6 @@ Nothing is read until a request lacks a recording. What is taken is noted in `jo
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import functools
 import os
@@ -183,7 +182,7 @@ class Renames:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _settle_early(self) -> None:
-        with _blocking():
+        with real_files():
             if self.writes and self.journal.folder.exists():
                 Settlement(self.journal, self.passed).settle()
                 shutil.rmtree(self.journal.folder, ignore_errors=True)
@@ -216,12 +215,12 @@ class ProjectCassettes:
     def belongs_elsewhere(self, recording: Exchange) -> bool:
         if recording.case is None or self.case in (None, recording.case):
             return False
-        with _blocking():
+        with real_files():
             return recording.case in self._renames.owners.siblings(self._item).cases
 
     def likely_calls(self) -> list[Exchange]:
         renames, location = self._renames, self._location
-        with _blocking():
+        with real_files():
             hints = [*_hints(location, None), ("folder", os.path.dirname(location.path))]
             likely = [
                 renames.orphan_by_hint.get((location.is_of_a_fixture, *hint)) for hint in hints
@@ -231,7 +230,7 @@ class ProjectCassettes:
             return next(filter(None, map(renames.journal.original, sources)), [])
 
     def questions(self, matcher: Matcher) -> list[tuple[str, ...]]:
-        with _blocking():
+        with real_files():
             return [] if self._is_a_fixture else self._renames.questions(self._item, matcher)
 
     def find(
@@ -241,7 +240,7 @@ class ProjectCassettes:
         recordings: Recordings,
         text_key: str | None = None,
     ) -> Moved | None:
-        with _blocking():
+        with real_files():
             self._begin(recordings)
             for index in self._indexes(recordings.matcher):
                 if found := self._find_in(index, request, caller, recordings, text_key):
@@ -256,7 +255,7 @@ class ProjectCassettes:
         played = [call for call in stored if call not in left and call not in recordings.replaced]
         of_other_cases = [call for call in left if self.belongs_elsewhere(call)]
         labelled = [call for call in left if call.case not in (None, self.case)]
-        with _blocking():
+        with real_files():
             siblings = () if self._is_a_fixture else self._renames.owners.siblings(self._item).tests
             entry = JournalEntry(
                 test=self._item.nodeid,
@@ -376,17 +375,3 @@ class ProjectCassettes:
             return None  # This case was changed into the like of one that is as it was.
         is_an_edit = recordings.pairing.find(request, caller, recordings.played).recording
         return "guess" if unplayed and not is_an_edit else None
-
-
-@contextlib.contextmanager
-def _blocking() -> Iterator[None]:
-    """Use real files, even from a test that fakes them or forbids blocking its event loop."""
-    import asyncio
-
-    loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)
-    try:
-        with real_files():
-            yield
-    finally:
-        asyncio._set_running_loop(loop)

@@ -83,3 +83,19 @@ def test_a_miss_is_explained_with_no_blocking_call_on_the_event_loop(project):
     result = project.run(subprocess=True)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["Cassette miss: no cassette yet", "  from      test_it.py:*"])
+
+
+def test_a_child_is_started_with_no_blocking_call_on_the_event_loop(project):
+    project.tests("""
+        import asyncio, sys
+        from blockbuster import blockbuster_ctx
+
+        async def app():
+            child = await asyncio.create_subprocess_exec(sys.executable, "-c", "")
+            return await child.wait()
+
+        def test_it(llm_cassette):
+            with blockbuster_ctx():
+                assert asyncio.run(app()) == 0
+    """)
+    project.run(subprocess=True).assert_outcomes(passed=1)
