@@ -290,7 +290,7 @@ class Cassette:
 
     @property
     def usage(self) -> Usage | None:
-        """The sum of the calls' token counts, or `None` if no call reported any.
+        """The sum of the calls' token counts, or `None` if any is unknown or no call has one.
 
         Example:
             assert cassette.usage.output_tokens < 2_000

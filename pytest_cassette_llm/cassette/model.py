@@ -301,7 +301,8 @@ class Exchange:
             return None
         # A stream that was cut short has no final count of its output in any case.
         is_whole_answer = not (self.response.cut or self.is_embedding)
-        has_output = is_whole_answer and (self.reply.text or self.reply.tool_calls)
+        reply = self.reply if is_whole_answer else None
+        has_output = reply and (reply.text or reply.reasoning or reply.tool_calls)
         return missing_count(usage, has_output=bool(has_output))
 
     @property

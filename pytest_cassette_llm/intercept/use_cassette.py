@@ -136,8 +136,15 @@ class CassetteBlock(contextlib.AbstractContextManager[LiveCassette]):
 
 @contextlib.contextmanager
 def _block(path: Path, settings: Settings) -> Iterator[LiveCassette]:
+    # What a block spends counts toward the limits of the test around it.
+    outer = active.current()
+    if isinstance(outer, Session):
+        settings = settings.for_a_session(may_send=outer.settings.may_send)
     use = CassetteUse.of_file(path, settings)
     session = use.session
+    if isinstance(outer, Session) and outer.blocks is not None:
+        outer.blocks.append(session)
+        session.blocks = outer.blocks
     try:
         with active.block(session), use:
             yield LiveCassette(session)

@@ -59,7 +59,7 @@ class LiveCassette:
 
     @property
     def usage(self) -> Usage | None:
-        """The token counts of all calls together, or `None` if none of them reported any."""
+        """The sum of the calls' token counts, or `None` if any is unknown or no call has one."""
         return total_usage(self._made())
 
     def token_drift(self) -> tuple[int, int] | None:

@@ -79,6 +79,8 @@ class Session:
         self._answers: weakref.WeakSet[Answer] = weakref.WeakSet()
         self.saver = Saver(path, settings, stored, self._calls, self._recordings)
         self._estimates = Estimates(settings.new_estimator, self._calls.for_the_estimator)
+        self.blocks: list[Session] | None = None
+        """If this is a list, it gets the session of each `use_cassette` block inside this one."""
         self._accepting: AcceptingSource | None = None
         self._warnings: dict[str, None] = {}
         context = self._source_context()

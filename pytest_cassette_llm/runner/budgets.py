@@ -1,8 +1,9 @@
 """The calls that count toward a test's `llm_budget`: all those that it caused.
 
-Besides the calls of its body and of its own fixtures, those are the ones that are still under way
-when it ends, and the responses that it asked for on a connection that a wider fixture opened. So a
-budget is checked after the body, which fails the test where it can, and again after the teardown.
+Besides the calls of its body, its own fixtures and its `use_cassette` blocks, those are the ones
+that are still under way when it ends, and the responses that it asked for on a connection that a
+wider fixture opened. So a budget is checked after the body, which fails the test where it can, and
+again after the teardown.
 """
 
 from typing import cast
@@ -13,6 +14,7 @@ from pytest_cassette_llm.cassette.model import Exchange, Response
 from pytest_cassette_llm.checks.budget import check_budget
 from pytest_cassette_llm.intercept.use_cassette import CassetteUse
 from pytest_cassette_llm.recorder.call_log import LoggedCall
+from pytest_cassette_llm.recorder.session import Session
 from pytest_cassette_llm.settings import LiveCall
 
 
@@ -21,6 +23,7 @@ class Spending:
 
     def __init__(self, use: CassetteUse) -> None:
         self._use, self._session = use, use.session
+        self._session.blocks = []
         self._watched: dict[CassetteUse, dict[LoggedCall, int]] = {}
         self._on_closed_connections: list[Exchange] = []
 
@@ -56,12 +59,17 @@ class Spending:
         message = check_budget(calls, budget, settings.prices)
         return message and self._session.report_scrubber.secrets.text(message)
 
+    @property
+    def _sessions(self) -> list[Session]:
+        return [self._session, *(self._session.blocks or ())]
+
     def _live_calls(self) -> list[LiveCall]:
-        sources = (call.source for call in self._session.calls() if call.recording is None)
+        calls = (call for session in self._sessions for call in session.calls())
+        sources = (call.source for call in calls if call.recording is None)
         return [cast(LiveCall, source) for source in sources if not isinstance(source, Exchange)]
 
     def _exchanges(self) -> list[Exchange]:
-        exchanges = [call._exchange for call in self._session.measured()]
+        exchanges = [call._exchange for session in self._sessions for call in session.measured()]
         for fixture in self._watched:
             exchanges += self._new_responses(fixture)
         return exchanges + self._on_closed_connections

@@ -134,3 +134,20 @@ def test_calls_in_flight_and_in_the_teardown_count(project):
     result = project.record("-k", "teardown")
     result.assert_outcomes(passed=1, errors=1)
     result.stdout.fnmatch_lines(["LLM budget exceeded: * output tokens, over output_tokens=10"])
+
+
+def test_calls_in_a_block_count(project):
+    project.tests("""
+        from pytest_cassette_llm import use_cassette
+
+        @pytest.mark.llm_budget(calls=2)
+        def test_it():
+            ask("in the test")
+            with use_cassette("outer.llm.json", "record"):
+                ask("in a block")
+                with use_cassette("inner.llm.json", "record"):
+                    ask("in a block in a block")
+    """)
+    project.record("--llm-max-calls=2").stdout.fnmatch_lines(["*--llm-max-calls=2 is reached*"])
+    assert len(project.server.seen) == 2
+    project.record().stdout.fnmatch_lines(["LLM budget exceeded: 3 calls*over calls=2"])

@@ -74,6 +74,7 @@ def test_a_price_that_the_user_gives_covers_unknown_tokens_and_nothing_else():
     [
         (gemini([{"text": "A cat."}], candidatesTokenCount=3), "input"),
         (gemini([{"text": "A cat."}], promptTokenCount=8, totalTokenCount=8), "output"),
+        (gemini([{"text": "Hm.", "thought": True}], promptTokenCount=8), "output"),
         (post("http://localhost/api/chat", {"eval_count": 4}), "input"),
     ],
 )
