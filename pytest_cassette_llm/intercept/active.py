@@ -34,6 +34,8 @@ class Scope(msgspec.Struct, frozen=True, eq=False):
     """The task, job or thread, if it was started while a cassette was on."""
     started_under: Handler | None = None
     """The session that was on when the thread was started, or the job queued."""
+    left_by: Handler | None = None
+    """The ended session whose thread started this thread, or queued this job."""
     is_job: bool = False
     block: Session | None = None
     """The session of the innermost `use_cassette` block."""
@@ -112,6 +114,13 @@ def end(session: Session) -> None:
 
 def has_ended(session: Handler) -> bool:
     return session in _ended
+
+
+def left_by() -> Handler | None:
+    """Return the ended session that left the running code behind, if one did."""
+    running = scope()
+    starter = running.started_under
+    return starter if starter and has_ended(starter) else running.left_by
 
 
 def left_running() -> bool:

@@ -21,6 +21,7 @@ from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.activation import hold_the_patches
 from pytest_cassette_llm.intercept.active import Scope
 from pytest_cassette_llm.intercept.patches import Patches
+from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.ordering import Caller, Timeline
 from pytest_cassette_llm.recorder.session import Session
 
@@ -168,6 +169,8 @@ def _create_task(
     context: Context | None = options.get("context")  # type: ignore[assignment]
     if context is None:
         return _start_soon(create, loop, coro, **options)
+    with contextlib.suppress(RuntimeError):  # It is the context of the task that is running.
+        context.run(_hand_down, active.scope().started_under)
     # The task with which a runner enters its loop stands for the code that called the runner.
     if loop.is_running() and (timeline := _timeline()):
         running = active.scope()
@@ -179,6 +182,7 @@ def _create_task(
 
 
 def _start_soon(start: Callable[..., R], owner: object, /, *args: object, **options: object) -> R:
+    _hand_down(active.scope().started_under)
     timeline = _timeline()
     if timeline is None or not args:
         return start(owner, *args, **options)
@@ -192,6 +196,13 @@ def _start_soon(start: Callable[..., R], owner: object, /, *args: object, **opti
         active.context_scope.reset(token)
 
 
+def _hand_down(started_under: Handler | None) -> None:
+    """Put a thread's session in the context, which is all that a thread lent to a task has."""
+    found = active.context_scope.get()
+    if found.started_under is not started_under:
+        active.context_scope.set(replace(found, started_under=started_under))
+
+
 def _new_label(function: object) -> Scope:
     """Return the label for a thread or a job that the running code starts."""
     running, timeline = active.scope(), _timeline()
@@ -199,7 +210,7 @@ def _new_label(function: object) -> Scope:
         return Scope(started_under=running.started_under)
     caller = timeline.start_caller(running.caller, _name_of(function), on_a_thread=True)
     started_under = active.current() if active.sessions else running.started_under
-    return Scope(caller, started_under)
+    return Scope(caller, started_under, active.left_by())
 
 
 def _timeline() -> Timeline | None:

@@ -85,8 +85,8 @@ def session_settings(node: Node, item: pytest.Item) -> Settings:
 
 
 def _may_send(item: pytest.Item, call: LiveCall) -> str | None:
-    starter = active.scope().started_under
-    test = _tests.get(starter) if starter and active.has_ended(starter) else None
+    starter = active.left_by()
+    test = _tests.get(starter) if starter else None
     if test and test != item.nodeid:
         item.stash.setdefault(_STRAYS, {})[test] = None
     return results_of(item.config).may_send(call)

@@ -50,6 +50,46 @@ def test_a_thread_of_an_earlier_test_serves_the_running_one(tape, tmp_path):
     assert len(tape.calls) == 1
 
 
+def test_work_that_a_finished_test_s_thread_hands_on_is_still_left_over(project):
+    project.load_only()
+    project.tests(
+        """
+        import asyncio, threading, anyio.to_thread, pytest
+        from app import ask
+
+        ways = {
+            "anyio": lambda: anyio.run(anyio.to_thread.run_sync, ask),
+            "asyncio": lambda: asyncio.run(asyncio.to_thread(ask)),
+        }
+        threads = {}
+
+        def work(way, go):
+            go.wait(20)
+            try:
+                ways[way]()
+            except BaseException:
+                pass
+
+        def finish(way):
+            go, thread = threads[way]
+            go.set()
+            thread.join()
+
+        def test_first(llm_cassette):
+            for way in ways:
+                go = threading.Event()
+                threads[way] = go, threading.Thread(target=work, args=(way, go))
+                threads[way][1].start()
+
+        def test_plain(): finish("anyio")
+        def test_taped(llm_cassette): finish("asyncio")
+        """
+    )
+    result = project.run("--llm-record")
+    result.stdout.fnmatch_lines(["*test_taped has a call from a thread that *test_first*"])
+    assert len(project.server.seen) == 1
+
+
 def test_no_model_call_leaves_between_tests_or_at_exit(project):
     project.load_only()
     project.file(
