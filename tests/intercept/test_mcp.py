@@ -20,7 +20,7 @@ from sse_starlette.sse import AppStatus
 
 from pytest_cassette_llm import Cassette, CassetteMiss, use_cassette
 from pytest_cassette_llm.intercept.adapters import for_mcp
-from pytest_cassette_llm.intercept.adapters.for_mcp_transports import _address
+from pytest_cassette_llm.intercept.adapters.for_mcp_transports import _address, _project_of
 from tests.support import mcp_server
 
 ERROR = getattr(mcp, "McpError", None) or mcp.MCPError
@@ -259,12 +259,13 @@ def test_a_call_that_was_stored_without_an_address_still_replays(path, desk, mon
 def test_an_address_is_the_same_on_every_machine_and_holds_no_credential(tmp_path, monkeypatch):
     def command(*words, cwd=None):
         server = mcp.StdioServerParameters(command=words[0], args=list(words[1:]), cwd=cwd)
-        return _address({"server": server})
+        with use_cassette(root / "tests" / "it.llm.json") as cassette:
+            return _address({"server": server}, _project_of(cassette._session))
 
     root = tmp_path / "project"
     (root / "tests").mkdir(parents=True)
     (root / "pyproject.toml").touch()
-    monkeypatch.chdir(root / "tests")
+    monkeypatch.chdir(tmp_path)  # pytest may be started outside the project.
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     script, data = root / "servers" / "a" / "main.py", tmp_path / "tmpx8f2" / "notes"
     assert (
@@ -281,7 +282,7 @@ def test_an_address_is_the_same_on_every_machine_and_holds_no_credential(tmp_pat
         "http://localhost:54321/mcp": "http://localhost/mcp",
         f"https://desk.test/s/{'a1B' * 8}/mcp?token=x&team=7": "https://desk.test/s/*/mcp?token=*&team=7",
     }.items():
-        assert _address({"url": url}) == address
+        assert _address({"url": url}, root) == address
 
 
 def test_in_pytest_it_is_shown_and_is_no_model_call(project, desk):

@@ -26,6 +26,7 @@ import anyio
 from pytest_cassette_llm.cassette.urls import is_on_loopback, stable_url
 from pytest_cassette_llm.intercept import active
 from pytest_cassette_llm.intercept.patches import Patches, UnsupportedLibrary, require
+from pytest_cassette_llm.recorder.handler import Handler
 from pytest_cassette_llm.recorder.session import Session
 
 OLDEST = "1.30 or 2.4"
@@ -115,7 +116,7 @@ async def _open(
             # The app's own code runs while the transport is open, so only the opening is marked.
             with _unrecorded() if kind == "sse" else contextlib.nullcontext():
                 streams = await stack.enter_async_context(transport(*args, **kwargs))
-        addresses[id(streams[1])] = _address(arguments)
+        addresses[id(streams[1])] = _address(arguments, _project_of(handler))
         stack.callback(addresses.pop, id(streams[1]))
         yield streams
 
@@ -157,10 +158,10 @@ def _learn_credentials(session: Session, arguments: dict[str, Any]) -> None:
         )
 
 
-def _address(arguments: dict[str, Any]) -> str:
+def _address(arguments: dict[str, Any], root: Path) -> str:
     if "server" in arguments:
         server = arguments["server"]
-        address = _command_address(server.command, server.args, server.cwd)
+        address = _command_address(server.command, server.args, server.cwd, root)
     else:
         address = _url_address(str(arguments["url"]))
     return _MAYBE_A_CREDENTIAL.sub(lambda found: f"{found['name'] or ''}*", address)
@@ -173,28 +174,33 @@ def _url_address(url: str) -> str:
     return url if has_a_fixed_port else stable_url(url)
 
 
-def _command_address(command: str, args: list[str], cwd: str | Path | None) -> str:
+def _command_address(command: str, args: list[str], cwd: str | Path | None, root: Path) -> str:
     """Return a command line in a form that is the same on every machine."""
     program = _PYTHON.sub("python", _SCRIPT_SUFFIX.sub("", Path(command).name.lower()))
     words = [program]
     for argument in args:
         flag, equals, value = argument.rpartition("=")
-        words.append(flag + equals + _portable(value))
-    folder = _portable(os.path.abspath(cwd)) if cwd else "."
+        words.append(flag + equals + _portable(value, root))
+    folder = _portable(os.path.abspath(cwd), root) if cwd else "."
     return " ".join(words) + ("" if folder == "." else f" (in {folder})")
 
 
-def _portable(word: str) -> str:
+def _portable(word: str, root: Path) -> str:
     if not os.path.isabs(word):
         return word
-    path, here = Path(os.path.realpath(word)), Path.cwd().resolve()
-    roots = (folder for folder in [here, *here.parents] if _is_a_project(folder))
-    if path.is_relative_to(root := next(roots, here)):
+    path = Path(os.path.realpath(word))
+    if path.is_relative_to(root):
         return path.relative_to(root).as_posix()
     if path.is_relative_to(temporary := Path(tempfile.gettempdir()).resolve()):
         return _TEMPORARY_FOLDER.sub("<tmp>", path.relative_to(temporary).as_posix())
     return Path(word).name
 
 
-def _is_a_project(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _PROJECT_FILES)
+def _project_of(handler: Handler) -> Path:
+    """Return the project's folder. The cassette's comes first, since pytest may be run from any."""
+    here = Path.cwd().resolve()
+    around_the_cassette = handler.path.resolve().parents if isinstance(handler, Session) else ()
+    for folder in *around_the_cassette, here, *here.parents:
+        if any((folder / name).exists() for name in _PROJECT_FILES):
+            return folder
+    return here
