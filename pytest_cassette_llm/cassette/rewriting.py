@@ -15,6 +15,7 @@ import contextlib
 import functools
 import itertools
 import json
+import operator
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -291,14 +292,15 @@ def _escaped(text: str) -> str:
 
 # JSON
 
-_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_CONTENT = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
+_STRING = f'"{_CONTENT}"'
 # What lies between tokens is part of the match, since a search crosses a long vector more slowly.
 _TOKEN = re.compile(rf'[^"{{}}\[\]]*+(?:({_STRING})(\s*:)?|([{{}}\[\]])|\Z)')
 _FLAT = rf'[^"{{}}\[\]]++|{_STRING}'
 _NESTED = functools.reduce(lambda inner, _: rf"[{{\[](?:{_FLAT}|{inner})*+[}}\]]", range(3), "(?!)")
 _ITEMS = rf"(?:\s*+,\s*+(?:{_STRING}|{_NESTED}))++"  # Further items of a list.
 _OPENS_JSON = re.compile(r"\ufeff?\s*[{\[]")
-_STRINGS = re.compile(f"({_STRING})")
+_STRINGS = re.compile(f'"({_CONTENT})"')
 _decode = json.JSONDecoder().raw_decode
 _APART = "\n\0\n"
 _HOLDS_JSON = re.compile(_APART + r'\ufeff?\s*+(?:\{|\[\s*+[{\["])')
@@ -432,15 +434,16 @@ def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
     """Search all of a document's strings at once, or return `None` if `find` can't do that."""
     if not isinstance(find, BulkFind):
         return None
-    pieces = _STRINGS.split(document)
-    spellings = list(dict.fromkeys(pieces[1::2]))
-    strings, _ = _decode(f"[{','.join(spellings)}]")
+    pieces = _STRINGS.split(document) if '\\"' in document else document.split('"')
+    spellings = list(filter(None, pieces[1::2])) or [""]
+    strings = _decode('["' + '","'.join(spellings) + '"]')[0] if "\\" in document else spellings
     names = find.names_among([*path, *strings])
-    suspects = set(itertools.compress(spellings, map(names.__contains__, strings) if names else ()))
+    are_names = map(names.__contains__, strings) if names else ()
+    suspects = set(itertools.compress(spellings, are_names))
     # Searching a long string twice would cost more than all the short ones.
     searched = {
-        quoted: text if len(text) < _LONGEST_IN_BULK else "{"
-        for quoted, text in zip(spellings, strings, strict=True)
+        spelling: text if len(text) < _LONGEST_IN_BULK else "{"
+        for spelling, text in zip(spellings, strings, strict=True)
         if len(text) >= find.shortest
     }
     joined = _APART + _APART.join(searched.values())
@@ -453,9 +456,10 @@ def _suspects(document: str, find: Find, path: FieldNames) -> _Suspects | None:
             suspects.update(spellings[bisect_left(ends, start + 1) : bisect_left(ends, end) + 1])
     if not suspects:
         return _Suspects(suspects, names, [])
-    starts = itertools.islice(itertools.accumulate(map(len, pieces)), 0, None, 2)
-    are_suspect = map(suspects.__contains__, pieces[1::2])
-    return _Suspects(suspects, names, list(itertools.compress(starts, are_suspect)))
+    lengths_before = itertools.islice(itertools.accumulate(map(len, pieces)), 0, None, 2)
+    places = map(operator.add, lengths_before, itertools.count(0, 2))  # A string has two quotes.
+    starts = list(itertools.compress(places, map(suspects.__contains__, pieces[1::2])))
+    return _Suspects({f'"{spelling}"' for spelling in suspects}, names, starts)
 
 
 def _strings_of(

@@ -10,7 +10,7 @@ import functools
 import itertools
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 Span = tuple[int, int]
@@ -136,13 +136,13 @@ def member_holds(group: str, name: str) -> Holds:
     return Holds.TOKEN if is_a_member else Holds.NOTHING
 
 
-def names_among(strings: Iterable[str]) -> Iterator[str]:
+def names_among(strings: Sequence[str]) -> Iterator[str]:
     """Yield those of `strings` that are a credential's name, as a field's or as a header's."""
-    short = [text for text in strings if len(text) <= _LONGEST_NAME]
-    for start in range(0, len(short), _NAMES_AT_ONCE):
-        batch = short[start : start + _NAMES_AT_ONCE]
-        if _ANY_NAME.search(" ".join(batch).lower()):
-            for text in itertools.compress(batch, map(_ANY_NAME.search, map(str.lower, batch))):
+    for start in range(0, len(strings), _NAMES_AT_ONCE):
+        batch = strings[start : start + _NAMES_AT_ONCE]
+        short = {text for text in batch if len(text) <= _LONGEST_NAME}
+        if _ANY_NAME.search(" ".join(short).lower()):
+            for text in itertools.compress(short, map(_ANY_NAME.search, map(str.lower, short))):
                 if field_holds(text) or is_secret_header(text):
                     yield text
 

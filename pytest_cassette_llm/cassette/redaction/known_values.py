@@ -23,6 +23,9 @@ _SEARCHED_ONE_BY_ONE = 32
 _EIGHT = 8
 _ENDING = 32  # So much of a value tells it from any other.
 
+_Places = tuple[tuple[int, int], ...]
+"""For each needle with a piece: how far before the piece's end it begins, and its length."""
+
 
 class KnownValues:
     """A growing set of secrets. The time to search a text does not grow with their number."""
@@ -98,17 +101,14 @@ class _Index:
         self._stride = stride
         self._pieces = re.compile(f"(?s).{{{stride}}}")
         self._needles: set[str] = set()
-        # How far before the piece's end a needle begins, and its length.
-        self._places: dict[str, tuple[tuple[int, int], ...]] = {}
+        self._places: dict[str, _Places] = {}
 
     def add(self, needle: str) -> None:
-        size, stride, places = len(needle), self._stride, self._places
         self._needles.add(needle)
-        for end in range(size - stride + 1, size + 1):
-            piece = needle[end - stride : end]
-            others = places.get(piece, ())
-            if (end, size) not in others:
-                places[piece] = (*others, (end, size))
+        for cut, place in _cuts(len(needle), self._stride):
+            others = self._places.setdefault(needle[cut], place)
+            if others is not place and place[0] not in others:
+                self._places[needle[cut]] = others + place
 
     def look_up(self, text: str) -> Iterator[tuple[int, str]]:
         stride, places = self._stride, self._places
@@ -118,6 +118,13 @@ class _Index:
                 start = end - before
                 if start >= 0 and (needle := text[start : start + size]) in self._needles:
                     yield start, needle
+
+
+@functools.lru_cache(maxsize=256)
+def _cuts(size: int, stride: int) -> list[tuple[slice, _Places]]:
+    """Return the pieces under which any needle of this size is filed."""
+    ends = range(size - stride + 1, size + 1)
+    return [(slice(end - stride, end), ((end, size),)) for end in ends]
 
 
 class DumpedValues:

@@ -172,7 +172,7 @@ class Scanner:
 
     def _search(self, text: str) -> list[Span]:
         """Search a text as a terminal shows it, without the codes for its colours."""
-        may_be_coloured = "\x1b" in text or ("\\" in text and "[" in text)
+        may_be_coloured = "\x1b" in text or ("\\" in text and ("1b[" in text or "033[" in text))
         pieces = _COLOUR.pattern.split(text) if may_be_coloured else [text]
         found = self._search_plain("".join(pieces[::2]))
         if len(pieces) == 1 or not found:
@@ -189,7 +189,7 @@ class Scanner:
         lower = text.replace("\u0130", "I").lower()
         has_a_keyword = any(map(lower.__contains__, self._named.keywords))
         found = self._named.spans(text, lower) if has_a_keyword else []
-        found += _by_long_runs(text, lower, found)
+        found += _by_long_runs(text, lower, found, has_a_keyword)
         if has_a_keyword:
             if any(map(lower.__contains__, ("secrets", "passwords", "keys"))):
                 found += _in_groups(text, lower)
@@ -223,16 +223,18 @@ def token_shapes(text: str) -> list[Span]:
     return _shapes(text, bytearray(text, "ascii", "replace"))
 
 
-def _by_long_runs(text: str, lower: str, found: list[Span]) -> list[Span]:
+def _by_long_runs(text: str, lower: str, found: list[Span], has_a_keyword: bool) -> list[Span]:
     """Return the secrets, besides those found, that show as a long run of a token's characters."""
-    rest = bytearray(text, "ascii", "replace")  # Bytes are searched far more quickly.
+    # Bytes are searched far more quickly than a regex can search a text.
+    rest = bytearray(text, "ascii", "replace")
     _blank(rest, found)
     runs = rest.translate(_BASE64_RUNS)
     if _LONG_RUN not in runs:
         return []
     shapes = _shapes(text, rest)
     _blank(runs, shapes)
-    return [*shapes, *near_names(text, _long_runs_near_keywords(runs + b" ", lower))]
+    near = _long_runs_near_keywords(runs + b" ", lower) if has_a_keyword else ()
+    return [*shapes, *near_names(text, near)]
 
 
 def _blank(data: bytearray, spans: list[Span]) -> None:
@@ -242,17 +244,11 @@ def _blank(data: bytearray, spans: list[Span]) -> None:
 
 def _long_runs_near_keywords(runs: bytearray, lower: str) -> Iterator[Span]:
     """Yield the long runs that begin soon after a keyword. `runs` has `a` for their characters."""
-    position = keyword_end = 0
-    while start := runs.find(b" " + _LONG_RUN, position) + 1:
-        if keyword_end <= max(start - NEAR, 0):
-            keyword = KEYWORD.pattern.search(lower, max(start - NEAR, 0))
-            if not keyword:
-                return
-            keyword_end = keyword.end()
-        position = keyword_end
-        if keyword_end <= start:
-            position = runs.find(b" ", start)
-            yield start, position
+    end = 0
+    while start := runs.find(b" " + _LONG_RUN, end) + 1:
+        end = runs.find(b" ", start)
+        if KEYWORD.pattern.search(lower, max(start - NEAR, 0), start):
+            yield start, end
 
 
 def _in_groups(text: str, lower: str) -> Iterator[Span]:
