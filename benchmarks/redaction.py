@@ -33,6 +33,8 @@ from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 URL = "https://api.example.test/v1/chat/completions"
 LONGEST_KEPT = 11
 MB = 1_000_000
+ROUNDS = 7
+LONGEST_REPEATED = 1  # Seconds for a MB.
 
 
 def scrubbed(content, chunks=(), content_type="text/event-stream"):
@@ -156,13 +158,18 @@ def texts_to_time(size=MB):
 
 def report_speed(size):
     scrubbed("password=" + "a1" * 20)  # The patterns are compiled once in a run.
-    for label, text in texts_to_time(size):
-        seconds = []
-        for _ in range(3):
-            start = time.process_time()
-            scrubbed(text)
-            seconds.append(time.process_time() - start)
-        print(f"{min(seconds) * MB / len(text):6.3f} s for a MB: {label}")
+    texts = dict(texts_to_time(size))
+    best = dict.fromkeys(texts, 0.0)
+    # A busy machine is slow for seconds at a time, so the texts take turns.
+    for _ in range(ROUNDS):
+        for label, text in texts.items():
+            if best[label] < LONGEST_REPEATED:
+                start = time.process_time()
+                scrubbed(text)
+                seconds = (time.process_time() - start) * MB / len(text)
+                best[label] = min(best[label] or seconds, seconds)
+    for label, seconds in best.items():
+        print(f"{seconds:6.3f} s for a MB: {label}")
 
 
 def main():

@@ -189,9 +189,7 @@ _TEMPLATE = Lazy(
     r"(?s)<.*>|\{.*\}|\[.*\]|\(.*\)|[$#%]\{.*|\$\(.*|\$(?:env:)?(?:[A-Z_][A-Z_\d]*|[a-z_][A-Za-z_]*|\d)"
     r"|%\w+%|%(?:\(\w+\))?[sdrv]|__\w+__|@\w+@|--[a-z-]+|[\W_]*|[xX]+"
 )
-_BLANK = Lazy(
-    r"\*\*\*|\.\.\.|\u2026|\u2022\u2022|xxxxxx|XXXXXX|EXAMPLE|<llm:|<[A-Za-z_-]{3,20}>|\{\{|\$\{"
-)
+_BLANK = Lazy(r"\*\*\*|\.\.\.|\u2026|\u2022\u2022|<llm:|<[A-Za-z_-]{3,20}>|\{\{|\$\{")
 _DUMMY_WORD = Lazy(
     r"\b(?:your|here|example|sample|dummy|fake|mock|test|testing|placeholder|redacted|filtered"
     r"|scrubbed|censored|masked|hidden|removed|change ?(?:me|it|this)|replace|insert|todo|tbd|xxx+"
@@ -252,7 +250,7 @@ _ODDITIES = (
     (_CONSONANT,) * 4,
     (_CONSONANT.upper(),) * 4,
 )
-_ONE_RUN = Lazy(r"(?!0x)[A-Za-z0-9][A-Za-z0-9_+/-]*+=*+")
+_ONE_RUN = Lazy(r"[A-Za-z0-9][A-Za-z0-9_+/-]*+=*+")
 _as_number = int.from_bytes
 _JUDGED = 96  # So much of a longer value says enough.
 _FRACTION = re.compile(r"-?\d+\.\d+(?:e-?\d+)?")
@@ -294,14 +292,21 @@ def is_noise(value: str) -> bool:
 
     Most secrets are, and this is quickly seen. Any name from `Holds.TOKEN` up makes it a secret.
     """
-    if len(value) < _SHORTEST_TOKEN or not _ONE_RUN.pattern.fullmatch(value):
+    if len(value) < _SHORTEST_TOKEN or value.startswith("0x") or _has_filler(value):
         return False
-    return _is_scrambled(value) and not _BLANK.pattern.search(value)
+    is_one_run = (value.isascii() and value.isalnum()) or _ONE_RUN.pattern.fullmatch(value)
+    return bool(is_one_run) and _is_scrambled(value)
+
+
+def _has_filler(value: str) -> bool:
+    return "xxxxxx" in value or "XXXXXX" in value or "EXAMPLE" in value
 
 
 def is_placeholder(value: str) -> bool:
     """Return whether a value only stands where a secret would, as `$TOKEN` or `YOUR_KEY` does."""
-    if value == PLACEHOLDER or _TEMPLATE.pattern.fullmatch(value) or _BLANK.pattern.search(value):
+    if value == PLACEHOLDER or _has_filler(value):
+        return True
+    if _TEMPLATE.pattern.fullmatch(value) or _BLANK.pattern.search(value):
         return True
     return is_a_name(value) and bool(_DUMMY_WORD.pattern.search(words(value)))
 

@@ -6,7 +6,7 @@ punctuation will do.
 
 The patterns of links are tried at every keyword, so they are written to fail quickly. A choice
 begins with a literal where it can, and an optional part is `(?:...|)`, which takes less time than
-`(?:...)?`. They are applied to the text in lower case.
+`(?:...)?`. They read the text in lower case.
 """
 
 import functools
@@ -37,6 +37,7 @@ _KEY_ISSUERS = ("app", "application", "license", "service", "admin", "openai", "
 _PASSWORD_KEYWORDS = ("pass", "pw")
 _SPACE = r"[ \t]{0,120}+"
 _QUOTE = r"""["'`]|\\\\{0,6}+["'`]"""
+_END_OF_A_NAME = rf"(?![a-z0-9_.-])(?>(?=[ =:,])|(?:{_QUOTE}|[\])]|\*\*){{0,3}}+(?![a-z]))"
 _MARGIN = rf"(?:{_SPACE}\d{{1,6}}[\t:|\u2192 -]|)[+>]?{_SPACE}"  # A line's number and indent.
 _LINE_BREAK = rf"(?:\n|\r\n){_MARGIN}(?:- {_SPACE}|)"
 _EQUALS = r"=(?:>|={0,2})"
@@ -172,8 +173,6 @@ class NamedValues:
             for name in self._names.values()
         )
         self._password_keywords = (*_PASSWORD_KEYWORDS, *own_keywords)
-        any_password = "|".join(map(re.escape, self._password_keywords))
-        self._password_setting = Lazy(rf"(?:{any_password})[a-z0-9_-]{{0,32}}+[=:]")
         self.keywords = (*_KEYWORDS, *self._password_keywords)
 
     def own_name(self, name: str) -> str:
@@ -183,7 +182,8 @@ class NamedValues:
     def spans(self, text: str, lower: str) -> list[Span]:
         """Return the place of each secret that is linked to its name."""
         found = self._after_names(text, lower)
-        if self._password_setting.pattern.search(lower):
+        has_a_setting = " " in text and ("=" in text or ": " in text)
+        if has_a_setting and any(map(lower.__contains__, self._password_keywords)):
             found += self._to_line_ends(text, found)
         if "value" in lower and _VALUE_FIELD.pattern.search(lower):
             found += self._before_names(text, lower)
@@ -329,7 +329,7 @@ def _named_value(password_keywords: tuple[str, ...]) -> re.Pattern[str]:
         value_check = f"(?({group})|{value_check})"
     return re.compile(
         rf"(?:{'|'.join([*keywords, *_KEYWORDS])})(?P<name>[a-z0-9_-]{{0,32}}+)"
-        rf"(?![a-z0-9_.-])(?:{_QUOTE}|[\])]|\*\*){{0,3}}+(?![a-z])"
+        rf"{_END_OF_A_NAME}"
         rf"(?>(?:{_SPACE}(?:(?P<assignment>{_ASSIGNMENT})|(?P<mention>{_MENTION}))|[ \t])"
         rf"{_OPENING})"
         rf"{value_check}(?P<value>(?(quote){_QUOTED}|(?!{_NO_VALUE}){_BARE}))",
