@@ -371,6 +371,13 @@ def test_what_follows_a_password_stays(text):
     assert edit_text(text % KEY, Secrets().find) == text % PLACEHOLDER
 
 
+def test_a_name_at_the_end_of_one_string_says_nothing_about_the_next_field():
+    answer = json.dumps(
+        [{"text": "Try again with the passphrase:"}, {"id": f"call_{KEY}"}]
+    ).encode()
+    assert scrubbed({}, [answer])[1] == (answer,)
+
+
 def test_a_decoded_value_before_its_name():
     def body(secret):
         return {"env": [{"value": secret, "name": "API_KEY"}, {"value": "a1" * 9, "name": "ID"}]}

@@ -141,8 +141,8 @@ _GAP_REVERSED = Lazy(
     rf"(?:(?:{'|'.join(_SYNTAX_WORDS[::-1].split())})\b(?![.-]\w)|\)\d+\(|\d{{1,6}}(?= *\n)|\W)++"
 )
 _LINK = Lazy(r"""[=:>"'`]|\.{3}""")
-# The name has had a value of its own, if an empty one, or its sentence or its object has ended.
-_BREAK = Lazy(r"""\A\. |\A::|[,;}]|["']\s*["'].*["']|\n\s*\n\s*\n""")
+# The name has had a value of its own, if an empty one, or its sentence, object or string has ended.
+_BREAK = Lazy(r"""\A\. |\A::|[,;}\0]|["']\s*["'].*["']|\n\s*\n\s*\n""")
 _ENDS_A_VALUE = Lazy(r"""=*+(?:["'`](?!\s*+:)|<| *+(?:\r?\n|\Z))""")
 
 
