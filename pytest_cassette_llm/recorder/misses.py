@@ -313,7 +313,7 @@ class Diagnosis:
         found = recordings.matcher.differences(recording.request, request) if recording else []
         if not (recording and found):
             return _because(miss, "the cassette has no calls of this test")
-        which = "the recording in its place" if match.recording else "the closest recording"
+        which = "the recording of this turn" if match.recording else "the closest recording"
         advice = list(_advice(found, settings.presets))
         miss = replace(
             miss,

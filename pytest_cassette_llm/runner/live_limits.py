@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
+from pytest_cassette_llm._wording import counted
 from pytest_cassette_llm.checks.prices import Cost, Prices, how_to_price, usd
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
     from pytest_cassette_llm.settings import LiveCall, Settings
 
 _PLACE = "llm_cassette_place"
-_NEXT = "What was recorded is kept. To go on from there, run again with --llm-record."
+_AFTER_RECORDING = "What was recorded is kept. To go on from there, run again with --llm-record."
+_AFTER_A_LIVE_RUN = "Raise the limit, or run fewer tests."
 _LONG_ANSWER = 4096  # The tokens that are allowed for, if a request sets no limit on its answer.
 
 
@@ -59,6 +61,7 @@ class LiveLimits:
             f"--llm-max-cost={settings.max_cost or 0:g}",
         )
         self._place, self._workers = worker.get(_PLACE, 0), worker.get("workercount", 1)
+        self._advice = _AFTER_RECORDING if settings.mode.records else _AFTER_A_LIVE_RUN
         self._started = 0
         self._prices = settings.prices
         self._lock = threading.Lock()
@@ -87,7 +90,7 @@ class LiveLimits:
             reason = self._reason(capture)
             if reason:
                 self._refused.append(reason)
-                return f"{reason}.\n{_NEXT}"
+                return f"{reason}.\n{self._advice}"
             self._calls += 1
             if self._most_cost is not None:
                 self._in_flight.setdefault(capture, 0)
@@ -169,7 +172,7 @@ class LiveLimits:
             # The calls are dealt out in turn, so the first workers get the remainder.
             most = len(range(self._place, self._most_calls, self._workers))
             if self._calls >= most:
-                return f"{calls} is reached, at {most}{share}"
+                return f"{calls} is reached, after {counted(most, 'live call')}{share}"
         # A free request may always go, since it may be what fetches work that is paid for.
         if self._most_cost is not None and is_billable(capture.request):
             if self._unknown:

@@ -167,7 +167,7 @@ def _advice(rates: Rates, tokenizers: Tokenizers | None) -> str:
         return "Fit the file in llm_rates again, with `llm-cassette calibrate` on these cassettes"
     if tokenizers:
         return "Check llm_tokenizers, fit the framing with `llm-cassette calibrate`"
-    return "Count text exactly with `llm_estimator = tokenizer`, run `llm-cassette calibrate`"
+    return "Run `llm-cassette calibrate`, set `llm_estimator = tokenizer` if the model has one"
 
 
 class _CallsToModel:

@@ -110,7 +110,11 @@ def test_calls_in_flight_and_in_the_teardown_count(project):
     release = threading.Event()
     project.server.will(lambda seen: release.wait(20) and project.server.usual(seen))
     project.tests("""
-        import threading
+        import contextlib, threading
+
+        def ask_while_the_server_lasts():
+            with contextlib.suppress(Exception):
+                ask()
 
         @pytest.fixture
         def goodbye():
@@ -119,7 +123,7 @@ def test_calls_in_flight_and_in_the_teardown_count(project):
 
         @pytest.mark.llm_budget(calls=0)
         def test_in_flight(llm_cassette):
-            threading.Thread(target=ask).start()
+            threading.Thread(target=ask_while_the_server_lasts).start()
             while not llm_cassette._session.calls(): pass
 
         @pytest.mark.llm_budget(output_tokens=10)

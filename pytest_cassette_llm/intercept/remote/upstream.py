@@ -38,7 +38,7 @@ _ERRORS_OF_HTTPCORE = (
     httpcore.TimeoutException,
     httpcore.UnsupportedProtocol,
 )
-_LOGGERS = ("httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
+_LOGGERS = ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
 _SOCKS_PORT = 1080
 _PIECE = 64 * 1024
 # The program that calls us has its own time limits and its own limit on connections.
