@@ -140,6 +140,8 @@ class Call:
     def usage(self) -> Usage | None:
         """The provider's token counts. `None`, and never zero, if it reported none.
 
+        A stream that ended early has the counts so far, so its output may have been more.
+
         Example:
             assert call.usage.cache_read_tokens > 0
         """
