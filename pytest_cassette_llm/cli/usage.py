@@ -20,6 +20,7 @@ from pytest_cassette_llm.recorder.placeholders import placeholder_keys
 from pytest_cassette_llm.report.files import has_transcripts, report_path, write_report
 from pytest_cassette_llm.report.rows import Detail, call_rows, limits_of
 from pytest_cassette_llm.report.schema import Row, report_of
+from pytest_cassette_llm.report.words import some
 from pytest_cassette_llm.settings import Settings
 from pytest_cassette_llm.tokens._estimators import Estimator
 
@@ -62,7 +63,14 @@ def run(args: argparse.Namespace) -> int:
         print_table(report, "--price")
     if reader.unreadable:
         print_error(f"the totals leave out {counted(reader.unreadable, 'unreadable file')}.")
-    return reader.exit_code(has_findings=report["totals"]["calls_over_threshold"] > 0)
+    drifting = [row["id"] for row in report["tests"] if row["totals"]["calls_over_threshold"]]
+    if drifting:
+        calls = counted(report["totals"]["calls_over_threshold"], "call")
+        print_error(
+            f"the drift of {calls} is past the threshold, in {some(drifting)}. The tests' markers "
+            "don't apply here. To set another threshold, or off, pass --drift-threshold."
+        )
+    return reader.exit_code(has_findings=bool(drifting))
 
 
 def _load_estimator(settings: Settings) -> Callable[[], Estimator]:

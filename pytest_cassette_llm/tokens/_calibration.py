@@ -184,6 +184,7 @@ _HOSTS_ADD_TO = {
 _SPREADS = {
     ALL_TEXT: 0.03,
     **dict.fromkeys(("tool text", "format text"), 0.015),
+    "raw input": 2,  # a tokenizer may put a mark at each end
     "message": 0.15,  # it is documented, or in a public template
     "system message": 0.3,
     "answer": 0.4,
@@ -489,7 +490,7 @@ def _standing_alone(fitted: Group, base: list[Group], own: list[Sample]) -> list
     rates = Rates([*base, fitted])
     places = Counter((sample.prompt.protocol, sample.prompt.host) for sample in own)
     usual = rates.of(own[0].model, *places.most_common(1)[0][0])
-    style = msgspec.to_builtins(usual.style)
+    style = msgspec.to_builtins(msgspec.structs.replace(usual.style, raw=False))
     groups = [msgspec.structs.replace(fitted, style=style, rates=_rounded(usual.per))]
     for protocol, host in sorted(places):
         there = rates.of(own[0].model, protocol, host)

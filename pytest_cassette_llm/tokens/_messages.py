@@ -47,7 +47,9 @@ def tally_message(message: Message, style: PromptStyle = PLAIN_STYLE) -> Tally:
         _add_blocks(message.content, tally)
         return tally
 
-    if message.form == "message":
+    if message.form == "message" and style.raw:
+        tally.add("raw input")
+    elif message.form == "message":
         tally.add("system message" if message.is_system else "message")
         if message.speaker:
             tally.add("speaker name")
@@ -203,8 +205,8 @@ def _add_sealed(characters: int, tally: Tally) -> None:
 def tally_settings(prompt: Prompt, has_tools: bool, has_system: bool, style: PromptStyle) -> Tally:
     """Return the tally of all in a request that is not a message, a tool or a system prompt."""
     tally = Tally(style)
-    tally.add("request")
-    if not has_system:
+    tally.add("raw request" if style.raw else "request")
+    if not (has_system or style.raw):
         # Some templates put in a system prompt of their own when there is none.
         tally.add("no system")
     if has_tools:

@@ -24,6 +24,7 @@ from pytest_cassette_llm._optional import MissingExtra, import_optional
 from pytest_cassette_llm.tokens._ledger import UsageRecord
 from pytest_cassette_llm.tokens._outline import Outline, Outliner, no_size
 from pytest_cassette_llm.tokens._tally import (
+    RAW_PROTOCOLS,
     TAGGED_THINKING,
     THINKING,
     Measure,
@@ -56,8 +57,6 @@ def _quarter_of_characters(tally: Tally, is_old: bool) -> float:
     return (characters + 3) // 4
 
 
-_UNFRAMED_PROTOCOLS = ("openai-embeddings", "openai-completions")
-
 # These kinds of text repeat what the request holds elsewhere.
 _SHOWN_TWICE = ("repeated name text", "chosen name text")
 
@@ -83,7 +82,7 @@ class Tiktoken(Estimator):
             raise CassetteError(f"The tiktoken estimator needs tiktoken. {error}") from None
 
     def estimate(self, prompt: Prompt) -> Estimate:
-        framed = prompt.protocol not in _UNFRAMED_PROTOCOLS
+        framed = prompt.protocol not in RAW_PROTOCOLS
         key = (prompt.model, framed)
         if key not in self._outliners:
             rates = _WITHOUT_TEXT | _CHAT_FRAMING if framed else _WITHOUT_TEXT

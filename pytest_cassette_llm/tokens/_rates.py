@@ -17,6 +17,7 @@ from pytest_cassette_llm.tokens._media import MEDIA_COUNTS
 from pytest_cassette_llm.tokens._tally import (
     ALL_TEXT,
     OLD_NAMES,
+    RAW_PROTOCOLS,
     SEALED,
     Measure,
     PromptStyle,
@@ -119,13 +120,18 @@ class Rates:
     A model that is in none of the groups has the shipped rates.
     """
 
-    def __init__(self, groups: list[Group]) -> None:
+    def __init__(self, groups: list[Group], raw_protocols: tuple[str, ...] = RAW_PROTOCOLS) -> None:
         self.groups = groups
+        self._raw_protocols = raw_protocols
         self.of = functools.lru_cache(maxsize=256)(self._of)
 
     def _of(self, model: str | None, protocol: str, host: str = "") -> ModelRates:
         groups = self._groups_of(model, protocol, host)
-        return self._add_up(groups) if groups else shipped().of(model, protocol, host)
+        if not groups:
+            return shipped().of(model, protocol, host)
+        rates = self._add_up(groups)
+        rates.style = msgspec.structs.replace(rates.style, raw=protocol in self._raw_protocols)
+        return rates
 
     def _groups_of(self, model: str | None, protocol: str, host: str) -> list[Group]:
         found = []

@@ -3,7 +3,8 @@
 A file of version 3 holds the whole rates of each of its models, so no change to the shipped rates
 can move it. A file of version 1 or 2 holds only differences from the rates that were shipped with
 that version, which `rates/base-of-version-N.json` keeps. They are added in for every model, since
-such a file doesn't name a model that they already fitted.
+such a file doesn't name a model that they already fitted. Those versions count a text to embed or
+complete as a chat message, and their rates make up for that.
 
 Version 1 also priced text by classes of characters. Its rates make up for what those classes got
 wrong in the user's own language, and don't say which language that was. So no table and factor can
@@ -96,9 +97,9 @@ def _parse(text: str) -> Rates:
     # The generic group has a rate for every feature.
     if (file.extends or version) == 1:
         _check(file.groups, base, packaged_groups("base-of-version-1")[0])
-        return _Version1Rates(base + file.groups)
+        return _Version1Rates(base + file.groups, raw_protocols=())
     _check(file.groups, base, shipped().groups[0])
-    return Rates(base + file.groups)
+    return Rates(base + file.groups, raw_protocols=()) if version < 3 else Rates(file.groups)
 
 
 def _check(groups: list[Group], base: list[Group], generic: Group) -> None:

@@ -68,9 +68,12 @@ class PromptStyle(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """Features that add a prompt of the provider's own, and can't be sized without a rate."""
     fields: tuple[str, ...] = ()
     """Request fields that we don't know, but whose cost was fitted to a user's own calls."""
+    raw: bool = False
+    """The model reads each text as it is, with no chat template. The protocol decides this."""
 
 
 PLAIN_STYLE = PromptStyle()
+RAW_PROTOCOLS = ("openai-embeddings", "openai-completions", "llama-cpp")
 
 # Why a request may be billed for more than its size. Users read these as they are.
 STORED_STATE = "stored state"

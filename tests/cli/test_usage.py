@@ -31,6 +31,7 @@ def test_drift_past_a_threshold_is_a_finding(cli, tmp_path, monkeypatch):
     (tmp_path / "app_counter.py").write_text("count = lambda prompt: 95\nbroken = lambda p: 1 / 0")
     own = "usage", ".", "--estimator=app_counter:count"
     assert [cli(*own, f"--drift-threshold={each}").code for each in ("5%", "4%", "4")] == [0, 1, 2]
+    assert "1 call is past the threshold, in a.llm.json" in cli(*own, "--drift-threshold=4%").err
     ran = cli("usage", ".", "--estimator=app_counter:broken")
     assert (ran.code, "a.llm.json" in ran.err) == (2, True)
 

@@ -71,6 +71,12 @@ def test_it_learns_the_gateway_and_leaves_other_models_alone(folder, capsys):
     assert "llm_rates = rates.json" in out
 
 
+def test_a_template_that_was_learned_is_not_charged_to_embeddings(folder):
+    assert calibrate(".") == 0
+    asked = prompt(["the train leaves early"], "Gate/way+1", "embeddings")
+    assert estimator(rates=folder / "rates.json").estimate(asked).tokens == 5
+
+
 def test_counts_that_were_edited_by_hand_do_not_bend_the_fit(folder):
     write_cassette(folder / "edited.yaml", [(calls(50)[0][0], 3), (calls(51)[0][0], 90_000)])
     assert calibrate(".") == 0

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from pytest_cassette_llm.cassette.bodies import without_media
+from pytest_cassette_llm.wire.protocols import find_protocol, read_prompt
 from tests.support.histories import (
     FUNCTION,
     SCHEMA,
@@ -239,6 +240,19 @@ def test_embeddings_have_no_framing():
     model = {"model": "text-embedding-3-small", "path": "embeddings"}
     assert first_estimate([[1, 2, 3], [4]], **model).tokens == 4
     assert first_estimate(["plain words here"], **model).tokens == 3
+
+
+@pytest.mark.parametrize(
+    ("model", "marks"),
+    [("qwen2.5-7b", 0), ("gpt-oss-20b", 0), ("gemini-embedding-001", 0), ("llama-3.1-8b", 1)],
+)
+@pytest.mark.parametrize("path", ["/v1/embeddings", "/v1/completions", "/completion"])
+def test_a_raw_text_has_no_chat_template(model, marks, path):
+    url, field = f"http://localhost{path}", "input" if "embed" in path else "prompt"
+    asked = read_prompt(
+        find_protocol("POST", url), url, {"model": model, field: "plain words here"}
+    )
+    assert estimator().estimate(asked).tokens == 3 + marks
 
 
 def test_chars4_is_summed_over_the_messages():
