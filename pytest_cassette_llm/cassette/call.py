@@ -29,6 +29,7 @@ from pytest_cassette_llm.cassette.open_log import note_opened
 from pytest_cassette_llm.cassette.redaction.scrubber import Scrubber
 from pytest_cassette_llm.cassette.redaction.secrets import Secrets
 from pytest_cassette_llm.cassette.storage import read_file
+from pytest_cassette_llm.cassette.variables.finder import STAND_IN
 from pytest_cassette_llm.wire.events import Event, ToolCall, Usage
 from pytest_cassette_llm.wire.frames import Frame, parse_frames
 from pytest_cassette_llm.wire.json_values import encode
@@ -55,12 +56,19 @@ class Call:
     """
 
     def __init__(
-        self, exchange: Exchange, estimates: Estimates, number: int = 1, *, live: bool = False
+        self,
+        exchange: Exchange,
+        estimates: Estimates,
+        number: int = 1,
+        *,
+        live: bool = False,
+        from_file: bool = False,
     ) -> None:
         self._exchange = exchange
         self._estimates = estimates
         self._number = number  # from 1, among the calls of a test or a file
         self._live = live  # sent to the provider in this run
+        self._from_file = from_file  # its request is the stored one, and not what a test sent
 
     def __repr__(self) -> str:
         mark = ", scripted" if self._exchange.scripted else ""
@@ -202,6 +210,8 @@ class Call:
             return no_usage(exchange)
         if estimate is None:
             return "the request is not a JSON object"
+        if self._from_file and STAND_IN.search(encode(exchange.request.parts.value).decode()):
+            return "the values of its variables are not stored, so only its test can check it"
         # A lower bound says nothing by being too low, but it is wrong if it is too high.
         if estimate.lower_bound and estimate.tokens < reported:
             return f"the estimate is a lower bound: {estimate.lower_bound}"
@@ -227,7 +237,7 @@ def stored_calls(
         by_test.setdefault(exchange.test, []).append(exchange)
     estimates = {test: Estimates.in_order(new_estimator, own) for test, own in by_test.items()}
     return [
-        Call(exchange, estimates[exchange.test], number)
+        Call(exchange, estimates[exchange.test], number, from_file=True)
         for number, exchange in enumerate(played, 1)
     ]
 

@@ -36,6 +36,12 @@ def test_drift_past_a_threshold_is_a_finding(cli, tmp_path, monkeypatch):
     assert (ran.code, "a.llm.json" in ran.err) == (2, True)
 
 
+def test_a_request_whose_values_are_not_stored_is_not_checked(cli, tmp_path):
+    save(tmp_path / "a.llm.json", exchange(chat("Ship <llm:uuid:1>"), tokens=40))
+    ran = cli("usage", ".", "--drift-threshold=10%")
+    assert (ran.code, "1 call: the values of its variables are not stored" in ran.out) == (0, True)
+
+
 def test_in_a_shared_file_each_test_is_estimated_alone(cli, tmp_path):
     save(tmp_path / "a.llm.json", *(replace(exchange(tokens=500), test=name) for name in "aab"))
     first, again, other = cli("usage", ".", "--json").json["tests"][0]["calls"]

@@ -64,8 +64,7 @@ def test_it_replays_a_copy_of_the_examples(scripts, tmp_path):
     output = run(scripts / "pytest", cwd=examples)
     assert "calls replayed" in output
     assert "Token drift" in output
-    usage = scripts / "llm-cassette", "usage", "cassettes/test_travel"
-    assert "smollm2" in run(*usage, cwd=examples)
+    assert "smollm2" in run(scripts / "llm-cassette", "usage", "cassettes", cwd=examples)
 
 
 def test_children_are_recorded_and_replayed(scripts, tmp_path):
