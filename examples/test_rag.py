@@ -7,7 +7,7 @@ import openai
 import pytest
 import travel
 
-pytestmark = [pytest.mark.llm_cassette, pytest.mark.exploratory]
+pytestmark = pytest.mark.llm_cassette
 DOCUMENTS = [
     "The museum opens at nine in the morning.",
     "A train ticket to the airport costs five euros.",

@@ -213,7 +213,8 @@ def totals_of(calls: Sequence[CallRow]) -> Totals:
     drifts = [call["drift"] for call in checked if call["drift"] is not None]
     # Neither figure may depend on the order of the calls, hence `fsum` and the tie-break on sign.
     cost = None
-    if costs or free == len(calls) > 0:
+    is_whole = all(call["cost_usd"] is not None or call.get("free") for call in calls)
+    if any(costs) or (calls and is_whole):  # Free calls beside unknown ones don't add up to zero.
         cost = round(math.fsum(costs), 12)
     worst_drift = max(drifts, key=lambda drift: (abs(drift), drift), default=None)
     return {

@@ -356,3 +356,10 @@ def test_a_given_price_is_for_tokens_of_the_model_that_answered():
 def test_azures_path_names_no_model():
     url = "https://x.services.ai.azure.com/models/chat/completions"
     assert exchange({"messages": []}, {"model": "gpt-4o"}, url=url).model == "gpt-4o"
+
+
+def test_calls_that_cost_nothing_do_not_make_an_unknown_cost_zero():
+    [priced], [unpriced] = (row("test", exchange())["calls"] for _ in range(2))
+    priced["cost_usd"], unpriced["cost_usd"] = 0.0, None
+    assert totals_of([priced])["cost_usd"] == 0
+    assert totals_of([priced, unpriced])["cost_usd"] is None
