@@ -129,6 +129,15 @@ def test_a_later_answer_shows_that_an_earlier_prompt_held_a_secret(tape):
     assert is_clean(tape.text)
 
 
+def test_a_later_answer_shows_that_a_removed_secret_was_part_of_a_longer_one(tape):
+    longer = f"7fQx92!{KEY}"
+    tape.server.will(replies.as_json({}), replies.as_json({"note": f"password={longer}"}))
+    with tape.record():
+        send(tape.url, chat(f"Try {longer} now"), headers={"api-key": KEY})
+        send(tape.url)
+    assert "7fQx92" not in tape.text
+
+
 def test_a_miss_hides_a_key_in_the_path_that_only_the_body_names(tape):
     key = "made-up-0123456789"
     with pytest.raises(CassetteMiss) as caught, tape.replay():

@@ -7,10 +7,16 @@ from dataclasses import replace
 from pytest_cassette_llm.cassette.bodies import with_sized_labels, without_media
 from pytest_cassette_llm.cassette.model import Contents, Exchange, Request, Response
 from pytest_cassette_llm.cassette.redaction import secrets as secrets_module
-from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST
+from pytest_cassette_llm.cassette.redaction.credentials import PLACEHOLDER, SHORTEST, Span
 from pytest_cassette_llm.cassette.redaction.response_headers import kept_headers
 from pytest_cassette_llm.cassette.redaction.secrets import Progress, Secrets
-from pytest_cassette_llm.cassette.rewriting import BulkFind, Edit, FieldNames, Rewriter, apply
+from pytest_cassette_llm.cassette.rewriting import (
+    BulkFind,
+    Edit,
+    FieldNames,
+    Rewriter,
+    without_overlap,
+)
 from pytest_cassette_llm.cassette.urls import stable_url
 from pytest_cassette_llm.wire.parts import Body, Part, PartCache
 
@@ -108,9 +114,11 @@ class _Pass(BulkFind):
         shared, self._progress = self._progress[0], self._secrets.progress()
         # A text has been searched for what it taught itself. The run may learn in any thread.
         latest = self._progress if shared == self._progress[0] else None
-        edited = [apply(text, edits) for text, edits, known in self._edited if known != latest]
-        kept = "\0".join(self._kept + edited)
-        return any(known.spans(kept) for known in new)
+        edited = [(text, edits) for text, edits, known in self._edited if known != latest]
+        kept = "\0".join(self._kept)
+        return any(known.spans(kept) for known in new) or any(
+            _reach_beyond(known.spans(text), edits) for known in new for text, edits in edited
+        )
 
     def names_among(self, strings: Sequence[str]) -> set[str]:
         return self._secrets.names_among(strings)
@@ -124,6 +132,11 @@ class _Pass(BulkFind):
         elif len(text) >= SHORTEST:
             self._kept.append(text)
         return edits
+
+
+def _reach_beyond(spans: list[Span], edits: list[Edit]) -> bool:
+    """Return whether the edits leave any of the spans, which may hold a shorter secret."""
+    return without_overlap([*edits, *(Edit(*span, PLACEHOLDER) for span in spans)]) != edits
 
 
 def _with_labels(name: str, part: Part) -> Part:
