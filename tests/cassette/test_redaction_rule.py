@@ -1,6 +1,8 @@
 """The rule for secrets, on single strings and bodies. Every secret here is made up."""
 
+import base64
 import json
+import random
 import runpy
 import socket
 from pathlib import Path
@@ -457,3 +459,11 @@ def test_a_known_key_in_a_stream_that_was_cut_short():
     response = Response(200, {"content-type": SSE}, chunks, cut=True)
     [clean] = Scrubber(secrets).exchanges([Exchange(Request("GET", URL), response)])
     assert clean.response.chunks == events({"text": f"It is {PLACEHOLDER}"}, {"text": ""})
+
+
+def test_a_private_key_that_a_log_prefixes_and_cuts_short_loses_every_line():
+    rng = random.Random(0)
+    lines = [base64.b64encode(rng.randbytes(48)).decode() for _ in range(8)]
+    log = "".join(f"worker says {line}\n" for line in ["-----BEGIN PRIVATE" + " KEY-----", *lines])
+    body, _ = scrubbed(chat(log), [])
+    assert body["messages"][-1]["content"].splitlines()[1:] == [f"worker says {PLACEHOLDER}"] * 8

@@ -305,13 +305,15 @@ def _is_a_token(token: str, body: str | None) -> bool:
 
 
 def _private_keys(text: str) -> Iterator[Span]:
-    """Yield the lines between a key's markers. The text may be cut short, or number its lines."""
+    """Yield the lines between a key's markers. The text may be cut short, or prefix its lines."""
     for block in _PRIVATE_KEY.pattern.finditer(text):
-        start, end = block.span(1)
-        lines = _KEY_LINES.pattern.search(text, start, end)
-        if lines and lines.start() - start < 200 and looks_random(lines[0][:32]):
+        position, end = block.span(1)
+        while lines := _KEY_LINES.pattern.search(text, position, end):
+            if lines.start() - position >= 200 or not looks_random(lines[0][:32]):
+                break
             has_more = block[2] and _LONG_RUNS.pattern.search(text, lines.end(), end)
-            yield lines.start(), end if has_more else lines.end()
+            position = end if has_more else lines.end()
+            yield lines.start(), position
 
 
 def _cookies(text: str, lower: str) -> Iterator[Span]:
