@@ -7,6 +7,7 @@ import _thread
 import os
 import sys
 import time
+from io import FileIO
 
 # Every Python child of a test imports the package as it starts, and `typing` is slow to import.
 TYPE_CHECKING = False
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from datetime import datetime
     from types import ModuleType
+
+    from pyfakefs.fake_filesystem_unittest import Patcher
 
 # freezegun replaces the clock in every module's globals, but it doesn't look inside a tuple.
 # `time.monotonic` would not do: on Windows before Python 3.13, it moves in steps of 16 ms.
@@ -67,15 +70,69 @@ def real_module(name: str) -> "ModuleType | None":
 def package_file(name: str) -> bytes:
     """Return a data file of the package, given its path from the package's folder.
 
-    A module that is first imported under pyfakefs has a fake `Path` for good, unlike this one.
+    A module that is first imported under pyfakefs has a fake `Path` for good, and `FileIO` is
+    never faked.
     """
-    with real_files(), open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
-        return file.read()
+    with FileIO(os.path.join(os.path.dirname(__file__), name)) as file:
+        return file.readall()
 
 
 def package_folder(name: str) -> list[str]:
     with real_files():
         return os.listdir(os.path.join(os.path.dirname(__file__), name))
+
+
+def files_are_faked() -> bool:
+    """Return whether the test runs under pyfakefs."""
+    return _pause.is_needed()
+
+
+def _patcher() -> "Patcher | None":
+    pyfakefs = real_module("pyfakefs.fake_filesystem_unittest")
+    patcher = pyfakefs.Patcher.PATCHER if pyfakefs else None
+    return patcher if patcher and patcher.is_patching else None
+
+
+class _Pause:
+    """A pause of pyfakefs, which lasts until the last thread that needs it is done."""
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._lock = _thread.RLock()
+
+    def is_needed(self) -> bool:
+        if "pyfakefs" not in sys.modules:
+            return False
+        with self._lock:
+            return bool(self._users or _patcher())
+
+    def begin(self) -> bool:
+        """Pause pyfakefs if it is on, and return whether `end` must be called."""
+        if "pyfakefs" not in sys.modules:
+            return False
+        with self._lock:
+            if not self._users:
+                patcher = _patcher()
+                if patcher is None:
+                    return False
+                self._patcher, before = patcher, dict(sys.modules)
+                patcher.pause()
+                # A pause drops what the test has imported, which the app would then import twice.
+                self._dropped = {name: before[name] for name in before.keys() - sys.modules.keys()}
+                sys.modules.update(self._dropped)
+            self._users += 1
+            return True
+
+    def end(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._patcher.resume()
+                for name in self._dropped:  # Its finder notes what to drop in the end.
+                    sys.meta_path[0].find_spec(name, None)
+
+
+_pause = _Pause()
 
 
 class real_files:
@@ -90,20 +147,10 @@ class real_files:
         if self._asyncio:
             self._loop = self._asyncio._get_running_loop()
             self._asyncio._set_running_loop(None)
-        pyfakefs = real_module("pyfakefs.fake_filesystem_unittest")
-        patcher = pyfakefs.Patcher.PATCHER if pyfakefs else None
-        self._paused = patcher if patcher and patcher.is_patching else None
-        if self._paused:
-            before = dict(sys.modules)
-            self._paused.pause()
-            # A pause drops what the test has imported, which the app would then import twice.
-            self._dropped = {name: before[name] for name in before.keys() - sys.modules.keys()}
-            sys.modules.update(self._dropped)
+        self._has_paused = _pause.begin()
 
     def __exit__(self, *exception: object) -> None:
         if self._asyncio:
             self._asyncio._set_running_loop(self._loop)
-        if self._paused:
-            self._paused.resume()
-            for name in self._dropped:
-                sys.meta_path[0].find_spec(name, None)  # Its finder notes what to drop in the end.
+        if self._has_paused:
+            _pause.end()

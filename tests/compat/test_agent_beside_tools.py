@@ -124,6 +124,10 @@ TOOLS = {
     """,
     **{
         f"pyfakefs's {fixture}": f"""
+            import platform
+
+            platform.platform()  # The SDK would run `uname`, but pyfakefs fakes its pipes.
+
             @pytest.fixture
             def tool({fixture}):
                 yield
@@ -163,6 +167,39 @@ def test_a_block_beside_pyfakefs_keeps_its_cassette_on_the_real_disk(project):
     """)
     project.round_trip(passed=1, subprocess=True)
     assert list(project.cassettes()) == ["block.llm.json"]
+
+
+def test_starting_a_child_or_estimating_leaves_pyfakefs_on(project):
+    project.load_only("pytest_asyncio.plugin", "pyfakefs.pytest_plugin")
+    project.tests("""
+        import subprocess
+        from unittest import mock
+
+        def test_it(llm_cassette, fs):
+            ask()
+            with mock.patch.object(fs.patcher, "pause", side_effect=AssertionError):
+                with pytest.raises(TypeError, match="bufsize"):
+                    subprocess.Popen(["true"], bufsize="none")
+                assert llm_cassette.calls[0].estimate
+    """)
+    project.round_trip(passed=1, subprocess=True)
+
+
+def test_pyfakefs_stays_paused_until_the_last_thread_is_done(project):
+    project.load_only("pytest_asyncio.plugin", "pyfakefs.pytest_plugin")
+    project.tests("""
+        import os
+        from pytest_cassette_llm._real import real_files
+
+        def test_it(fs):
+            first, second = real_files(), real_files()
+            first.__enter__()
+            with second:
+                first.__exit__()
+                assert os.path.exists(__file__)
+            assert not os.path.exists(__file__)
+    """)
+    project.run(subprocess=True).assert_outcomes(passed=1)
 
 
 def test_a_miss_beside_pyfakefs_is_explained(project):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import certifi
 
-from pytest_cassette_llm._real import real_files
+from pytest_cassette_llm._real import files_are_faked, real_files
 
 _SYSTEM_FILES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Alpine, Arch
@@ -81,6 +81,10 @@ class Authority:
 
     def renew_bundles(self) -> None:
         """Make the bundles true again, since a test may write a file after it has named it."""
+        if (
+            files_are_faked()
+        ):  # Then no test can change them, and a pause would disturb its threads.
+            return
         with real_files(), contextlib.suppress(OSError):
             for trusted, path in self._bundles.copy().items():
                 self._copy(trusted, path)
