@@ -81,9 +81,8 @@ class Authority:
 
     def renew_bundles(self) -> None:
         """Make the bundles true again, since a test may write a file after it has named it."""
-        if (
-            files_are_faked()
-        ):  # Then no test can change them, and a pause would disturb its threads.
+        # Under pyfakefs no test can change them, and a pause would disturb its threads.
+        if files_are_faked():
             return
         with real_files(), contextlib.suppress(OSError):
             for trusted, path in self._bundles.copy().items():
