@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_cassette_llm import Cassette
 from pytest_cassette_llm.cassette.model import Contents
 from pytest_cassette_llm.cli import reading
 from tests.support.calls import chat, exchange, save, save_as_vcr
@@ -83,8 +84,11 @@ def test_the_corpus_agrees_with_its_expected_counts(cli, corpus, monkeypatch):
     for row in filter(lambda row: row["scored"], expected):
         call = calls[row["file"]][row["call"]]
         counts = row["input_tokens"], row["output_tokens"]
-        # A reply that reports zeros only has an unknown usage.
-        wanted = counts if any(counts) else (None, None)
+        # A zero is a count that was left out, unless it is the output of an empty answer.
+        is_left_out = not row["input_tokens"] or (
+            not row["output_tokens"] and Cassette.load(row["file"]).calls[row["call"]].text
+        )
+        wanted = (None, None) if is_left_out else counts
         assert (call["input_tokens"], call["output_tokens"]) == wanted, row
 
 

@@ -63,13 +63,13 @@ def test_static_and_class_methods_keep_their_kind(patches):
 
 
 def test_a_builtin_can_be_pickled_and_does_not_become_a_method(patches):
-    process = os.getppid()
-    patches.wrap(os, "getppid", doubled)
+    cores = os.cpu_count()
+    patches.wrap(os, "cpu_count", doubled)
 
     class Holder:
-        function = os.getppid
+        function = os.cpu_count
 
-    assert Holder().function() == pickle.loads(pickle.dumps(os.getppid))() == 2 * process
+    assert Holder().function() == pickle.loads(pickle.dumps(os.cpu_count))() == 2 * cores
 
 
 def test_a_mock_is_left_in_its_place(tape):
