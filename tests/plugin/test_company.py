@@ -190,7 +190,8 @@ def test_a_test_that_does_not_ask_is_left_alone(project):
             assert "OPENAI_API_KEY" not in os.environ
             assert ask()
     """)
-    project.run().assert_outcomes(passed=2)
+    # In this process, a thread that an earlier test left running would keep the patches on.
+    project.run(subprocess=True).assert_outcomes(passed=2)
     assert (len(project.server.seen), project.cassettes()) == (1, {})
 
 
