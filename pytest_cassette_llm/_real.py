@@ -7,7 +7,7 @@ import _thread
 import os
 import sys
 import time
-from io import FileIO
+from _io import FileIO  # Python 3.14 starts without `io`.
 
 # Every Python child of a test imports the package as it starts, and `typing` is slow to import.
 TYPE_CHECKING = False
