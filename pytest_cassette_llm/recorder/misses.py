@@ -32,7 +32,7 @@ from pytest_cassette_llm.cassette.billing import is_billable
 from pytest_cassette_llm.cassette.file_names import SUFFIX
 from pytest_cassette_llm.cassette.matching.difference import Difference, edits
 from pytest_cassette_llm.cassette.matching.fingerprint import masked, text_keys
-from pytest_cassette_llm.cassette.matching.pairing import Match, Pairing
+from pytest_cassette_llm.cassette.matching.pairing import Match, Pairing, is_edit
 from pytest_cassette_llm.cassette.matching.rules import VARIABLE_PRESETS
 from pytest_cassette_llm.cassette.matching.staleness import ISSUED, LABELS
 from pytest_cassette_llm.cassette.model import MCP_METHOD, BodyKind, Exchange, Request, Response
@@ -44,6 +44,7 @@ from pytest_cassette_llm.cassette.variables.numbering import with_stand_ins
 from pytest_cassette_llm.cassette.variables.variable import EMAIL, Variable
 from pytest_cassette_llm.recorder.recordings import Moved, Neighbours, Recordings
 from pytest_cassette_llm.settings import Mode, Settings
+from pytest_cassette_llm.wire.embeddings import Batch
 from pytest_cassette_llm.wire.endpoints import is_a_providers
 from pytest_cassette_llm.wire.json_values import at, encode
 from pytest_cassette_llm.wire.parts import Body
@@ -322,8 +323,8 @@ class Diagnosis:
             causes=causes_of(found, settings.presets),
             recording=recording,
         )
-        if not advice and (texts := self._new_texts(request)):
-            count = f"The cassette has a vector for all but {counted(len(texts), 'text')}:"
+        if not advice and (texts := self._new_texts(request, recording.request, found)):
+            count = f"The cassette has no vector for {counted(len(texts), 'text')}:"
             shown = [f"  {text[:_TEXT_SHOWN]}" for text in texts[:_PLACES_SHOWN]]
             return _because(miss, "there are new texts to embed", count, *shown)
         if settings.mode.accepts:
@@ -336,14 +337,14 @@ class Diagnosis:
             return _as_a_new_question(miss)
         return miss
 
-    def _new_texts(self, request: Request) -> list[str]:
-        """Return the unrecorded texts of a batch of embeddings as JSON, if others are recorded."""
+    def _new_texts(self, request: Request, closest: Request, found: list[Difference]) -> list[str]:
+        """Return the unrecorded texts of a batch of embeddings as JSON, unless a diff says more."""
         matcher, batch = self._recordings.matcher.exact, request._batch
         if batch is None:
             return []
         known = {key for call in self._recordings.own for key in text_keys(matcher, call.request)}
         keys = text_keys(matcher, request)
-        if known.isdisjoint(keys):
+        if known.isdisjoint(keys) and not _has_other_texts(closest._batch, batch, found):
             return []
         new = [text for text, key in zip(batch.texts, keys, strict=True) if key not in known]
         view = matcher.view(dataclasses.replace(request, parts=batch.of(new)))
@@ -415,6 +416,14 @@ class Diagnosis:
 
 def _because(miss: Miss, reason: str, *details: str) -> Miss:
     return replace(miss, reason=reason, details=list(details), causes=[plain_cause(reason)])
+
+
+def _has_other_texts(old: Batch | None, new: Batch, found: list[Difference]) -> bool:
+    """Return whether two batches have the same settings, and texts that were not just edited."""
+    if old is None or any(place.name.partition("[")[0] != new.field for place in found):
+        return False
+    was, now = ([encode(text.value).decode() for text in batch.texts] for batch in (old, new))
+    return len(was) != len(now) or not all(map(is_edit, was, now))
 
 
 def _as_a_new_question(miss: Miss) -> Miss:

@@ -174,8 +174,38 @@ def test_what_was_not_recorded_is_a_miss(tape, embed, batches, more, match):
 def test_a_miss_names_the_new_texts_alone(tape, embed):
     with tape.record():
         embed(["a", "bb"])
-    with pytest.raises(CassetteMiss, match='all but 1 text:\n  "new"\n'), tape.replay():
+    with pytest.raises(CassetteMiss, match='no vector for 1 text:\n  "new"\n'), tape.replay():
         embed(["new", "a", "bb"])
+
+
+MUSEUM, TRAIN, DOGS = "The museum opens at nine.", "A ticket costs five euros.", "Dogs are welcome."
+
+
+@pytest.mark.parametrize("embed", PROTOCOLS, indirect=True)
+@pytest.mark.parametrize("texts", [["The museum opens at ten."], ["Swim here.", "Lunch is free."]])
+def test_a_miss_shows_no_unrelated_text(tape, embed, texts):
+    with tape.record():
+        embed([TRAIN, MUSEUM], [DOGS])
+    with pytest.raises(CassetteMiss, match="new texts to embed") as raised, tape.replay():
+        embed(texts)
+    assert all(text in str(raised.value) for text in texts)
+    assert TRAIN not in str(raised.value)
+    assert DOGS not in str(raised.value)
+
+
+@pytest.mark.parametrize("embed", PROTOCOLS, indirect=True)
+def test_a_miss_shows_an_edit_beside_the_text_that_it_came_from(tape, embed):
+    with tape.record():
+        embed([DOGS], [MUSEUM])
+    with pytest.raises(CassetteMiss, match=r"recorded .*nine.*\n.*sent .*ten"), tape.replay():
+        embed([DOGS], ["The museum opens at ten."])
+
+
+def test_a_miss_shows_a_changed_setting_whatever_the_order_of_the_texts(tape, embed):
+    with tape.record():
+        embed([MUSEUM, DOGS])
+    with pytest.raises(CassetteMiss, match=r"dimensions\n.*\n.*sent +8"), tape.replay():
+        embed([DOGS, MUSEUM], dimensions=8)
 
 
 def test_texts_that_are_embedded_together_are_matched_together(tape, embed):
