@@ -1,20 +1,21 @@
+import contextlib
 import gc
 import importlib
 import os
-import pkgutil
 import runpy
 import signal
 import socket
 import sys
 from pathlib import Path
 
+import _pytest.pytester
 import pytest
 from hypothesis import settings
 
-import pytest_cassette_llm
 from pytest_cassette_llm.cassette.key_variables import PROVIDER_CREDENTIALS, SHARED_CREDENTIALS
 from pytest_cassette_llm.cassette.redaction import secrets
 from pytest_cassette_llm.cassette.redaction.known_values import KnownValues
+from tests.support import installed
 from tests.support.project import Project
 from tests.support.server import Server
 from tests.support.tape import Tape
@@ -42,19 +43,17 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def _imported():
-    """pytester forgets the modules that a run imports, so each run would import them again."""
-    own = pkgutil.walk_packages(pytest_cassette_llm.__path__, "pytest_cassette_llm.")
-    sdks = "anthropic", "google.genai", "openai"
-    libraries = "genai_prices.data", "httpx", "httpx2", "requests", "trio", "trustme"
-    for name in (
-        *sdks,
-        *libraries,
-        *(module.name for module in own if "__main__" not in module.name),
-    ):
-        try:
-            importlib.import_module(name)
-        except ImportError:
-            continue
+    """Have pytester forget only the project's own modules after a run in this process.
+
+    A library that it forgot would be imported again, while others still hold its first classes.
+    """
+    packages, snapshot = installed.packages(), _pytest.pytester.SysModulesSnapshot
+    _pytest.pytester.SysModulesSnapshot = lambda preserve: snapshot(
+        lambda name: name.partition(".")[0] in packages
+    )
+    for sdk in "anthropic", "google.genai", "openai":
+        with contextlib.suppress(ImportError):
+            importlib.import_module(sdk)
     # The SDKs' classes stay for good, and each full collection would spend a second on them.
     gc.collect()
     gc.freeze()

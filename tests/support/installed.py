@@ -6,6 +6,7 @@ of a small run. Nothing is installed while the suite runs, so the runs in this p
 
 import functools
 import importlib.metadata
+import sys
 
 _search = importlib.metadata.distributions
 
@@ -24,3 +25,9 @@ class _ReadOnce:
 def distributions(**filters):
     """Stand in for `importlib.metadata.distributions`."""
     return [_ReadOnce(each) for each in _search(**filters)]
+
+
+def packages():
+    """Return the names that can be imported without a test's own project."""
+    libraries = importlib.metadata.packages_distributions()
+    return {*sys.stdlib_module_names, *libraries, "pytest_cassette_llm"}
