@@ -65,6 +65,16 @@ def _a_run_of_its_own(monkeypatch):
     monkeypatch.setattr(secrets, "known_to_the_run", KnownValues())
 
 
+@pytest.fixture(autouse=True)
+def _the_same_output_everywhere(monkeypatch):
+    """Tests read what pytest and the command print, which these variables change.
+
+    On a CI service, for one, pytest repeats each failure whole in its short summary.
+    """
+    for name in "CI", "BUILD_NUMBER", "FORCE_COLOR", "NO_COLOR", "PY_COLORS", "TERM", "COLUMNS":
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def server():
     server = Server()
